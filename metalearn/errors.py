@@ -1,0 +1,5 @@
+"""The error for mistakes that a user can mend."""
+
+
+class InputError(ValueError):
+    """Bad data or settings. The message names the cause and the remedy."""

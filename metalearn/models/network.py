@@ -1,0 +1,67 @@
+"""Runs any Flax trunk and the linear head. A trunk of None passes the inputs through."""
+
+import inspect
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from metalearn.models.normalisation import STATISTICS
+from metalearn.tasks import PyTree
+
+
+def init_trunk(key: Array, trunk: nn.Module | None, inputs: Array) -> PyTree:
+    """Random parameters for a trunk that reads batches like `inputs`."""
+    if trunk is None:
+        return {}
+    variables = trunk.init(key, inputs, **mask_argument(trunk, jnp.ones(len(inputs), bool)))
+    if unknown := sorted(set(variables) - {"params", STATISTICS}):
+        raise ValueError(
+            f"The trunk keeps the Flax collections {unknown}, which would be shared across tasks. "
+            "Replace nn.BatchNorm with metalearn.models.MaskedBatchNorm, or use nn.LayerNorm."
+        )
+    return variables.get("params", {})
+
+
+def measure_features(
+    trunk: nn.Module | None, params: PyTree, inputs: Array, mask: Array | None = None
+) -> tuple[Array, PyTree]:
+    """Features normalised by the statistics of these very inputs, and those statistics."""
+    if trunk is None:
+        return flatten(inputs), {}
+    mask = jnp.ones(len(inputs), bool) if mask is None else mask
+    features, measured = trunk.apply(
+        {"params": params}, inputs, **mask_argument(trunk, mask), mutable=[STATISTICS]
+    )
+    return flatten(features), measured.get(STATISTICS, {})
+
+
+def fixed_features(
+    trunk: nn.Module | None, params: PyTree, statistics: PyTree, inputs: Array
+) -> Array:
+    """Features under given statistics, so that each row depends on its own input alone."""
+    if trunk is None:
+        return flatten(inputs)
+    variables = {"params": params, STATISTICS: statistics}
+    features = trunk.apply(variables, inputs, **mask_argument(trunk, jnp.ones(len(inputs), bool)))
+    return flatten(jnp.asarray(features))
+
+
+def linear_head(head: Array, features: Array) -> Array:
+    """Outputs of a [classes, features + 1] head, whose last column is the bias."""
+    return features @ head[:, :-1].T + head[:, -1]
+
+
+def mask_argument(trunk: nn.Module, mask: Array | None) -> dict[str, PyTree]:
+    """The keyword argument that hands `mask` to a trunk, if the trunk takes one."""
+    return {"mask": mask} if "mask" in inspect.signature(trunk.__call__).parameters else {}
+
+
+def flatten(inputs: Array) -> Array:
+    """One row for each example."""
+    return inputs.reshape(len(inputs), -1)
+
+
+def as_float(images: Array) -> Array:
+    """8-bit pixels scaled to [0, 1]. Anything else is taken as it is."""
+    return images.astype(jnp.float32) / 255 if images.dtype == jnp.uint8 else images

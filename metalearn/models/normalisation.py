@@ -1,0 +1,40 @@
+"""Normalisation whose statistics are measured on one set of examples and then held fixed."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array, lax
+
+STATISTICS = "statistics"
+"""The Flax collection of measured statistics. They are measured whenever it is mutable."""
+
+
+class MaskedBatchNorm(nn.Module):
+    """Batch normalisation that ignores padding and keeps no running average.
+
+    Use it in your own trunk in place of `nn.BatchNorm`, and give the trunk's `__call__` a `mask`
+    argument to pass on.
+    """
+
+    epsilon: float = 1e-5
+
+    @nn.compact
+    def __call__(self, inputs: Array, mask: Array | None = None) -> Array:
+        channels = inputs.shape[-1]
+        scale = self.param("scale", nn.initializers.ones, (channels,))
+        bias = self.param("bias", nn.initializers.zeros, (channels,))
+        mean = measured_mean(self, "mean", inputs, mask)
+        mean_square = measured_mean(self, "mean_square", jnp.square(inputs), mask)
+        gain = scale * lax.rsqrt(jnp.maximum(mean_square - jnp.square(mean), 0) + self.epsilon)
+        return inputs * gain + (bias - mean * gain)
+
+
+def measured_mean(module: nn.Module, name: str, values: Array, mask: Array | None) -> Array:
+    """Each channel's mean over the real examples, if measuring; otherwise the stored mean."""
+    if module.is_mutable_collection(STATISTICS):
+        rows = values.reshape(-1, values.shape[-1])
+        real = jnp.ones(len(values), values.dtype) if mask is None else mask.astype(values.dtype)
+        weights = jnp.repeat(real, len(rows) // len(values))
+        # On the CPU a product is much faster than a reduction over the leading axes.
+        total = jnp.matmul(weights, rows, precision="highest")
+        module.put_variable(STATISTICS, name, total / jnp.maximum(weights.sum(), 1))
+    return module.get_variable(STATISTICS, name)

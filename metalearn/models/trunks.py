@@ -1,0 +1,62 @@
+"""The built-in trunks."""
+
+from collections.abc import Callable, Sequence
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array, lax
+
+from metalearn.models.convolution import convolve, max_pool
+from metalearn.models.network import as_float, flatten, mask_argument
+from metalearn.models.normalisation import MaskedBatchNorm, measured_mean
+
+
+class Conv4(nn.Module):
+    """Four blocks of 3×3 convolution, batch normalisation, leaky ReLU and 2×2 max-pooling.
+
+    It reads [batch, height, width, channels] images of at least 16×16, as floats or as uint8.
+    """
+
+    filters: int = 32
+
+    @nn.compact
+    def __call__(self, images: Array, mask: Array | None = None) -> Array:
+        if images.ndim != 4 or min(images.shape[1:3]) < 16:
+            raise ValueError(
+                "Conv4 needs [batch, height, width, channels] images of at least 16×16 pixels, "
+                f"not shape {images.shape}. For other inputs use metalearn.models.MLP."
+            )
+        hidden = as_float(images)
+        for block in range(4):
+            shape = (3, 3, hidden.shape[-1], self.filters)
+            kernel = self.param(f"kernel_{block}", nn.initializers.lecun_normal(), shape)
+            hidden = MaskedBatchNorm(name=f"norm_{block}")(convolve(hidden, kernel, 1), mask)
+            # The activation is monotone, so pooling first gives the same for a quarter of the work.
+            hidden = nn.leaky_relu(max_pool(hidden))
+        return flatten(hidden)
+
+
+class MLP(nn.Module):
+    """Dense layers of the given widths on flattened inputs, each with an activation."""
+
+    widths: Sequence[int] = (256, 128)
+    activation: Callable[[Array], Array] = nn.relu
+
+    @nn.compact
+    def __call__(self, inputs: Array) -> Array:
+        hidden = flatten(as_float(inputs))
+        for width in self.widths:
+            hidden = self.activation(nn.Dense(width)(hidden))
+        return hidden
+
+
+class UnitLength(nn.Module):
+    """Centres a trunk's features on their measured mean and scales each to unit length."""
+
+    trunk: nn.Module
+
+    @nn.compact
+    def __call__(self, inputs: Array, mask: Array | None = None) -> Array:
+        features = flatten(self.trunk(inputs, **mask_argument(self.trunk, mask)))
+        centred = features - measured_mean(self, "centre", features, mask)
+        return centred * lax.rsqrt(jnp.square(centred).sum(-1, keepdims=True) + 1e-12)

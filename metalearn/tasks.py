@@ -1,0 +1,129 @@
+"""The pytree types that every layer shares."""
+
+from collections.abc import Callable
+from typing import Any, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+PyTree: TypeAlias = Any
+
+TaskMap: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""Turns a function of one task into a function of a batch of tasks, as `jax.vmap` does."""
+
+
+class Examples(struct.PyTreeNode):
+    """Labelled examples of one task, or of a batch of tasks along a leading axis.
+
+    Attributes:
+        inputs: [examples, ...] images or features.
+        targets: [examples] class numbers, or [examples, outputs] real values.
+        mask: [examples] booleans. Rows that are False are padding, and may hold anything.
+        codes: [examples, anchors] local coordinate codes, for the methods that read them.
+        num_classes: Rows of the linear head: classes, or outputs in regression. Static.
+    """
+
+    inputs: Array
+    targets: Array
+    mask: Array
+    codes: Array | None = None
+    num_classes: int = struct.field(pytree_node=False, kw_only=True)
+
+    def take(self, rows: Array) -> Self:
+        """The given rows of one task's examples."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], self)
+
+    def zero_padding(self) -> Self:
+        """The same examples with zeros for padding, since 0 × NaN would leak through a mask."""
+
+        def zeroed(leaf: Array) -> Array:
+            mask = jnp.expand_dims(self.mask, range(self.mask.ndim, leaf.ndim))
+            return jnp.where(mask, leaf, jnp.zeros((), leaf.dtype))
+
+        return jax.tree.map(zeroed, self)
+
+    def memberships(self) -> Array:
+        """[examples, classes]: one where an example is real and belongs to the class."""
+        if not jnp.issubdtype(self.targets.dtype, jnp.integer):
+            raise ValueError(
+                f"This needs integer class numbers as targets, not {self.targets.dtype}. "
+                "For regression, use a global prior such as metalearn.ml_a."
+            )
+        return jax.nn.one_hot(self.targets, self.num_classes) * self.mask[..., None]
+
+    def class_means(self, values: Array) -> Array:
+        """[classes, width]: each class's mean of [examples, width] values; zero if it has none."""
+        members = self.memberships()
+        totals = jnp.swapaxes(members, -1, -2) @ jnp.where(self.mask[..., None], values, 0)
+        return totals / jnp.maximum(members.sum(-2), 1)[..., None]
+
+    def average(self, values: Array) -> Array:
+        """The mean of [examples] values over the real examples."""
+        return jnp.where(self.mask, values, 0).sum(-1) / jnp.maximum(self.mask.sum(-1), 1)
+
+    def random_priorities(self, key: Array) -> Array:
+        """A uniform draw for each real example and infinity for padding, to shuffle by.
+
+        The j-th real example gets the same draw wherever the padding is.
+        """
+        draws = jax.random.uniform(key, self.mask.shape, jnp.float32)
+        return jnp.where(self.mask, draws[jnp.cumsum(self.mask) - 1], jnp.inf)
+
+
+class Task(struct.PyTreeNode):
+    """One task, or a batch of tasks along a leading axis.
+
+    Attributes:
+        id: An integer that selects the task's random stream and its stored posterior.
+        support: The examples to learn from.
+        query: Separate examples to score on, if there are any.
+    """
+
+    id: Array
+    support: Examples
+    query: Examples | None = None
+
+
+class Gaussian(struct.PyTreeNode):
+    """A diagonal Gaussian over a network's weights.
+
+    Attributes:
+        mean: `{"trunk": Flax parameters, "head": [classes, features + 1]}`. The head's last column
+            is the bias, and `"trunk"` is empty when the trunk is frozen.
+        std: Standard deviations, with the structure and shapes of `mean`.
+        statistics: The trunk's normalisation statistics. They are not random.
+    """
+
+    mean: PyTree
+    std: PyTree
+    statistics: PyTree = None
+
+    def sample(self, key: Array) -> PyTree:
+        """Weights drawn by reparameterisation, so that gradients reach `mean` and `std`."""
+        noise = standard_normal_like(key, self.mean)
+        return jax.tree.map(lambda mean, std, draw: mean + std * draw, self.mean, self.std, noise)
+
+
+class Breakdown(struct.PyTreeNode):
+    """The value of a bound or an objective, with the named terms that it is made of."""
+
+    total: Array
+    terms: dict[str, Array]
+
+    @classmethod
+    def of_sum(cls, **terms: Array) -> Self:
+        """A total that is the sum of its terms."""
+        return cls(jnp.asarray(sum(terms.values())), terms)
+
+
+def standard_normal_like(key: Array, tree: PyTree) -> PyTree:
+    """Independent standard normal draws in the shapes of `tree`."""
+    leaves, structure = jax.tree.flatten(tree)
+    keys = jax.random.split(key, len(leaves))
+    return jax.tree.map(
+        lambda key, leaf: jax.random.normal(key, leaf.shape, leaf.dtype),
+        jax.tree.unflatten(structure, keys),
+        tree,
+    )
