@@ -1,0 +1,100 @@
+"""Times LML's adapted-trunk step against `vmap` of Flax's stock layers, and against n.
+
+python experiments/benchmarks/adapted_step.py > experiments/results/adapted_step.json
+"""
+
+import json
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+import tyro
+from jax import Array
+
+import metalearn
+from metalearn.models import Conv4
+from metalearn.models.network import as_float
+from metalearn.training import chunked
+
+
+class StockConv4(nn.Module):
+    """Conv4 from Flax's own layers, in the usual order. It takes the parameters of `Conv4`."""
+
+    filters: int = 32
+
+    @nn.compact
+    def __call__(self, images: Array) -> Array:
+        convolution = nn.Conv(self.filters, (3, 3), use_bias=False, parent=None)
+        norm = nn.BatchNorm(use_running_average=False, parent=None)
+        unused = {"mean": jnp.zeros(self.filters), "var": jnp.ones(self.filters)}
+        params, hidden = self.variables["params"], as_float(images)
+        for block in range(4):
+            convolved = convolution.apply({"params": {"kernel": params[f"kernel_{block}"]}}, hidden)
+            variables = {"params": params[f"norm_{block}"], "batch_stats": unused}
+            hidden, _ = norm.apply(variables, convolved, mutable=True)
+            hidden = nn.max_pool(nn.leaky_relu(hidden), (2, 2), (2, 2))
+        return hidden
+
+
+def main(tasks: int = 8, images: int = 32, filters: int = 32, repeats: int = 15) -> dict[str, Any]:
+    """Checks that both versions give the same gradients, then times all variants in turn."""
+    image_key, code_key, init_key, step_key = jax.random.split(jax.random.key(0), 4)
+    support = metalearn.Examples(
+        inputs=jax.random.uniform(image_key, (tasks, images, 32, 32, 3)),
+        targets=jnp.tile(jnp.arange(images) % 5, (tasks, 1)),
+        mask=jnp.ones((tasks, images), bool),
+        codes=jax.random.dirichlet(code_key, jnp.ones(64), (tasks, images)),
+        num_classes=5,
+    )
+    batch = metalearn.Task(jnp.arange(tasks), support)
+    trunk_params = Conv4(filters).init(init_key, support.inputs[0])["params"]
+    ours = chunked(1) if jax.default_backend() == "cpu" else jax.vmap
+
+    def stepper(model: nn.Module, map_tasks: Any, num_tasks: int) -> Callable[[], Any]:
+        learner = metalearn.lml(model, optax.adam(1e-4), num_tasks=num_tasks, map_tasks=map_tasks)
+        state = learner.init(init_key, batch, trunk_params)
+        step = jax.jit(learner.step, donate_argnums=1)
+
+        def advance() -> Any:
+            nonlocal state
+            state, _ = jax.block_until_ready(step(step_key, state, batch))
+            return state
+
+        return advance
+
+    variants = {
+        "stock": stepper(StockConv4(filters), jax.vmap, 100),
+        "ours": stepper(Conv4(filters), ours, 100),
+        "ours_under_vmap": stepper(Conv4(filters), jax.vmap, 100),
+        "ours_with_1000_tasks": stepper(Conv4(filters), ours, 1000),
+    }
+    # After one step, Adam's first moment is a tenth of the gradient.
+    moments = {name: advance().posterior_moments[0].mu for name, advance in variants.items()}
+    difference = optax.tree.norm(optax.tree.sub(moments["ours"], moments["stock"]))
+    gradient_error = float(difference / optax.tree.norm(moments["stock"]))
+    if not gradient_error < 5e-3:
+        raise SystemExit(f"The gradients differ by {gradient_error:.1e} of their length.")
+
+    times: dict[str, list[float]] = {name: [] for name in variants}
+    for _ in range(repeats):
+        for name, advance in variants.items():
+            started = time.perf_counter()
+            advance()
+            times[name].append(time.perf_counter() - started)
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    return {
+        "device": jax.devices()[0].device_kind,
+        "jax": jax.__version__,
+        "relative_gradient_error": gradient_error,
+        "median_seconds": medians,
+        "speed_up": medians["stock"] / medians["ours"],
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(tyro.cli(main), indent=2))

@@ -1,0 +1,21 @@
+"""Data sets, class splits, episodes, and the frozen encoder that learners read them through."""
+
+from metalearn.data.dataset import Dataset
+from metalearn.data.encoder import Encoder, FrozenTrunk
+from metalearn.data.episodes import ClassPool, Episodes, class_pool
+from metalearn.data.sources import load_dataset
+from metalearn.data.splits import Split, load_split
+from metalearn.data.task_source import TaskSource
+
+__all__ = [
+    "ClassPool",
+    "Dataset",
+    "Encoder",
+    "Episodes",
+    "FrozenTrunk",
+    "Split",
+    "TaskSource",
+    "class_pool",
+    "load_dataset",
+    "load_split",
+]

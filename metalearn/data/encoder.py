@@ -1,0 +1,69 @@
+"""The frozen maps that turn images into what a learner reads."""
+
+from collections.abc import Callable
+from typing import Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from metalearn.coding import closed_form_codes
+from metalearn.models.network import fixed_features, measure_features
+from metalearn.tasks import PyTree
+
+_BLOCK = 32
+"""Images encoded at a time: few enough to stay in a CPU's cache."""
+
+
+class FrozenTrunk(struct.PyTreeNode):
+    """A Flax module with fixed parameters and fixed normalisation statistics."""
+
+    module: nn.Module = struct.field(pytree_node=False)
+    params: PyTree
+    statistics: PyTree
+
+    @classmethod
+    def measured_on(cls, module: nn.Module, params: PyTree, images: Array) -> Self:
+        """Freezes a module, with statistics averaged over batches of shuffled `images`."""
+        size = min(128, len(images))
+        batches = images[: len(images) // size * size].reshape(-1, size, *images.shape[1:])
+        measured = jax.lax.map(lambda batch: measure_features(module, params, batch)[1], batches)
+        return cls(module, params, jax.tree.map(lambda leaf: leaf.mean(0), measured))
+
+    def __call__(self, images: Array) -> Array:
+        """[images, features], each row a function of its own image alone."""
+        return _in_blocks(
+            lambda block: fixed_features(self.module, self.params, self.statistics, block), images
+        )
+
+
+class Encoder(struct.PyTreeNode):
+    """Maps images to a learner's inputs and codes.
+
+    Attributes:
+        trunk: Gives the inputs. None passes the images on, for a learner that adapts its trunk.
+        embedder: Gives the points to code. None codes the inputs themselves.
+        anchors: [anchors, width]. None gives no codes.
+        coder: From points and anchors to codes. Static.
+    """
+
+    trunk: FrozenTrunk | None = None
+    embedder: FrozenTrunk | None = None
+    anchors: Array | None = None
+    coder: Callable[[Array, Array], Array] = struct.field(False, default=closed_form_codes)
+
+    def __call__(self, images: Array) -> tuple[Array, Array | None]:
+        """Inputs and codes, each row a function of its own image alone."""
+        inputs = images if self.trunk is None else self.trunk(images)
+        if (anchors := self.anchors) is None:
+            return inputs, None
+        points = inputs if self.embedder is None else self.embedder(images)
+        return inputs, _in_blocks(lambda block: self.coder(block, anchors), points)
+
+
+def _in_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
+    padded = jnp.pad(rows, [(0, -len(rows) % _BLOCK)] + [(0, 0)] * (rows.ndim - 1))
+    results = jax.lax.map(function, padded.reshape(-1, _BLOCK, *rows.shape[1:]))
+    return results.reshape(len(padded), -1)[: len(rows)]

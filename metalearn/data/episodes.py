@@ -1,0 +1,112 @@
+"""Episodes: few-shot tasks as indices into a data set, drawn on the device from a key."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from metalearn.data.dataset import Dataset
+from metalearn.errors import InputError
+from metalearn.tasks import Examples, Task
+
+
+class ClassPool(struct.PyTreeNode):
+    """The rows of each class. Make one with `class_pool`.
+
+    Attributes:
+        members: [classes, largest class] row numbers, padded with -1.
+        class_names: For messages. Static.
+        sizes: The number of rows in each class. Static.
+    """
+
+    members: Array
+    class_names: tuple[str, ...] = struct.field(pytree_node=False)
+    sizes: tuple[int, ...] = struct.field(pytree_node=False)
+
+    def check(self, *, ways: int, shots: int, queries: int) -> None:
+        """Raises `InputError` unless such episodes can be drawn."""
+        if len(self.sizes) < ways:
+            raise InputError(
+                f"{ways}-way tasks need {ways} classes, but there are {len(self.sizes)}. "
+                "Use fewer ways, or a split with more classes."
+            )
+        size, name = min(zip(self.sizes, self.class_names, strict=True))
+        if size < shots + queries:
+            raise InputError(
+                f"Class {name!r} has {size} examples, but {shots} shots and {queries} queries "
+                f"need {shots + queries}. Use fewer shots or queries."
+            )
+
+
+class Episodes(struct.PyTreeNode):
+    """Row numbers of a batch of tasks. A class's label is its position on the `ways` axis.
+
+    Attributes:
+        ids: [tasks].
+        classes: [tasks, ways] positions in the pool.
+        support: [tasks, ways, shots].
+        query: [tasks, ways, queries].
+    """
+
+    ids: Array
+    classes: Array
+    support: Array
+    query: Array
+
+
+def class_pool(dataset: Dataset) -> ClassPool:
+    """The pool of all of a data set's classes. Use `Dataset.select` to take a part of a split."""
+    sizes = np.bincount(dataset.labels, minlength=len(dataset.class_names))
+    members = np.full((len(sizes), sizes.max(initial=0)), -1, np.int32)
+    members[np.arange(members.shape[1]) < sizes[:, None]] = dataset.labels.argsort(kind="stable")
+    return ClassPool(jnp.asarray(members), dataset.class_names, tuple(sizes.tolist()))
+
+
+def sample_episodes(
+    key: Array, pool: ClassPool, ids: Array, *, ways: int, shots: int, queries: int = 0
+) -> Episodes:
+    """One episode for each id, with classes in random order and disjoint support and queries.
+
+    An episode depends on the key and its own id alone, and its support not even on `queries`. So
+    ids 0 to n − 1 under one key are a fixed, finite set of tasks, and new ids are fresh episodes.
+    """
+    pool.check(ways=ways, shots=shots, queries=queries)
+
+    def sample(task_id: Array) -> Episodes:
+        class_key, row_key = jax.random.split(jax.random.fold_in(key, task_id))
+        _, classes = jax.lax.top_k(_uniform(class_key, (len(pool.sizes),)), ways)
+        members = pool.members[classes]
+        scores = jnp.where(members >= 0, _uniform(row_key, members.shape), -1)
+        rows = jnp.take_along_axis(members, jax.lax.top_k(scores, shots + queries)[1], axis=1)
+        return Episodes(task_id, classes, rows[:, :shots], rows[:, shots:])
+
+    return jax.vmap(sample)(jnp.asarray(ids))
+
+
+def gather_tasks(episodes: Episodes, inputs: Array, codes: Array | None = None) -> Task:
+    """The batch of tasks that the episodes point to, in the pool's data set."""
+    has_queries = episodes.query.shape[-1] > 0
+    return Task(
+        id=episodes.ids,
+        support=gather_examples(episodes.support, inputs, codes),
+        query=gather_examples(episodes.query, inputs, codes) if has_queries else None,
+    )
+
+
+def gather_examples(rows: Array, inputs: Array, codes: Array | None = None) -> Examples:
+    """The examples at [..., ways, count] row numbers. A row number of -1 is padding."""
+    *batch, ways, count = rows.shape
+    rows = rows.reshape(*batch, ways * count)
+    return Examples(
+        inputs=jnp.asarray(inputs)[rows],
+        targets=jnp.broadcast_to(jnp.repeat(jnp.arange(ways, dtype=jnp.int32), count), rows.shape),
+        mask=rows >= 0,
+        codes=None if codes is None else jnp.asarray(codes)[rows],
+        num_classes=ways,
+    )
+
+
+def _uniform(key: Array, shape: tuple[int, ...]) -> Array:
+    # A fixed dtype gives the same episodes with and without JAX's 64-bit mode.
+    return jax.random.uniform(key, shape, jnp.float32)

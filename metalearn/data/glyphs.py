@@ -1,0 +1,58 @@
+"""`glyphs`: synthetic pen-stroke characters, drawn when asked for.
+
+Classes share a small stock of strokes, so telling them apart takes more than spotting one stroke.
+Only NumPy's frozen legacy stream and exactly rounded arithmetic are used, so that every machine
+draws the same pixels and a run can be resumed anywhere.
+"""
+
+import numpy as np
+
+from metalearn.data.dataset import Dataset
+
+_SIDE = 32
+_STOCK_SIZE = 40
+_STROKES_PER_GLYPH = 4
+
+
+def draw_glyphs(num_classes: int = 120, examples_per_class: int = 80) -> Dataset:
+    """32×32 grey images. Each bends, shifts and shears its class's strokes, and adds a stray."""
+    random = np.random.RandomState(0)
+    stock = random.uniform(-0.7, 0.7, (_STOCK_SIZE, 3, 2))
+    alphabet: list[tuple[int, ...]] = []
+    while len(alphabet) < num_classes:
+        strokes = tuple(sorted(random.permutation(_STOCK_SIZE)[:_STROKES_PER_GLYPH]))
+        if strokes not in alphabet:
+            alphabet.append(strokes)
+    images = [_draw_class(random, stock[list(glyph)], examples_per_class) for glyph in alphabet]
+    return Dataset(
+        name="glyphs",
+        inputs=np.concatenate(images)[..., None],
+        labels=np.repeat(np.arange(num_classes, dtype=np.int32), examples_per_class),
+        class_names=tuple(f"glyph_{number:03}" for number in range(num_classes)),
+        synthetic=True,
+    )
+
+
+def _draw_class(random: np.random.RandomState, strokes: np.ndarray, count: int) -> np.ndarray:
+    """`strokes` is [strokes, 3 corners, 2], in a canvas that runs from -1 to 1."""
+    bent = strokes + random.uniform(-0.2, 0.2, (count, *strokes.shape))
+    corners = np.concatenate([bent, random.uniform(-0.8, 0.8, (count, 1, 3, 2))], axis=1)
+    shear = np.eye(2) + random.uniform(-0.18, 0.18, (count, 1, 1, 2, 2))
+    corners = shear[..., 0] * corners[..., :1] + shear[..., 1] * corners[..., 1:]
+    corners += random.uniform(-0.15, 0.15, (count, 1, 1, 2))
+
+    distance = _distance_to_strokes(corners.astype(np.float32))
+    ink = np.clip(1.3 - distance / random.uniform(0.04, 0.08, (count, 1, 1)), 0, 1)
+    grey = 0.8 * ink + random.uniform(0, 0.2, ink.shape)
+    return np.round(255 * grey).astype(np.uint8)
+
+
+def _distance_to_strokes(corners: np.ndarray) -> np.ndarray:
+    """[images, side, side]: each pixel's distance to the nearest segment between corners."""
+    centres = (2 * np.arange(_SIDE, dtype=np.float32) + 1) / _SIDE - 1
+    start = corners[:, :, :-1].reshape(len(corners), -1, 1, 1, 2)
+    run = corners[:, :, 1:].reshape(start.shape) - start
+    x, y = centres - start[..., 0], centres[:, None] - start[..., 1]
+    run_x, run_y = run[..., 0], run[..., 1]
+    along = np.clip((x * run_x + y * run_y) / (run_x * run_x + run_y * run_y + 1e-9), 0, 1)
+    return np.sqrt((np.square(x - along * run_x) + np.square(y - along * run_y)).min(axis=1))

@@ -1,0 +1,37 @@
+"""The batches of tasks that a meta-training loop is fed."""
+
+from flax import struct
+from jax import Array
+
+from metalearn.data.episodes import ClassPool, Episodes, gather_tasks, sample_episodes
+from metalearn.tasks import Task
+
+
+class TaskSource(struct.PyTreeNode):
+    """An endless numbered list of tasks. Task i is the same whenever it is asked for.
+
+    Attributes:
+        key: Fixes the list.
+        pool: The classes to draw from.
+        inputs: The inputs that the pool's rows refer to.
+        codes: Their codes, if any.
+        ways: Classes in a task. Static, as are `shots` and `queries` for each class.
+    """
+
+    key: Array
+    pool: ClassPool
+    inputs: Array
+    codes: Array | None = None
+    ways: int = struct.field(pytree_node=False, kw_only=True)
+    shots: int = struct.field(pytree_node=False, kw_only=True)
+    queries: int = struct.field(pytree_node=False, kw_only=True, default=0)
+
+    def episodes(self, ids: Array) -> Episodes:
+        """These tasks as row numbers."""
+        return sample_episodes(
+            self.key, self.pool, ids, ways=self.ways, shots=self.shots, queries=self.queries
+        )
+
+    def tasks(self, ids: Array) -> Task:
+        """These tasks, as a batch."""
+        return gather_tasks(self.episodes(ids), self.inputs, self.codes)

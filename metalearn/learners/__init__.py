@@ -1,0 +1,30 @@
+"""Meta-learners as pure functions, and the parts to build your own from."""
+
+from metalearn.learners.interface import Learner, task_keys
+from metalearn.learners.objectives import Objective, ObjectiveInputs, penalised_loss
+from metalearn.learners.optimizers import trunk_and_head
+from metalearn.learners.pac_bayes import Adaptation, PacBayesLearner, PacBayesState
+from metalearn.learners.priors import (
+    PriorPredictor,
+    global_prior,
+    lcc_prior,
+    nearest_mean_prior,
+    zero_prior,
+)
+
+__all__ = [
+    "Adaptation",
+    "Learner",
+    "Objective",
+    "ObjectiveInputs",
+    "PacBayesLearner",
+    "PacBayesState",
+    "PriorPredictor",
+    "global_prior",
+    "lcc_prior",
+    "nearest_mean_prior",
+    "penalised_loss",
+    "task_keys",
+    "trunk_and_head",
+    "zero_prior",
+]

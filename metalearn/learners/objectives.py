@@ -1,0 +1,90 @@
+"""What the PAC-Bayes learners minimise. An objective is never a certificate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import jax
+from jax import Array
+
+from metalearn.bounds.divergences import gaussian_kl, sq_distance, sq_norm
+from metalearn.tasks import Breakdown, Examples, Gaussian, PyTree
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectiveInputs:
+    """All that an objective may read about a batch of b tasks, each array with a leading task axis.
+
+    Attributes:
+        losses: Each task's mean loss, under weights drawn from its posterior.
+        posteriors: Each task's posterior.
+        priors: Each task's prior, under shared parameters drawn from the hyperposterior.
+        mean_priors: Each task's prior, under the hyperposterior's mean.
+        support: Each task's examples.
+        hyper: The hyperposterior's mean less the hyperprior's. No task axis.
+        hyper_std: The hyperposterior's standard deviation.
+        num_tasks: n, the number of training tasks that the batch was drawn from.
+    """
+
+    losses: Array
+    posteriors: Gaussian
+    priors: Gaussian
+    mean_priors: Gaussian
+    support: Examples
+    hyper: PyTree
+    hyper_std: float
+    num_tasks: int
+
+    @property
+    def num_samples(self) -> Array:
+        """Each task's number of real examples."""
+        return self.support.mask.sum(-1).clip(min=1)
+
+    @property
+    def sq_distances(self) -> Array:
+        """Each task's squared distance from the mean of `priors` to that of its posterior."""
+        return jax.vmap(sq_distance)(self.posteriors.mean, self.priors.mean)
+
+    @property
+    def task_kls(self) -> Array:
+        """Each task's KL divergence of its posterior from `priors`."""
+        return jax.vmap(gaussian_kl)(
+            posterior_mean=self.posteriors.mean,
+            posterior_std=self.posteriors.std,
+            prior_mean=self.priors.mean,
+            prior_std=self.priors.std,
+        )
+
+    @property
+    def hyper_sq_norm(self) -> Array:
+        """The squared distance from the hyperprior's mean to the hyperposterior's."""
+        return sq_norm(self.hyper)
+
+
+Objective: TypeAlias = Callable[[ObjectiveInputs], Breakdown | Array]
+"""Any differentiable function of a batch: a scalar, or a total with terms for `info` to name."""
+
+
+def evaluate(objective: Objective, batch: ObjectiveInputs) -> tuple[Array, dict[str, Array]]:
+    """An objective's value, and the `info` that names it and its terms."""
+    value = objective(batch)
+    total, terms = (value.total, value.terms) if isinstance(value, Breakdown) else (value, {})
+    return total, {**terms, "objective": total}
+
+
+def penalised_loss(*, task_penalty: float, hyper_penalty: float = 0.0) -> Objective:
+    """Σᵢ lossᵢ + Σᵢ (α₂/mᵢ)·‖Wᵢ − priorᵢ‖² + (b/n)·α₁·‖V‖², over a batch of b of the n tasks.
+
+    This is equation 11 of *Localized Meta-Learning*, with α₁ = `hyper_penalty` and
+    α₂ = `task_penalty`. The batches of one pass over the tasks add up to the whole equation.
+    """
+
+    def objective(batch: ObjectiveInputs) -> Breakdown:
+        share = len(batch.losses) / batch.num_tasks
+        return Breakdown.of_sum(
+            loss=batch.losses.sum(),
+            task_complexity=task_penalty * (batch.sq_distances / batch.num_samples).sum(),
+            environment_complexity=share * hyper_penalty * batch.hyper_sq_norm,
+        )
+
+    return objective

@@ -1,0 +1,299 @@
+"""The step that all PAC-Bayes learners share. They differ in their prior and their objective.
+
+The shared parameters and every training task's posterior are optimised jointly, as in Algorithm 1
+of *Localized Meta-Learning*. An adapted trunk has a global prior; the head's prior is predicted.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from metalearn.learners.interface import Info, Loss, task_keys
+from metalearn.learners.objectives import Objective, ObjectiveInputs, evaluate
+from metalearn.learners.optimizers import descend, trunk_and_head
+from metalearn.learners.priors import PriorPredictor
+from metalearn.models.network import fixed_features, init_trunk, linear_head, measure_features
+from metalearn.tasks import Examples, Gaussian, PyTree, Task, TaskMap, standard_normal_like
+
+
+class Parameters(NamedTuple):
+    """What an optimiser moves: means, and log-variances where those are learned.
+
+    Both are `{"trunk": ..., "head": ...}`. In the shared parameters, the mean's `"head"` holds the
+    prior predictor's parameters.
+    """
+
+    mean: PyTree
+    log_variance: PyTree = None
+
+
+class PacBayesState(NamedTuple):
+    """The meta-learned `shared` parameters, and what training needs to go on.
+
+    `centre` is the hyperprior's mean: where the shared parameters started. `posteriors` and their
+    optimiser state have one row for each training task.
+    """
+
+    centre: Parameters
+    shared: Parameters
+    shared_moments: PyTree
+    posteriors: Parameters
+    posterior_moments: PyTree
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adaptation:
+    """How `fit` learns a new task, starting at the prior.
+
+    Attributes:
+        steps: Gradient steps.
+        optimizer: By default Adam, falling to zero from 0.1 for the head and 1e-4 for the trunk.
+        objective: By default the training objective, on a batch of this one task.
+    """
+
+    steps: int = 200
+    optimizer: optax.GradientTransformation | None = None
+    objective: Objective | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class PacBayesLearner:
+    """A learner of Gaussian priors. `metalearn.lml` and the other factories fill it in.
+
+    Attributes:
+        model: The Flax trunk that each task adapts. None learns a head on frozen features.
+        optimizer: Moves the shared parameters.
+        num_tasks: n, the number of training tasks. A batch's ids must be distinct and below it.
+            Otherwise `step` raises or, under `jit`, changes nothing and reports NaN.
+        prior_predictor: Gives the prior mean of each task's head.
+        objective: What `step` minimises.
+        learn_variances: Whether priors and posteriors learn a variance for each weight. That fixes
+            the number of ways.
+        loss: The loss of each example.
+        weight_std: σ_w, of priors and posteriors; or where it starts, if it is learned.
+        hyper_std: σ_v, of the noise on the shared parameters.
+        batch_size: Examples that a task's loss is estimated on at each step, in training and in
+            `fit`. None takes all. The prior always reads all.
+        posterior_optimizer: Moves each stored posterior; by default `optimizer`. A schedule in it
+            counts only the steps that held that task.
+        adaptation: How a new task is learned.
+        transductive: Whether `predict` normalises by its inputs' statistics, not the support's, so
+            that one prediction depends on the other inputs.
+        map_tasks: Maps the trunk's work across tasks. `metalearn.training` has others.
+    """
+
+    model: nn.Module | None
+    optimizer: optax.GradientTransformation
+    _: KW_ONLY
+    num_tasks: int
+    prior_predictor: PriorPredictor
+    objective: Objective
+    learn_variances: bool = False
+    loss: Loss = optax.softmax_cross_entropy_with_integer_labels
+    weight_std: float = 0.01
+    hyper_std: float = 0.01
+    batch_size: int | None = None
+    posterior_optimizer: optax.GradientTransformation | None = None
+    adaptation: Adaptation = Adaptation()
+    transductive: bool = False
+    map_tasks: TaskMap = jax.vmap
+
+    def __post_init__(self) -> None:
+        if self.num_tasks < 1:
+            raise ValueError(
+                "This learner stores a posterior for each training task, so it needs a fixed set "
+                f"of them: num_tasks must be at least 1, not {self.num_tasks}."
+            )
+
+    def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PacBayesState:
+        """The first state, from the shapes of a batch of tasks and any pre-trained parameters."""
+        trunk_key, predictor_key = jax.random.split(key)
+        examples = jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), example_tasks.support)
+        if trunk_params is None:
+            trunk_params = init_trunk(trunk_key, self.model, examples.inputs)
+        features, _ = jax.eval_shape(
+            partial(measure_features, self.model), trunk_params, examples.inputs
+        )
+        head_shape = (examples.num_classes, features.shape[1] + 1)
+        weights = {"trunk": trunk_params, "head": jnp.zeros(head_shape)}
+        predictor = self.prior_predictor.init(predictor_key, examples, head_shape)
+        posterior = self._parameters(Gaussian(weights, _filled(weights, self.weight_std)))
+        shared = Parameters({"trunk": trunk_params, "head": predictor}, posterior.log_variance)
+        posteriors, posterior_moments = jax.tree.map(
+            lambda leaf: jnp.broadcast_to(leaf, (self.num_tasks, *leaf.shape)),
+            (posterior, self._posterior_optimizer.init(posterior)),
+        )
+        moments = self.optimizer.init(shared)
+        state = PacBayesState(shared, shared, moments, posteriors, posterior_moments)
+        # Each leaf gets its own buffer and a firm dtype, so `step` can donate it and traces once.
+        return jax.tree.map(lambda leaf: jnp.array(leaf, leaf.dtype, copy=True), state)
+
+    def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
+        """One step on the shared parameters and on this batch's stored posteriors."""
+        ids, support = jnp.asarray(tasks.id), tasks.support.zero_padding()
+        valid = self._check_ids(ids)
+        shared_key, keys = task_keys(key, ids)
+        stored = state.posteriors, state.posterior_moments
+        posteriors, moments = jax.tree.map(lambda leaf: leaf[ids], stored)
+
+        def sampled_loss(posterior: Parameters, key: Array, examples: Examples) -> Array:
+            return self._sampled_loss(key, self._gaussian(posterior), examples)
+
+        def objective(shared: Parameters, posteriors: Parameters, losses: Array) -> PyTree:
+            noise = standard_normal_like(shared_key, shared)
+            drawn = optax.tree.add_scale(shared, self.hyper_std, noise)
+            predict_priors = jax.vmap(self._predicted_prior, (None, 0))
+            batch = self._objective_inputs(
+                state._replace(shared=shared),
+                losses=losses,
+                posteriors=self._gaussian(posteriors),
+                priors=predict_priors(drawn, support),
+                mean_priors=predict_priors(shared, support),
+                support=support,
+            )
+            return evaluate(self.objective, batch)
+
+        # Each loss is differentiated inside the map, so that no task's activations outlive it.
+        # The chain rule then joins those gradients to the objective, whatever its form.
+        losses, slopes = self.map_tasks(jax.value_and_grad(sampled_loss))(posteriors, keys, support)
+        (shared_gradient, direct, loss_weights), info = jax.grad(
+            objective, argnums=(0, 1, 2), has_aux=True
+        )(state.shared, posteriors, losses)
+        gradients = jax.vmap(optax.tree.add_scale)(direct, loss_weights, slopes)
+
+        old_shared = state.shared, state.shared_moments
+        shared = descend(self.optimizer, shared_gradient, *old_shared)
+        rows = jax.vmap(partial(descend, self._posterior_optimizer))(gradients, posteriors, moments)
+        shared = optax.tree.where(valid, shared, old_shared)
+        destinations = jnp.where(valid, ids, self.num_tasks)
+        stored = jax.tree.map(
+            lambda old, new: old.at[destinations].set(new, mode="drop"), stored, rows
+        )
+        info = {name: jnp.where(valid, value, jnp.nan) for name, value in info.items()}
+        return PacBayesState(state.centre, *shared, *stored), info
+
+    def prior(self, state: PacBayesState, examples: Examples) -> Gaussian:
+        """The prior that one task's examples lead to, with their normalisation statistics."""
+        examples = examples.zero_padding()
+        return self._with_statistics(self._predicted_prior(state.shared, examples), examples)
+
+    def fit(
+        self, key: Array, state: PacBayesState, prior: Gaussian, examples: Examples
+    ) -> Gaussian:
+        """The posterior that descent reaches from `prior`, with these examples' statistics."""
+        examples = examples.zero_padding()
+        steps = self.adaptation.steps
+        optimizer = self.adaptation.optimizer or trunk_and_head(
+            trunk=optax.adam(optax.cosine_decay_schedule(1e-4, max(steps, 1))),
+            head=optax.adam(optax.cosine_decay_schedule(0.1, max(steps, 1))),
+        )
+
+        def gaussian(params: Parameters) -> Gaussian:
+            return (
+                self._gaussian(params) if self.learn_variances else Gaussian(params.mean, prior.std)
+            )
+
+        def objective(params: Parameters, key: Array) -> Array:
+            task = {
+                "losses": self._sampled_loss(key, gaussian(params), examples),
+                "posteriors": gaussian(params),
+                "priors": prior,
+                "mean_priors": prior,
+                "support": examples,
+            }
+            batch = self._objective_inputs(
+                state, **jax.tree.map(lambda x: jnp.asarray(x)[None], task)
+            )
+            return evaluate(self.adaptation.objective or self.objective, batch)[0]
+
+        def update(carry: PyTree, key: Array) -> tuple[PyTree, None]:
+            return descend(optimizer, jax.grad(objective)(carry[0], key), *carry), None
+
+        start = self._parameters(prior)
+        keys = jax.random.split(key, steps)
+        (params, _), _ = jax.lax.scan(update, (start, optimizer.init(start)), keys)
+        return self._with_statistics(gaussian(params), examples)
+
+    def adapt(self, key: Array, state: PacBayesState, support: Examples) -> Gaussian:
+        """The posterior of one new task: `fit`, from the `prior` of the same examples."""
+        return self.fit(key, state, self.prior(state, support), support)
+
+    def predict(self, adapted: Gaussian, inputs: Array) -> Array:
+        """The outputs of a prior's or a posterior's mean weights."""
+        trunk_params = adapted.mean["trunk"]
+        if self.transductive:
+            features, _ = measure_features(self.model, trunk_params, inputs)
+        else:
+            features = fixed_features(self.model, trunk_params, adapted.statistics, inputs)
+        return linear_head(adapted.mean["head"], features)
+
+    @property
+    def _posterior_optimizer(self) -> optax.GradientTransformation:
+        return self.posterior_optimizer or self.optimizer
+
+    def _parameters(self, gaussian: Gaussian) -> Parameters:
+        log_variance = jax.tree.map(lambda std: 2 * jnp.log(std), gaussian.std)
+        return Parameters(gaussian.mean, log_variance if self.learn_variances else None)
+
+    def _gaussian(self, params: Parameters) -> Gaussian:
+        if params.log_variance is None:
+            return Gaussian(params.mean, _filled(params.mean, self.weight_std))
+        return Gaussian(params.mean, jax.tree.map(lambda x: jnp.exp(x / 2), params.log_variance))
+
+    def _predicted_prior(self, shared: Parameters, examples: Examples) -> Gaussian:
+        features, _ = jax.eval_shape(
+            partial(measure_features, self.model), shared.mean["trunk"], examples.inputs
+        )
+        shape = (examples.num_classes, features.shape[1] + 1)
+        head = self.prior_predictor.predict(shared.mean["head"], examples, shape)
+        if head.shape != shape:
+            raise ValueError(
+                f"The prior predictor gave a head of shape {head.shape}, but {shape[0]} classes "
+                f"and {shape[1] - 1} features need {shape}."
+            )
+        return self._gaussian(shared._replace(mean={"trunk": shared.mean["trunk"], "head": head}))
+
+    def _with_statistics(self, gaussian: Gaussian, examples: Examples) -> Gaussian:
+        trunk_params = gaussian.mean["trunk"]
+        _, statistics = measure_features(self.model, trunk_params, examples.inputs, examples.mask)
+        return gaussian.replace(statistics=statistics)
+
+    def _sampled_loss(self, key: Array, posterior: Gaussian, examples: Examples) -> Array:
+        weight_key, batch_key = jax.random.split(key)
+        if self.batch_size is not None and self.batch_size < len(examples.mask):
+            _, rows = jax.lax.top_k(-examples.random_priorities(batch_key), self.batch_size)
+            examples = examples.take(rows)
+        weights = posterior.sample(weight_key)
+        features, _ = measure_features(self.model, weights["trunk"], examples.inputs, examples.mask)
+        losses = self.loss(linear_head(weights["head"], features), examples.targets)
+        return examples.average(losses.reshape(len(losses), -1).sum(-1))
+
+    def _objective_inputs(self, state: PacBayesState, **batch: PyTree) -> ObjectiveInputs:
+        return ObjectiveInputs(
+            hyper=optax.tree.sub(state.shared, state.centre),
+            hyper_std=self.hyper_std,
+            num_tasks=self.num_tasks,
+            **batch,
+        )
+
+    def _check_ids(self, ids: Array) -> Array:
+        if ids.ndim != 1:
+            raise ValueError(f"`step` takes a batch of tasks, but the ids have shape {ids.shape}.")
+        ordered = jnp.sort(ids)
+        valid = (ordered[0] >= 0) & (ordered[-1] < self.num_tasks) & (jnp.diff(ordered) > 0).all()
+        if not isinstance(valid, jax.core.Tracer) and not valid:
+            raise ValueError(
+                f"A batch needs distinct task ids from 0 to {self.num_tasks - 1}, not {ids}. "
+                "Set num_tasks to the number of training tasks."
+            )
+        return valid
+
+
+def _filled(tree: PyTree, value: float) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.full(leaf.shape, value, leaf.dtype), tree)

@@ -1,0 +1,77 @@
+"""Prior predictors: from a task's examples to the prior mean of its linear head."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from metalearn.models.network import flatten
+from metalearn.tasks import Examples, PyTree
+
+
+class PriorPredictor(NamedTuple):
+    """A differentiable map from one task's examples to a head. It should respect their mask.
+
+    Attributes:
+        init: `(key, examples, head_shape) -> params`. It may read only the examples' shapes.
+        predict: `(params, examples, head_shape) -> head`, of shape [classes, features + 1].
+    """
+
+    init: Callable[[Array, Examples, tuple[int, int]], PyTree]
+    predict: Callable[[PyTree, Examples, tuple[int, int]], Array]
+
+
+def lcc_prior() -> PriorPredictor:
+    """G·V: equation 7 of *Localized Meta-Learning*.
+
+    G holds each class's mean code, and the parameters V one row of the head for each anchor.
+    All classes share V, so it serves any number of ways.
+    """
+    return PriorPredictor(
+        init=lambda key, examples, shape: jnp.zeros((_codes(examples).shape[-1], shape[1])),
+        predict=lambda params, examples, shape: examples.class_means(_codes(examples)) @ params,
+    )
+
+
+def global_prior() -> PriorPredictor:
+    """One learned head for all tasks. It fixes the number of ways."""
+
+    def predict(params: Array, examples: Examples, shape: tuple[int, int]) -> Array:
+        if params.shape != shape:
+            raise ValueError(
+                f"A global prior learned for {len(params)} classes can't serve {shape[0]}. "
+                "Train with as many ways as you test with."
+            )
+        return params
+
+    return PriorPredictor(init=lambda key, examples, shape: jnp.zeros(shape), predict=predict)
+
+
+def zero_prior() -> PriorPredictor:
+    """A head of zeros, with nothing to learn."""
+    return PriorPredictor(
+        init=lambda key, examples, shape: {},
+        predict=lambda params, examples, shape: jnp.zeros(shape),
+    )
+
+
+def nearest_mean_prior(scale: float = 1.0) -> PriorPredictor:
+    """The head that picks the nearest class mean, with nothing to learn. For a frozen trunk."""
+
+    def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
+        means = examples.class_means(flatten(examples.inputs))
+        if means.shape[1] + 1 != shape[1]:
+            raise ValueError("The nearest-mean prior reads features, so it needs model=None.")
+        return scale * jnp.column_stack([means, -0.5 * jnp.square(means).sum(-1)])
+
+    return PriorPredictor(init=lambda key, examples, shape: {}, predict=predict)
+
+
+def _codes(examples: Examples) -> Array:
+    if examples.codes is None:
+        raise ValueError(
+            "LML's prior reads local coordinate codes, but these examples have none. "
+            "Set Examples.codes, for instance with metalearn.coding.closed_form_codes."
+        )
+    return examples.codes

@@ -1,0 +1,148 @@
+"""Checkpoints that carry a format version and a digest of their arrays."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from metalearn.errors import InputError
+from metalearn.tasks import PyTree
+
+FORMAT = 1
+_KEPT = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpoints:
+    """A folder of Orbax checkpoints of one pytree of arrays, by step. It keeps the last two.
+
+    Orbax restores a flipped bit or another dtype without a word, so each checkpoint also holds a
+    manifest that every restore is checked against. One process may write to a folder at a time.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).resolve()
+
+    def steps(self) -> list[int]:
+        """The steps whose save was completed, oldest first."""
+        names = os.listdir(self.folder) if self.folder.is_dir() else []
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def save(self, step: int, state: PyTree) -> None:
+        """Writes `state`. A kill at any moment leaves the earlier checkpoint whole."""
+        import orbax.checkpoint as ocp
+
+        if (steps := self.steps()) and step <= steps[-1]:
+            raise ValueError(f"{self.folder} is at step {steps[-1]}, so it can't save step {step}.")
+        arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(state).items()}
+        manifest = {"format": FORMAT, "arrays": _describe(arrays), "digest": _digest(arrays)}
+        items: dict[str, Any] = {"manifest": ocp.args.JsonSave(manifest)}
+        if stored := _storable(arrays):
+            items["state"] = ocp.args.StandardSave(stored)
+        with self._manager(writing=True) as manager:
+            manager.save(step, args=ocp.args.Composite(**items))
+        for old in self.steps()[:-_KEPT]:
+            shutil.rmtree(self.folder / str(old))
+
+    def restore(self, template: PyTree) -> tuple[int, PyTree] | None:
+        """The newest whole checkpoint as `(step, state)`, or None if there is no checkpoint.
+
+        `template` gives the structure, shapes and dtypes, and its NumPy leaves come back as NumPy.
+        Damaged checkpoints after the one returned are renamed to `STEP.damaged`, with a warning.
+
+        Raises:
+            InputError: If all are damaged, or one has a newer format or fits another template.
+        """
+        damaged: dict[int, Exception] = {}
+        for step in reversed(self.steps()):
+            try:
+                state = self._read(step, template)
+            except InputError:
+                raise
+            except Exception as error:  # Orbax has no one error for a damaged file.
+                damaged[step] = error
+                continue
+            for newer in damaged:
+                logger.warning(
+                    "Checkpoint %s is damaged. Using step %d.", self.folder / str(newer), step
+                )
+                aside = self.folder / f"{newer}.damaged"
+                shutil.rmtree(aside, ignore_errors=True)
+                (self.folder / str(newer)).rename(aside)
+            return step, state
+        if damaged:
+            raise InputError(
+                f"Every checkpoint in {self.folder} is damaged. "
+                "Restore the folder from a backup, or start again in a new one."
+            ) from damaged[max(damaged)]
+        return None
+
+    def _read(self, step: int, template: PyTree) -> PyTree:
+        import orbax.checkpoint as ocp
+
+        path = self.folder / str(step)
+        manifest = json.loads((path / "manifest" / "metadata").read_bytes())
+        if manifest["format"] > FORMAT:
+            raise InputError(
+                f"{path} has format {manifest['format']}, and this release reads up to {FORMAT}. "
+                "Upgrade metalearn."
+            )
+        arrays = {name: np.empty(*spec) for name, spec in manifest["arrays"].items()}
+        if stored := _storable(arrays):
+            with self._manager(writing=False) as manager:
+                wanted = ocp.args.Composite(state=ocp.args.StandardRestore(stored))
+                restored = manager.restore(step, args=wanted)["state"]
+            arrays |= {name: restored[str(i)] for i, name in enumerate(arrays) if str(i) in stored}
+        if _digest(arrays) != manifest["digest"]:
+            raise ValueError("The arrays don't match their digest.")
+
+        found, expected = _describe(arrays), _describe(_named_leaves(template))
+        for name in sorted(found | expected):
+            if found.get(name) != expected.get(name):
+                raise InputError(
+                    f"{path} is from another model or optimiser: it holds {found.get(name)} at "
+                    f"{name}, where {expected.get(name)} is expected. Use a new folder."
+                )
+        leaves = [
+            arrays[name] if isinstance(leaf, np.ndarray) else jax.numpy.array(arrays[name])
+            for name, leaf in _named_leaves(template).items()
+        ]
+        return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+    def _manager(self, *, writing: bool) -> Any:
+        import orbax.checkpoint as ocp
+
+        options = ocp.CheckpointManagerOptions(
+            enable_async_checkpointing=False, create=writing, cleanup_tmp_directories=writing
+        )
+        return ocp.CheckpointManager(self.folder, options=options)
+
+
+def _named_leaves(tree: PyTree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _describe(arrays: dict[str, Any]) -> dict[str, list[Any]]:
+    return {name: [list(arrays[name].shape), arrays[name].dtype.name] for name in sorted(arrays)}
+
+
+def _storable(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Arrays by their position in the manifest, without the empty ones that Orbax refuses."""
+    return {str(i): arrays[name] for i, name in enumerate(sorted(arrays)) if arrays[name].size}
+
+
+def _digest(arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(json.dumps(_describe(arrays)).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].tobytes())
+    return digest.hexdigest()

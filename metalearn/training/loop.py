@@ -1,0 +1,108 @@
+"""The one training loop, for pre-training, anchors and every learner."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from metalearn.tasks import PyTree
+from metalearn.training.checkpoints import Checkpoints
+
+Step = Callable[[Array, PyTree, PyTree], tuple[PyTree, dict[str, Array]]]
+Sampler = Callable[[Array, Array, PyTree], PyTree]
+
+
+def train(
+    key: Array,
+    step: Step,
+    state: PyTree,
+    *,
+    sample: Sampler,
+    data: PyTree,
+    steps: int,
+    start: int = 0,
+    checkpoints: Checkpoints | None = None,
+    checkpoint_every: int = 500,
+    log: Callable[[int, dict[str, float]], None] = lambda done, info: None,
+    log_every: int = 10,
+) -> PyTree:
+    """Takes `state` from `start` steps done to `steps` done, and returns it.
+
+    A step's keys depend only on `key` and its number, so to resume from a checkpoint, pass its
+    state and its step as `start`. On the CPU the result is then the same to the bit.
+
+    Args:
+        key: The key of the whole training.
+        step: `(key, state, batch) -> (state, info)`, where info holds scalars.
+        state: Its buffers are donated.
+        sample: `(key, step number, data) -> batch`. It is jitted together with `step`.
+        data: The arrays that `sample` reads.
+        steps: The number of steps done at the end.
+        start: The number of steps already done.
+        checkpoints: Where to save, every `checkpoint_every` steps and at the end.
+        checkpoint_every: It changes no result.
+        log: Called with the steps done and that step's info, every `log_every` steps.
+        log_every: Also the most steps that are sent to the device at once.
+
+    Raises:
+        FloatingPointError: At the first step whose info isn't finite. That state isn't saved.
+    """
+
+    def one_step(key: Array, number: Array, state: PyTree, data: PyTree) -> PyTree:
+        sample_key, step_key = step_keys(key, number)
+        return step(step_key, state, sample(sample_key, number, data))
+
+    # The bounds are arguments, so one program serves every length and gives the same bits.
+    @partial(jax.jit, donate_argnums=1)
+    def advance(key: Array, state: PyTree, data: PyTree, first: Array, stop: Array) -> PyTree:
+        # The inner jit lets the loop reuse the trace that found the shape of the info.
+        traced_step = jax.jit(one_step)
+        _, info = traced_step.eval_shape(key, first, state, data)
+        carry: PyTree = (first, state, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), info))
+        return jax.lax.while_loop(
+            lambda carry: (carry[0] < stop) & _finite(carry[2]),
+            lambda carry: (carry[0] + 1, *traced_step(key, carry[0], carry[1], data)),
+            carry,
+        )
+
+    data, done = jax.device_put(data), start
+    while done < steps:
+        stop = min(steps, *((done // every + 1) * every for every in (log_every, checkpoint_every)))
+        reached, state, arrays = advance(key, state, data, np.int32(done), np.int32(stop))
+        done, info = int(reached), {name: float(value) for name, value in arrays.items()}
+        if not np.isfinite(list(info.values())).all():
+            raise FloatingPointError(f"Step {done} gave {info}. Try a lower learning rate.")
+        if done % log_every == 0:
+            log(done, info)
+        if checkpoints is not None and (done % checkpoint_every == 0 or done == steps):
+            checkpoints.save(done, state)
+    return state
+
+
+def step_keys(key: Array, number: Array) -> tuple[Array, Array]:
+    """The keys of one step's sampler and of the step itself."""
+    sample_key, step_key = jax.random.split(jax.random.fold_in(key, number))
+    return sample_key, step_key
+
+
+def batch_order(key: Array, *, size: int, batch_size: int, steps: int) -> Array:
+    """[steps, batch_size] distinct numbers below `size`, from a fresh shuffle in each epoch.
+
+    An epoch drops its last partial batch. More steps extend the order without changing it.
+    """
+    if not 1 <= batch_size <= size:
+        raise ValueError(f"A batch of {batch_size} distinct items can't be drawn from {size}.")
+    batches = size // batch_size
+
+    def shuffle(epoch: Array) -> Array:
+        return jax.random.permutation(jax.random.fold_in(key, epoch), size)[: batches * batch_size]
+
+    epochs = jnp.arange(-(-steps // batches))
+    return jax.lax.map(shuffle, epochs).reshape(-1, batch_size)[:steps]
+
+
+def _finite(info: dict[str, Array]) -> Array:
+    return jnp.array([jnp.isfinite(value) for value in info.values()], bool).all()

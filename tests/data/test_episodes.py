@@ -1,0 +1,66 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from metalearn import InputError
+from metalearn.data import Dataset, TaskSource, class_pool
+from metalearn.data.augmentation import augment
+
+LABELS = np.random.RandomState(0).permutation(np.repeat(np.arange(5), [6, 7, 9, 6, 12]))
+DATASET = Dataset("rows", np.arange(len(LABELS))[:, None], LABELS, tuple("abcde"))
+
+
+def source(seed=0, ways=3, shots=2, queries=4):
+    key, pool = jax.random.key(seed), class_pool(DATASET)
+    return TaskSource(key, pool, DATASET.inputs, ways=ways, shots=shots, queries=queries)
+
+
+@given(st.integers(0, 999))
+def test_support_and_queries_are_disjoint_rows_of_the_labelled_class(seed):
+    draw = jax.jit(lambda source, ids: (source.episodes(ids), source.tasks(ids)))
+    episodes, tasks = jax.device_get(draw(source(seed), jnp.arange(8)))
+    rows = np.concatenate([tasks.support.inputs, tasks.query.inputs], axis=1)[..., 0]
+    targets = np.concatenate([tasks.support.targets, tasks.query.targets], axis=1)
+    assert all(len(set(task_rows)) == 18 for task_rows in rows)
+    assert all(len(set(classes)) == 3 for classes in episodes.classes)
+    np.testing.assert_array_equal(LABELS[rows], np.take_along_axis(episodes.classes, targets, 1))
+
+
+def test_labels_and_rows_are_uniform():
+    episodes = jax.device_get(source().episodes(jnp.arange(3000)))
+    _, pairs = np.unique(episodes.classes[:, :2], axis=0, return_counts=True)
+    _, rows = np.unique(episodes.support[episodes.classes == 2], return_counts=True)
+    assert (len(pairs), len(rows)) == (20, 9)
+    assert min(chisquare(pairs).pvalue, chisquare(rows).pvalue) > 0.01
+
+
+def test_a_task_depends_on_its_id_alone_and_its_support_not_on_the_queries():
+    together = source().episodes(jnp.arange(6))
+    alone = source().episodes(jnp.array([4]))
+    chex.assert_trees_all_equal(alone, jax.tree.map(lambda leaf: leaf[4:5], together))
+    np.testing.assert_array_equal(
+        source(queries=0).episodes(jnp.arange(6)).support, together.support
+    )
+    assert source(queries=0).tasks(jnp.arange(6)).query is None
+
+
+def test_impossible_episodes_are_refused():
+    with pytest.raises(InputError, match="need 6 classes, but there are 5"):
+        source(ways=6).tasks(jnp.arange(1))
+    with pytest.raises(InputError, match="'a' has 6 examples"):
+        source(shots=3).tasks(jnp.arange(1))
+
+
+def test_augmentation_shifts_and_mirrors():
+    images = jnp.zeros((400, 7, 7, 1)).at[:, 3, 1].set(1)
+
+    def places(**options):
+        return set(map(tuple, np.argwhere(augment(jax.random.key(0), images, **options))[:, 1:3]))
+
+    assert places(shift=0, flip=True) == {(3, 1), (3, 5)}
+    assert places(shift=1, flip=False) == {(row, col) for row in (2, 3, 4) for col in (0, 1, 2)}

@@ -1,0 +1,100 @@
+"""Small tasks and data files for the tests."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from metalearn import Examples, Task
+from metalearn.coding import closed_form_codes
+from metalearn.models import MaskedBatchNorm
+
+WIDTH = 4
+ANCHORS = np.random.RandomState(1).normal(size=(6, WIDTH))
+
+
+class NormalisedTrunk(nn.Module):
+    @nn.compact
+    def __call__(self, inputs, mask):
+        return jnp.tanh(MaskedBatchNorm()(nn.Dense(5, use_bias=False)(inputs), mask))
+
+
+def examples_of(inputs, targets, ways):
+    inputs = jnp.asarray(inputs)
+    codes = jax.jit(closed_form_codes)(inputs.reshape(-1, WIDTH), ANCHORS)
+    return Examples(
+        inputs,
+        jnp.asarray(targets),
+        jnp.ones(targets.shape, bool),
+        codes.reshape(*targets.shape, -1),
+        num_classes=ways,
+    )
+
+
+def cluster_tasks(count=4, *, ways=3, shots=4, noise=0.4, seed=0):
+    """Tasks whose classes are Gaussian clusters around random centres."""
+    random = np.random.RandomState(seed)
+    centres = random.normal(size=(count, ways, WIDTH))
+    targets = np.tile(np.repeat(np.arange(ways), shots), (count, 1))
+
+    def draw():
+        means = np.repeat(centres, shots, axis=1)
+        return examples_of(means + noise * random.normal(size=means.shape), targets, ways)
+
+    return Task(jnp.arange(count), draw(), draw())
+
+
+def pick(tree, index):
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def randomised(tree, scale=0.3, seed=0):
+    random = np.random.RandomState(seed)
+    return jax.tree.map(lambda leaf: leaf + scale * random.normal(size=leaf.shape), tree)
+
+
+def write_images(path, *, classes=12, count=12, side=16):
+    """Noisy stripes, from integer arithmetic alone so that the digest is the same everywhere."""
+    random = np.random.RandomState(0)
+    labels = np.repeat(np.arange(classes), count)
+    patterns = random.randint(0, 128, (classes, side, 1)) + np.zeros((1, 1, side), int)
+    images = patterns[labels] + random.randint(0, 128, (len(labels), side, side))
+    names = [f"class {number}" for number in range(classes)]
+    np.savez(path, x=images.astype(np.uint8), y=labels, class_names=names)
+    return path
+
+
+TINY_RUN = {
+    "ways": 2,
+    "shots": 4,
+    "queries": 3,
+    "train_tasks": 4,
+    "task_batch": 2,
+    "test_tasks": 3,
+    "filters": 2,
+    "pretrain_epochs": 2,
+    "pretrain_batch": 8,
+    "anchors": 3,
+    "steps": 20,
+    "adapt_steps": 5,
+}
+
+
+def flags(**settings):
+    def words(name, value):
+        name = name.replace("_", "-")
+        if isinstance(value, bool):
+            return [f"--{name}" if value else f"--no-{name}"]
+        return [f"--{name}", str(value)]
+
+    return ["run", *(word for item in settings.items() for word in words(*item))]
+
+
+def fingerprint(folder):
+    """The bytes of a run's result and metrics, and the digest of every stage's last state."""
+    files = {name: (folder / name).read_bytes() for name in ("result.json", "metrics.jsonl")}
+    for stage in [*folder.glob("checkpoints/*"), *folder.glob("encoder/*")]:
+        last = max(int(step.name) for step in stage.iterdir() if step.name.isdecimal())
+        manifest = stage / str(last) / "manifest" / "metadata"
+        files[str(manifest.relative_to(folder))] = manifest.read_bytes()
+    return files
