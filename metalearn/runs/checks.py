@@ -1,0 +1,136 @@
+"""Refuses a run that can't work, before any long work starts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from metalearn.data import Dataset, class_pool
+from metalearn.errors import InputError
+from metalearn.models.autoencoders import LAYERS
+from metalearn.runs.config import Config
+from metalearn.runs.folder import RunFolder
+from metalearn.runs.methods import METHODS
+from metalearn.runs.settings import flag
+from metalearn.runs.stages import ENCODER_STAGES, differences, training_stages
+
+GROUP_SIZE = 32
+"""Pre-training normalises this many images together. It is much faster on a CPU than more."""
+
+
+def check_settings(config: Config) -> None:
+    """Settings that contradict one another."""
+    method = METHODS[config.method]
+    if method.stores_posteriors and config.train_tasks == 0:
+        raise InputError(
+            f"--train-tasks 0 draws fresh episodes, but {config.method} stores a posterior for "
+            "each training task. Give a fixed number, such as --train-tasks 100."
+        )
+    if method.fixes_ways and config.train_ways != config.ways:
+        raise InputError(
+            f"{config.method} learns one head for all tasks, so --train-ways ({config.train_ways}) "
+            f"must equal --ways ({config.ways})."
+        )
+    if config.transductive and not config.adapt_trunk:
+        raise InputError(
+            "A frozen trunk's statistics are fixed: --transductive needs --adapt-trunk."
+        )
+    for name in ("pretrain_batch", "autoencoder_batch"):
+        if (size := getattr(config, name)) > GROUP_SIZE and size % GROUP_SIZE:
+            raise InputError(
+                f"{flag(name)} must be below {GROUP_SIZE} or a multiple of it, not {size}."
+            )
+
+
+def check_data(config: Config, train: Dataset, test: Dataset) -> None:
+    """Data that is too small, or of the wrong shape, for the settings."""
+    stages = training_stages(config)
+    _check_episodes(config.evaluate_on, test, config.ways, config.shots, config.queries)
+    if "meta" in stages:
+        _check_episodes("train", train, config.train_ways, config.train_shots, 0)
+
+    height, width, _ = train.inputs.shape[1:]
+    if config.trunk == "conv4" and min(height, width) < 16:
+        raise InputError(
+            f"Conv4 needs images of at least 16×16, not {height}×{width}. Use --trunk mlp."
+        )
+    if "autoencoder" in stages and not (height == width and height in LAYERS):
+        raise InputError(
+            f"The auto-encoders read 32×32 or 96×96 images, not {height}×{width}. "
+            "Resize them, or use --embedding trunk."
+        )
+    sizes = {
+        "pretrain_batch": config.pretrain_epochs > 0,
+        "autoencoder_batch": "autoencoder" in stages,
+        "anchors": "anchors" in stages,
+        "anchor_batch": "anchors" in stages and config.coder != "closed-form",
+    }
+    if len(train.labels) == 0:
+        raise InputError("The split has no training classes. Give it some.")
+    for name, is_used in sizes.items():
+        if is_used and getattr(config, name) > len(train.labels):
+            raise InputError(
+                f"{flag(name)} is {getattr(config, name)}, but the training classes have only "
+                f"{len(train.labels)} images. Lower it."
+            )
+
+
+def check_resume(folder: RunFolder, config: Config, data: Mapping[str, Any]) -> None:
+    """A folder whose run was trained on other data, with other settings, or for longer."""
+    if (record := folder.record()) is None:
+        return
+    changes = _data_differences(data, record["data"])
+    for stage in training_stages(config):
+        changes += differences(stage, config, record["settings"])
+    if config.method != record["settings"]["method"]:
+        changes = [f"--method was {record['settings']['method']} and is now {config.method}"]
+    done = max(folder.checkpoints("meta").steps(), default=0)
+    if done > config.steps:
+        changes.append(f"--steps is {config.steps}, but {done} are done")
+    if changes:
+        raise InputError(
+            f"{folder.path} holds a run that differs from this one: "
+            f"{'; '.join(dict.fromkeys(changes))}. To resume it, change that back. "
+            f"For a new run, give another --out, and --reuse {folder.path} to share its stages."
+        )
+
+
+def reusable_stages(
+    source: RunFolder, config: Config, data: Mapping[str, Any]
+) -> tuple[list[str], list[str]]:
+    """The stages that `source` has finished as this run would, and why it lacks the others."""
+    if (record := source.record()) is None:
+        raise InputError(f"--reuse needs a run folder, and {source.path} isn't one.")
+    reusable, reasons = [], []
+    for stage in (stage for stage in training_stages(config) if stage in ENCODER_STAGES):
+        changes = _data_differences(data, record["data"]) or differences(
+            stage, config, record["settings"]
+        )
+        if not source.finished(stage).steps():
+            reasons.append(f"{stage}: it has not finished that stage")
+        elif changes:
+            reasons.append(f"{stage}: {', '.join(changes)}")
+        else:
+            reusable.append(stage)
+    if not reusable:
+        raise InputError(
+            f"No stage of {source.path} can be reused ({'; '.join(reasons)}). "
+            "Match its settings, or leave out --reuse."
+        )
+    return reusable, reasons
+
+
+def _data_differences(data: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    if data["digest"] != other["digest"]:
+        return [
+            f"the data was {other['name']} (digest {other['digest'][:12]}) "
+            f"and is now {data['name']} (digest {data['digest'][:12]})"
+        ]
+    if moved := set(data["classes"]["train"]) ^ set(other["classes"]["train"]):
+        return [f"the split has other training classes, such as {min(moved)!r}"]
+    return []
+
+
+def _check_episodes(part: str, dataset: Dataset, ways: int, shots: int, queries: int) -> None:
+    try:
+        class_pool(dataset).check(ways=ways, shots=shots, queries=queries)
+    except InputError as error:
+        raise InputError(f"In the split's {part} classes: {error}") from None

@@ -1,0 +1,111 @@
+"""Every setting of a run. Each is a flag, and a key of a config file."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+def setting(default: Any, help: str, *, trains: str | None = None, **limits: float) -> Any:
+    """A field. `trains` is the stage whose result it changes; `limits` are least, above, below."""
+    return field(default=default, metadata={"help": help, "trains": trains, **limits})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The resolved settings. `methods.py` overrides some of these defaults."""
+
+    method: str = setting("lml", "lml, ml-a or scratch.", trains="meta")
+    data: str = setting("glyphs", "An .npz file of x, y and class_names, or the synthetic glyphs.")
+    split: str = setting("default", "cifar-fs, fc100, or a JSON file of train, val and test names.")
+    seed: int = setting(0, "Seeds the tasks and the training.", trains="meta", least=0, below=2**31)
+
+    # Tasks
+    ways: int = setting(5, "Classes in a test task.", least=2)
+    shots: int = setting(50, "Support examples of each class in a test task.", least=1)
+    queries: int = setting(15, "Query examples of each class in a test task.", least=1)
+    test_tasks: int = setting(200, "Tasks to score.", least=1)
+    evaluate_on: Literal["test", "val"] = setting("test", "The classes to score. Tune on val.")
+    train_ways: int = setting(5, "Of a training task; follows --ways.", trains="meta", least=2)
+    train_shots: int = setting(50, "Of a training task; follows --shots.", trains="meta", least=1)
+    train_queries: int = setting(
+        15, "Of a training task; follows --queries. PAC-Bayes methods use none.", least=0
+    )
+    train_tasks: int = setting(
+        100, "The size of the fixed set of tasks; 0 draws fresh ones.", trains="meta", least=0
+    )
+
+    # Trunk
+    trunk: Literal["conv4", "mlp"] = setting("conv4", "The network.", trains="trunk")
+    filters: int = setting(
+        32, "Conv4's width; the MLP has 8× and 4× this.", trains="trunk", least=1
+    )
+    unit_length: bool = setting(True, "Centre features and scale them to length 1.", trains="trunk")
+    adapt_trunk: bool = setting(False, "Give each task its own trunk weights.", trains="meta")
+    transductive: bool = setting(False, "Normalise an adapted trunk's queries by one another.")
+
+    # Pre-training
+    pretrain_epochs: int = setting(20, "0 leaves the trunk random.", trains="trunk", least=0)
+    pretrain_batch: int = setting(128, "Images in a step.", trains="trunk", least=2)
+    pretrain_lr: float = setting(1e-2, "Adam's highest learning rate.", trains="trunk", above=0)
+    pretrain_schedule: Literal["one-cycle", "constant"] = setting(
+        "one-cycle", "Of the learning rate.", trains="trunk"
+    )
+    pretrain_l2: float = setting(0.0, "Weights added to their gradient.", trains="trunk", least=0)
+    pretrain_decay: float = setting(0.05, "AdamW's weight decay.", trains="trunk", least=0)
+    pretrain_shift: int = setting(
+        2, "Move images by up to this many pixels.", trains="trunk", least=0
+    )
+    pretrain_flip: bool = setting(True, "Mirror half of the images.", trains="trunk")
+    encoder_seed: int = setting(
+        0, "Seeds the trunk, auto-encoder and anchors; follows --seed.", least=0, below=2**31
+    )
+
+    # Local coordinate coding
+    embedding: Literal["trunk", "autoencoder"] = setting(
+        "trunk", "What is coded.", trains="anchors"
+    )
+    autoencoder_epochs: int = setting(100, "Passes over the images.", trains="autoencoder", least=0)
+    autoencoder_batch: int = setting(512, "Images in a step.", trains="autoencoder", least=2)
+    autoencoder_lr: float = setting(1e-4, "Adam's learning rate.", trains="autoencoder", above=0)
+    anchors: int = setting(64, "C, the number of anchors.", trains="anchors", least=1)
+    coder: Literal["closed-form", "sparse", "non-negative"] = setting(
+        "closed-form", "The last two refine the k-means anchors by alternation.", trains="anchors"
+    )
+    locality: float = setting(0.05, "The price of far anchors.", trains="anchors", above=0)
+    anchor_epochs: int = setting(3, "Passes of the alternation.", trains="anchors", least=0)
+    anchor_batch: int = setting(256, "Points in a round of it.", trains="anchors", least=2)
+
+    # Meta-training
+    steps: int = setting(4000, "Meta-training steps. A run can be resumed with more.", least=0)
+    schedule: Literal["cosine", "constant"] = setting(
+        "cosine", "Of the learning rates, in meta-training and adaptation.", trains="meta"
+    )
+    schedule_steps: int = setting(
+        4000, "Where the cosine ends; follows a run's first --steps.", trains="meta", least=1
+    )
+    task_batch: int = setting(
+        20, "Tasks in a step, if there are that many.", trains="meta", least=1
+    )
+    batch_size: int = setting(0, "A task's examples in a step; 0 is all.", trains="meta", least=0)
+    head_lr: float = setting(0.1, "For heads and the prior predictor.", trains="meta", above=0)
+    trunk_lr: float = setting(1e-4, "For an adapted trunk.", trains="meta", least=0)
+    hyper_penalty: float = setting(1e-3, "α₁, on the shared parameters.", trains="meta", least=0)
+    task_penalty: float = setting(
+        0.3, "α₂, on the distance from the prior.", trains="meta", least=0
+    )
+    weight_std: float = setting(0.01, "σ_w, the noise on the weights.", trains="meta", above=0)
+    hyper_std: float = setting(0.01, "σ_v, the noise on shared parameters.", trains="meta", above=0)
+
+    # Adaptation to a new task
+    adapt_steps: int = setting(200, "Gradient steps on a new task.", least=0)
+    adapt_head_lr: float = setting(0.1, "For the head.", above=0)
+    adapt_trunk_lr: float = setting(1e-4, "For an adapted trunk.", least=0)
+    adapt_penalty: float = setting(0.3, "α₂ on a new task.", least=0)
+
+    # The machine
+    devices: int = setting(1, "Devices to share the tasks among.", least=1)
+    chunk_size: int = setting(0, "Tasks at a time on a device; 0 picks by platform.", least=0)
+    checkpoint_every: int = setting(500, "Gradient steps between checkpoints.", least=1)
+
+
+MACHINE_SETTINGS = ("devices", "chunk_size", "checkpoint_every")
+"""These change a result by rounding at most."""

@@ -1,0 +1,104 @@
+"""What every stage of a run works with: its settings, folder, devices and progress bars."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax import Array
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+from metalearn.errors import InputError
+from metalearn.runs.config import Config
+from metalearn.runs.folder import RunFolder
+from metalearn.tasks import PyTree, TaskMap
+from metalearn.training import chunked, sharded, train
+from metalearn.training.loop import Sampler, Step
+
+_HEADS_AT_A_TIME = 25
+_TRUNKS_AT_A_TIME = 8
+
+
+def find_devices(count: int) -> list[Any]:
+    """The first `count` devices. The CPU is split into that many, if JAX has not started yet."""
+    if count > 1:
+        with suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", count)
+    if len(devices := jax.local_devices()) < count:
+        raise InputError(f"--devices is {count}, but JAX finds {len(devices)}. Lower it.")
+    return devices[:count]
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """One run in progress."""
+
+    config: Config
+    folder: RunFolder
+    devices: Sequence[Any]
+    console: Console
+
+    def chunk_size(self, *, runs_trunk: bool) -> int:
+        """Tasks at a time on each device."""
+        trunks = 1 if self.devices[0].platform == "cpu" else _TRUNKS_AT_A_TIME
+        return self.config.chunk_size or (trunks if runs_trunk else _HEADS_AT_A_TIME)
+
+    def task_map(self, *, runs_trunk: bool) -> TaskMap:
+        """The map across tasks that suits the devices and the work."""
+        on_each = chunked(self.chunk_size(runs_trunk=runs_trunk))
+        return on_each if len(self.devices) == 1 else sharded(self.devices, on_each)
+
+    @contextmanager
+    def progress(self, label: str, done: int, total: int) -> Iterator[Callable[..., None]]:
+        """Shows a bar, and yields a function of the steps done and an optional note."""
+        if not self.console.is_terminal:
+            self.console.print(f"{label}: at {done} of {total}")
+        columns = [TextColumn("{task.description:<12}"), BarColumn(20), MofNCompleteColumn()]
+        columns += [TimeElapsedColumn(), TimeRemainingColumn(), TextColumn("{task.fields[note]}")]
+        with Progress(*columns, console=self.console, refresh_per_second=2) as bar:
+            task = bar.add_task(label, total=total, completed=done, note="")
+            yield lambda done, note="": bar.update(task, completed=done, note=note)
+            bar.update(task, completed=total)
+
+    def train(
+        self,
+        stage: str,
+        key: Array,
+        step: Step,
+        state: PyTree,
+        *,
+        sample: Sampler,
+        data: PyTree,
+        steps: int,
+    ) -> PyTree:
+        """Trains a stage from its last checkpoint, or else from `state`."""
+        checkpoints = self.folder.checkpoints(stage)
+        start, state = checkpoints.restore(state) or (0, state)
+        self.folder.rewind_metrics(stage, start)
+        with self.progress(stage, start, steps) as show:
+
+            def log(done: int, info: dict[str, float]) -> None:
+                self.folder.log([{"stage": stage, "step": done, **info}])
+                show(done, f"objective {info['objective']:.4g}")
+
+            return train(
+                key,
+                step,
+                state,
+                sample=sample,
+                data=data,
+                steps=steps,
+                start=start,
+                checkpoints=checkpoints,
+                checkpoint_every=self.config.checkpoint_every,
+                log=log,
+            )

@@ -1,0 +1,86 @@
+"""The stage that learns and scores new tasks."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from metalearn.data import TaskSource
+from metalearn.evaluation import mean_interval, score_task
+from metalearn.learners import Learner
+from metalearn.runs.context import RunContext
+from metalearn.runs.stages import stream_key
+from metalearn.tasks import PyTree, Task
+
+Scores = dict[str, np.ndarray]
+
+
+def meta_test(
+    run: RunContext,
+    learner: Learner,
+    state: PyTree,
+    source: TaskSource,
+    identity: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The accuracy entries of `result.json`."""
+    key = stream_key(run.config, "adaptation")
+    map_tasks = run.task_map(runs_trunk=run.config.adapt_trunk)
+
+    def score_block(state: PyTree, source: TaskSource, ids: Array) -> dict[str, Array]:
+        def score(task: Task) -> dict[str, Array]:
+            return score_task(jax.random.fold_in(key, task.id), learner, state, task)
+
+        return map_tasks(score)(source.tasks(ids))
+
+    scorer = jax.jit(score_block)
+    names = list(scorer.eval_shape(state, source, np.zeros(block_size(run), np.int32)))
+    scores = score_in_blocks(run, "test", lambda ids: scorer(state, source, ids), names, identity)
+    return {
+        name: {**mean_interval(values)._asdict(), "per_task": values.tolist()}
+        for name, values in scores.items()
+    }
+
+
+def block_size(run: RunContext) -> int:
+    """The tasks that are scored at once."""
+    chunk = run.chunk_size(runs_trunk=run.config.adapt_trunk)
+    return min(chunk * len(run.devices), run.config.test_tasks)
+
+
+def score_in_blocks(
+    run: RunContext,
+    stage: str,
+    score: Callable[[np.ndarray], Mapping[str, Any]],
+    names: Sequence[str],
+    identity: Mapping[str, Any],
+) -> Scores:
+    """Each test task's scores, resumably. Saved scores serve only a run of the same `identity`."""
+    config, size = run.config, block_size(run)
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    checkpoints = run.folder.checkpoints(f"{stage}-{digest[:12]}")
+    for outdated in set(checkpoints.folder.parent.glob(f"{stage}-*")) - {checkpoints.folder}:
+        shutil.rmtree(outdated)
+
+    scores = {name: np.zeros(config.test_tasks) for name in names}
+    start, scores = checkpoints.restore(scores) or (0, scores)
+    blocks_per_save = max(1, config.checkpoint_every // max(1, config.adapt_steps))
+    with run.progress(stage, start, config.test_tasks) as show:
+        for block, first in enumerate(range(start, config.test_tasks, size), 1):
+            done = min(first + size, config.test_tasks)
+            # The last block is a whole one too, so that one compiled program serves them all.
+            for name, values in score(np.arange(first, first + size, dtype=np.int32)).items():
+                scores[name][first:done] = np.asarray(values)[: done - first]
+                if not np.isfinite(scores[name][first:done]).all():
+                    raise FloatingPointError(
+                        f"The {name} of tasks {first} to {done - 1} isn't finite. "
+                        "Try a lower learning rate."
+                    )
+            if block % blocks_per_save == 0 or done == config.test_tasks:
+                checkpoints.save(done, scores)
+            show(done)
+    return scores

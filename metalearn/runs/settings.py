@@ -1,0 +1,100 @@
+"""From a config file and flags to a checked `Config`."""
+
+import difflib
+import math
+import operator
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, asdict, fields
+from numbers import Integral, Real
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, get_args
+
+from metalearn.errors import InputError
+from metalearn.runs.config import Config
+from metalearn.runs.methods import ADAPTED_TRUNK_DEFAULTS, METHODS
+
+FOLLOWS = {
+    "train_ways": "ways",
+    "train_shots": "shots",
+    "train_queries": "queries",
+    "encoder_seed": "seed",
+}
+"""Settings that take another's value unless they are given."""
+
+_FIELDS = {field.name: field for field in fields(Config)}
+_LIMITS = {
+    "least": ("at least", operator.ge),
+    "above": ("above", operator.gt),
+    "below": ("below", operator.lt),
+}
+_KINDS: dict[Any, tuple[str, Any]] = {
+    bool: ("true or false", bool),
+    int: ("a whole number", Integral),
+    float: ("a number", Real),
+    str: ("text", str),
+}
+
+
+def flag(name: str) -> str:
+    """A setting's name as it is typed on the command line."""
+    return "--" + name.replace("_", "-")
+
+
+def read_config_file(path: str | PathLike[str]) -> dict[str, Any]:
+    """The settings in a flat TOML file. Keys may be written with - or _."""
+    try:
+        entries = tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Can't read the config file {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    settings = {key.strip().replace("-", "_"): value for key, value in entries.items()}
+    if len(settings) < len(entries):
+        raise InputError(f"{path} gives a setting twice, once with - and once with _. Keep one.")
+    return settings
+
+
+def resolve(chosen: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Config:
+    """Checks the chosen settings and fills in the rest. `earlier` are those of a run to resume."""
+    if unknown := [name for name in chosen if name not in _FIELDS]:
+        raise InputError(f"There is no setting {unknown[0]!r}. {_suggest(unknown[0], _FIELDS)}")
+    chosen = {name: _checked(_FIELDS[name], value) for name, value in chosen.items()}
+    name = chosen.get("method", Config.method)
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}. Choose from: {', '.join(METHODS)}.")
+
+    values = asdict(Config()) | METHODS[name].defaults
+    if chosen.get("adapt_trunk"):
+        values |= ADAPTED_TRUNK_DEFAULTS
+    values |= chosen
+    followers = {follower: values[leader] for follower, leader in FOLLOWS.items()}
+    followers["schedule_steps"] = earlier["schedule_steps"] if earlier else max(values["steps"], 1)
+    return Config(**values | followers | chosen)
+
+
+def _checked(field: Field[Any], value: Any) -> Any:
+    value = fspath(value) if isinstance(value, PathLike) else value
+    value = value.strip() if isinstance(value, str) else value
+    if choices := get_args(field.type):
+        if value not in choices:
+            raise InputError(
+                f"{flag(field.name)} must be one of {', '.join(choices)}, not {value!r}."
+            )
+        return value
+    description, kind = _KINDS[field.type]
+    mistyped = not isinstance(value, kind) or isinstance(value, bool) != (kind is bool)
+    if mistyped or (kind is Real and not math.isfinite(value)):
+        raise InputError(f"{flag(field.name)} must be {description}, not {value!r}.")
+    for limit, (words, holds) in _LIMITS.items():
+        if limit in field.metadata and not holds(value, field.metadata[limit]):
+            raise InputError(
+                f"{flag(field.name)} must be {words} {field.metadata[limit]}, not {value}."
+            )
+    return type(getattr(Config, field.name))(value)
+
+
+def _suggest(name: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else "`metalearn run --help` lists them."

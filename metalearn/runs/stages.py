@@ -1,0 +1,51 @@
+"""Which stages a run has, and what each one's result depends on."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+import jax
+from jax import Array
+
+from metalearn.runs.config import Config
+from metalearn.runs.methods import METHODS
+from metalearn.runs.settings import FOLLOWS, flag
+
+ENCODER_STAGES = ("trunk", "autoencoder", "anchors")
+
+STREAMS = (*ENCODER_STAGES, "meta", "train tasks", "test tasks", "adaptation", "certificate")
+"""A stream's position is folded into the seed. Append only: saved runs depend on the order."""
+
+
+def stream_key(config: Config, stream: str) -> Array:
+    """The key of one stream of randomness. No method or setting but the seed changes it."""
+    seed = config.encoder_seed if stream in ENCODER_STAGES else config.seed
+    return jax.random.fold_in(jax.random.key(seed), STREAMS.index(stream))
+
+
+def training_stages(config: Config) -> list[str]:
+    """The stages that train something, in order."""
+    method = METHODS[config.method]
+    needed = {
+        "trunk": True,
+        "autoencoder": method.reads_codes and config.embedding == "autoencoder",
+        "anchors": method.reads_codes,
+        "meta": method.meta_trains,
+    }
+    return [stage for stage, is_needed in needed.items() if is_needed]
+
+
+def differences(stage: str, config: Config, other: Mapping[str, Any]) -> list[str]:
+    """In words, the settings of `other` that would have trained this stage differently."""
+    stages = {stage, config.embedding} if stage == "anchors" else {stage}
+    names = [field.name for field in fields(Config) if field.metadata["trains"] in stages]
+    if stage in ENCODER_STAGES:
+        names.append("encoder_seed")
+    # A setting that is newer than the other run had its default there.
+    wanted, found = asdict(config), asdict(Config()) | dict(other)
+    return [
+        f"{flag(name)}{f' (which follows {flag(FOLLOWS[name])})' if name in FOLLOWS else ''} "
+        f"was {found[name]} and is now {wanted[name]}"
+        for name in names
+        if found[name] != wanted[name]
+    ]

@@ -1,0 +1,177 @@
+import json
+import tomllib
+
+import filelock
+import jax
+import numpy as np
+import pytest
+
+from metalearn.cli import main
+from metalearn.runs import pipeline, run
+from metalearn.runs.folder import RunFolder
+from metalearn.runs.meta_training import task_order
+from metalearn.runs.settings import resolve
+from tests.helpers import fingerprint, flags, write_images
+
+
+def contents(folder):
+    return {
+        path: path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != ".lock"
+    }
+
+
+def refusal(capsys, **settings):
+    assert main(flags(**settings)) == 2
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert printed.err.count("\n") == 1
+    return printed.err
+
+
+def test_the_run_folder_holds_what_is_promised(original):
+    result = json.loads((original / "result.json").read_text())
+    assert (result["format"], result["method"]) == (1, "lml")
+    assert [len(names) for names in result["data"]["classes"].values()] == [8, 2, 2]
+    for name in ("accuracy", "prior_accuracy"):
+        assert len(result[name]["per_task"]) == 3
+        assert result[name]["mean"] == pytest.approx(np.mean(result[name]["per_task"]))
+    assert tomllib.loads((original / "config.toml").read_text())["train_shots"] == 4
+    logged = [(line["stage"], line["step"]) for line in RunFolder(original).metrics()]
+    assert logged == [("trunk", 10), ("trunk", 20), ("meta", 10), ("meta", 20)]
+    assert all(
+        (original / name).read_bytes()[1:4] == b"PNG" for name in ("accuracy.png", "training.png")
+    )
+
+
+def test_the_saved_config_repeats_the_run_and_the_table_goes_to_stdout(original, tmp_path, capsys):
+    assert main(flags(config=original / "config.toml", out=tmp_path, checkpoint_every=7)) == 0
+    assert fingerprint(tmp_path) == fingerprint(original)
+    mean = json.loads((tmp_path / "result.json").read_text())["accuracy"]["mean"]
+    assert f"{mean:.1%}" in capsys.readouterr().out
+
+
+def test_more_steps_keep_the_saved_schedule(finished, settings, tmp_path):
+    run(out=finished, **settings | {"steps": 30})
+    run(out=tmp_path / "unbroken", **settings | {"steps": 30, "schedule_steps": 20})
+    assert fingerprint(finished) == fingerprint(tmp_path / "unbroken")
+
+
+def test_evaluation_and_machine_settings_may_change(finished, original, settings):
+    changes = {"test_tasks": 5, "chunk_size": 2, "devices": 2, "checkpoint_every": 3}
+    result = run(out=finished, **settings | changes)
+    before = json.loads((original / "result.json").read_text())
+    assert result["accuracy"]["per_task"][:3] == pytest.approx(before["accuracy"]["per_task"])
+    assert len(result["accuracy"]["per_task"]) == 5
+    assert RunFolder(finished).metrics() == RunFolder(original).metrics()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"task_penalty": 9}, "--task-penalty was 0.3 and is now 9.0"),
+        ({"shots": 5}, "--train-shots (which follows --shots) was 4 and is now 5"),
+        ({"pretrain_epochs": 3}, "--pretrain-epochs was 2 and is now 3"),
+        ({"anchors": 4}, "--anchors was 3"),
+        ({"seed": 1}, "--seed was 0"),
+        ({"method": "scratch"}, "--method was lml and is now scratch"),
+        ({"steps": 10}, "--steps is 10, but 20 are done"),
+    ],
+)
+def test_a_changed_training_setting_is_refused_by_name(finished, settings, capsys, change, message):
+    before = contents(finished)
+    assert message in refusal(capsys, out=finished, **settings | change)
+    assert contents(finished) == before
+
+
+def test_changed_data_is_refused(finished, settings, tmp_path, capsys):
+    other = write_images(tmp_path / "stripes.npz", count=13)
+    assert "the data was stripes.npz (digest" in refusal(
+        capsys, out=finished, **settings | {"data": other}
+    )
+    classes = RunFolder(finished).record()["data"]["classes"]
+    classes["val"].append(classes["train"].pop())
+    (split := tmp_path / "split.json").write_text(json.dumps(classes))
+    assert "other training classes" in refusal(capsys, out=finished, split=split, **settings)
+
+
+def test_reused_stages_give_the_same_run_without_training(original, settings, tmp_path):
+    run(out=tmp_path, reuse=original, **settings)
+    assert not (tmp_path / "checkpoints" / "trunk").exists()
+    assert fingerprint(tmp_path).items() < fingerprint(original).items()
+
+
+def test_only_matching_stages_are_reused(original, settings, tmp_path, capsys):
+    message = refusal(capsys, out=tmp_path, reuse=original, **settings | {"filters": 3})
+    assert "--filters was 2 and is now 3" in message
+    run(out=tmp_path, reuse=original, **settings | {"anchors": 4, "seed": 5, "encoder_seed": 0})
+    printed = capsys.readouterr().err
+    assert "trunk: reused" in printed
+    assert "Not reused, anchors: --anchors was 3" in printed
+
+
+def test_every_method_sees_the_same_test_tasks(original, settings, tmp_path, monkeypatch):
+    seen, meta_test = [], pipeline.meta_test
+
+    def spy(run, learner, state, source, identity):
+        seen.append(source.episodes(np.arange(3)))
+        return meta_test(run, learner, state, source, identity)
+
+    monkeypatch.setattr(pipeline, "meta_test", spy)
+    variants = [
+        {"method": "scratch", "train_tasks": 0},
+        {"method": "ml-a", "train_tasks": 3},
+        {"method": "lml", "adapt_trunk": True, "train_ways": 3},
+    ]
+    for variant in variants:
+        run(out=tmp_path / variant["method"], reuse=original, **settings | variant)
+    for episodes in seen[1:]:
+        assert jax.tree.all(jax.tree.map(np.array_equal, episodes, seen[0]))
+
+
+def test_training_tasks_are_a_fixed_set_unless_fresh_ones_are_asked_for():
+    def distinct(train_tasks):
+        config = resolve({"train_tasks": train_tasks, "task_batch": 3, "steps": 50})
+        return np.unique(task_order(jax.random.key(0), config)).tolist()
+
+    assert distinct(7) == list(range(7))
+    assert distinct(0) == list(range(150))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"train_tasks": 0}, "lml stores a posterior"),
+        ({"method": "lnl"}, "Choose from: lml"),
+        ({"method": "ml-a", "train_ways": 3}, "must equal --ways"),
+        ({"ways": 1}, "--ways must be at least 2"),
+        ({"head_lr": "nan"}, "--head-lr must be a number"),
+        ({"ways": 3}, "test classes: 3-way tasks need 3 classes"),
+        ({"shots": 10}, "has 12 examples"),
+        ({"embedding": "autoencoder"}, "32×32 or 96×96"),
+        ({"anchors": 999}, "only 96 images"),
+        ({"pretrain_batch": 40}, "multiple"),
+        ({"data": "absent.npz"}, "no data file"),
+        ({"split": "cifar-fs"}, "that the data lacks"),
+        ({"devices": 999}, "--devices is 999"),
+        ({"config": "absent.toml"}, "Can't read the config file"),
+        ({"reuse": "absent"}, "needs a run folder"),
+    ],
+)
+def test_mistakes_are_explained_before_anything_is_written(
+    settings, tmp_path, capsys, change, message
+):
+    assert message in refusal(capsys, out=tmp_path / "run", **settings | change)
+    assert not (tmp_path / "run").exists()
+
+
+def test_folders_that_are_busy_foreign_or_newer_are_left_alone(
+    finished, settings, tmp_path, capsys
+):
+    with filelock.FileLock(finished / ".lock"):
+        assert "Another run" in refusal(capsys, out=finished, **settings)
+    assert "holds files but no run" in refusal(capsys, out=tmp_path, **settings)
+    assert [path.name for path in tmp_path.iterdir()] == ["finished"]
+    (finished / "run.json").write_text('{"format": 2}')
+    assert "Upgrade" in refusal(capsys, out=finished, **settings)

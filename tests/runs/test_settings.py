@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from metalearn import InputError, cli
+from metalearn.learners import task_keys
+from metalearn.runs.checks import check_settings
+from metalearn.runs.settings import read_config_file, resolve
+from metalearn.runs.stages import STREAMS, stream_key
+from metalearn.training.loop import step_keys
+
+CONFIGS = sorted((Path(__file__).parents[2] / "experiments" / "configs").glob("*.toml"))
+
+
+def test_only_typed_flags_override_a_file(monkeypatch):
+    def stop(**settings):
+        assert settings == {"config": "c.toml", "ways": 5, "adapt_trunk": False, "head_lr": 0.5}
+        raise InputError("checked")
+
+    monkeypatch.setattr(cli, "run", stop)
+    assert (
+        cli.main(["run", "--config", "c.toml", "--ways=5", "--no-adapt-trunk", "--head_lr", ".5"])
+        == 2
+    )
+
+
+def test_followers_take_their_leaders_value_unless_given():
+    config = resolve({"ways": 7, "shots": 2, "train_shots": 9, "seed": 3, "steps": 11})
+    assert (config.train_ways, config.train_shots, config.encoder_seed) == (7, 9, 3)
+    assert config.schedule_steps == 11
+
+
+def test_a_config_file_may_come_from_windows(tmp_path):
+    (tmp_path / "c.toml").write_bytes('\ufefftest-tasks = 3\r\nmethod = " ml-a"\r\n'.encode())
+    config = resolve(read_config_file(tmp_path / "c.toml"))
+    assert (config.test_tasks, config.method) == (3, "ml-a")
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        ({"shot": 1}, "Did you mean 'shots'"),
+        ({"shots": 1.5}, "whole number"),
+        ({"shots": True}, "whole number"),
+        ({"adapt_trunk": "no"}, "true or false"),
+        ({"coder": "lasso"}, "one of closed-form"),
+    ],
+)
+def test_bad_settings_are_explained(chosen, message):
+    with pytest.raises(InputError, match=message):
+        resolve(chosen)
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
+def test_shipped_configs_are_valid(path):
+    settings = read_config_file(path)
+    check_settings(config := resolve(settings))
+    assert all(getattr(config, name) == value for name, value in settings.items())
+
+
+def test_all_derived_keys_differ():
+    """Follows the tree of keys from three seeds, through streams and steps, down to tasks."""
+    level = jax.numpy.stack(
+        [stream_key(resolve({"seed": seed}), name) for seed in range(3) for name in STREAMS]
+    )
+    keys = [level, level := jax.vmap(lambda key: jax.random.split(key, 3))(level).ravel()]
+    over_steps = jax.vmap(jax.vmap(step_keys, (None, 0)), (0, None))
+    sample_keys, level = over_steps(level, np.arange(20))
+    keys += [sample_keys, level, *jax.vmap(task_keys, (0, None))(level.ravel(), np.arange(20))]
+    data = np.concatenate([jax.random.key_data(part.ravel()) for part in keys])
+    assert len(np.unique(data, axis=0)) == len(data) > 30_000

@@ -1,0 +1,60 @@
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    {"errors", "tasks"},
+    {"bounds", "models", "coding"},
+    {"learners", "data", "training"},
+    {"evaluation"},
+    {"runs"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text()
+]
+
+
+def test_imports_run_downward():
+    level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    for path in (ROOT / "metalearn").rglob("*.py"):
+        own = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("metalearn"):
+                for alias in node.names:
+                    other = f"{node.module}.{alias.name}".split(".")[1]
+                    assert other == own or level[other] < level[own], f"{path} imports {other}"
+
+
+def test_importing_has_no_side_effects():
+    program = """
+import sys, jax
+from jax._src import xla_bridge
+before = dict(jax.config.values)
+import metalearn
+assert all(jax.config.values[name] == value for name, value in before.items())
+assert not xla_bridge.backends_are_initialized()
+print([name for name in ("orbax", "tensorflow_datasets", "matplotlib") if name in sys.modules])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_documented_code_runs_and_learns(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": __name__}
+    readme = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    # The pages go on from the README's example.
+    for block in dict.fromkeys(readme + blocks):
+        exec(block, namespace)
+    query = namespace["task"].query
+    assert (namespace["logits"].argmax(-1) == query.targets).mean() > 1.5 / query.num_classes
