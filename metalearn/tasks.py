@@ -35,6 +35,12 @@ class Examples(struct.PyTreeNode):
         """The given rows of one task's examples."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], self)
 
+    def subsample(self, key: Array, size: int | None) -> Self:
+        """`size` of one task's examples without replacement, real ones first. None keeps all."""
+        if size is None or size >= len(self.mask):
+            return self
+        return self.take(jax.lax.top_k(-self.random_priorities(key), size)[1])
+
     def zero_padding(self) -> Self:
         """The same examples with zeros for padding, since 0 × NaN would leak through a mask."""
 

@@ -77,6 +77,7 @@ TINY_RUN = {
     "anchors": 3,
     "steps": 20,
     "adapt_steps": 5,
+    "certify": False,
 }
 
 

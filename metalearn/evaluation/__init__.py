@@ -1,6 +1,33 @@
 """Meta-testing, confidence intervals and certificates."""
 
+from metalearn.evaluation.certificate import (
+    Certificate,
+    NoCertificateError,
+    TaskCertificate,
+    certify,
+)
+from metalearn.evaluation.environment import (
+    certify_environment,
+    certify_heldout_tasks,
+    certify_unseen_classes,
+)
+from metalearn.evaluation.gibbs import gibbs_error
 from metalearn.evaluation.intervals import Interval, mean_interval
 from metalearn.evaluation.meta_test import accuracy, score_task
+from metalearn.evaluation.posterior import CertificateOptions
 
-__all__ = ["Interval", "accuracy", "mean_interval", "score_task"]
+__all__ = [
+    "Certificate",
+    "CertificateOptions",
+    "Interval",
+    "NoCertificateError",
+    "TaskCertificate",
+    "accuracy",
+    "certify",
+    "certify_environment",
+    "certify_heldout_tasks",
+    "certify_unseen_classes",
+    "gibbs_error",
+    "mean_interval",
+    "score_task",
+]

@@ -1,4 +1,4 @@
-"""Confidence intervals for a mean over tasks."""
+"""Confidence intervals."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,13 @@ class Interval(NamedTuple):
 
     mean: float
     ci95: float | None
+
+
+def binomial_upper_bound(errors: int, count: int, delta: float) -> float:
+    """The exact (Clopper-Pearson) bound on a risk that gave `errors` errors in `count` trials."""
+    from scipy.special import betaincinv
+
+    return 1.0 if errors == count else float(betaincinv(errors + 1, count - errors, 1 - delta))
 
 
 def mean_interval(values: ArrayLike) -> Interval:

@@ -1,5 +1,10 @@
 """Meta-learners as pure functions, and the parts to build your own from."""
 
+from metalearn.learners.bound_objectives import (
+    bound_objective,
+    theorem_1_objective,
+    theorem_2_objective,
+)
 from metalearn.learners.interface import Learner, task_keys
 from metalearn.learners.objectives import Objective, ObjectiveInputs, penalised_loss
 from metalearn.learners.optimizers import trunk_and_head
@@ -20,11 +25,14 @@ __all__ = [
     "PacBayesLearner",
     "PacBayesState",
     "PriorPredictor",
+    "bound_objective",
     "global_prior",
     "lcc_prior",
     "nearest_mean_prior",
     "penalised_loss",
     "task_keys",
+    "theorem_1_objective",
+    "theorem_2_objective",
     "trunk_and_head",
     "zero_prior",
 ]

@@ -266,9 +266,7 @@ class PacBayesLearner:
 
     def _sampled_loss(self, key: Array, posterior: Gaussian, examples: Examples) -> Array:
         weight_key, batch_key = jax.random.split(key)
-        if self.batch_size is not None and self.batch_size < len(examples.mask):
-            _, rows = jax.lax.top_k(-examples.random_priorities(batch_key), self.batch_size)
-            examples = examples.take(rows)
+        examples = examples.subsample(batch_key, self.batch_size)
         weights = posterior.sample(weight_key)
         features, _ = measure_features(self.model, weights["trunk"], examples.inputs, examples.mask)
         losses = self.loss(linear_head(weights["head"], features), examples.targets)

@@ -29,8 +29,10 @@ def lcc_prior() -> PriorPredictor:
     All classes share V, so it serves any number of ways.
     """
     return PriorPredictor(
-        init=lambda key, examples, shape: jnp.zeros((_codes(examples).shape[-1], shape[1])),
-        predict=lambda params, examples, shape: examples.class_means(_codes(examples)) @ params,
+        init=lambda key, examples, shape: jnp.zeros((required_codes(examples).shape[-1], shape[1])),
+        predict=lambda params, examples, shape: (
+            examples.class_means(required_codes(examples)) @ params
+        ),
     )
 
 
@@ -68,7 +70,8 @@ def nearest_mean_prior(scale: float = 1.0) -> PriorPredictor:
     return PriorPredictor(init=lambda key, examples, shape: {}, predict=predict)
 
 
-def _codes(examples: Examples) -> Array:
+def required_codes(examples: Examples) -> Array:
+    """The examples' codes, or an error that says how to get them."""
     if examples.codes is None:
         raise ValueError(
             "LML's prior reads local coordinate codes, but these examples have none. "

@@ -1,5 +1,5 @@
-"""Whole experiments, as `metalearn run` does them. `run` is the only public name here."""
+"""Whole experiments, as `metalearn run` does them. Only the names below are public."""
 
-from metalearn.runs.pipeline import run
+from metalearn.runs.pipeline import Sweep, run
 
-__all__ = ["run"]
+__all__ = ["Sweep", "run"]

@@ -19,16 +19,26 @@ GROUP_SIZE = 32
 def check_settings(config: Config) -> None:
     """Settings that contradict one another."""
     method = METHODS[config.method]
-    if method.stores_posteriors and config.train_tasks == 0:
+    if config.train_tasks < method.least_tasks:
         raise InputError(
-            f"--train-tasks 0 draws fresh episodes, but {config.method} stores a posterior for "
-            "each training task. Give a fixed number, such as --train-tasks 100."
+            f"{config.method} stores a posterior for each training task, so it needs a fixed set "
+            f"of at least {method.least_tasks} and can't take --train-tasks {config.train_tasks}. "
+            "Give a number such as 100."
         )
+    if config.objective not in method.objectives:
+        raise InputError(
+            f"{config.method} has no objective {config.objective!r}. "
+            f"Choose from: {', '.join(method.objectives)}."
+        )
+    if config.objective == "theorem" and method.reads_codes and config.coder != "non-negative":
+        raise InputError("Theorem 2 needs codes of known diameter. Add --coder non-negative.")
     if method.fixes_ways and config.train_ways != config.ways:
         raise InputError(
             f"{config.method} learns one head for all tasks, so --train-ways ({config.train_ways}) "
             f"must equal --ways ({config.ways})."
         )
+    if config.scratch_prior != "zero" and (config.method != "scratch" or config.adapt_trunk):
+        raise InputError("--scratch-prior nearest-mean needs --method scratch and a frozen trunk.")
     if config.transductive and not config.adapt_trunk:
         raise InputError(
             "A frozen trunk's statistics are fixed: --transductive needs --adapt-trunk."

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 
 def setting(default: Any, help: str, *, trains: str | None = None, **limits: float) -> Any:
-    """A field. `trains` is the stage whose result it changes; `limits` are least, above, below."""
+    """A field. `trains` is the stage whose result it changes; the rest are limits on it."""
     return field(default=default, metadata={"help": help, "trains": trains, **limits})
 
 
@@ -13,7 +13,7 @@ def setting(default: Any, help: str, *, trains: str | None = None, **limits: flo
 class Config:
     """The resolved settings. `methods.py` overrides some of these defaults."""
 
-    method: str = setting("lml", "lml, ml-a or scratch.", trains="meta")
+    method: str = setting("lml", "lml, ml-a, ml-am, ml-pl or scratch.", trains="meta")
     data: str = setting("glyphs", "An .npz file of x, y and class_names, or the synthetic glyphs.")
     split: str = setting("default", "cifar-fs, fc100, or a JSON file of train, val and test names.")
     seed: int = setting(0, "Seeds the tasks and the training.", trains="meta", least=0, below=2**31)
@@ -88,6 +88,12 @@ class Config:
     batch_size: int = setting(0, "A task's examples in a step; 0 is all.", trains="meta", least=0)
     head_lr: float = setting(0.1, "For heads and the prior predictor.", trains="meta", above=0)
     trunk_lr: float = setting(1e-4, "For an adapted trunk.", trains="meta", least=0)
+    objective: str = setting(
+        "penalised", "lml, ml-a: penalised or theorem. ml-am: mcallester or seeger.", trains="meta"
+    )
+    complexity_weight: float = setting(
+        1.0, "On a bound's complexity terms.", trains="meta", least=0
+    )
     hyper_penalty: float = setting(1e-3, "α₁, on the shared parameters.", trains="meta", least=0)
     task_penalty: float = setting(
         0.3, "α₂, on the distance from the prior.", trains="meta", least=0
@@ -99,7 +105,19 @@ class Config:
     adapt_steps: int = setting(200, "Gradient steps on a new task.", least=0)
     adapt_head_lr: float = setting(0.1, "For the head.", above=0)
     adapt_trunk_lr: float = setting(1e-4, "For an adapted trunk.", least=0)
-    adapt_penalty: float = setting(0.3, "α₂ on a new task.", least=0)
+    scratch_prior: Literal["zero", "nearest-mean"] = setting("zero", "Where scratch's head starts.")
+    adapt_penalty: float = setting(0.3, "α₂ on a new task, if the objective is penalised.", least=0)
+
+    # Certificates
+    certify: bool = setting(True, "Certify each test task and the environment.")
+    delta: float = setting(0.05, "The chance that a certificate is wrong.", above=0, below=1)
+    prior_fraction: float = setting(0.3, "The share of the support for the prior.", least=0, most=1)
+    fit_prior: bool = setting(True, "Adapt to that share before certifying on the rest.")
+    prior_noise: float = setting(0.02, "The prior's deviation, relative to its head.", above=0)
+    certificate_form: Literal["catoni", "kl"] = setting("catoni", "The single-task bound.")
+    catoni_tradeoff: float = setting(0.0, "Catoni's c; 0 picks it from the sample count.", least=0)
+    certify_head_only: bool = setting(False, "Hold an adapted trunk fixed, for an exact error.")
+    certificate_draws: int = setting(5000, "Monte-Carlo draws of an adapted trunk.", least=1)
 
     # The machine
     devices: int = setting(1, "Devices to share the tasks among.", least=1)

@@ -7,9 +7,22 @@ from typing import Any
 import flax.linen as nn
 import optax
 
-from metalearn.learners import Adaptation, Learner, Objective, penalised_loss, trunk_and_head
+from metalearn import bounds
+from metalearn.learners import (
+    Adaptation,
+    Learner,
+    Objective,
+    bound_objective,
+    nearest_mean_prior,
+    penalised_loss,
+    theorem_1_objective,
+    theorem_2_objective,
+    trunk_and_head,
+)
 from metalearn.learners.lml import lml
 from metalearn.learners.ml_a import ml_a
+from metalearn.learners.ml_am import STARTING_NOISE, ml_am
+from metalearn.learners.ml_pl import ml_pl
 from metalearn.learners.scratch import scratch
 from metalearn.runs.config import Config
 from metalearn.tasks import TaskMap
@@ -21,17 +34,19 @@ class Method:
 
     Attributes:
         build: From the settings, the trunk to adapt if any, and the task map, to the learner.
+        objectives: The values that `--objective` may take, and how each is built.
         defaults: Settings chosen on validation classes, where they differ from `Config`'s.
         meta_trains: Whether there is anything to meta-learn.
-        stores_posteriors: Whether it needs a fixed set of training tasks.
+        least_tasks: The smallest fixed set of training tasks it needs. 0 allows fresh episodes.
         reads_codes: Whether it needs anchors.
         fixes_ways: Whether it must be trained with as many ways as it is tested with.
     """
 
     build: Callable[[Config, nn.Module | None, TaskMap], Learner]
+    objectives: dict[str, Callable[[Config], Objective]]
     defaults: dict[str, Any] = field(default_factory=dict)
     meta_trains: bool = True
-    stores_posteriors: bool = True
+    least_tasks: int = 1
     reads_codes: bool = False
     fixes_ways: bool = False
 
@@ -53,8 +68,10 @@ def _adam(
     return trunk_and_head(trunk=trunk, head=head)
 
 
-def _base_learner_options(config: Config, objective: Objective) -> dict[str, Any]:
+def _base_learner_options(config: Config) -> dict[str, Any]:
     optimizer = _adam(config, config.adapt_trunk_lr, config.adapt_head_lr, config.adapt_steps)
+    penalised = config.objective == "penalised"
+    objective = penalised_loss(task_penalty=config.adapt_penalty) if penalised else None
     return {
         "weight_std": config.weight_std,
         "batch_size": config.batch_size or None,
@@ -65,37 +82,73 @@ def _base_learner_options(config: Config, objective: Objective) -> dict[str, Any
     }
 
 
-def _meta_training_options(config: Config, map_tasks: TaskMap) -> dict[str, Any]:
-    # A stored posterior is in one step of each epoch, and its schedule counts only those.
-    epochs = config.schedule_steps // (config.train_tasks // tasks_per_step(config))
-    return {
-        "optimizer": _adam(config, config.trunk_lr, config.head_lr, config.schedule_steps),
-        "posterior_optimizer": _adam(config, config.trunk_lr, config.head_lr, epochs),
-        "num_tasks": config.train_tasks,
-        "hyper_std": config.hyper_std,
-        "map_tasks": map_tasks,
-    }
+def _pac_bayes(factory: Callable[..., Learner]) -> Callable[..., Learner]:
+    def build(config: Config, model: nn.Module | None, map_tasks: TaskMap) -> Learner:
+        # A stored posterior is in one step of each epoch, and its schedule counts only those.
+        epochs = config.schedule_steps // (config.train_tasks // tasks_per_step(config))
+        return factory(
+            model,
+            _adam(config, config.trunk_lr, config.head_lr, config.schedule_steps),
+            posterior_optimizer=_adam(config, config.trunk_lr, config.head_lr, epochs),
+            objective=METHODS[config.method].objectives[config.objective](config),
+            num_tasks=config.train_tasks,
+            hyper_std=config.hyper_std,
+            map_tasks=map_tasks,
+            **_base_learner_options(config),
+        )
 
-
-def _penalised(factory: Callable[..., Learner]) -> Callable[..., Learner]:
-    return lambda config, model, map_tasks: factory(
-        model,
-        hyper_penalty=config.hyper_penalty,
-        task_penalty=config.task_penalty,
-        **_meta_training_options(config, map_tasks),
-        **_base_learner_options(config, penalised_loss(task_penalty=config.adapt_penalty)),
-    )
+    return build
 
 
 def _scratch(config: Config, model: nn.Module | None, map_tasks: TaskMap) -> Learner:
-    objective = penalised_loss(task_penalty=config.adapt_penalty)
-    return scratch(model, **_base_learner_options(config, objective))
+    # The scale matters only once the head is adapted, and suits unit-length features.
+    predictor = nearest_mean_prior(scale=5.0) if config.scratch_prior == "nearest-mean" else None
+    return scratch(model, prior_predictor=predictor, **_base_learner_options(config))
+
+
+def _penalised(config: Config) -> Objective:
+    return penalised_loss(task_penalty=config.task_penalty, hyper_penalty=config.hyper_penalty)
+
+
+def _weighted(
+    objective: Callable[..., Objective], *arguments: Any
+) -> Callable[[Config], Objective]:
+    return lambda config: objective(*arguments, complexity_weight=config.complexity_weight)
 
 
 METHODS = {
-    "lml": Method(build=_penalised(lml), reads_codes=True),
-    "ml-a": Method(build=_penalised(ml_a), fixes_ways=True),
-    "scratch": Method(build=_scratch, meta_trains=False, stores_posteriors=False),
+    "lml": Method(
+        build=_pac_bayes(lml),
+        objectives={"penalised": _penalised, "theorem": _weighted(theorem_2_objective)},
+        reads_codes=True,
+    ),
+    "ml-a": Method(
+        build=_pac_bayes(ml_a),
+        objectives={"penalised": _penalised, "theorem": _weighted(theorem_1_objective)},
+        fixes_ways=True,
+    ),
+    "ml-am": Method(
+        build=_pac_bayes(ml_am),
+        objectives={
+            "mcallester": _weighted(bound_objective, bounds.ml_am_mcallester),
+            "seeger": _weighted(bound_objective, bounds.ml_am_seeger),
+        },
+        defaults=STARTING_NOISE | {"objective": "mcallester"},
+        least_tasks=2,
+        fixes_ways=True,
+    ),
+    "ml-pl": Method(
+        build=_pac_bayes(ml_pl),
+        objectives={"pentina-lampert": _weighted(bound_objective, bounds.ml_pl)},
+        defaults=STARTING_NOISE | {"objective": "pentina-lampert"},
+        fixes_ways=True,
+    ),
+    "scratch": Method(
+        build=_scratch,
+        objectives={"penalised": _penalised},
+        meta_trains=False,
+        least_tasks=0,
+    ),
 }
 
 ADAPTED_TRUNK_DEFAULTS = {"steps": 1200, "task_batch": 8, "batch_size": 32, "adapt_steps": 100}

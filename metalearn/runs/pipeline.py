@@ -6,12 +6,22 @@ from os import PathLike
 from typing import Any
 
 import jax
+from jax import Array
 from rich.console import Console
 
-from metalearn.data import Dataset, Encoder, TaskSource, class_pool, load_dataset, load_split
+from metalearn.data import (
+    Dataset,
+    Encoder,
+    FrozenTrunk,
+    TaskSource,
+    class_pool,
+    load_dataset,
+    load_split,
+)
 from metalearn.errors import InputError
+from metalearn.runs.certification import certify_environments, certify_tasks
 from metalearn.runs.checks import check_data, check_resume, check_settings, reusable_stages
-from metalearn.runs.config import MACHINE_SETTINGS
+from metalearn.runs.config import MACHINE_SETTINGS, Config
 from metalearn.runs.context import RunContext, find_devices
 from metalearn.runs.encoding import build_encoder
 from metalearn.runs.folder import FORMAT, RunFolder
@@ -20,7 +30,7 @@ from metalearn.runs.meta_training import meta_train
 from metalearn.runs.methods import METHODS
 from metalearn.runs.plots import draw_plots
 from metalearn.runs.settings import read_config_file, resolve
-from metalearn.runs.stages import stream_key
+from metalearn.runs.stages import encoder_settings, stream_key
 
 _PACKAGES = ("metalearn", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -43,84 +53,100 @@ def run(
     Raises:
         InputError: For a mistake in the data or the settings, before any long work.
     """
-    settings = (read_config_file(config) if config else {}) | settings
-    out, reuse = _folder("out", out, settings), _folder("reuse", reuse, settings)
-    if out is None:
-        raise InputError("The run needs a folder. Give one with --out.")
-    folder = RunFolder(out)
-    resolved = resolve(settings, earlier=(folder.record() or {}).get("settings"))
-    check_settings(resolved)
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
-    context = RunContext(resolved, folder, find_devices(resolved.devices), console)
-    train, test, data = _load(context)
-    check_data(resolved, train, test)
-
-    sources = {}
-    if reuse is not None:
-        stages, reasons = reusable_stages(RunFolder(reuse), resolved, data)
-        sources = dict.fromkeys(stages, RunFolder(reuse))
-        for reason in reasons:
-            console.print(f"Not reused, {reason}.")
-
-    with folder.locked():
-        check_resume(folder, resolved, data)
-        folder.begin(asdict(resolved), data)
-        result = _train_and_test(context, train, test, data, sources)
-        for name, image in draw_plots(result, folder.metrics()).items():
-            folder.write(name, image)
-        folder.write_json("result.json", result)
-    return result
+    return Sweep().run(out=out, config=config, reuse=reuse, **settings)
 
 
-def _folder(name: str, given: Any, settings: dict[str, Any]) -> Any:
+class Sweep:
+    """Runs in one process that encode each set of images only once. Each gives what `run` would."""
+
+    def __init__(self) -> None:
+        self._encoded: dict[str, tuple[Array, Array | None]] = {}
+
+    def run(self, **settings: Any) -> dict[str, Any]:
+        """One run, with the arguments of `metalearn.runs.run`."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        settings = (read_config_file(given.pop("config")) if "config" in given else {}) | given
+        folder, source = _take_folder("out", settings), _take_folder("reuse", settings)
+        if folder is None:
+            raise InputError("The run needs a folder. Give one with --out.")
+        config = resolve(settings, earlier=(folder.record() or {}).get("settings"))
+        check_settings(config)
+        console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        context = RunContext(config, folder, find_devices(config.devices), console)
+        train, test, data = _load(config)
+        check_data(config, train, test)
+        reuse = {}
+        if source is not None:
+            stages, reasons = reusable_stages(source, config, data)
+            reuse = dict.fromkeys(stages, source)
+            for reason in reasons:
+                console.print(f"Not reused, {reason}.")
+
+        with folder.locked():
+            check_resume(folder, config, data)
+            folder.begin(asdict(config), data)
+            trunk, encoder = build_encoder(context, train, reuse)
+            sources = self._task_sources(context, encoder, train, test, data["digest"])
+            result = _learn_and_test(context, trunk, *sources, data)
+            for name, image in draw_plots(result, folder.metrics()).items():
+                folder.write(name, image)
+            folder.write_json("result.json", result)
+        return result
+
+    def _task_sources(
+        self, run: RunContext, encoder: Encoder, train: Dataset, test: Dataset, digest: str
+    ) -> tuple[TaskSource, TaskSource]:
+        config = run.config
+        encoding = digest, train.class_names, encoder_settings(config)
+
+        def source(part: str, dataset: Dataset, **shape: Any) -> TaskSource:
+            name = repr((encoding, dataset.class_names))
+            if name not in self._encoded:
+                with run.progress(f"encode {part}", 0, len(dataset.labels)):
+                    encoded = jax.jit(Encoder.__call__)(encoder, dataset.inputs)
+                    self._encoded[name] = jax.block_until_ready(encoded)
+            key = stream_key(config, f"{part} tasks")
+            return TaskSource(key, class_pool(dataset), *self._encoded[name], **shape)
+
+        tests = source("test", test, ways=config.ways, shots=config.shots, queries=config.queries)
+        if not METHODS[config.method].meta_trains:
+            return tests, tests  # Such a learner reads only the shapes of the first.
+        return source("train", train, ways=config.train_ways, shots=config.train_shots), tests
+
+
+def _take_folder(name: str, settings: dict[str, Any]) -> RunFolder | None:
     """Takes a folder out of the settings, which are saved: a run must be free to move."""
-    from_file = settings.pop(name, None)
-    path = from_file if given is None else given
-    if path is not None and not (path and isinstance(path, str | PathLike)):
+    if (path := settings.pop(name, None)) is None:
+        return None
+    if not (path and isinstance(path, str | PathLike)):
         raise InputError(f"--{name} must be the path of a folder, not {path!r}.")
-    return path
+    return RunFolder(path)
 
 
-def _load(run: RunContext) -> tuple[Dataset, Dataset, dict[str, Any]]:
-    dataset = load_dataset(run.config.data)
-    split = load_split(run.config.split, dataset.class_names)
+def _load(config: Config) -> tuple[Dataset, Dataset, dict[str, Any]]:
+    dataset = load_dataset(config.data)
+    split = load_split(config.split, dataset.class_names)
     description = {
         "name": dataset.name,
         "synthetic": dataset.synthetic,
         "digest": dataset.digest,
         "classes": {part: list(names) for part, names in split._asdict().items()},
     }
-    scored = getattr(split, run.config.evaluate_on)
+    scored = getattr(split, config.evaluate_on)
     return dataset.select(split.train), dataset.select(scored), description
 
 
-def _train_and_test(
+def _learn_and_test(
     run: RunContext,
-    train: Dataset,
-    test: Dataset,
+    trunk: FrozenTrunk,
+    train_source: TaskSource,
+    test_source: TaskSource,
     data: dict[str, Any],
-    reuse: dict[str, RunFolder],
 ) -> dict[str, Any]:
     config = run.config
-    trunk, encoder = build_encoder(run, train, reuse)
     model, trunk_params = (trunk.module, trunk.params) if config.adapt_trunk else (None, None)
-    learner = METHODS[config.method].build(
-        config, model, run.task_map(runs_trunk=config.adapt_trunk)
-    )
-
-    def task_source(stream: str, dataset: Dataset, **shape: Any) -> TaskSource:
-        with run.progress("encode " + stream.split()[0], 0, len(dataset.labels)):
-            encoded = jax.block_until_ready(jax.jit(Encoder.__call__)(encoder, dataset.inputs))
-        return TaskSource(stream_key(config, stream), class_pool(dataset), *encoded, **shape)
-
-    test_source = task_source(
-        "test tasks", test, ways=config.ways, shots=config.shots, queries=config.queries
-    )
-    train_source = test_source
-    if METHODS[config.method].meta_trains:
-        train_source = task_source(
-            "train tasks", train, ways=config.train_ways, shots=config.train_shots
-        )
+    map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
+    learner = METHODS[config.method].build(config, model, map_tasks)
     state = meta_train(run, learner, train_source, trunk_params)
 
     left_out = {"data", "split", *MACHINE_SETTINGS}
@@ -131,4 +157,8 @@ def _train_and_test(
         "data": data,
         "settings": {name: value for name, value in asdict(config).items() if name not in left_out},
     }
-    return identity | meta_test(run, learner, state, test_source, identity)
+    result = identity | meta_test(run, learner, state, test_source, identity)
+    if config.certify:
+        result |= certify_tasks(run, learner, state, test_source, identity)
+        result |= certify_environments(run, learner, state, train_source, result)
+    return result

@@ -20,6 +20,8 @@ _TITLES = {
 def draw_plots(result: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]]) -> dict[str, bytes]:
     """Each plot's bytes by its file name."""
     figures = {"accuracy.png": _accuracy(result)}
+    if "certificate" in result:
+        figures["certificate.png"] = _certificates(result)
     if metrics:
         figures["training.png"] = _training(metrics)
     images = {}
@@ -48,6 +50,24 @@ def _training(metrics: Sequence[Mapping[str, Any]]) -> "Figure":
         axes.set(title=_TITLES[stage], xlabel="step", ylabel="value on the step's batch")
         axes.set_ylim(bottom=0)
         axes.legend()
+    return figure
+
+
+def _certificates(result: Mapping[str, Any]) -> "Figure":
+    certificate, figure = result["certificate"], _figure(7)
+    axes = figure.subplots()
+    risks, bounds = certificate["gibbs_risk_per_task"], certificate["per_task"]
+    axes.scatter(risks, bounds, s=10, label="a test task")
+    axes.axline((0, 0), slope=1, color="black", linewidth=1, label="a certificate below this fails")
+    if certificate["vacuous_tasks"]:
+        axes.axhline(
+            1 - 1 / result["settings"]["ways"], color="grey", linestyle=":", label="vacuous above"
+        )
+    axes.set(
+        xlabel="Gibbs risk, measured on the population",
+        ylabel=f"certificate at δ = {certificate['delta']:g}",
+    )
+    axes.legend(loc="lower right")
     return figure
 
 

@@ -27,6 +27,7 @@ _FIELDS = {field.name: field for field in fields(Config)}
 _LIMITS = {
     "least": ("at least", operator.ge),
     "above": ("above", operator.gt),
+    "most": ("at most", operator.le),
     "below": ("below", operator.lt),
 }
 _KINDS: dict[Any, tuple[str, Any]] = {

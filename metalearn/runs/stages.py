@@ -35,17 +35,26 @@ def training_stages(config: Config) -> list[str]:
     return [stage for stage, is_needed in needed.items() if is_needed]
 
 
-def differences(stage: str, config: Config, other: Mapping[str, Any]) -> list[str]:
-    """In words, the settings of `other` that would have trained this stage differently."""
+def encoder_settings(config: Config) -> dict[str, Any]:
+    """All that the encoder depends on, apart from the data."""
+    stages = [stage for stage in training_stages(config) if stage in ENCODER_STAGES]
+    names = ["adapt_trunk", *(name for stage in stages for name in _settings_of(stage, config))]
+    return {name: getattr(config, name) for name in names}
+
+
+def _settings_of(stage: str, config: Config) -> list[str]:
     stages = {stage, config.embedding} if stage == "anchors" else {stage}
     names = [field.name for field in fields(Config) if field.metadata["trains"] in stages]
-    if stage in ENCODER_STAGES:
-        names.append("encoder_seed")
+    return [*names, "encoder_seed"] if stage in ENCODER_STAGES else names
+
+
+def differences(stage: str, config: Config, other: Mapping[str, Any]) -> list[str]:
+    """In words, the settings of `other` that would have trained this stage differently."""
     # A setting that is newer than the other run had its default there.
     wanted, found = asdict(config), asdict(Config()) | dict(other)
     return [
         f"{flag(name)}{f' (which follows {flag(FOLLOWS[name])})' if name in FOLLOWS else ''} "
         f"was {found[name]} and is now {wanted[name]}"
-        for name in names
+        for name in _settings_of(stage, config)
         if found[name] != wanted[name]
     ]

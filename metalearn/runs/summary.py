@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
+
+from metalearn.evaluation.certificate import round_up
 
 
 def describe_run(result: Mapping[str, Any]) -> str:
@@ -23,15 +25,66 @@ def describe_run(result: Mapping[str, Any]) -> str:
 
 
 def summarise(result: Mapping[str, Any]) -> Group:
-    """The closing table."""
+    """The closing tables: what was measured, and apart from it what is certified."""
+    parts: list[RenderableType] = [Text(describe_run(result)), _measurements(result)]
+    if "certificate" in result:
+        parts += _task_certificates(result["certificate"])
+    if "no_certificate" in result:
+        parts.append(Text(f"No certificate for each task. {result['no_certificate']}"))
+    if "environment_certificates" in result:
+        parts.append(_environment_certificates(result))
+    return Group(*parts)
+
+
+def _measurements(result: Mapping[str, Any]) -> Table:
     table = Table("Measured on queries", "Mean", "95% interval")
-    for name, label in {
-        "accuracy": "Accuracy",
-        "prior_accuracy": "Accuracy of the prior alone",
-    }.items():
+    labels = {"accuracy": "Accuracy", "prior_accuracy": "Accuracy of the prior alone"}
+    for name, label in labels.items():
         if name in result:
             mean, ci95 = result[name]["mean"], result[name]["ci95"]
             table.add_row(
                 label, f"{mean:.1%}", "needs two tasks" if ci95 is None else f"± {ci95:.1%}"
             )
-    return Group(Text(describe_run(result)), table)
+    if "certificate" in result:
+        accuracy = result["certificate"]["posterior_mean_accuracy"]
+        table.add_row("Accuracy of the certified posterior's mean", f"{accuracy:.1%}", "")
+    return table
+
+
+def _task_certificates(certificate: Mapping[str, Any]) -> list[RenderableType]:
+    terms, risks = certificate["mean_terms"], certificate["gibbs_risk_per_task"]
+    table = Table(f"Each task's error, at δ = {certificate['delta']:g}", "Mean")
+    vacuous = f" (vacuous on {certificate['vacuous_tasks']} of {len(risks)} tasks)"
+    table.add_row(
+        "Certificate" + vacuous * bool(certificate["vacuous_tasks"]),
+        round_up(certificate["mean"]),
+        style="bold",
+    )
+    table.add_row(
+        f"  Gibbs error on {certificate['num_samples']} certified examples",
+        f"{terms['empirical']:.3f}",
+    )
+    if certificate["gibbs_error"] == "sampled":
+        table.add_row("  Monte-Carlo correction", f"{terms['monte_carlo']:.3f}")
+    table.add_row(
+        f"  Complexity, with KL {certificate['mean_kl']:.2f}", f"{terms['complexity']:.3f}"
+    )
+    table.add_row("Gibbs risk, measured on the population", f"{sum(risks) / len(risks):.3f}")
+    table.add_row("Hold-out bound, for its own classifier", round_up(certificate["holdout_mean"]))
+    return [
+        table,
+        Text(f"Predictor: {certificate['predictor']}.\nCovers: {certificate['population']}."),
+    ]
+
+
+def _environment_certificates(result: Mapping[str, Any]) -> Table:
+    heading = f"Expected error, at δ = {result['settings']['delta']:g}"
+    table = Table(heading, "Certificate", "Covers")
+    for name, entry in result["environment_certificates"].items():
+        if "no_certificate" in entry:
+            table.add_row(name, "none", entry["no_certificate"])
+        else:
+            table.add_row(
+                name, round_up(entry["bound"]) + " vacuous" * entry["vacuous"], entry["population"]
+            )
+    return table

@@ -19,6 +19,8 @@ META = {"optimizer": optax.sgd(0.05, momentum=0.5), "num_tasks": 6}
 FACTORIES = {
     "lml": partial(metalearn.lml, **META),
     "ml_a": partial(metalearn.ml_a, **META),
+    "ml_am": partial(metalearn.ml_am, **META, complexity_weight=1e-3, weight_std=0.3),
+    "ml_pl": partial(metalearn.ml_pl, **META, complexity_weight=1e-3, weight_std=0.3),
     "scratch": metalearn.scratch,
 }
 

@@ -33,6 +33,8 @@ def test_a_run_killed_in_every_stage_ends_bit_identical(tmp_path):
         "coder": "sparse",
         "anchor_batch": 8,
         "checkpoint_every": 7,
+        "certify": True,
+        "certificate_draws": 20,
     }
 
     def attempt(folder, fatal_save):
@@ -47,11 +49,12 @@ def test_a_run_killed_in_every_stage_ends_bit_identical(tmp_path):
 
     unbroken = attempt(tmp_path / "unbroken", "never")
     assert unbroken.returncode == 0, unbroken.stderr
-    for fatal_save in ("trunk/14", "autoencoder/14", "anchors/14", "meta/14", r"test-\w+/2"):
+    trained = [f"{stage}/14" for stage in ("trunk", "autoencoder", "anchors", "meta")]
+    for fatal_save in [*trained, r"test-\w+/2", r"certificate-\w+/2"]:
         killed = attempt(tmp_path / "broken", f"checkpoints/{fatal_save}")
         assert killed.returncode == -signal.SIGKILL, killed.stderr
     resumed = attempt(tmp_path / "broken", "never")
-    assert "test: at 1 of 3" in resumed.stderr
+    assert "certificate: at 1 of 3" in resumed.stderr
 
     assert fingerprint(tmp_path / "broken") == fingerprint(tmp_path / "unbroken")
     logged = [(line["stage"], line["step"]) for line in RunFolder(tmp_path / "broken").metrics()]

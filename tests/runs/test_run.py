@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from metalearn.cli import main
-from metalearn.runs import pipeline, run
+from metalearn.runs import Sweep, pipeline, run
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.meta_training import task_order
 from metalearn.runs.settings import resolve
@@ -130,6 +130,16 @@ def test_every_method_sees_the_same_test_tasks(original, settings, tmp_path, mon
         assert jax.tree.all(jax.tree.map(np.array_equal, episodes, seen[0]))
 
 
+def test_a_sweep_encodes_once_and_changes_no_result(original, settings, tmp_path, capsys):
+    sweep = Sweep()
+    sweep.run(out=tmp_path / "other", reuse=original, **settings | {"locality": 1.0})
+    sweep.run(out=tmp_path / "first", reuse=original, **settings)
+    capsys.readouterr()
+    sweep.run(out=tmp_path / "again", reuse=original, **settings)
+    assert "encode" not in capsys.readouterr().err
+    assert fingerprint(tmp_path / "again").items() < fingerprint(original).items()
+
+
 def test_training_tasks_are_a_fixed_set_unless_fresh_ones_are_asked_for():
     def distinct(train_tasks):
         config = resolve({"train_tasks": train_tasks, "task_batch": 3, "steps": 50})
@@ -143,6 +153,9 @@ def test_training_tasks_are_a_fixed_set_unless_fresh_ones_are_asked_for():
     ("change", "message"),
     [
         ({"train_tasks": 0}, "lml stores a posterior"),
+        ({"method": "ml-am", "train_tasks": 1}, "at least 2"),
+        ({"method": "ml-am", "objective": "theorem"}, "Choose from: mcallester, seeger"),
+        ({"objective": "theorem"}, "--coder non-negative"),
         ({"method": "lnl"}, "Choose from: lml"),
         ({"method": "ml-a", "train_ways": 3}, "must equal --ways"),
         ({"ways": 1}, "--ways must be at least 2"),

@@ -1,0 +1,211 @@
+"""Certificates for an environment: the expected error on a task that is yet to come."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from numpy.typing import ArrayLike
+
+from metalearn import bounds
+from metalearn.bounds.divergences import sq_distance
+from metalearn.data import TaskSource
+from metalearn.errors import InputError
+from metalearn.evaluation.certificate import (
+    Certificate,
+    NoCertificateError,
+    check_certifiable,
+    is_vacuous,
+    reporting_precision,
+)
+from metalearn.evaluation.gibbs import drawn_error
+from metalearn.evaluation.posterior import (
+    CertificateOptions,
+    minimise_certificate,
+    prior_centre,
+    split_support,
+)
+from metalearn.learners import PacBayesLearner, PacBayesState, task_keys
+from metalearn.tasks import Breakdown, Examples, Task, standard_normal_like
+
+_ADAPTED = "what the learner adapts to the episode's support, as it was scored"
+
+
+def certify_heldout_tasks(
+    errors: ArrayLike, *, ways: int, delta: float = 0.05, num_models: int = 1
+) -> Certificate:
+    """For any method, from the query errors of independent episodes of a pool of test classes.
+
+    `num_models` counts the models or settings that were compared on these same episodes.
+    """
+    errors = _checked_errors(errors, delta)
+    with reporting_precision():
+        bound = bounds.heldout_tasks(
+            error=errors.mean(), num_tasks=errors.size, delta=delta, num_models=num_models
+        )
+    return _certificate(
+        bound, delta, ways, _ADAPTED, "new episodes from the same pool of held-out classes"
+    )
+
+
+def certify_unseen_classes(
+    errors: ArrayLike, *, ways: int, num_classes: int, delta: float = 0.05
+) -> Certificate:
+    """For any method, from the same errors. The pool's classes must not have been tuned on."""
+    errors = _checked_errors(errors, delta)
+    if num_classes < ways:
+        raise InputError(f"A pool of {num_classes} classes has no {ways}-way episode.")
+    with reporting_precision():
+        bound = bounds.unseen_classes(
+            error=errors.mean(),
+            num_tasks=errors.size,
+            num_classes=num_classes,
+            ways=ways,
+            delta=delta,
+        )
+    population = "episodes of classes never seen, if all classes are drawn i.i.d. from one source"
+    return _certificate(bound, delta, ways, _ADAPTED, population)
+
+
+def certify_environment(
+    key: Array,
+    learner: PacBayesLearner,
+    state: PacBayesState,
+    tasks: Task | TaskSource,
+    options: CertificateOptions | None = None,
+    *,
+    hyper_std: float | None = None,
+    draws: int = 2000,
+    kl_cap: float = 10.0,
+) -> Certificate:
+    """`bounds.environment_kl_kl` on the training tasks, with a fixed base learner.
+
+    The stored posteriors are never used. Each draw takes shared parameters from the hyperposterior
+    and one task, and reruns `certify`'s learning. A fifth of δ pays for the draws.
+
+    The hyperprior is centred on `state.centre`, so the result is vacuous unless that is a model
+    learned from other tasks. If it would be vacuous even with no error, no draw is made.
+
+    Args:
+        key: Seeds the splits and the draws.
+        learner: The learner that was trained.
+        state: Its state. `state.centre` must not depend on `tasks`.
+        tasks: Independent tasks: a batch of all of them, or a source of `learner.num_tasks`.
+        options: The base learner's. Like the three below, they are fixed beforehand.
+        hyper_std: Of the hyperprior and the hyperposterior. By default the learner's.
+        draws: Monte-Carlo draws.
+        kl_cap: The base learner shrinks its posterior to keep the KL below this.
+    """
+    options = options or CertificateOptions()
+    hyper_std = learner.hyper_std if hyper_std is None else hyper_std
+    if not hyper_std > 0:
+        raise NoCertificateError(
+            "A hyperposterior with no noise has an infinite KL. Raise hyper_std."
+        )
+    if draws < 1 or not 0 < kl_cap < math.inf:
+        raise InputError(f"draws and kl_cap must be positive, not {draws} and {kl_cap}.")
+    if isinstance(tasks, TaskSource):
+        count, supports = learner.num_tasks, tasks.tasks(jnp.arange(1)).support
+    else:
+        count, supports = len(tasks.id), tasks.support
+    check_certifiable(learner, supports, options)
+    certified = jax.vmap(
+        lambda support: split_support(key, support, options.prior_fraction)[1].mask
+    )(supports)
+    num_samples = int(certified.sum(-1).min())
+    shared, centre = jax.tree.map(lambda x: np.asarray(x, np.float64), (state.shared, state.centre))
+
+    def certificate(error: float, kl: float) -> Certificate:
+        with reporting_precision():
+            bound = bounds.environment_kl_kl(
+                errors=[error],
+                task_kls=[kl + math.log(len(options.noise))],
+                hyper_kl=sq_distance(shared, centre) / (2 * hyper_std**2),
+                num_samples=[num_samples],
+                num_tasks=count,
+                delta=0.8 * options.delta,
+            )
+        predictor = "the Gibbs classifier of the base learner, under drawn shared parameters"
+        population = "new episodes from the pool of training classes"
+        return _certificate(bound, options.delta, supports.num_classes, predictor, population)
+
+    if certificate(0.0, 0.0).vacuous:
+        worst = certificate(1.0, kl_cap)
+        return replace(worst, terms={"environment_complexity": worst.bound})
+    errors, kls = _draw(key, learner, state, tasks, options, hyper_std, kl_cap, draws, count)
+    means = np.array([np.mean(errors, dtype=np.float64), np.mean(kls, dtype=np.float64) / kl_cap])
+    with reporting_precision():
+        budget = math.log(1 / (0.1 * options.delta)) / draws
+        error, kl_share = bounds.kl_inverse(error=means.clip(max=1), budget=budget).tolist()
+    result = certificate(error, kl_share * kl_cap)
+    sampled = {"empirical": float(means[0]), "monte_carlo": error - float(means[0])}
+    return replace(result, terms=result.terms | sampled)
+
+
+@partial(jax.jit, static_argnums=(1, 4, 7, 8))
+@jax.default_matmul_precision("highest")
+def _draw(
+    key: Array,
+    learner: PacBayesLearner,
+    state: PacBayesState,
+    tasks: Task | TaskSource,
+    options: CertificateOptions,
+    hyper_std: float,
+    kl_cap: float,
+    draws: int,
+    count: int,
+) -> tuple[Array, Array]:
+    # A task's split is the same in every draw: its certified samples never reach a prior.
+    draw_key, split_keys = task_keys(key, jnp.arange(count))
+
+    def support_of(index: Array) -> Examples:
+        if isinstance(tasks, TaskSource):
+            return jax.tree.map(lambda leaf: leaf[0], tasks.tasks(index[None]).support)
+        return jax.tree.map(lambda leaf: leaf[index], tasks.support)
+
+    def draw(key: Array) -> tuple[Array, Array]:
+        hyper_key, index_key, fit_key, posterior_key, error_key = jax.random.split(key, 5)
+        shared = optax.tree.add_scale(
+            state.shared, hyper_std, standard_normal_like(hyper_key, state.shared)
+        )
+        index = jax.random.randint(index_key, (), 0, count)
+        prior_part, certified = split_support(
+            split_keys[index], support_of(index), options.prior_fraction
+        )
+        centre = prior_centre(fit_key, learner, state._replace(shared=shared), prior_part, options)
+        prior, move = minimise_certificate(posterior_key, learner, centre, certified, options)
+        # The KL is convex in the move and zero at zero, so it shrinks at least as fast.
+        move = optax.tree.scale(kl_cap / jnp.maximum(move.kl(), kl_cap), move)
+        return drawn_error(error_key, learner, move.apply(prior), certified), move.kl()
+
+    return jax.lax.map(draw, jax.random.split(draw_key, draws))
+
+
+def _checked_errors(errors: ArrayLike, delta: float) -> np.ndarray:
+    errors = np.asarray(errors, np.float64)
+    if errors.ndim != 1 or errors.size == 0 or not ((errors >= 0) & (errors <= 1)).all():
+        raise InputError("Give one error from 0 to 1 for each held-out episode.")
+    if not 0 < delta < 1:
+        raise InputError(f"delta must be between 0 and 1, not {delta}.")
+    return errors
+
+
+def _certificate(
+    bound: Breakdown, delta: float, ways: int, predictor: str, population: str
+) -> Certificate:
+    if not math.isfinite(total := float(bound.total)):
+        raise FloatingPointError(
+            "The bound isn't finite. Check the inputs, or lower the learning rates."
+        )
+    return Certificate(
+        bound=total,
+        delta=delta,
+        terms={name: float(value) for name, value in bound.terms.items()},
+        predictor=predictor,
+        population=population,
+        vacuous=is_vacuous(total, ways),
+    )

@@ -1,0 +1,73 @@
+import json
+
+import numpy as np
+import pytest
+
+from metalearn.cli import main
+from metalearn.runs import run
+from tests.helpers import flags
+
+
+def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
+    finished, settings, capsys
+):
+    assert main(flags(out=finished, **settings | {"certify": True, "delta": 0.01})) == 0
+    result, printed = json.loads((finished / "result.json").read_text()), capsys.readouterr().out
+    certificate, environment = result["certificate"], result["environment_certificates"]
+    assert (certificate["delta"], certificate["num_samples"]) == (0.01, 6)
+    assert certificate["mean"] == pytest.approx(np.mean(certificate["per_task"]))
+    assert certificate["mean"] == pytest.approx(sum(certificate["mean_terms"].values()))
+    assert np.less(certificate["gibbs_risk_per_task"], certificate["per_task"]).all()
+    assert {"holdout_mean", "mean_kl", "posterior_mean_accuracy"} <= set(certificate)
+    assert len({entry["population"] for entry in environment.values()}) == 3
+    assert environment["heldout_tasks"]["terms"]["empirical"] == pytest.approx(
+        1 - result["accuracy"]["mean"]
+    )
+    for words in (
+        "vacuous on 3 of 3 tasks",
+        "δ = 0.01",
+        "Hold-out bound",
+        "Predictor:",
+        "Covers:",
+        "1.000 vacuous",
+    ):
+        assert words in printed
+    assert (finished / "certificate.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"shots": 1}, "has 1 of the 2 examples"),
+        ({"adapt_trunk": True, "transductive": True}, "transductive"),
+    ],
+)
+def test_a_run_says_why_it_has_no_certificate(original, settings, tmp_path, change, reason):
+    result = run(
+        out=tmp_path, reuse=original, **settings | {"method": "scratch", "certify": True} | change
+    )
+    assert "certificate" not in result
+    assert reason in result["no_certificate"]
+    assert (
+        result["environment_certificates"]["heldout_tasks"]["bound"]
+        > 1 - result["accuracy"]["mean"]
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"method": "ml-am", "objective": "seeger", "adapt_trunk": True},
+        {"method": "ml-pl"},
+        {
+            "objective": "theorem",
+            "coder": "non-negative",
+            "anchor_batch": 32,
+            "complexity_weight": 1e-6,
+        },
+    ],
+    ids=["ml-am", "ml-pl", "theorem 2"],
+)
+def test_runs_learn_from_bounds(original, settings, tmp_path, change):
+    result = run(out=tmp_path, reuse=original, **settings | {"adapt_steps": 50} | change)
+    assert result["accuracy"]["mean"] > 0.6
