@@ -1,6 +1,6 @@
 """Times LML's adapted-trunk step against `vmap` of Flax's stock layers, and against n.
 
-python experiments/benchmarks/adapted_step.py > experiments/results/adapted_step.json
+python -m experiments.benchmarks.adapted_step > experiments/results/adapted_step.json
 """
 
 import json

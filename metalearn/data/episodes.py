@@ -1,5 +1,7 @@
 """Episodes: few-shot tasks as indices into a data set, drawn on the device from a key."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,12 +57,17 @@ class Episodes(struct.PyTreeNode):
     query: Array
 
 
-def class_pool(dataset: Dataset) -> ClassPool:
-    """The pool of all of a data set's classes. Use `Dataset.select` to take a part of a split."""
-    sizes = np.bincount(dataset.labels, minlength=len(dataset.class_names))
-    members = np.full((len(sizes), sizes.max(initial=0)), -1, np.int32)
-    members[np.arange(members.shape[1]) < sizes[:, None]] = dataset.labels.argsort(kind="stable")
-    return ClassPool(jnp.asarray(members), dataset.class_names, tuple(sizes.tolist()))
+def class_pool(dataset: Dataset, class_names: Sequence[str] | None = None) -> ClassPool:
+    """The data set's rows of these classes, such as a part of a split. None takes all classes."""
+    names = dataset.class_names if class_names is None else tuple(class_names)
+    if len(set(names)) < len(names) or not set(names) <= set(dataset.class_names):
+        raise InputError("A pool's classes must be distinct, and among the data set's class_names.")
+    rows = [np.flatnonzero(dataset.labels == dataset.class_names.index(name)) for name in names]
+    sizes = tuple(map(len, rows))
+    members = np.full((len(names), max(sizes, default=0)), -1, np.int32)
+    for padded, class_rows in zip(members, rows, strict=True):
+        padded[: len(class_rows)] = class_rows
+    return ClassPool(jnp.asarray(members), names, sizes)
 
 
 def sample_episodes(

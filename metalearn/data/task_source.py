@@ -1,5 +1,7 @@
-"""The batches of tasks that a meta-training loop is fed."""
+"""Numbered tasks, for meta-training and for testing."""
 
+import jax
+import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
@@ -35,3 +37,7 @@ class TaskSource(struct.PyTreeNode):
     def tasks(self, ids: Array) -> Task:
         """These tasks, as a batch."""
         return gather_tasks(self.episodes(ids), self.inputs, self.codes)
+
+    def task(self, task_id: Array | int) -> Task:
+        """One task, with no batch axis."""
+        return jax.tree.map(lambda leaf: leaf[0], self.tasks(jnp.asarray(task_id)[None]))

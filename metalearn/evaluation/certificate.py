@@ -147,6 +147,8 @@ def check_certifiable(
             "are not independent. Turn it off."
         )
     targets, mask = np.asarray(support.targets), np.asarray(support.mask)
+    if mask.dtype != bool:
+        raise InputError(f"The examples' mask must hold booleans, not {mask.dtype}.")
     if (
         targets.dtype.kind not in "iu"
         or not np.isin(targets[mask], range(support.num_classes)).all()
@@ -219,7 +221,9 @@ _jitted_evidence = jax.jit(gather_evidence, static_argnums=(1, 4))
 def conclude(evidence: Evidence, options: CertificateOptions) -> TaskCertificate:
     """One task's certificate, computed in float64 from the weights as they are stored."""
     evidence = jax.device_get(evidence)
-    wide = jax.tree.map(lambda x: x.astype(np.float64) if x.dtype.kind == "f" else x, evidence)
+    wide = jax.tree.map(
+        lambda x: x.astype(np.float64) if jnp.issubdtype(x.dtype, jnp.floating) else x, evidence
+    )
     with reporting_precision():
         breakdown, kl = jax.device_get(_bound_and_kl(wide, options))
     bound, count = float(breakdown.total), int(evidence.holdout_count)
@@ -288,9 +292,10 @@ def round_up(bound: float) -> str:
 
 def _check_unseen(support: Examples, seen_inputs: Array) -> None:
     inputs, seen = np.asarray(support.inputs), np.asarray(seen_inputs)
-    if seen.shape[1:] != inputs.shape[1:]:
+    if seen.shape[1:] != inputs.shape[1:] or (seen.dtype.kind == "f") != (inputs.dtype.kind == "f"):
         raise InputError(
-            f"seen_inputs has rows of shape {seen.shape[1:]}, and the support {inputs.shape[1:]}."
+            f"seen_inputs has {seen.dtype} rows of shape {seen.shape[1:]}, and the support has "
+            f"{inputs.dtype} rows of shape {inputs.shape[1:]}. Give both in the same form."
         )
     rows = {row.tobytes() for row in inputs[np.asarray(support.mask)]}
     if shared := rows.intersection(row.astype(inputs.dtype).tobytes() for row in seen):

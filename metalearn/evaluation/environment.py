@@ -42,7 +42,7 @@ def certify_heldout_tasks(
 
     `num_models` counts the models or settings that were compared on these same episodes.
     """
-    errors = _checked_errors(errors, delta)
+    errors = _checked_errors(errors, delta, num_models)
     with reporting_precision():
         bound = bounds.heldout_tasks(
             error=errors.mean(), num_tasks=errors.size, delta=delta, num_models=num_models
@@ -53,10 +53,10 @@ def certify_heldout_tasks(
 
 
 def certify_unseen_classes(
-    errors: ArrayLike, *, ways: int, num_classes: int, delta: float = 0.05
+    errors: ArrayLike, *, ways: int, num_classes: int, delta: float = 0.05, num_models: int = 1
 ) -> Certificate:
     """For any method, from the same errors. The pool's classes must not have been tuned on."""
-    errors = _checked_errors(errors, delta)
+    errors = _checked_errors(errors, delta, num_models)
     if num_classes < ways:
         raise InputError(f"A pool of {num_classes} classes has no {ways}-way episode.")
     with reporting_precision():
@@ -65,7 +65,7 @@ def certify_unseen_classes(
             num_tasks=errors.size,
             num_classes=num_classes,
             ways=ways,
-            delta=delta,
+            delta=delta / num_models,
         )
     population = "episodes of classes never seen, if all classes are drawn i.i.d. from one source"
     return _certificate(bound, delta, ways, _ADAPTED, population)
@@ -80,7 +80,6 @@ def certify_environment(
     *,
     hyper_std: float | None = None,
     draws: int = 2000,
-    kl_cap: float = 10.0,
 ) -> Certificate:
     """`bounds.environment_kl_kl` on the training tasks, with a fixed base learner.
 
@@ -95,19 +94,20 @@ def certify_environment(
         learner: The learner that was trained.
         state: Its state. `state.centre` must not depend on `tasks`.
         tasks: Independent tasks: a batch of all of them, or a source of `learner.num_tasks`.
-        options: The base learner's. Like the three below, they are fixed beforehand.
+        options: The base learner's, with a `kl_cap` of 10 if they have none. Like the two below,
+            they are fixed beforehand.
         hyper_std: Of the hyperprior and the hyperposterior. By default the learner's.
         draws: Monte-Carlo draws.
-        kl_cap: The base learner shrinks its posterior to keep the KL below this.
     """
     options = options or CertificateOptions()
+    options = replace(options, kl_cap=(kl_cap := options.kl_cap or 10.0))
     hyper_std = learner.hyper_std if hyper_std is None else hyper_std
     if not hyper_std > 0:
         raise NoCertificateError(
             "A hyperposterior with no noise has an infinite KL. Raise hyper_std."
         )
-    if draws < 1 or not 0 < kl_cap < math.inf:
-        raise InputError(f"draws and kl_cap must be positive, not {draws} and {kl_cap}.")
+    if draws < 1:
+        raise InputError(f"draws must be at least 1, not {draws}.")
     if isinstance(tasks, TaskSource):
         count, supports = learner.num_tasks, tasks.tasks(jnp.arange(1)).support
     else:
@@ -129,14 +129,20 @@ def certify_environment(
                 num_tasks=count,
                 delta=0.8 * options.delta,
             )
-        predictor = "the Gibbs classifier of the base learner, under drawn shared parameters"
-        population = "new episodes from the pool of training classes"
+        predictor = (
+            f"the Gibbs classifier that `certify` learns with a KL cap of {kl_cap:g}, "
+            "under shared parameters drawn from the hyperposterior"
+        )
+        population = (
+            "new episodes from the pool of training classes, each scored on all of its classes' "
+            "examples outside the prior part"
+        )
         return _certificate(bound, options.delta, supports.num_classes, predictor, population)
 
     if certificate(0.0, 0.0).vacuous:
         worst = certificate(1.0, kl_cap)
         return replace(worst, terms={"environment_complexity": worst.bound})
-    errors, kls = _draw(key, learner, state, tasks, options, hyper_std, kl_cap, draws, count)
+    errors, kls = _draw(key, learner, state, tasks, options, hyper_std, draws, count)
     means = np.array([np.mean(errors, dtype=np.float64), np.mean(kls, dtype=np.float64) / kl_cap])
     with reporting_precision():
         budget = math.log(1 / (0.1 * options.delta)) / draws
@@ -146,7 +152,7 @@ def certify_environment(
     return replace(result, terms=result.terms | sampled)
 
 
-@partial(jax.jit, static_argnums=(1, 4, 7, 8))
+@partial(jax.jit, static_argnums=(1, 4, 6, 7))
 @jax.default_matmul_precision("highest")
 def _draw(
     key: Array,
@@ -155,7 +161,6 @@ def _draw(
     tasks: Task | TaskSource,
     options: CertificateOptions,
     hyper_std: float,
-    kl_cap: float,
     draws: int,
     count: int,
 ) -> tuple[Array, Array]:
@@ -164,7 +169,7 @@ def _draw(
 
     def support_of(index: Array) -> Examples:
         if isinstance(tasks, TaskSource):
-            return jax.tree.map(lambda leaf: leaf[0], tasks.tasks(index[None]).support)
+            return tasks.task(index).support
         return jax.tree.map(lambda leaf: leaf[index], tasks.support)
 
     def draw(key: Array) -> tuple[Array, Array]:
@@ -178,19 +183,19 @@ def _draw(
         )
         centre = prior_centre(fit_key, learner, state._replace(shared=shared), prior_part, options)
         prior, move = minimise_certificate(posterior_key, learner, centre, certified, options)
-        # The KL is convex in the move and zero at zero, so it shrinks at least as fast.
-        move = optax.tree.scale(kl_cap / jnp.maximum(move.kl(), kl_cap), move)
         return drawn_error(error_key, learner, move.apply(prior), certified), move.kl()
 
     return jax.lax.map(draw, jax.random.split(draw_key, draws))
 
 
-def _checked_errors(errors: ArrayLike, delta: float) -> np.ndarray:
+def _checked_errors(errors: ArrayLike, delta: float, num_models: int) -> np.ndarray:
     errors = np.asarray(errors, np.float64)
     if errors.ndim != 1 or errors.size == 0 or not ((errors >= 0) & (errors <= 1)).all():
         raise InputError("Give one error from 0 to 1 for each held-out episode.")
     if not 0 < delta < 1:
         raise InputError(f"delta must be between 0 and 1, not {delta}.")
+    if not num_models >= 1:
+        raise InputError(f"num_models must be at least 1, not {num_models}.")
     return errors
 
 

@@ -38,6 +38,7 @@ class CertificateOptions:
         form: `catoni` is `bounds.catoni_tight`, and `kl` is `bounds.seeger`.
         tradeoff: Catoni's c. None picks it from δ and the number of certified samples.
         steps: Gradient steps on the certificate.
+        kl_cap: If given, the posterior is shrunk toward its prior to keep the KL at most this.
         head_only: Whether an adapted trunk stays as the prior part left it, with no noise. The
             error is then exact, and needs no draws.
         draws: Monte-Carlo draws of a random trunk. They take a fifth of `delta`.
@@ -50,6 +51,7 @@ class CertificateOptions:
     form: Literal["catoni", "kl"] = "catoni"
     tradeoff: float | None = None
     steps: int = 60
+    kl_cap: float | None = None
     head_only: bool = False
     draws: int = 5000
 
@@ -61,6 +63,7 @@ class CertificateOptions:
             "noise": (self.noise and all(0 < x < math.inf for x in self.noise), "positive numbers"),
             "form": (self.form in {"catoni", "kl"}, "catoni or kl"),
             "tradeoff": (self.tradeoff is None or 0 < self.tradeoff < math.inf, "positive"),
+            "kl_cap": (self.kl_cap is None or 0 < self.kl_cap < math.inf, "positive"),
             "steps": (self.steps >= 0, "at least 0"),
             "draws": (self.draws >= 1, "at least 1"),
         }
@@ -198,6 +201,9 @@ def minimise_certificate(
         start = Move(zeros, zeros)
         keys = jax.random.split(step_key, options.steps)
         (move, _), _ = jax.lax.scan(update, (start, optimizer.init(start)), keys)
+        if options.kl_cap is not None:
+            # The KL is convex in the move and zero at zero, so it shrinks at least as fast.
+            move = optax.tree.scale(options.kl_cap / jnp.maximum(move.kl(), options.kl_cap), move)
         return bound(error(score_key, move.apply(prior), None), move.kl()), prior, move
 
     scores, *candidates = jax.lax.map(

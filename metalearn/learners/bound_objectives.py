@@ -34,7 +34,7 @@ def bound_objective(
     def objective(batch: ObjectiveInputs) -> Breakdown:
         hyper_kl = bounds.hyper_kl(
             sq_norm=batch.hyper_sq_norm,
-            dim=optax.tree.size(batch.hyper),
+            dim=optax.tree.size(batch.shared),
             posterior_std=batch.hyper_std,
             prior_std=hyperprior_std,
         )
@@ -86,10 +86,13 @@ def theorem_2_objective(
     environment_tradeoff: float = 1.0,
     delta: float = 0.1,
 ) -> Objective:
-    """`bounds.lml_sound`, for LML's own predictor. Non-negative codes have diameter √2."""
+    """`bounds.lml_sound`, for LML's own predictor. Non-negative codes have diameter √2.
+
+    An adapted trunk adds its distances, but not the constant that the noise on its prior costs.
+    """
 
     def objective(batch: ObjectiveInputs) -> Breakdown:
-        predictor, support = batch.hyper.mean["head"], batch.support
+        predictor, support = batch.shared.mean["head"], batch.support
         mean_codes = support.class_means(required_codes(support))
         value = bounds.lml_sound(
             errors=batch.losses,

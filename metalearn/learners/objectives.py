@@ -7,7 +7,7 @@ from typing import TypeAlias
 import jax
 from jax import Array
 
-from metalearn.bounds.divergences import gaussian_kl, sq_distance, sq_norm
+from metalearn.bounds.divergences import gaussian_kl, sq_distance
 from metalearn.tasks import Breakdown, Examples, Gaussian, PyTree
 
 
@@ -21,7 +21,8 @@ class ObjectiveInputs:
         priors: Each task's prior, under shared parameters drawn from the hyperposterior.
         mean_priors: Each task's prior, under the hyperposterior's mean.
         support: Each task's examples.
-        hyper: The hyperposterior's mean less the hyperprior's. No task axis.
+        shared: The hyperposterior's mean. No task axis.
+        centre: The hyperprior's mean. No task axis.
         hyper_std: The hyperposterior's standard deviation.
         num_tasks: n, the number of training tasks that the batch was drawn from.
     """
@@ -31,7 +32,8 @@ class ObjectiveInputs:
     priors: Gaussian
     mean_priors: Gaussian
     support: Examples
-    hyper: PyTree
+    shared: PyTree
+    centre: PyTree
     hyper_std: float
     num_tasks: int
 
@@ -58,7 +60,7 @@ class ObjectiveInputs:
     @property
     def hyper_sq_norm(self) -> Array:
         """The squared distance from the hyperprior's mean to the hyperposterior's."""
-        return sq_norm(self.hyper)
+        return sq_distance(self.shared, self.centre)
 
 
 Objective: TypeAlias = Callable[[ObjectiveInputs], Breakdown | Array]

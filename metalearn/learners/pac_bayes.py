@@ -6,7 +6,7 @@ of *Localized Meta-Learning*. An adapted trunk has a global prior; the head's pr
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -45,6 +45,10 @@ class PacBayesState(NamedTuple):
     shared_moments: PyTree
     posteriors: Parameters
     posterior_moments: PyTree
+
+    def recentred(self) -> Self:
+        """This state with its hyperprior centred on what it has learned so far."""
+        return self._replace(centre=jax.tree.map(jnp.copy, self.shared))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,7 +278,8 @@ class PacBayesLearner:
 
     def _objective_inputs(self, state: PacBayesState, **batch: PyTree) -> ObjectiveInputs:
         return ObjectiveInputs(
-            hyper=optax.tree.sub(state.shared, state.centre),
+            shared=state.shared,
+            centre=state.centre,
             hyper_std=self.hyper_std,
             num_tasks=self.num_tasks,
             **batch,

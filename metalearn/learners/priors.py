@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from metalearn.models.network import flatten
+from metalearn.models.network import fixed_features
 from metalearn.tasks import Examples, PyTree
 
 
@@ -62,7 +62,7 @@ def nearest_mean_prior(scale: float = 1.0) -> PriorPredictor:
     """The head that picks the nearest class mean, with nothing to learn. For a frozen trunk."""
 
     def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
-        means = examples.class_means(flatten(examples.inputs))
+        means = examples.class_means(fixed_features(None, {}, {}, examples.inputs))
         if means.shape[1] + 1 != shape[1]:
             raise ValueError("The nearest-mean prior reads features, so it needs model=None.")
         return scale * jnp.column_stack([means, -0.5 * jnp.square(means).sum(-1)])

@@ -28,12 +28,12 @@ def measure_features(
 ) -> tuple[Array, PyTree]:
     """Features normalised by the statistics of these very inputs, and those statistics."""
     if trunk is None:
-        return flatten(inputs), {}
+        return _as_features(inputs), {}
     mask = jnp.ones(len(inputs), bool) if mask is None else mask
     features, measured = trunk.apply(
         {"params": params}, inputs, **mask_argument(trunk, mask), mutable=[STATISTICS]
     )
-    return flatten(features), measured.get(STATISTICS, {})
+    return _as_features(features), measured.get(STATISTICS, {})
 
 
 def fixed_features(
@@ -41,10 +41,10 @@ def fixed_features(
 ) -> Array:
     """Features under given statistics, so that each row depends on its own input alone."""
     if trunk is None:
-        return flatten(inputs)
+        return _as_features(inputs)
     variables = {"params": params, STATISTICS: statistics}
     features = trunk.apply(variables, inputs, **mask_argument(trunk, jnp.ones(len(inputs), bool)))
-    return flatten(jnp.asarray(features))
+    return _as_features(features)
 
 
 def linear_head(head: Array, features: Array) -> Array:
@@ -60,6 +60,12 @@ def mask_argument(trunk: nn.Module, mask: Array | None) -> dict[str, PyTree]:
 def flatten(inputs: Array) -> Array:
     """One row for each example."""
     return inputs.reshape(len(inputs), -1)
+
+
+def _as_features(values: PyTree) -> Array:
+    """Rows of at least float32: squaring a narrower type would wrap around or overflow."""
+    values = as_float(jnp.asarray(values))
+    return flatten(values.astype(jnp.promote_types(values.dtype, jnp.float32)))
 
 
 def as_float(images: Array) -> Array:

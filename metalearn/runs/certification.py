@@ -57,7 +57,7 @@ def certify_tasks(
     """The `certificate` entry of `result.json`, or else the reason for `no_certificate`."""
     config, options = run.config, certificate_options(run.config)
     try:
-        pac_bayes = check_certifiable(learner, source.tasks(jnp.arange(1)).support, options)
+        pac_bayes = check_certifiable(learner, source.task(0).support, options)
     except NoCertificateError as reason:
         return {"no_certificate": str(reason)}
     map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
@@ -100,6 +100,10 @@ def certify_tasks(
         "holdout_mean": scores["holdout"].mean(),
         "posterior_mean_accuracy": scores["accuracy"].mean(),
     }
+    if config.evaluate_on == "val":
+        certificate["caveat"] = (
+            "Settings that were chosen on these validation tasks void these values."
+        )
     return {"certificate": certificate}
 
 
@@ -139,7 +143,7 @@ def certify_environments(
 ) -> dict[str, Any]:
     """The `environment_certificates` entry of `result.json`. One that can't be given says why."""
     config = run.config
-    errors = 1 - np.array(result["accuracy"]["per_task"])
+    errors = np.clip(1 - np.array(result["accuracy"]["per_task"]), 0, 1)
     shared: dict[str, Any] = {"ways": config.ways, "delta": config.delta}
     entries: dict[str, Any] = {}
     if config.evaluate_on == "test":

@@ -29,6 +29,8 @@ def summarise(result: Mapping[str, Any]) -> Group:
     parts: list[RenderableType] = [Text(describe_run(result)), _measurements(result)]
     if "certificate" in result:
         parts += _task_certificates(result["certificate"])
+        if "caveat" in result["certificate"]:
+            parts.append(Text(result["certificate"]["caveat"]))
     if "no_certificate" in result:
         parts.append(Text(f"No certificate for each task. {result['no_certificate']}"))
     if "environment_certificates" in result:

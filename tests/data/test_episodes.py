@@ -49,6 +49,13 @@ def test_a_task_depends_on_its_id_alone_and_its_support_not_on_the_queries():
     assert source(queries=0).tasks(jnp.arange(6)).query is None
 
 
+def test_a_pool_may_hold_only_some_classes():
+    some = source(ways=2).replace(pool=class_pool(DATASET, ["e", "b"]))
+    assert set(LABELS[some.task(3).support.inputs[:, 0]]) == {1, 4}
+    with pytest.raises(InputError, match="class_names"):
+        class_pool(DATASET, ["z"])
+
+
 def test_impossible_episodes_are_refused():
     with pytest.raises(InputError, match="need 6 classes, but there are 5"):
         source(ways=6).tasks(jnp.arange(1))

@@ -88,6 +88,34 @@ def test_an_exact_certificate_can_be_recomputed_in_float64_from_its_gaussians(fa
     assert found.vacuous == (found.bound >= 0.5) == ("vacuous" in str(found))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [(np.uint8, 1 / 255), (np.int16, 1), (np.float16, 1), (jnp.bfloat16, 1)]
+)
+def test_narrow_inputs_are_widened_before_they_are_squared(dtype, scale):
+    largest = 255 if dtype == np.uint8 else 999
+    inputs = np.clip(largest * (0.5 + np.asarray(SUPPORT.inputs) / 6), 0, largest).astype(dtype)
+    found = metalearn.certify(KEY, *trained(), SUPPORT.replace(inputs=inputs), OPTIONS)
+    errors = two_class_errors(found.posterior, SUPPORT.replace(inputs=scale * inputs.astype(float)))
+    assert found.terms["empirical"] == pytest.approx(errors[found.certified].mean(), rel=1e-5)
+
+
+def test_the_kl_cap_holds():
+    free, capped = (
+        metalearn.certify(KEY, *trained(), SUPPORT, replace(OPTIONS, kl_cap=cap))
+        for cap in (None, 0.01)
+    )
+    assert 0 < capped.kl <= 0.01 < free.kl
+
+
+def test_inputs_that_would_slip_past_the_checks_are_refused():
+    with pytest.raises(metalearn.InputError, match="booleans"):
+        metalearn.certify(KEY, *trained(), SUPPORT.replace(mask=SUPPORT.mask.astype(int)))
+    with pytest.raises(metalearn.InputError, match="same form"):
+        metalearn.certify(KEY, *trained(), SUPPORT, seen_inputs=SUPPORT.inputs.astype(np.uint8))
+    with pytest.raises(metalearn.InputError, match="num_models"):
+        metalearn.evaluation.certify_heldout_tasks([0.1], ways=2, num_models=0.1)
+
+
 def test_the_posterior_lowers_the_certificate_and_the_hold_out_is_binomial():
     learner, state = trained()
     found = metalearn.certify(KEY, learner, state, SUPPORT, replace(OPTIONS, tradeoff=0.6))

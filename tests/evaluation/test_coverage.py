@@ -1,7 +1,6 @@
 """Certificates fail no more often than δ allows, in environments whose true risk is known."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -119,7 +118,7 @@ def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperp
     learner = metalearn.ml_a(
         None, optax.adam(0.01), num_tasks=200, hyper_std=0.1, adaptation=ADAPTATION
     )
-    options = CertificateOptions(prior_fraction=0, noise=(0.2,), steps=10, delta=0.1)
+    options = CertificateOptions(prior_fraction=0, noise=(0.2,), steps=10, delta=0.1, kl_cap=3)
     train = jax.jit(meta_train, static_argnums=(0, 3))
     other_tasks, _ = environment(200, seed=0, shared_direction=1.5)
     informed = train(learner, learner.init(KEY, other_tasks), other_tasks, 300)
@@ -137,17 +136,15 @@ def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperp
             prior, move = posterior.minimise_certificate(
                 key, learner, learner.prior(drawn, support), support, options
             )
-            return optax.tree.scale(jnp.minimum(1, 3 / move.kl()), move).apply(prior)
+            return move.apply(prior)
 
         return jax.vmap(learn)(jax.random.split(KEY, 500), new_tasks.support)
 
     bounds, risks = [], []
     for seed in range(1, 21):
         tasks, _ = environment(200, seed, shared_direction=1.5)
-        state = train(learner, informed._replace(centre=informed.shared), tasks, 5)
-        found = certify_environment(
-            jax.random.key(seed), learner, state, tasks, options, draws=500, kl_cap=3
-        )
+        state = train(learner, informed.recentred(), tasks, 5)
+        found = certify_environment(jax.random.key(seed), learner, state, tasks, options, draws=500)
         assert sum(found.terms.values()) == pytest.approx(found.bound)
         bounds.append(found.bound)
         risks.append(true_risks(base_learner(state), atoms).mean())
@@ -157,8 +154,6 @@ def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperp
     # The jointly trained posteriors play no part.
     wiped = state._replace(posteriors=jax.tree.map(lambda leaf: leaf * np.nan, state.posteriors))
     assert (
-        certify_environment(
-            jax.random.key(seed), learner, wiped, tasks, options, draws=500, kl_cap=3
-        )
+        certify_environment(jax.random.key(seed), learner, wiped, tasks, options, draws=500)
         == found
     )

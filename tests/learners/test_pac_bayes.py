@@ -169,6 +169,13 @@ def test_bad_task_ids_are_never_silent(ids):
     chex.assert_trees_all_equal(after, state)
 
 
+def test_a_recentred_state_pays_nothing_for_what_it_has_learned_and_can_be_donated():
+    learner, tasks = metalearn.lml(None, optax.adam(0.1), num_tasks=4), cluster_tasks()
+    state = random_state(learner, tasks).recentred()
+    _, info = jax.jit(learner.step, donate_argnums=1)(KEY, state, tasks)
+    assert info["environment_complexity"] == 0
+
+
 def test_trunk_and_head_move_at_their_own_rates():
     optimizer = trunk_and_head(trunk=optax.adam(1e-3), head=optax.adam(0.1))
     learner, tasks = metalearn.lml(NormalisedTrunk(), optimizer, num_tasks=4), cluster_tasks()
