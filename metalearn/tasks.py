@@ -46,7 +46,7 @@ class Examples(struct.PyTreeNode):
 
         def zeroed(leaf: Array) -> Array:
             mask = jnp.expand_dims(self.mask, range(self.mask.ndim, leaf.ndim))
-            return jnp.where(mask, leaf, jnp.zeros((), leaf.dtype))
+            return jnp.where(mask, leaf, jnp.zeros_like(jnp.asarray(leaf)))
 
         return jax.tree.map(zeroed, self)
 

@@ -82,6 +82,7 @@ def _kl_term(mass: Array, other: Array, gap: Array) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit
 def _kl_inverse(error: Array, budget: Array) -> Array:
     def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket

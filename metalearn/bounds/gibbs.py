@@ -10,7 +10,7 @@ from jax.scipy.special import ndtr
 from metalearn.bounds.numerics import Numbers, floats
 
 _LIMIT = 8.5
-_EDGES = np.array([-_LIMIT, -5.5, -3.5, -2, -0.7, 0.7, 2, 3.5, 5.5, _LIMIT])
+_EDGES = (-_LIMIT, -5.5, -3.5, -2, -0.7, 0.7, 2, 3.5, 5.5, _LIMIT)
 _NODES_PER_PIECE = 8
 
 
@@ -53,7 +53,8 @@ def gibbs_error_linear_head(
 
 def _piecewise_rule(margins: Array, stds: Array) -> tuple[Array, Array]:
     """Gauss-Legendre pieces that follow each class's Φ, however narrow its step is."""
-    edges = jnp.sort((stds[:, None] * _EDGES - margins[:, None]).ravel().clip(-_LIMIT, _LIMIT))
+    edges = stds[:, None] * jnp.array(_EDGES) - margins[:, None]
+    edges = jnp.sort(edges.ravel().clip(-_LIMIT, _LIMIT))
     offsets, weights = np.polynomial.legendre.leggauss(_NODES_PER_PIECE)
     half_widths = jnp.diff(edges)[:, None] / 2
     points = edges[:-1, None] + half_widths * (1 + offsets)

@@ -142,7 +142,9 @@ def certify_environment(
     if certificate(0.0, 0.0).vacuous:
         worst = certificate(1.0, kl_cap)
         return replace(worst, terms={"environment_complexity": worst.bound})
-    errors, kls = _draw(key, learner, state, tasks, options, hyper_std, draws, count)
+    errors, kls = jax.device_get(
+        _draw(key, learner, state, tasks, options, hyper_std, draws, count)
+    )
     means = np.array([np.mean(errors, dtype=np.float64), np.mean(kls, dtype=np.float64) / kl_cap])
     with reporting_precision():
         budget = math.log(1 / (0.1 * options.delta)) / draws

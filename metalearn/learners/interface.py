@@ -1,9 +1,10 @@
-"""What every learner offers, and how it derives its keys."""
+"""What every learner offers, and the habits that they share."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from metalearn.tasks import Examples, PyTree, Task
@@ -39,3 +40,36 @@ def task_keys(key: Array, task_ids: Array) -> tuple[Array, Array]:
     """
     shared_key, per_task_key = jax.random.split(key)
     return shared_key, jax.vmap(jax.random.fold_in, (None, 0))(per_task_key, task_ids)
+
+
+def check_ids(ids: Array, num_tasks: int | None = None) -> Array:
+    """Whether a batch's ids are distinct and in range. Outside `jit` it raises if they aren't."""
+    if ids.ndim != 1:
+        raise ValueError(f"`step` takes a batch of tasks, but the ids have shape {ids.shape}.")
+    ordered = jnp.sort(ids)
+    valid = (ordered[0] >= 0) & (jnp.diff(ordered) > 0).all()
+    if num_tasks is not None:
+        valid &= ordered[-1] < num_tasks
+    if not isinstance(valid, jax.core.Tracer) and not valid:
+        limit = "" if num_tasks is None else f" to {num_tasks - 1}, as num_tasks is {num_tasks}"
+        raise ValueError(f"A batch needs distinct task ids from 0{limit}, not {ids}.")
+    return valid
+
+
+def blank_examples(example_tasks: Task) -> Examples:
+    """One task's support as zeros, from a batch of arrays or of their shapes."""
+    return jax.tree.map(
+        lambda leaf: jnp.zeros(leaf.shape[1:], jax.dtypes.canonicalize_dtype(leaf.dtype)),
+        example_tasks.support,
+    )
+
+
+def owned(state: PyTree) -> PyTree:
+    """Gives each leaf its own buffer and a firm dtype, so `step` can donate it and traces once."""
+    return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf), copy=True), state)
+
+
+def mean_loss(loss: Loss, outputs: Array, examples: Examples) -> Array:
+    """The mean loss of the real examples."""
+    losses = loss(outputs, examples.targets)
+    return examples.average(losses.reshape(len(losses), -1).sum(-1))

@@ -14,7 +14,15 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from metalearn.learners.interface import Info, Loss, task_keys
+from metalearn.learners.interface import (
+    Info,
+    Loss,
+    blank_examples,
+    check_ids,
+    mean_loss,
+    owned,
+    task_keys,
+)
 from metalearn.learners.objectives import Objective, ObjectiveInputs, evaluate
 from metalearn.learners.optimizers import descend, trunk_and_head
 from metalearn.learners.priors import PriorPredictor
@@ -118,7 +126,7 @@ class PacBayesLearner:
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PacBayesState:
         """The first state, from the shapes of a batch of tasks and any pre-trained parameters."""
         trunk_key, predictor_key = jax.random.split(key)
-        examples = jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), example_tasks.support)
+        examples = blank_examples(example_tasks)
         if trunk_params is None:
             trunk_params = init_trunk(trunk_key, self.model, examples.inputs)
         features, _ = jax.eval_shape(
@@ -134,14 +142,12 @@ class PacBayesLearner:
             (posterior, self._posterior_optimizer.init(posterior)),
         )
         moments = self.optimizer.init(shared)
-        state = PacBayesState(shared, shared, moments, posteriors, posterior_moments)
-        # Each leaf gets its own buffer and a firm dtype, so `step` can donate it and traces once.
-        return jax.tree.map(lambda leaf: jnp.array(leaf, leaf.dtype, copy=True), state)
+        return owned(PacBayesState(shared, shared, moments, posteriors, posterior_moments))
 
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """One step on the shared parameters and on this batch's stored posteriors."""
         ids, support = jnp.asarray(tasks.id), tasks.support.zero_padding()
-        valid = self._check_ids(ids)
+        valid = check_ids(ids, self.num_tasks)
         shared_key, keys = task_keys(key, ids)
         stored = state.posteriors, state.posterior_moments
         posteriors, moments = jax.tree.map(lambda leaf: leaf[ids], stored)
@@ -273,8 +279,7 @@ class PacBayesLearner:
         examples = examples.subsample(batch_key, self.batch_size)
         weights = posterior.sample(weight_key)
         features, _ = measure_features(self.model, weights["trunk"], examples.inputs, examples.mask)
-        losses = self.loss(linear_head(weights["head"], features), examples.targets)
-        return examples.average(losses.reshape(len(losses), -1).sum(-1))
+        return mean_loss(self.loss, linear_head(weights["head"], features), examples)
 
     def _objective_inputs(self, state: PacBayesState, **batch: PyTree) -> ObjectiveInputs:
         return ObjectiveInputs(
@@ -284,18 +289,6 @@ class PacBayesLearner:
             num_tasks=self.num_tasks,
             **batch,
         )
-
-    def _check_ids(self, ids: Array) -> Array:
-        if ids.ndim != 1:
-            raise ValueError(f"`step` takes a batch of tasks, but the ids have shape {ids.shape}.")
-        ordered = jnp.sort(ids)
-        valid = (ordered[0] >= 0) & (ordered[-1] < self.num_tasks) & (jnp.diff(ordered) > 0).all()
-        if not isinstance(valid, jax.core.Tracer) and not valid:
-            raise ValueError(
-                f"A batch needs distinct task ids from 0 to {self.num_tasks - 1}, not {ids}. "
-                "Set num_tasks to the number of training tasks."
-            )
-        return valid
 
 
 def _filled(tree: PyTree, value: float) -> PyTree:

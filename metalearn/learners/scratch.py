@@ -22,7 +22,7 @@ class _Scratch(PacBayesLearner):
 def scratch(
     model: nn.Module | None,
     *,
-    task_penalty: float = 0.3,
+    task_penalty: float = 0.35,
     prior_predictor: PriorPredictor | None = None,
     **options: Any,
 ) -> PacBayesLearner:

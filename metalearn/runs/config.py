@@ -94,9 +94,9 @@ class Config:
     complexity_weight: float = setting(
         1.0, "On a bound's complexity terms.", trains="meta", least=0
     )
-    hyper_penalty: float = setting(1e-3, "α₁, on the shared parameters.", trains="meta", least=0)
+    hyper_penalty: float = setting(3e-3, "α₁, on the shared parameters.", trains="meta", least=0)
     task_penalty: float = setting(
-        0.3, "α₂, on the distance from the prior.", trains="meta", least=0
+        1.0, "α₂, on the distance from the prior.", trains="meta", least=0
     )
     weight_std: float = setting(0.01, "σ_w, the noise on the weights.", trains="meta", above=0)
     hyper_std: float = setting(0.01, "σ_v, the noise on shared parameters.", trains="meta", above=0)
@@ -106,7 +106,9 @@ class Config:
     adapt_head_lr: float = setting(0.1, "For the head.", above=0)
     adapt_trunk_lr: float = setting(1e-4, "For an adapted trunk.", least=0)
     scratch_prior: Literal["zero", "nearest-mean"] = setting("zero", "Where scratch's head starts.")
-    adapt_penalty: float = setting(0.3, "α₂ on a new task, if the objective is penalised.", least=0)
+    adapt_penalty: float = setting(
+        0.35, "α₂ on a new task, if the objective is penalised.", least=0
+    )
 
     # Certificates
     certify: bool = setting(True, "Certify each test task and the environment.")

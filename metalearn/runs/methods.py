@@ -133,14 +133,14 @@ METHODS = {
             "mcallester": _weighted(bound_objective, bounds.ml_am_mcallester),
             "seeger": _weighted(bound_objective, bounds.ml_am_seeger),
         },
-        defaults=STARTING_NOISE | {"objective": "mcallester"},
+        defaults=STARTING_NOISE | {"objective": "mcallester", "complexity_weight": 3.0},
         least_tasks=2,
         fixes_ways=True,
     ),
     "ml-pl": Method(
         build=_pac_bayes(ml_pl),
         objectives={"pentina-lampert": _weighted(bound_objective, bounds.ml_pl)},
-        defaults=STARTING_NOISE | {"objective": "pentina-lampert"},
+        defaults=STARTING_NOISE | {"objective": "pentina-lampert", "complexity_weight": 0.003},
         fixes_ways=True,
     ),
     "scratch": Method(

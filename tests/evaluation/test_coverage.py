@@ -123,7 +123,9 @@ def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperp
     other_tasks, _ = environment(200, seed=0, shared_direction=1.5)
     informed = train(learner, learner.init(KEY, other_tasks), other_tasks, 300)
     uncentred = certify_environment(KEY, learner, informed, other_tasks, options)
-    assert (uncentred.bound, uncentred.vacuous) == (pytest.approx(1), True)
+    assert uncentred.vacuous
+    hopeless = certify_environment(KEY, learner, informed, other_tasks, options, hyper_std=1e-3)
+    assert (hopeless.bound, hopeless.vacuous) == (1, True)
 
     new_tasks, atoms = environment(500, seed=99, shared_direction=1.5)
 

@@ -70,7 +70,7 @@ def test_evaluation_and_machine_settings_may_change(finished, original, settings
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"task_penalty": 9}, "--task-penalty was 0.3 and is now 9.0"),
+        ({"task_penalty": 9}, "--task-penalty was 1.0 and is now 9.0"),
         ({"shots": 5}, "--train-shots (which follows --shots) was 4 and is now 5"),
         ({"pretrain_epochs": 3}, "--pretrain-epochs was 2 and is now 3"),
         ({"anchors": 4}, "--anchors was 3"),
