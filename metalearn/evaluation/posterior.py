@@ -45,9 +45,9 @@ class CertificateOptions:
     """
 
     delta: float = 0.05
-    prior_fraction: float = 0.3
+    prior_fraction: float = 0.5
     fit_prior: bool = True
-    noise: tuple[float, ...] = (0.02,)
+    noise: tuple[float, ...] = (0.005,)
     form: Literal["catoni", "kl"] = "catoni"
     tradeoff: float | None = None
     steps: int = 60

@@ -113,9 +113,9 @@ class Config:
     # Certificates
     certify: bool = setting(True, "Certify each test task and the environment.")
     delta: float = setting(0.05, "The chance that a certificate is wrong.", above=0, below=1)
-    prior_fraction: float = setting(0.3, "The share of the support for the prior.", least=0, most=1)
+    prior_fraction: float = setting(0.5, "The share of the support for the prior.", least=0, most=1)
     fit_prior: bool = setting(True, "Adapt to that share before certifying on the rest.")
-    prior_noise: float = setting(0.02, "The prior's deviation, relative to its head.", above=0)
+    prior_noise: float = setting(0.005, "The prior's deviation, relative to its head.", above=0)
     certificate_form: Literal["catoni", "kl"] = setting("catoni", "The single-task bound.")
     catoni_tradeoff: float = setting(0.0, "Catoni's c; 0 picks it from the sample count.", least=0)
     certify_head_only: bool = setting(False, "Hold an adapted trunk fixed, for an exact error.")

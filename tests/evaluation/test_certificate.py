@@ -23,7 +23,7 @@ from tests.helpers import NormalisedTrunk, cluster_tasks, examples_of, pick, ran
 KEY = jax.random.key(0)
 TASKS = cluster_tasks(ways=2, shots=20, noise=1.0)
 SUPPORT = pick(TASKS.support, 0)
-OPTIONS = CertificateOptions(noise=(0.3,), draws=2000)
+OPTIONS = CertificateOptions(prior_fraction=0.3, noise=(0.3,), draws=2000)
 
 
 @cache

@@ -14,7 +14,7 @@ def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
     assert main(flags(out=finished, **settings | {"certify": True, "delta": 0.01})) == 0
     result, printed = json.loads((finished / "result.json").read_text()), capsys.readouterr().out
     certificate, environment = result["certificate"], result["environment_certificates"]
-    assert (certificate["delta"], certificate["num_samples"]) == (0.01, 6)
+    assert (certificate["delta"], certificate["num_samples"]) == (0.01, 4)
     assert certificate["mean"] == pytest.approx(np.mean(certificate["per_task"]))
     assert certificate["mean"] == pytest.approx(sum(certificate["mean_terms"].values()))
     assert np.less(certificate["gibbs_risk_per_task"], certificate["per_task"]).all()
