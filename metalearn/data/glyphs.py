@@ -9,26 +9,28 @@ import numpy as np
 
 from metalearn.data.dataset import Dataset
 
+_CLASSES = 120
+_EXAMPLES_PER_CLASS = 80
 _SIDE = 32
-_STOCK_SIZE = 40
+_STOCK_SIZE = 10
 _STROKES_PER_GLYPH = 4
 
 
-def draw_glyphs(num_classes: int = 120, examples_per_class: int = 80) -> Dataset:
+def draw_glyphs() -> Dataset:
     """32×32 grey images. Each bends, shifts and shears its class's strokes, and adds a stray."""
     random = np.random.RandomState(0)
     stock = random.uniform(-0.7, 0.7, (_STOCK_SIZE, 3, 2))
     alphabet: list[tuple[int, ...]] = []
-    while len(alphabet) < num_classes:
+    while len(alphabet) < _CLASSES:
         strokes = tuple(sorted(random.permutation(_STOCK_SIZE)[:_STROKES_PER_GLYPH]))
         if strokes not in alphabet:
             alphabet.append(strokes)
-    images = [_draw_class(random, stock[list(glyph)], examples_per_class) for glyph in alphabet]
+    images = [_draw_class(random, stock[list(glyph)], _EXAMPLES_PER_CLASS) for glyph in alphabet]
     return Dataset(
         name="glyphs",
         inputs=np.concatenate(images)[..., None],
-        labels=np.repeat(np.arange(num_classes, dtype=np.int32), examples_per_class),
-        class_names=tuple(f"glyph_{number:03}" for number in range(num_classes)),
+        labels=np.repeat(np.arange(_CLASSES, dtype=np.int32), _EXAMPLES_PER_CLASS),
+        class_names=tuple(f"glyph_{number:03}" for number in range(_CLASSES)),
         synthetic=True,
     )
 

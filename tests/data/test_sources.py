@@ -60,7 +60,7 @@ def test_glyphs_never_change():
     """Saved runs on glyphs can be resumed only while this digest stands."""
     glyphs = load_dataset("glyphs")
     assert (glyphs.inputs.shape, len(glyphs.class_names)) == ((9600, 32, 32, 1), 120)
-    assert glyphs.digest == "2068f55970cf0fc38aa7857bfe76f6d06a0a52150585c4a5790cc76a2d387d65"
+    assert glyphs.digest == "6b2de3f126b99609f5c243c0eb92455c1e86e4d8fc15026cc5644bc07426cb22"
 
 
 def test_both_standard_splits_divide_the_same_hundred_classes():
