@@ -55,9 +55,15 @@ def main(tasks: int = 8, images: int = 32, filters: int = 32, repeats: int = 15)
     trunk_params = Conv4(filters).init(init_key, support.inputs[0])["params"]
     ours = chunked(1) if jax.default_backend() == "cpu" else jax.vmap
 
-    def stepper(model: nn.Module, map_tasks: Any, num_tasks: int) -> Callable[[], Any]:
+    def stepper(
+        model: nn.Module,
+        map_tasks: Any,
+        num_tasks: int,
+        params: Any = trunk_params,
+        batch: Any = batch,
+    ) -> Callable[[], Any]:
         learner = metalearn.lml(model, optax.adam(1e-4), num_tasks=num_tasks, map_tasks=map_tasks)
-        state = learner.init(init_key, batch, trunk_params)
+        state = learner.init(init_key, batch, params)
         step = jax.jit(learner.step, donate_argnums=1)
 
         def advance() -> Any:
@@ -73,12 +79,23 @@ def main(tasks: int = 8, images: int = 32, filters: int = 32, repeats: int = 15)
         "ours_under_vmap": stepper(Conv4(filters), jax.vmap, 100),
         "ours_with_1000_tasks": stepper(Conv4(filters), ours, 1000),
     }
-    # After one step, Adam's first moment is a tenth of the gradient.
-    moments = {name: advance().posterior_moments[0].mu for name, advance in variants.items()}
-    difference = optax.tree.norm(optax.tree.sub(moments["ours"], moments["stock"]))
-    gradient_error = float(difference / optax.tree.norm(moments["stock"]))
-    if not gradient_error < 5e-3:
+    # In float32, rounding flips a few of the pooling's near-ties, which hides smaller differences.
+    with jax.enable_x64(True):
+        wide = jax.tree.map(lambda leaf: leaf.astype(jnp.float64), trunk_params)
+        two_tasks = jax.tree.map(lambda leaf: leaf[:2], batch)
+        stock, fast = (
+            # After one step, Adam's first moment is a tenth of the gradient.
+            stepper(model, map_tasks, 2, wide, two_tasks)().posterior_moments[0].mu
+            for model, map_tasks in ((StockConv4(filters), jax.vmap), (Conv4(filters), ours))
+        )
+        gradient_error = float(
+            optax.tree.norm(optax.tree.sub(fast, stock)) / optax.tree.norm(stock)
+        )
+    if not gradient_error < 1e-6:
         raise SystemExit(f"The gradients differ by {gradient_error:.1e} of their length.")
+
+    for advance in variants.values():
+        advance()
 
     times: dict[str, list[float]] = {name: [] for name in variants}
     for _ in range(repeats):
@@ -90,7 +107,7 @@ def main(tasks: int = 8, images: int = 32, filters: int = 32, repeats: int = 15)
     return {
         "device": jax.devices()[0].device_kind,
         "jax": jax.__version__,
-        "relative_gradient_error": gradient_error,
+        "relative_gradient_error_in_float64": gradient_error,
         "median_seconds": medians,
         "speed_up": medians["stock"] / medians["ours"],
     }
