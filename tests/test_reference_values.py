@@ -8,8 +8,9 @@ import pytest
 
 from metalearn import bounds
 
-FILES = sorted(Path(__file__).with_name("reference").glob("*.json"))
-CASES = [case for path in FILES for case in json.loads(path.read_text())["cases"]]
+FOLDER = Path(__file__).with_name("reference")
+CASES = json.loads((FOLDER / "pac_bayes.json").read_text())["cases"]
+INFORMATION = json.loads((FOLDER / "information.json").read_text())
 
 # The file's names for arguments, and ours.
 NAMES = {
@@ -82,7 +83,7 @@ OUTPUTS = {
 
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
-def test_reference_value(case):
+def test_pac_bayes(case):
     for name, expected in case["expected"].items():
         if (case["function"], name) in OUTPUTS:
             compute = OUTPUTS[case["function"], name]
@@ -92,3 +93,71 @@ def test_reference_value(case):
         np.testing.assert_allclose(
             compute(case["inputs"]), expected, rtol=1e-9, atol=1e-12, err_msg=name
         )
+
+
+def bernoulli(inputs):
+    exact = bounds.bernoulli_analysis(
+        task_means=inputs["task_means"],
+        task_probabilities=inputs["task_probs"],
+        alpha=inputs["alpha"],
+        num_tasks=inputs["num_tasks"],
+        num_support=inputs["m" if inputs["setting"] == "joint" else "m_train"],
+        num_query=inputs.get("m_test"),
+    )
+    both = {"mi_bound": exact.mi_bound, "itmi_bound": exact.itmi_bound}
+    return {
+        "expected_meta_train_loss": exact.train_loss,
+        "expected_meta_test_loss": exact.test_loss,
+        "gap": exact.gap,
+        "entropy_of_u": exact.information,
+        "mi_u_one_task": exact.task_information,
+        "mi_w_dataset_per_task": exact.set_informations,
+        "mi_w_one_sample_per_task": exact.sample_informations,
+        "sigma_squared": exact.variance,
+        "delta_squared": exact.variance,
+        **{name: bound.total for name, bound in both.items()},
+        **{
+            f"{name}_{term}_term": value
+            for name in both
+            for term, value in both[name].terms.items()
+        },
+    }
+
+
+def noisy_iterative(inputs):
+    steps = {
+        "clip_norm": inputs["update_norm_bound"],
+        "step_sizes": np.broadcast_to(inputs["step_size"], inputs["num_steps"]),
+        "noise_stds": inputs["noise_std"],
+        "dim": inputs["dim"],
+    }
+    bound = bounds.noisy_iterates_bound(
+        num_tasks=inputs["num_tasks"], variance=inputs["sigma_squared"], **steps
+    )
+    return {"mi_upper_bound": bounds.clipped_information(**steps), "gap_bound": bound.total}
+
+
+def inverse_legendre_dual(inputs):
+    constants = {name: inputs[name] for name in inputs.keys() - {"family", "y"}}
+    function = getattr(bounds, f"{inputs['family']}_inverse_dual")
+    return {"inverse_dual": function(information=inputs["y"], **constants)}
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize(
+    ("section", "number"),
+    [
+        (name, number)
+        for name, cases in INFORMATION.items()
+        if name != "about"
+        for number in range(len(cases))
+    ],
+)
+def test_information(section, number):
+    case = INFORMATION[section][number]
+    sections = {
+        compute.__name__: compute for compute in (bernoulli, noisy_iterative, inverse_legendre_dual)
+    }
+    found = sections[section](case["inputs"])
+    for name, expected in case["expected"].items():
+        np.testing.assert_allclose(found[name], expected, rtol=1e-9, atol=1e-12, err_msg=name)

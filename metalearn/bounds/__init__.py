@@ -5,9 +5,24 @@ They compute in float32 unless JAX's 64-bit mode is on: report values from insid
 `metalearn.evaluation`.
 """
 
+from metalearn.bounds.bernoulli import BernoulliAnalysis, bernoulli_analysis
 from metalearn.bounds.divergences import binary_kl, gaussian_kl, hyper_kl, kl_inverse
 from metalearn.bounds.gibbs import gibbs_error_linear_head
 from metalearn.bounds.held_out import heldout_tasks, unseen_classes
+from metalearn.bounds.information import (
+    itmi_bound,
+    joint_itmi_bound,
+    joint_mi_bound,
+    mi_bound,
+    task_ismi_bound,
+    task_mi_bound,
+)
+from metalearn.bounds.legendre import (
+    inverse_dual,
+    sub_exponential_inverse_dual,
+    sub_gamma_inverse_dual,
+    sub_gaussian_inverse_dual,
+)
 from metalearn.bounds.lml_paper import (
     coding_error,
     lml_printed,
@@ -15,6 +30,14 @@ from metalearn.bounds.lml_paper import (
     ml_a_printed,
     ml_a_sound,
     prior_predictor_error,
+)
+from metalearn.bounds.noisy_iterates import (
+    clipped_information,
+    noise_for_bound,
+    noisy_iterates_bound,
+    noisy_reptile_bound,
+    second_moment_information,
+    task_variance_information,
 )
 from metalearn.bounds.single_task import (
     catoni,
@@ -34,29 +57,47 @@ from metalearn.bounds.two_level import (
 )
 
 __all__ = [
+    "BernoulliAnalysis",
+    "bernoulli_analysis",
     "binary_kl",
     "catoni",
     "catoni_tight",
     "catoni_two_level",
+    "clipped_information",
     "coding_error",
     "environment_kl_kl",
     "gaussian_kl",
     "gibbs_error_linear_head",
     "heldout_tasks",
     "hyper_kl",
+    "inverse_dual",
+    "itmi_bound",
+    "joint_itmi_bound",
+    "joint_mi_bound",
     "kl_inverse",
     "lml_printed",
     "lml_sound",
     "maurer",
     "mcallester",
+    "mi_bound",
     "ml_a_printed",
     "ml_a_sound",
     "ml_am_mcallester",
     "ml_am_seeger",
     "ml_pl",
+    "noise_for_bound",
+    "noisy_iterates_bound",
+    "noisy_reptile_bound",
     "prior_predictor_error",
+    "second_moment_information",
     "seeger",
     "seeger_relaxed",
+    "sub_exponential_inverse_dual",
+    "sub_gamma_inverse_dual",
+    "sub_gaussian_inverse_dual",
     "task_certificate",
+    "task_ismi_bound",
+    "task_mi_bound",
+    "task_variance_information",
     "unseen_classes",
 ]
