@@ -2,17 +2,29 @@
 
 from metalearn.data.dataset import Dataset
 from metalearn.data.encoder import Encoder, FrozenTrunk
+from metalearn.data.environments import (
+    BernoulliTasks,
+    Environment,
+    LinearTasks,
+    LogisticTasks,
+    SinusoidTasks,
+)
 from metalearn.data.episodes import ClassPool, Episodes, class_pool
 from metalearn.data.sources import load_dataset
 from metalearn.data.splits import Split, load_split
 from metalearn.data.task_source import TaskSource
 
 __all__ = [
+    "BernoulliTasks",
     "ClassPool",
     "Dataset",
     "Encoder",
+    "Environment",
     "Episodes",
     "FrozenTrunk",
+    "LinearTasks",
+    "LogisticTasks",
+    "SinusoidTasks",
     "Split",
     "TaskSource",
     "class_pool",

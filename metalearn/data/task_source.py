@@ -5,7 +5,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from metalearn.data.episodes import ClassPool, Episodes, gather_tasks, sample_episodes
+from metalearn.data.episodes import (
+    ClassPool,
+    Episodes,
+    gather_examples,
+    gather_tasks,
+    sample_episodes,
+)
 from metalearn.tasks import Task
 
 
@@ -37,6 +43,22 @@ class TaskSource(struct.PyTreeNode):
     def tasks(self, ids: Array) -> Task:
         """These tasks, as a batch."""
         return gather_tasks(self.episodes(ids), self.inputs, self.codes)
+
+    def sample(self, key: Array, ids: Array) -> Task:
+        """These tasks of another list, which makes a source an `Environment`."""
+        return self.replace(key=key).tasks(ids)
+
+    def task_with_new_draws(self, key: Array, task_id: Array, queries: int) -> Task:
+        """One task whose queries are drawn with replacement, so that they may repeat its support.
+
+        Their loss estimates the task's population loss, which is the test loss of joint sets.
+        """
+        classes = self.episodes(task_id[None]).classes[0, :, None]
+        picks = jax.random.randint(
+            key, (self.ways, queries), 0, jnp.array(self.pool.sizes)[classes]
+        )
+        query = gather_examples(self.pool.members[classes, picks], self.inputs, self.codes)
+        return self.task(task_id).replace(query=query)
 
     def task(self, task_id: Array | int) -> Task:
         """One task, with no batch axis."""

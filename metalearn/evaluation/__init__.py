@@ -11,7 +11,9 @@ from metalearn.evaluation.environment import (
     certify_heldout_tasks,
     certify_unseen_classes,
 )
+from metalearn.evaluation.gap import GapMeasurement, measure_gap, zero_one_loss
 from metalearn.evaluation.gibbs import gibbs_error
+from metalearn.evaluation.information import GapBound, gap_bounds
 from metalearn.evaluation.intervals import Interval, mean_interval
 from metalearn.evaluation.meta_test import accuracy, score_task
 from metalearn.evaluation.posterior import CertificateOptions
@@ -19,6 +21,8 @@ from metalearn.evaluation.posterior import CertificateOptions
 __all__ = [
     "Certificate",
     "CertificateOptions",
+    "GapBound",
+    "GapMeasurement",
     "Interval",
     "NoCertificateError",
     "TaskCertificate",
@@ -27,7 +31,10 @@ __all__ = [
     "certify_environment",
     "certify_heldout_tasks",
     "certify_unseen_classes",
+    "gap_bounds",
     "gibbs_error",
     "mean_interval",
+    "measure_gap",
     "score_task",
+    "zero_one_loss",
 ]

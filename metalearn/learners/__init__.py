@@ -5,9 +5,12 @@ from metalearn.learners.bound_objectives import (
     theorem_1_objective,
     theorem_2_objective,
 )
+from metalearn.learners.gradient_based import GradientLearner
+from metalearn.learners.inner_loop import InnerLoop
 from metalearn.learners.interface import Learner, task_keys
 from metalearn.learners.objectives import Objective, ObjectiveInputs, penalised_loss
 from metalearn.learners.optimizers import trunk_and_head
+from metalearn.learners.outer_rules import NoisyState, sgld_noise
 from metalearn.learners.pac_bayes import Adaptation, PacBayesLearner, PacBayesState
 from metalearn.learners.priors import (
     PriorPredictor,
@@ -16,20 +19,26 @@ from metalearn.learners.priors import (
     nearest_mean_prior,
     zero_prior,
 )
+from metalearn.learners.shrunk_mean import ShrunkMean
 
 __all__ = [
     "Adaptation",
+    "GradientLearner",
+    "InnerLoop",
     "Learner",
+    "NoisyState",
     "Objective",
     "ObjectiveInputs",
     "PacBayesLearner",
     "PacBayesState",
     "PriorPredictor",
+    "ShrunkMean",
     "bound_objective",
     "global_prior",
     "lcc_prior",
     "nearest_mean_prior",
     "penalised_loss",
+    "sgld_noise",
     "task_keys",
     "theorem_1_objective",
     "theorem_2_objective",

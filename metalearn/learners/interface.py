@@ -56,6 +56,11 @@ def check_ids(ids: Array, num_tasks: int | None = None) -> Array:
     return valid
 
 
+def flagged(info: Info, valid: Array) -> Info:
+    """The info of a step, or NaN throughout if its ids weren't valid."""
+    return {name: jnp.where(valid, value, jnp.nan) for name, value in info.items()}
+
+
 def blank_examples(example_tasks: Task) -> Examples:
     """One task's support as zeros, from a batch of arrays or of their shapes."""
     return jax.tree.map(

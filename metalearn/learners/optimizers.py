@@ -1,8 +1,10 @@
 """Optax helpers for the learners' weights."""
 
 import jax
+import jax.numpy as jnp
 import optax
 
+from metalearn.bounds.divergences import sq_norm
 from metalearn.tasks import PyTree
 
 
@@ -28,3 +30,10 @@ def descend(
     """The parameters and the optimiser's state after one update."""
     updates, moments = optimizer.update(gradient, moments, params)
     return optax.apply_updates(params, updates), moments
+
+
+def clip_to_norm(tree: PyTree, limit: float | None) -> PyTree:
+    """`tree`, shortened to at most `limit`. Unlike Optax's clip, it is differentiable at zero."""
+    if limit is None:
+        return tree
+    return optax.tree.scale(limit / jnp.sqrt(jnp.maximum(sq_norm(tree), limit**2)), tree)

@@ -19,6 +19,7 @@ from metalearn.learners.interface import (
     Loss,
     blank_examples,
     check_ids,
+    flagged,
     mean_loss,
     owned,
     task_keys,
@@ -185,8 +186,7 @@ class PacBayesLearner:
         stored = jax.tree.map(
             lambda old, new: old.at[destinations].set(new, mode="drop"), stored, rows
         )
-        info = {name: jnp.where(valid, value, jnp.nan) for name, value in info.items()}
-        return PacBayesState(state.centre, *shared, *stored), info
+        return PacBayesState(state.centre, *shared, *stored), flagged(info, valid)
 
     def prior(self, state: PacBayesState, examples: Examples) -> Gaussian:
         """The prior that one task's examples lead to, with their normalisation statistics."""

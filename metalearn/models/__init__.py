@@ -2,6 +2,6 @@
 
 from metalearn.models.autoencoders import AutoEncoder
 from metalearn.models.normalisation import MaskedBatchNorm
-from metalearn.models.trunks import MLP, Conv4, UnitLength
+from metalearn.models.trunks import MLP, Adapter, Conv4, UnitLength
 
-__all__ = ["MLP", "AutoEncoder", "Conv4", "MaskedBatchNorm", "UnitLength"]
+__all__ = ["MLP", "Adapter", "AutoEncoder", "Conv4", "MaskedBatchNorm", "UnitLength"]

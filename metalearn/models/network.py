@@ -4,7 +4,7 @@ import inspect
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from metalearn.models.normalisation import STATISTICS
 from metalearn.tasks import PyTree
@@ -60,6 +60,11 @@ def mask_argument(trunk: nn.Module, mask: Array | None) -> dict[str, PyTree]:
 def flatten(inputs: Array) -> Array:
     """One row for each example."""
     return inputs.reshape(len(inputs), -1)
+
+
+def to_unit_length(rows: Array) -> Array:
+    """Each row scaled to length one. A row of zeros stays as it is."""
+    return rows * lax.rsqrt(jnp.square(rows).sum(-1, keepdims=True) + 1e-12)
 
 
 def _as_features(values: PyTree) -> Array:

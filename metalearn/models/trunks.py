@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 
 import flax.linen as nn
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from metalearn.models.convolution import convolve, max_pool
-from metalearn.models.network import as_float, flatten, mask_argument
+from metalearn.models.network import as_float, flatten, mask_argument, to_unit_length
 from metalearn.models.normalisation import MaskedBatchNorm, measured_mean
 
 
@@ -50,6 +49,19 @@ class MLP(nn.Module):
         return hidden
 
 
+class Adapter(nn.Module):
+    """A small trunk for frozen features: a square linear map that starts as the identity.
+
+    Its output is scaled to unit length, so that only the features' directions are learned.
+    """
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        features = flatten(features)
+        change = self.param("change", nn.initializers.zeros, (features.shape[1],) * 2)
+        return to_unit_length(features + features @ change)
+
+
 class UnitLength(nn.Module):
     """Centres a trunk's features on their measured mean and scales each to unit length."""
 
@@ -58,5 +70,4 @@ class UnitLength(nn.Module):
     @nn.compact
     def __call__(self, inputs: Array, mask: Array | None = None) -> Array:
         features = flatten(self.trunk(inputs, **mask_argument(self.trunk, mask)))
-        centred = features - measured_mean(self, "centre", features, mask)
-        return centred * lax.rsqrt(jnp.square(centred).sum(-1, keepdims=True) + 1e-12)
+        return to_unit_length(features - measured_mean(self, "centre", features, mask))

@@ -10,7 +10,8 @@ import optax
 import pytest
 
 import metalearn
-from metalearn.learners import Adaptation
+from metalearn import Task
+from metalearn.learners import Adaptation, InnerLoop
 from metalearn.training import chunked, sharded
 from tests.helpers import NormalisedTrunk, cluster_tasks, pick
 
@@ -24,13 +25,34 @@ FACTORIES = {
     "scratch": metalearn.scratch,
 }
 
+OUTER = {"optimizer": optax.sgd(0.05, momentum=0.5)}
+INNER = {"inner": InnerLoop(step_size=0.5, steps=2, test_steps=20), **OUTER}
+NOISE = {"noise_std": 0.01, "clip_norm": 0.1}
+GRADIENT_FACTORIES = {
+    "maml": partial(metalearn.maml, **INNER),
+    "noisy_fomaml": partial(metalearn.noisy_fomaml, **INNER, **NOISE, average=True),
+    "noisy_reptile": partial(metalearn.noisy_reptile, **INNER, **NOISE),
+    "proto": partial(metalearn.proto, **OUTER),
+    "matching": partial(metalearn.matching, **OUTER),
+}
+# ML-A and ML-PL are LML and ML-AM with other arguments, so each of the four needs only one trunk.
+CASES = [
+    "lml-frozen",
+    "lml-adapted",
+    "ml_a-frozen",
+    "ml_am-adapted",
+    "ml_pl-frozen",
+    "scratch-adapted",
+]
+CASES += [f"{name}-adapted" for name in GRADIENT_FACTORIES]
 
-@pytest.fixture(
-    params=[(name, trunk) for name in FACTORIES for trunk in ("frozen", "adapted")], ids="-".join
-)
+
+@pytest.fixture(params=CASES)
 def build(request):
-    name, trunk = request.param
+    name, trunk = request.param.split("-")
     model = NormalisedTrunk() if trunk == "adapted" else None
+    if name in GRADIENT_FACTORIES:
+        return partial(GRADIENT_FACTORIES[name], model)
     return partial(FACTORIES[name], model, batch_size=8, adaptation=Adaptation(steps=30))
 
 
@@ -75,7 +97,7 @@ def test_padding_changes_no_result(build):
         state, info = learner.step(KEY, learner.init(KEY, tasks), tasks)
         return state, info, learner.adapt(KEY, state, pick(tasks.support, 0))
 
-    padded = tasks.replace(support=jax.tree.map(pad, jax.device_get(tasks.support)))
+    padded = Task(tasks.id, *jax.tree.map(pad, jax.device_get((tasks.support, tasks.query))))
     chex.assert_trees_all_close(outcome(padded), outcome(tasks), atol=1e-4)
 
 

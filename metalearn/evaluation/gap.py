@@ -1,0 +1,193 @@
+"""Measures the meta-generalisation gap of any learner, over many independent meta-trainings."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from metalearn.data import Environment, TaskSource
+from metalearn.errors import InputError
+from metalearn.learners import Learner
+from metalearn.learners.interface import Loss, mean_loss
+from metalearn.tasks import PyTree, Task, TaskMap
+from metalearn.training import batch_order
+from metalearn.training.loop import step_keys
+
+
+class Mean(NamedTuple):
+    """A mean of independent values, and its standard error. One value has none."""
+
+    value: float
+    standard_error: float | None
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Mean":
+        """The mean of these values."""
+        values = np.asarray(values, np.float64)
+        error = float(values.std(ddof=1) / np.sqrt(values.size)) if values.size > 1 else None
+        return cls(float(values.mean()), error)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapMeasurement:
+    """Each run's losses. They are measurements: `gap_bounds` gives bounds to set beside them.
+
+    Attributes:
+        train_losses: [runs], on the training tasks.
+        test_losses: [runs], on the queries of fresh tasks.
+        history: Each entry of the steps' info, as [runs, steps].
+        state: The first run's last state.
+        example_tasks: The shapes of a batch of training tasks.
+        num_tasks: N, the training tasks of each run.
+    """
+
+    train_losses: np.ndarray
+    test_losses: np.ndarray
+    history: dict[str, np.ndarray]
+    state: PyTree
+    example_tasks: Task
+    num_tasks: int
+
+    @property
+    def train(self) -> Mean:
+        """The meta-training loss."""
+        return Mean.of(self.train_losses)
+
+    @property
+    def test(self) -> Mean:
+        """The meta-test loss."""
+        return Mean.of(self.test_losses)
+
+    @property
+    def gap(self) -> Mean:
+        """Test less training, paired by run."""
+        return Mean.of(self.test_losses - self.train_losses)
+
+
+def zero_one_loss(logits: Array, targets: Array) -> Array:
+    """1 for a wrong class. A tie counts as a guess among the tied, and NaN logits are wrong."""
+    winners = logits == logits.max(-1, keepdims=True)
+    right = jnp.take_along_axis(winners, targets[..., None], axis=-1)[..., 0]
+    return 1 - right / jnp.maximum(winners.sum(-1), 1)
+
+
+def task_loss(key: Array, learner: Learner, state: PyTree, task: Task, loss: Loss) -> Array:
+    """The loss after adapting to one task: on its query or, if it has none, on its support."""
+    scored = task.support if task.query is None else task.query
+    adapted = learner.adapt(key, state, task.support)
+    return mean_loss(loss, learner.predict(adapted, scored.inputs), scored)
+
+
+def measure_gap(
+    key: Array,
+    learner: Learner,
+    environment: Environment,
+    *,
+    loss: Loss,
+    num_tasks: int,
+    steps: int,
+    runs: int,
+    task_batch: int | None = None,
+    joint: bool = False,
+    scored_tasks: int = 100,
+    trunk_params: PyTree = None,
+    map_runs: TaskMap = jax.vmap,
+) -> GapMeasurement:
+    """Meta-trains `runs` times, each on its own N tasks, and scores those and fresh ones.
+
+    Args:
+        key: Seeds everything.
+        learner: Any learner.
+        environment: Draws the tasks.
+        loss: What is scored, whatever loss the learner trains on.
+        num_tasks: N.
+        steps: Outer steps in each run.
+        runs: Independent meta-trainings.
+        task_batch: Distinct tasks in a step; by default all N.
+        joint: Whether training tasks lose their queries and are scored on their support. So they
+            are for a learner whose own `joint` is set, such as Reptile.
+        scored_tasks: Fresh tasks that each run scores, and the most training tasks that it scores.
+        trunk_params: Passed to `learner.init`.
+        map_runs: Maps across runs, as a learner's `map_tasks` does across tasks.
+    """
+    task_batch = num_tasks if task_batch is None else task_batch
+    if min(runs, scored_tasks, task_batch) < 1 or steps < 0 or task_batch > num_tasks:
+        raise InputError(
+            "runs and scored_tasks must be at least 1, and task_batch from 1 to num_tasks."
+        )
+    joint = joint or getattr(learner, "joint", False)
+
+    def training_tasks(key: Array, environment: Environment, ids: Array) -> Task:
+        tasks = environment.sample(key, ids)
+        return tasks.replace(query=None) if joint else tasks
+
+    example_tasks = jax.eval_shape(training_tasks, key, environment, jnp.arange(task_batch))
+
+    def run(key: Array, environment: Environment, trunk_params: PyTree) -> PyTree:
+        task_key, init_key, order_key, loop_key, pick_key, score_key, fresh_key = jax.random.split(
+            key, 7
+        )
+        order = batch_order(order_key, size=num_tasks, batch_size=task_batch, steps=max(steps, 1))
+        # When every step holds every task, they are drawn once and not again at each step.
+        first_batch = training_tasks(task_key, environment, order[0])
+
+        def step(state: PyTree, number: Array) -> PyTree:
+            tasks = first_batch
+            if task_batch < num_tasks:
+                tasks = training_tasks(task_key, environment, order[number])
+            return learner.step(step_keys(loop_key, number)[1], state, tasks)
+
+        state, history = jax.lax.scan(
+            step, learner.init(init_key, example_tasks, trunk_params), jnp.arange(steps)
+        )
+
+        def mean_over(tasks: Task) -> Array:
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(score_key, tasks.id)
+            return jax.vmap(lambda key, task: task_loss(key, learner, state, task, loss))(
+                keys, tasks
+            ).mean()
+
+        picked = jax.random.permutation(pick_key, num_tasks)[:scored_tasks]
+        fresh = _fresh_tasks(fresh_key, environment, num_tasks + jnp.arange(scored_tasks), joint)
+        return (
+            mean_over(training_tasks(task_key, environment, picked)),
+            mean_over(fresh),
+            history,
+            state,
+        )
+
+    @jax.jit
+    def run_all(keys: Array, environment: Environment, trunk_params: PyTree) -> PyTree:
+        *losses, states = map_runs(lambda key: run(key, environment, trunk_params))(keys)
+        return *losses, jax.tree.map(lambda leaf: leaf[0], states)
+
+    train, test, history, state = jax.device_get(
+        run_all(jax.random.split(key, runs), environment, trunk_params)
+    )
+    if not all(np.isfinite(values).all() for values in (train, test, *history.values())):
+        raise FloatingPointError("A run's loss isn't finite. Try a lower learning rate.")
+    return GapMeasurement(
+        train_losses=train.astype(np.float64),
+        test_losses=test.astype(np.float64),
+        history=history,
+        state=state,
+        example_tasks=example_tasks,
+        num_tasks=num_tasks,
+    )
+
+
+def _fresh_tasks(key: Array, environment: Environment, ids: Array, joint: bool) -> Task:
+    if joint and isinstance(environment, TaskSource):
+        query_key, task_key = jax.random.split(key)
+        source, count = environment.replace(key=task_key), environment.queries or environment.shots
+        keys = jax.random.split(query_key, len(ids))
+        return jax.vmap(lambda key, task_id: source.task_with_new_draws(key, task_id, count))(
+            keys, ids
+        )
+    tasks = environment.sample(key, ids)
+    if tasks.query is None or tasks.query.mask.size == 0:
+        raise InputError("The test loss needs an environment whose tasks have queries.")
+    return tasks

@@ -1,0 +1,93 @@
+"""The step that gradient-based learners share: an update for each task, under an outer rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from metalearn.learners.base_learners import Adapted, BaseLearner
+from metalearn.learners.interface import Info, blank_examples, check_ids, flagged, owned, task_keys
+from metalearn.learners.outer_rules import OuterRule
+from metalearn.tasks import Examples, PyTree, Task, TaskMap
+
+TaskUpdate: TypeAlias = Callable[
+    [BaseLearner, Array, PyTree, Examples, Examples], tuple[PyTree, Array]
+]
+"""G: `(base, key, weights, support, scored) -> (descent direction, loss on scored)`.
+
+`scored` is the task's query with separate sets, and its support again with joint sets.
+"""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GradientLearner:
+    """A learner of shared weights. `metalearn.maml` and the other factories fill it in.
+
+    Attributes:
+        base: Learns one task.
+        update: One task's update of the shared weights.
+        outer: Applies a batch of updates, and owns all that is learned.
+        joint: Whether training ignores queries. Tasks that have none are always used as joint sets.
+        map_tasks: Maps across tasks. `metalearn.training` has others.
+    """
+
+    base: BaseLearner
+    update: TaskUpdate
+    outer: OuterRule
+    joint: bool = False
+    map_tasks: TaskMap = jax.vmap
+
+    def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
+        """The first state, from the shapes of a batch of tasks and any pre-trained parameters."""
+        weights = self.base.init(key, blank_examples(example_tasks), trunk_params)
+        if not jax.tree.leaves(weights):
+            raise ValueError(
+                "This learner has no weights to learn. Give it a model with parameters."
+            )
+        return owned(self.outer.init(weights))
+
+    def task_update(self, key: Array, weights: PyTree, task: Task) -> tuple[PyTree, Array]:
+        """One task's descent direction for the shared weights, and its loss."""
+        support = task.support.zero_padding()
+        scored = support if self.joint or task.query is None else task.query.zero_padding()
+        return self.update(self.base, key, weights, support, scored)
+
+    def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
+        """One outer step. Repeated ids raise or, under `jit`, change nothing and report NaN."""
+        valid = check_ids(jnp.asarray(tasks.id))
+        shared_key, keys = task_keys(key, tasks.id)
+        update_each = self.map_tasks(lambda key, task: self.task_update(key, state.weights, task))
+        updates, losses = update_each(keys, tasks)
+        stepped, info = self.outer.apply(shared_key, state, updates)
+        return optax.tree.where(valid, stepped, state), flagged(
+            {"objective": losses.mean(), **info}, valid
+        )
+
+    def adapt(self, key: Array, state: PyTree, support: Examples) -> Adapted:
+        """What the base learner makes of one new task."""
+        support = support.zero_padding()
+        return self.base.freeze(
+            self.base.fit(key, self.outer.output(state), support, training=False), support
+        )
+
+    def predict(self, adapted: Adapted, inputs: Array) -> Array:
+        """[inputs, classes] logits, or the outputs of a regression."""
+        return self.base.predict(adapted, inputs)
+
+
+def through_adaptation(
+    base: BaseLearner, key: Array, weights: PyTree, support: Examples, scored: Examples
+) -> tuple[PyTree, Array]:
+    """Minus the gradient of the loss after adapting, through the adaptation."""
+
+    def loss(weights: PyTree) -> Array:
+        return base.score(
+            base.freeze(base.fit(key, weights, support, training=True), support), scored
+        )
+
+    value, gradient = jax.value_and_grad(loss)(weights)
+    return optax.tree.scale(-1, gradient), value

@@ -1,0 +1,74 @@
+"""Gradient descent within one task."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from metalearn.bounds.divergences import sq_distance
+from metalearn.learners.optimizers import clip_to_norm, descend
+from metalearn.tasks import PyTree, standard_normal_like
+
+
+@dataclass(frozen=True, kw_only=True)
+class InnerLoop:
+    """W ← project(W − η·clip(∇loss) + N(0, ρ²I)), as a `scan`.
+
+    Attributes:
+        step_size: η.
+        steps: In meta-training.
+        test_steps: In `adapt`; by default `steps`.
+        optimizer: Takes the place of plain SGD, and sees clip(∇loss) less the noise over η. To
+            differentiate through `optax.adam`, set its `eps_root`.
+        project: Applied to the weights after each step, such as `optax.projections` gives.
+        remat: Whether second-order gradients recompute each step instead of storing it.
+        pull: λ, in a penalty (λ/2)·‖W − U‖² toward the starting weights U.
+        clip_norm: The longest that a gradient may be.
+        noise_std: ρ. It and `clip_norm` bound what W reveals of the support, as joint sets need.
+    """
+
+    step_size: float = 0.1
+    steps: int = 5
+    test_steps: int | None = None
+    optimizer: optax.GradientTransformation | None = None
+    project: Callable[[PyTree], PyTree] | None = None
+    remat: bool = False
+    pull: float = 0.0
+    clip_norm: float | None = None
+    noise_std: float = 0.0
+
+    def __post_init__(self) -> None:
+        if min(self.steps, self.num_steps(training=False), self.pull, self.noise_std) < 0:
+            raise ValueError("An inner loop's steps, pull and noise_std can't be negative.")
+        if not (self.step_size > 0 and (self.clip_norm is None or self.clip_norm > 0)):
+            raise ValueError("An inner loop's step_size and clip_norm must be positive.")
+
+    def num_steps(self, *, training: bool) -> int:
+        """The steps that are taken in meta-training, or else at meta-test."""
+        return self.steps if training or self.test_steps is None else self.test_steps
+
+    def run(
+        self, key: Array, loss: Callable[[PyTree], Array], start: PyTree, *, training: bool
+    ) -> PyTree:
+        """The weights after descending `loss` from `start`. They are differentiable in `start`."""
+        optimizer = self.optimizer or optax.sgd(self.step_size)
+
+        def penalised(weights: PyTree) -> Array:
+            return loss(weights) + (self.pull / 2 * sq_distance(weights, start) if self.pull else 0)
+
+        def update(carry: PyTree, _: None) -> tuple[PyTree, None]:
+            number, weights, moments = carry
+            gradient = clip_to_norm(jax.grad(penalised)(weights), self.clip_norm)
+            if self.noise_std:
+                noise = standard_normal_like(jax.random.fold_in(key, number), weights)
+                gradient = optax.tree.add_scale(gradient, -self.noise_std / self.step_size, noise)
+            weights, moments = descend(optimizer, gradient, weights, moments)
+            return (number + 1, self.project(weights) if self.project else weights, moments), None
+
+        body = jax.checkpoint(update, prevent_cse=False) if self.remat else update
+        carry = jnp.int32(0), start, optimizer.init(start)
+        (_, weights, _), _ = jax.lax.scan(body, carry, length=self.num_steps(training=training))
+        return weights

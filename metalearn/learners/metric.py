@@ -1,0 +1,76 @@
+"""Prototypical Networks and Matching Networks: a trunk in whose space comparing is enough."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from metalearn.learners.base_learners import Comparison, MetricLearner
+from metalearn.learners.gradient_based import GradientLearner, through_adaptation
+from metalearn.learners.outer_rules import PlainRule
+from metalearn.models.network import to_unit_length
+from metalearn.tasks import Examples, TaskMap
+
+_NEVER = -1e9
+"""The logit of what can't happen. Minus infinity would give NaN gradients."""
+
+
+def proto(
+    model: nn.Module,
+    optimizer: optax.GradientTransformation,
+    *,
+    transductive: bool = False,
+    map_tasks: TaskMap = jax.vmap,
+) -> GradientLearner:
+    """A class's logit is minus the squared distance to its mean feature (Snell et al., 2017).
+
+    It serves any number of ways. See `maml` for the arguments.
+    """
+    return _metric_learner(model, optimizer, _nearest_prototype, transductive, map_tasks)
+
+
+def matching(
+    model: nn.Module,
+    optimizer: optax.GradientTransformation,
+    *,
+    sharpness: float = 10.0,
+    transductive: bool = False,
+    map_tasks: TaskMap = jax.vmap,
+) -> GradientLearner:
+    """A class's probability is the attention that its examples get (Vinyals et al., 2016).
+
+    Attention is the softmax of `sharpness` times the cosine, with no full-context embedding. It
+    serves any number of ways. See `maml` for the other arguments.
+    """
+    return _metric_learner(
+        model, optimizer, partial(_attention, sharpness=sharpness), transductive, map_tasks
+    )
+
+
+def _metric_learner(
+    model: nn.Module,
+    optimizer: optax.GradientTransformation,
+    compare: Comparison,
+    transductive: bool,
+    map_tasks: TaskMap,
+) -> GradientLearner:
+    loss = optax.softmax_cross_entropy_with_integer_labels
+    base = MetricLearner(model=model, compare=compare, loss=loss, transductive=transductive)
+    return GradientLearner(
+        base=base, update=through_adaptation, outer=PlainRule(optimizer), map_tasks=map_tasks
+    )
+
+
+def _nearest_prototype(support: Examples, features: Array) -> Array:
+    sq_distances = jnp.square(features[:, None] - support.class_means(support.inputs)).sum(-1)
+    return jnp.where(support.memberships().any(0), -sq_distances, _NEVER)
+
+
+def _attention(support: Examples, features: Array, *, sharpness: float) -> Array:
+    scores = sharpness * to_unit_length(features) @ to_unit_length(support.inputs).T
+    return jax.nn.logsumexp(
+        jnp.where(support.memberships().T > 0, scores[:, None], _NEVER), axis=-1
+    )
