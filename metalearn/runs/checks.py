@@ -8,7 +8,7 @@ from metalearn.errors import InputError
 from metalearn.models.autoencoders import LAYERS
 from metalearn.runs.config import Config
 from metalearn.runs.folder import RunFolder
-from metalearn.runs.methods import METHODS
+from metalearn.runs.methods import METHODS, training_queries
 from metalearn.runs.settings import flag
 from metalearn.runs.stages import ENCODER_STAGES, differences, training_stages
 
@@ -20,10 +20,25 @@ def check_settings(config: Config) -> None:
     """Settings that contradict one another."""
     method = METHODS[config.method]
     if config.train_tasks < method.least_tasks:
+        does = (
+            "bounds the gap to its training tasks"
+            if method.noisy
+            else "stores a posterior for each training task"
+        )
         raise InputError(
-            f"{config.method} stores a posterior for each training task, so it needs a fixed set "
-            f"of at least {method.least_tasks} and can't take --train-tasks {config.train_tasks}. "
-            "Give a number such as 100."
+            f"{config.method} {does}, so it needs a fixed set of at least {method.least_tasks} and "
+            f"can't take --train-tasks {config.train_tasks}. Give a number such as 100."
+        )
+    ways_to_noise = [
+        flag(name) for name in ("noise", "target_bound", "sgld") if getattr(config, name)
+    ]
+    if ways_to_noise and not method.noisy:
+        raise InputError(f"{ways_to_noise[0]} needs a noisy method, such as --method noisy-maml.")
+    if len(ways_to_noise) > 1:
+        raise InputError(f"{' and '.join(ways_to_noise)} each set the noise. Give only one.")
+    if config.target_bound and not config.clip_norm:
+        raise InputError(
+            "Without clipping, no noise meets --target-bound. Set --clip-norm, or --noise."
         )
     if config.objective not in method.objectives:
         raise InputError(
@@ -55,7 +70,9 @@ def check_data(config: Config, train: Dataset, test: Dataset) -> None:
     stages = training_stages(config)
     _check_episodes(config.evaluate_on, test, config.ways, config.shots, config.queries)
     if "meta" in stages:
-        _check_episodes("train", train, config.train_ways, config.train_shots, 0)
+        _check_episodes(
+            "train", train, config.train_ways, config.train_shots, training_queries(config)
+        )
 
     height, width, _ = train.inputs.shape[1:]
     if config.trunk == "conv4" and min(height, width) < 16:

@@ -13,7 +13,12 @@ def setting(default: Any, help: str, *, trains: str | None = None, **limits: flo
 class Config:
     """The resolved settings. `methods.py` overrides some of these defaults."""
 
-    method: str = setting("lml", "lml, ml-a, ml-am, ml-pl or scratch.", trains="meta")
+    method: str = setting(
+        "lml",
+        "lml, ml-a, ml-am, ml-pl, scratch, matching, proto; or maml, fomaml, reptile, and each of "
+        "these three with noisy- in front. A method has its own defaults for other settings.",
+        trains="meta",
+    )
     data: str = setting("glyphs", "An .npz file of x, y and class_names, or the synthetic glyphs.")
     split: str = setting("default", "cifar-fs, fc100, or a JSON file of train, val and test names.")
     seed: int = setting(0, "Seeds the tasks and the training.", trains="meta", least=0, below=2**31)
@@ -27,7 +32,7 @@ class Config:
     train_ways: int = setting(5, "Of a training task; follows --ways.", trains="meta", least=2)
     train_shots: int = setting(50, "Of a training task; follows --shots.", trains="meta", least=1)
     train_queries: int = setting(
-        15, "Of a training task; follows --queries. PAC-Bayes methods use none.", least=0
+        15, "Of a training task; follows --queries. 0 gives joint sets.", least=0
     )
     train_tasks: int = setting(
         100, "The size of the fixed set of tasks; 0 draws fresh ones.", trains="meta", least=0
@@ -39,7 +44,7 @@ class Config:
         32, "Conv4's width; the MLP has 8× and 4× this.", trains="trunk", least=1
     )
     unit_length: bool = setting(True, "Centre features and scale them to length 1.", trains="trunk")
-    adapt_trunk: bool = setting(False, "Give each task its own trunk weights.", trains="meta")
+    adapt_trunk: bool = setting(False, "Learn the trunk, instead of freezing it.", trains="meta")
     transductive: bool = setting(False, "Normalise an adapted trunk's queries by one another.")
 
     # Pre-training
@@ -86,8 +91,9 @@ class Config:
         20, "Tasks in a step, if there are that many.", trains="meta", least=1
     )
     batch_size: int = setting(0, "A task's examples in a step; 0 is all.", trains="meta", least=0)
+    optimizer: Literal["adam", "sgd"] = setting("adam", "Of meta-training.", trains="meta")
     head_lr: float = setting(0.1, "For heads and the prior predictor.", trains="meta", above=0)
-    trunk_lr: float = setting(1e-4, "For an adapted trunk.", trains="meta", least=0)
+    trunk_lr: float = setting(1e-4, "For a trunk or an adapter.", trains="meta", least=0)
     objective: str = setting(
         "penalised", "lml, ml-a: penalised or theorem. ml-am: mcallester or seeger.", trains="meta"
     )
@@ -101,7 +107,31 @@ class Config:
     weight_std: float = setting(0.01, "σ_w, the noise on the weights.", trains="meta", above=0)
     hyper_std: float = setting(0.01, "σ_v, the noise on shared parameters.", trains="meta", above=0)
 
-    # Adaptation to a new task
+    # MAML, FOMAML and Reptile
+    inner_steps: int = setting(1, "Gradient steps within a training task.", trains="meta", least=0)
+    test_inner_steps: int = setting(1, "Within a new task; follows --inner-steps.", least=0)
+    inner_lr: float = setting(30.0, "Their step size.", trains="meta", above=0)
+    inner_clip_norm: float = setting(
+        0.0, "Clips their gradients; 0 doesn't.", trains="meta", least=0
+    )
+    inner_noise: float = setting(0.0, "ρ, the noise on each of them.", trains="meta", least=0)
+
+    # Noisy methods
+    clip_norm: float = setting(
+        1.0, "L: clips each task's update; 0 doesn't.", trains="meta", least=0
+    )
+    noise: float = setting(0.0, "γ/β, the noise on the mean update.", trains="meta", least=0)
+    target_bound: float = setting(
+        0.0,
+        "Picks the noise for this Lemma 4 at --schedule-steps, less any within-task term.",
+        trains="meta",
+        least=0,
+    )
+    sgld: bool = setting(False, "Plain steps of β = --head-lr, with noise √β.", trains="meta")
+    average_iterates: bool = setting(False, "Output the iterates' mean.", trains="meta")
+    gap_tasks: int = setting(2000, "Training and fresh episodes to measure the gap on.", least=1)
+
+    # A PAC-Bayes method's adaptation to a new task
     adapt_steps: int = setting(200, "Gradient steps on a new task.", least=0)
     adapt_head_lr: float = setting(0.1, "For the head.", above=0)
     adapt_trunk_lr: float = setting(1e-4, "For an adapted trunk.", least=0)
@@ -124,8 +154,9 @@ class Config:
     # The machine
     devices: int = setting(1, "Devices to share the tasks among.", least=1)
     chunk_size: int = setting(0, "Tasks at a time on a device; 0 picks by platform.", least=0)
+    remat: bool = setting(False, "Recompute MAML's inner steps, to save memory.")
     checkpoint_every: int = setting(500, "Gradient steps between checkpoints.", least=1)
 
 
-MACHINE_SETTINGS = ("devices", "chunk_size", "checkpoint_every")
+MACHINE_SETTINGS = ("devices", "chunk_size", "remat", "checkpoint_every")
 """These change a result by rounding at most."""

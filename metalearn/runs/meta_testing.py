@@ -58,20 +58,22 @@ def score_in_blocks(
     score: Callable[[np.ndarray], Mapping[str, Any]],
     names: Sequence[str],
     identity: Mapping[str, Any],
+    count: int | None = None,
 ) -> Scores:
-    """Each test task's scores, resumably. Saved scores serve only a run of the same `identity`."""
+    """Scores of `count` tasks, by default the test tasks. Saved ones serve the same `identity`."""
     config, size = run.config, block_size(run)
+    count = count or config.test_tasks
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     checkpoints = run.folder.checkpoints(f"{stage}-{digest[:12]}")
     for outdated in set(checkpoints.folder.parent.glob(f"{stage}-*")) - {checkpoints.folder}:
         shutil.rmtree(outdated)
 
-    scores = {name: np.zeros(config.test_tasks) for name in names}
+    scores = {name: np.zeros(count) for name in names}
     start, scores = checkpoints.restore(scores) or (0, scores)
     blocks_per_save = max(1, config.checkpoint_every // max(1, config.adapt_steps))
-    with run.progress(stage, start, config.test_tasks) as show:
-        for block, first in enumerate(range(start, config.test_tasks, size), 1):
-            done = min(first + size, config.test_tasks)
+    with run.progress(stage, start, count) as show:
+        for block, first in enumerate(range(start, count, size), 1):
+            done = min(first + size, count)
             # The last block is a whole one too, so that one compiled program serves them all.
             for name, values in score(np.arange(first, first + size, dtype=np.int32)).items():
                 scores[name][first:done] = np.asarray(values)[: done - first]
@@ -80,7 +82,7 @@ def score_in_blocks(
                         f"The {name} of tasks {first} to {done - 1} isn't finite. "
                         "Try a lower learning rate."
                     )
-            if block % blocks_per_save == 0 or done == config.test_tasks:
+            if block % blocks_per_save == 0 or done == count:
                 checkpoints.save(done, scores)
             show(done)
     return scores

@@ -1,31 +1,27 @@
-"""The table of methods: how a run builds each learner from its settings."""
+"""The table of methods."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
-
-import flax.linen as nn
-import optax
 
 from metalearn import bounds
 from metalearn.learners import (
-    Adaptation,
-    Learner,
     Objective,
     bound_objective,
-    nearest_mean_prior,
     penalised_loss,
     theorem_1_objective,
     theorem_2_objective,
-    trunk_and_head,
 )
 from metalearn.learners.lml import lml
+from metalearn.learners.maml import fomaml, maml
+from metalearn.learners.metric import matching, proto
 from metalearn.learners.ml_a import ml_a
 from metalearn.learners.ml_am import STARTING_NOISE, ml_am
 from metalearn.learners.ml_pl import ml_pl
-from metalearn.learners.scratch import scratch
+from metalearn.learners.reptile import reptile
+from metalearn.runs import builders
 from metalearn.runs.config import Config
-from metalearn.tasks import TaskMap
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,77 +29,55 @@ class Method:
     """One entry of the table.
 
     Attributes:
-        build: From the settings, the trunk to adapt if any, and the task map, to the learner.
-        objectives: The values that `--objective` may take, and how each is built.
-        defaults: Settings chosen on validation classes, where they differ from `Config`'s.
+        build: Makes the learner.
+        objectives: The values that `--objective` may take. The first is the default.
+        defaults: Settings that differ from `Config`'s.
+        trunk_defaults: Further ones, for when the method learns the trunk.
         meta_trains: Whether there is anything to meta-learn.
         least_tasks: The smallest fixed set of training tasks it needs. 0 allows fresh episodes.
         reads_codes: Whether it needs anchors.
+        reads_queries: Whether it trains on queries, if its tasks have any.
         fixes_ways: Whether it must be trained with as many ways as it is tested with.
+        noisy: Whether it has information-theoretic bounds.
     """
 
-    build: Callable[[Config, nn.Module | None, TaskMap], Learner]
-    objectives: dict[str, Callable[[Config], Objective]]
+    build: builders.Builder
+    objectives: tuple[str, ...]
     defaults: dict[str, Any] = field(default_factory=dict)
+    trunk_defaults: dict[str, Any] = field(default_factory=dict)
     meta_trains: bool = True
-    least_tasks: int = 1
+    least_tasks: int = 0
     reads_codes: bool = False
+    reads_queries: bool = False
     fixes_ways: bool = False
+    noisy: bool = False
 
 
-def tasks_per_step(config: Config) -> int:
-    """The batch of tasks, which a small fixed set may not fill."""
-    return min(config.task_batch, config.train_tasks or config.task_batch)
+# A step on a trunk costs far more than one on a head, so there are fewer, on smaller batches.
+_POSTERIORS_ON_TRUNKS = {"steps": 1200, "task_batch": 8, "batch_size": 32, "adapt_steps": 100}
+_END_TO_END = {
+    "pretrain_epochs": 0,
+    "unit_length": False,
+    "task_batch": 4,
+    "trunk_lr": 3e-3,
+    "head_lr": 3e-3,
+    "inner_lr": 0.1,
+    "inner_steps": 5,
+    "gap_tasks": 200,
+}
+_ON_FEATURES = {"steps": 1000, "task_batch": 50, "trunk_lr": 4e-3, "head_lr": 1e-4}
 
 
-def _adam(
-    config: Config, trunk_lr: float, head_lr: float, steps: int
-) -> optax.GradientTransformation:
-    # The cosine ends above zero, so that steps past its horizon still learn.
-    floor = 0.02 if config.schedule == "cosine" else 1.0
-    trunk, head = (
-        optax.adam(optax.cosine_decay_schedule(rate, max(steps, 1), floor))
-        for rate in (trunk_lr, head_lr)
+def _pac_bayes(
+    factory: Any, objectives: Mapping[str, Callable[[Config], Objective]], **traits: Any
+) -> Method:
+    traits.setdefault("least_tasks", 1)
+    return Method(
+        build=builders.pac_bayes(factory, objectives),
+        objectives=tuple(objectives),
+        trunk_defaults=_POSTERIORS_ON_TRUNKS,
+        **traits,
     )
-    return trunk_and_head(trunk=trunk, head=head)
-
-
-def _base_learner_options(config: Config) -> dict[str, Any]:
-    optimizer = _adam(config, config.adapt_trunk_lr, config.adapt_head_lr, config.adapt_steps)
-    penalised = config.objective == "penalised"
-    objective = penalised_loss(task_penalty=config.adapt_penalty) if penalised else None
-    return {
-        "weight_std": config.weight_std,
-        "batch_size": config.batch_size or None,
-        "transductive": config.transductive,
-        "adaptation": Adaptation(
-            steps=config.adapt_steps, optimizer=optimizer, objective=objective
-        ),
-    }
-
-
-def _pac_bayes(factory: Callable[..., Learner]) -> Callable[..., Learner]:
-    def build(config: Config, model: nn.Module | None, map_tasks: TaskMap) -> Learner:
-        # A stored posterior is in one step of each epoch, and its schedule counts only those.
-        epochs = config.schedule_steps // (config.train_tasks // tasks_per_step(config))
-        return factory(
-            model,
-            _adam(config, config.trunk_lr, config.head_lr, config.schedule_steps),
-            posterior_optimizer=_adam(config, config.trunk_lr, config.head_lr, epochs),
-            objective=METHODS[config.method].objectives[config.objective](config),
-            num_tasks=config.train_tasks,
-            hyper_std=config.hyper_std,
-            map_tasks=map_tasks,
-            **_base_learner_options(config),
-        )
-
-    return build
-
-
-def _scratch(config: Config, model: nn.Module | None, map_tasks: TaskMap) -> Learner:
-    # The scale matters only once the head is adapted, and suits unit-length features.
-    predictor = nearest_mean_prior(scale=5.0) if config.scratch_prior == "nearest-mean" else None
-    return scratch(model, prior_predictor=predictor, **_base_learner_options(config))
 
 
 def _penalised(config: Config) -> Objective:
@@ -116,40 +90,70 @@ def _weighted(
     return lambda config: objective(*arguments, complexity_weight=config.complexity_weight)
 
 
+def _gradient_based(factory: Any, *, inner_loop: bool = True) -> Method:
+    return Method(
+        build=builders.gradient_based(factory, inner_loop=inner_loop),
+        objectives=("cross-entropy",),
+        defaults=_ON_FEATURES | {"adapt_trunk": True, "train_tasks": 0},
+        trunk_defaults=_END_TO_END,
+        reads_queries=True,
+        fixes_ways=inner_loop,
+    )
+
+
+def _noisy(factory: Any) -> Method:
+    return replace(
+        _gradient_based(factory),
+        build=builders.gradient_based(factory, with_noise=True),
+        defaults=_ON_FEATURES | {"train_tasks": 100_000, "target_bound": 0.19},
+        least_tasks=1,
+        noisy=True,
+    )
+
+
+# Whether a run's sets are joint is up to its tasks, as it is for the other methods.
+_REPTILE = partial(reptile, joint=False)
+
 METHODS = {
-    "lml": Method(
-        build=_pac_bayes(lml),
-        objectives={"penalised": _penalised, "theorem": _weighted(theorem_2_objective)},
-        reads_codes=True,
+    "lml": _pac_bayes(
+        lml, {"penalised": _penalised, "theorem": _weighted(theorem_2_objective)}, reads_codes=True
     ),
-    "ml-a": Method(
-        build=_pac_bayes(ml_a),
-        objectives={"penalised": _penalised, "theorem": _weighted(theorem_1_objective)},
-        fixes_ways=True,
+    "ml-a": _pac_bayes(
+        ml_a, {"penalised": _penalised, "theorem": _weighted(theorem_1_objective)}, fixes_ways=True
     ),
-    "ml-am": Method(
-        build=_pac_bayes(ml_am),
-        objectives={
+    "ml-am": _pac_bayes(
+        ml_am,
+        {
             "mcallester": _weighted(bound_objective, bounds.ml_am_mcallester),
             "seeger": _weighted(bound_objective, bounds.ml_am_seeger),
         },
-        defaults=STARTING_NOISE | {"objective": "mcallester", "complexity_weight": 3.0},
+        defaults=STARTING_NOISE | {"complexity_weight": 3.0},
         least_tasks=2,
         fixes_ways=True,
     ),
-    "ml-pl": Method(
-        build=_pac_bayes(ml_pl),
-        objectives={"pentina-lampert": _weighted(bound_objective, bounds.ml_pl)},
-        defaults=STARTING_NOISE | {"objective": "pentina-lampert", "complexity_weight": 0.003},
+    "ml-pl": _pac_bayes(
+        ml_pl,
+        {"pentina-lampert": _weighted(bound_objective, bounds.ml_pl)},
+        defaults=STARTING_NOISE | {"complexity_weight": 0.003},
         fixes_ways=True,
     ),
     "scratch": Method(
-        build=_scratch,
-        objectives={"penalised": _penalised},
+        build=builders.no_meta_learning,
+        objectives=("penalised",),
+        trunk_defaults=_POSTERIORS_ON_TRUNKS,
         meta_trains=False,
-        least_tasks=0,
     ),
+    "maml": _gradient_based(maml),
+    "fomaml": _gradient_based(fomaml),
+    "reptile": _gradient_based(_REPTILE),
+    "noisy-maml": _noisy(maml),
+    "noisy-fomaml": _noisy(fomaml),
+    "noisy-reptile": _noisy(_REPTILE),
+    "matching": _gradient_based(matching, inner_loop=False),
+    "proto": _gradient_based(proto, inner_loop=False),
 }
 
-ADAPTED_TRUNK_DEFAULTS = {"steps": 1200, "task_batch": 8, "batch_size": 32, "adapt_steps": 100}
-"""A step on a trunk costs far more than one on a head, so there are fewer, on smaller batches."""
+
+def training_queries(config: Config) -> int:
+    """The queries of each class in a training task. With none, the sets are joint."""
+    return config.train_queries if METHODS[config.method].reads_queries else 0

@@ -1,6 +1,7 @@
 """One run, from settings to `result.json`."""
 
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from typing import Any
@@ -25,9 +26,10 @@ from metalearn.runs.config import MACHINE_SETTINGS, Config
 from metalearn.runs.context import RunContext, find_devices
 from metalearn.runs.encoding import build_encoder
 from metalearn.runs.folder import FORMAT, RunFolder
+from metalearn.runs.gap import measure_and_bound
 from metalearn.runs.meta_testing import meta_test
-from metalearn.runs.meta_training import meta_train
-from metalearn.runs.methods import METHODS
+from metalearn.runs.meta_training import first_state, meta_train
+from metalearn.runs.methods import METHODS, training_queries
 from metalearn.runs.plots import draw_plots
 from metalearn.runs.settings import read_config_file, resolve
 from metalearn.runs.stages import encoder_settings, stream_key
@@ -111,7 +113,8 @@ class Sweep:
         tests = source("test", test, ways=config.ways, shots=config.shots, queries=config.queries)
         if not METHODS[config.method].meta_trains:
             return tests, tests  # Such a learner reads only the shapes of the first.
-        return source("train", train, ways=config.train_ways, shots=config.train_shots), tests
+        shape = {"ways": config.train_ways, "shots": config.train_shots}
+        return source("train", train, **shape, queries=training_queries(config)), tests
 
 
 def _take_folder(name: str, settings: dict[str, Any]) -> RunFolder | None:
@@ -147,7 +150,8 @@ def _learn_and_test(
     model, trunk_params = (trunk.module, trunk.params) if config.adapt_trunk else (None, None)
     map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
     learner = METHODS[config.method].build(config, model, map_tasks)
-    state = meta_train(run, learner, train_source, trunk_params)
+    start = partial(first_state, config, learner, train_source, trunk_params)
+    state = meta_train(run, learner, train_source, start())
 
     left_out = {"data", "split", *MACHINE_SETTINGS}
     identity = {
@@ -158,6 +162,8 @@ def _learn_and_test(
         "settings": {name: value for name, value in asdict(config).items() if name not in left_out},
     }
     result = identity | meta_test(run, learner, state, test_source, identity)
+    if METHODS[config.method].noisy:
+        result |= measure_and_bound(run, learner, (start(), state), train_source, identity)
     if config.certify:
         result |= certify_tasks(run, learner, state, test_source, identity)
         result |= certify_environments(run, learner, state, train_source, result)

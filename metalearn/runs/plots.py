@@ -44,7 +44,7 @@ def _training(metrics: Sequence[Mapping[str, Any]]) -> "Figure":
     for axes, stage in zip(figure.subplots(1, len(stages), squeeze=False)[0], stages, strict=True):
         lines = [line for line in metrics if line["stage"] == stage]
         steps = [line["step"] for line in lines]
-        for name in (name for name in lines[0] if name not in {"stage", "step"}):
+        for name in (name for name in lines[0] if name not in {"stage", "step", "task_batch"}):
             style = {"marker": "." if len(lines) < 20 else "", "linewidth": 1}
             axes.plot(steps, [line[name] for line in lines], label=name.replace("_", " "), **style)
         axes.set(title=_TITLES[stage], xlabel="step", ylabel="value on the step's batch")

@@ -13,13 +13,14 @@ from typing import Any, get_args
 
 from metalearn.errors import InputError
 from metalearn.runs.config import Config
-from metalearn.runs.methods import ADAPTED_TRUNK_DEFAULTS, METHODS
+from metalearn.runs.methods import METHODS
 
 FOLLOWS = {
     "train_ways": "ways",
     "train_shots": "shots",
     "train_queries": "queries",
     "encoder_seed": "seed",
+    "test_inner_steps": "inner_steps",
 }
 """Settings that take another's value unless they are given."""
 
@@ -66,9 +67,12 @@ def resolve(chosen: Mapping[str, Any], earlier: Mapping[str, Any] | None = None)
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Choose from: {', '.join(METHODS)}.")
 
-    values = asdict(Config()) | METHODS[name].defaults
-    if chosen.get("adapt_trunk"):
-        values |= ADAPTED_TRUNK_DEFAULTS
+    method = METHODS[name]
+    values = asdict(Config(objective=method.objectives[0])) | method.defaults
+    if (values | chosen)["adapt_trunk"]:
+        values |= method.trunk_defaults
+    if "noise" in chosen or chosen.get("sgld"):
+        values["target_bound"] = 0.0
     values |= chosen
     followers = {follower: values[leader] for follower, leader in FOLLOWS.items()}
     followers["schedule_steps"] = earlier["schedule_steps"] if earlier else max(values["steps"], 1)

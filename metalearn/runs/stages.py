@@ -13,7 +13,7 @@ from metalearn.runs.settings import FOLLOWS, flag
 
 ENCODER_STAGES = ("trunk", "autoencoder", "anchors")
 
-STREAMS = (*ENCODER_STAGES, "meta", "train tasks", "test tasks", "adaptation", "certificate")
+STREAMS = (*ENCODER_STAGES, "meta", "train tasks", "test tasks", "adaptation", "certificate", "gap")
 """A stream's position is folded into the seed. Append only: saved runs depend on the order."""
 
 
@@ -45,6 +45,8 @@ def encoder_settings(config: Config) -> dict[str, Any]:
 def _settings_of(stage: str, config: Config) -> list[str]:
     stages = {stage, config.embedding} if stage == "anchors" else {stage}
     names = [field.name for field in fields(Config) if field.metadata["trains"] in stages]
+    if stage == "meta" and METHODS[config.method].reads_queries:
+        names += ["train_queries", "transductive"]
     return [*names, "encoder_seed"] if stage in ENCODER_STAGES else names
 
 

@@ -14,7 +14,7 @@ def describe_run(result: Mapping[str, Any]) -> str:
     """One line that says what was run on what."""
     settings, data = result["settings"], result["data"]
     name = "".join(letter if letter.isprintable() else "?" for letter in data["name"])
-    notes = ["adapted trunk" if settings["adapt_trunk"] else "frozen trunk"]
+    notes = ["learned trunk" if settings["adapt_trunk"] else "frozen trunk"]
     if settings["transductive"]:
         notes.append("transductive")
     return (
@@ -27,6 +27,8 @@ def describe_run(result: Mapping[str, Any]) -> str:
 def summarise(result: Mapping[str, Any]) -> Group:
     """The closing tables: what was measured, and apart from it what is certified."""
     parts: list[RenderableType] = [Text(describe_run(result)), _measurements(result)]
+    if "information" in result:
+        parts += _information(result["information"])
     if "certificate" in result:
         parts += _task_certificates(result["certificate"])
         if "caveat" in result["certificate"]:
@@ -51,6 +53,37 @@ def _measurements(result: Mapping[str, Any]) -> Table:
         accuracy = result["certificate"]["posterior_mean_accuracy"]
         table.add_row("Accuracy of the certified posterior's mean", f"{accuracy:.1%}", "")
     return table
+
+
+def _information(information: Mapping[str, Any]) -> list[RenderableType]:
+    heading = f"On the training pool: N = {information['num_tasks']:,}, {information['sets']} sets"
+    table = Table(heading, "0-1 error", "95% interval")
+    measured = {
+        "train_error": "Measured on training episodes",
+        "fresh_error": "Measured on fresh episodes",
+        "gain": "Gain there over the starting point",
+        "gap": "Measured gap",
+    }
+    for name, label in measured.items():
+        mean, ci95 = information[name]["mean"], information[name]["ci95"]
+        table.add_row(label, f"{mean:.4f}", "" if ci95 is None else f"± {ci95:.4f}")
+    table.add_section()
+    bounds = {
+        "lemma_4": "Lemma 4 bound",
+        "second_moment": "Second-moment estimate, from one run",
+        "task_variance": "Task-variance estimate, from one run",
+    }
+    for name, label in bounds.items():
+        bound = information["bounds"][name]
+        table.add_row(label, round_up(float(bound["value"])) + " vacuous" * bound["vacuous"], "")
+    notes = [f"The last three bound {information['covers']}. The accuracy above is not covered."]
+    if (within := information["bounds"]["lemma_4"]["terms"].get("within_task")) is not None:
+        notes.append(f"Each includes a within-task term of {round_up(float(within))}.")
+    if within == "inf":
+        notes.append(
+            "That needs --inner-noise, --inner-clip-norm and no batch normalisation to adapt."
+        )
+    return [table, Text(" ".join(notes))]
 
 
 def _task_certificates(certificate: Mapping[str, Any]) -> list[RenderableType]:

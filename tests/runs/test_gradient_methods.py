@@ -1,0 +1,96 @@
+import json
+
+import pytest
+
+from metalearn.cli import main
+from metalearn.runs import run
+from tests.helpers import fingerprint, flags
+
+NOISY = {"method": "noisy-maml", "train_tasks": 50, "gap_tasks": 60}
+
+
+@pytest.mark.parametrize("method", ["fomaml", "reptile", "matching", "proto"])
+def test_methods_learn_in_a_run(original, settings, tmp_path, method):
+    frozen = {"method": method, "adapt_trunk": False, "train_tasks": 0, "certify": True}
+    result = run(out=tmp_path, reuse=original, **settings | frozen)
+    assert result["accuracy"]["mean"] > 0.6
+    assert not {"prior_accuracy", "certificate", "information"} & set(result)
+    assert list(result["environment_certificates"]) == ["heldout_tasks", "unseen_classes"]
+
+
+def test_maml_learns_a_trunk_from_nothing(settings, tmp_path):
+    result = run(
+        out=tmp_path,
+        **settings
+        | {"method": "maml", "pretrain_epochs": 0, "inner_steps": 2, "test_inner_steps": 20},
+    )
+    assert (result["settings"]["adapt_trunk"], result["accuracy"]["mean"] > 0.6) == (True, True)
+
+
+def test_a_noisy_run_meets_its_target_and_its_sums_survive_a_resume(
+    original, settings, tmp_path, capsys
+):
+    shared = settings | NOISY | {"reuse": original, "target_bound": 0.3, "schedule_steps": 20}
+    assert main(flags(out=tmp_path / "unbroken", **shared)) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    for words in ("Lemma 4 bound", "estimate, from one run", "the expected gap", "is not covered"):
+        assert words in printed
+    information = json.loads((tmp_path / "unbroken" / "result.json").read_text())["information"]
+    bounds = {name: bound["value"] for name, bound in information["bounds"].items()}
+    assert 0 < bounds["second_moment"] <= bounds["lemma_4"] <= 0.3
+    # The noise is chosen for any dimension, so a model this small gets a little more than it needs.
+    assert bounds["lemma_4"] > 0.29
+    errors = {
+        name: information[name]["mean"] for name in ("train_error", "fresh_error", "start_error")
+    }
+    assert information["gap"]["mean"] == pytest.approx(
+        errors["fresh_error"] - errors["train_error"]
+    )
+    assert information["gain"]["mean"] == pytest.approx(
+        errors["start_error"] - errors["fresh_error"], abs=1e-9
+    )
+
+    halfway = run(out=tmp_path / "resumed", **shared | {"steps": 10})["information"]["bounds"]
+    assert halfway["lemma_4"]["value"] == pytest.approx(bounds["lemma_4"] / 2**0.5)
+    run(out=tmp_path / "resumed", **shared)
+    assert fingerprint(tmp_path / "resumed") == fingerprint(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize(
+    ("change", "finite"),
+    [
+        (
+            {
+                "method": "noisy-reptile",
+                "sgld": True,
+                "train_queries": 0,
+                "inner_noise": 9.0,
+                "inner_clip_norm": 0.1,
+            },
+            True,
+        ),
+        ({"method": "noisy-fomaml", "train_queries": 0}, False),
+    ],
+)
+def test_joint_sets_add_the_within_task_term(original, settings, tmp_path, capsys, change, finite):
+    assert main(flags(out=tmp_path, reuse=original, **settings | NOISY | change)) == 0
+    information = json.loads((tmp_path / "result.json").read_text())["information"]
+    assert information["sets"] == "joint"
+    for bound in information["bounds"].values():
+        assert (bound["terms"]["within_task"] != "inf") == (bound["value"] != "inf") == finite
+    assert "within-task term" in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"train_tasks": 0}, "needs a fixed set"),
+        ({"noise": 1.0, "target_bound": 0.1}, "Give only one"),
+        ({"clip_norm": 0}, "Without clipping"),
+        ({"method": "maml", "noise": 1.0}, "needs a noisy method"),
+        ({"train_queries": 9}, "train classes: Class"),
+    ],
+)
+def test_mistakes_are_explained(settings, tmp_path, capsys, change, message):
+    assert main(flags(out=tmp_path, **settings | NOISY | change)) == 2
+    assert message in capsys.readouterr().err
