@@ -1,0 +1,70 @@
+"""What the figure scripts share: how they save a plot and its numbers."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from metalearn.bounds import BernoulliAnalysis
+
+RESULTS = Path(__file__).with_name("results")
+Row = dict[str, Any]
+
+
+def panels(count: int, title: str) -> tuple[Figure, Sequence[Axes]]:
+    """A titled row of plots."""
+    figure = Figure(figsize=(5 * count, 4), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    return figure, figure.subplots(1, count)
+
+
+def draw(axes: Axes, rows: Sequence[Row], x: str, lines: dict[str, str], **labels: Any) -> None:
+    """One line for each key of `lines`, with two standard errors where the rows have them."""
+    for name, label in lines.items():
+        errors = [2 * (row.get(f"{name}_se") or 0) for row in rows]
+        axes.errorbar(
+            [row[x] for row in rows], [row[name] for row in rows], errors, marker=".", label=label
+        )
+    axes.set(**labels)
+    axes.legend(fontsize="small")
+
+
+def save(figure: Figure, numbers: Row, out: Path, name: str) -> Row:
+    """Writes `name.png` and `name.json`, and returns the numbers."""
+    out.mkdir(parents=True, exist_ok=True)
+    figure.savefig(out / f"{name}.png", dpi=100)
+    (out / f"{name}.json").write_text(json.dumps(numbers, indent=1) + "\n")
+    return numbers
+
+
+def bernoulli_figure(
+    title: str, x: str, label: str, analyses: dict[int, BernoulliAnalysis]
+) -> tuple[Figure, list[Row]]:
+    """Exact losses on the left, and the gap with its two bounds on the right."""
+    rows = [
+        {
+            x: size,
+            "train": exact.train_loss,
+            "test": exact.test_loss,
+            "gap": exact.gap,
+            "mi": float(exact.mi_bound.total),
+            "itmi": float(exact.itmi_bound.total),
+        }
+        for size, exact in analyses.items()
+    ]
+    figure, (left, right) = panels(2, title)
+    shared = {"xlabel": label, "xscale": "log"}
+    draw(
+        left,
+        rows,
+        x,
+        {"test": "meta-test", "train": "meta-training"},
+        ylabel="expected loss",
+        **shared,
+    )
+    lines = {"mi": "MI bound", "itmi": "ITMI bound", "gap": "exact gap"}
+    draw(right, rows, x, lines, ylabel="expected gap", yscale="log", **shared)
+    return figure, rows
