@@ -1,6 +1,6 @@
-"""How often a task's certificate is below its true Gibbs risk.
+"""How often a task's certificate is below its true Gibbs risk, for LML and for scratch.
 
-    python -m experiments.coverage --run runs/lml --out runs/coverage
+python -m experiments.coverage --run runs/lml --out runs/priors
 
 The true risk is computed on all the images of the task's classes outside the prior part, which is
 the population that the certified samples are drawn from. The same command resumes.
@@ -14,21 +14,25 @@ import numpy as np
 import tyro
 
 from experiments.study import Study
+from metalearn.evaluation import mean_interval
 
 
 def main(run: Path, out: Path, tasks: int = 1000) -> dict[str, Any]:
     """Uses the settings and the encoder of a finished LML `run`."""
-    result = Study(run, out).result(method="lml", test_tasks=tasks, certify=True)
-    certificate = result["certificate"]
-    margins = np.subtract(certificate["per_task"], certificate["gibbs_risk_per_task"])
-    return {
-        "tasks": tasks,
-        "delta": certificate["delta"],
-        "failures": int((margins < 0).sum()),
-        "failure_rate": float((margins < 0).mean()),
-        "mean_certificate": certificate["mean"],
-        "mean_gibbs_risk": float(np.mean(certificate["gibbs_risk_per_task"])),
-    }
+    study = Study(run, out, test_tasks=tasks, certify=True)
+    found = {name: study.result(method=name)["certificate"] for name in ("lml", "scratch")}
+    report: dict[str, Any] = {"tasks": tasks, "delta": found["lml"]["delta"]}
+    for name, certificate in found.items():
+        risks = np.array(certificate["gibbs_risk_per_task"])
+        report[name] = {
+            "failures": int((risks > certificate["per_task"]).sum()),
+            "mean_certificate": certificate["mean"],
+            "mean_gibbs_risk": float(risks.mean()),
+        }
+    for name, key in {"certificate": "per_task", "gibbs_risk": "gibbs_risk_per_task"}.items():
+        paired = mean_interval(np.subtract(found["lml"][key], found["scratch"][key]))
+        report[f"lml_less_scratch_{name}"] = paired._asdict()
+    return report
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def test_tuning_the_table_and_coverage(tmp_path, monkeypatch):
     (tmp_path / "tuning.json").write_text(json.dumps(tuning))
     table = certificate_table.main(*folders, tmp_path / "tuning.json")
     assert table.splitlines()[2].startswith(f"| {certificate_table.BASELINE} | 30% | ")
-    assert coverage.main(*folders, tasks=3)["failures"] == 0
+    assert coverage.main(*folders, tasks=3)["lml"]["failures"] == 0
 
 
 def test_the_defaults_are_those_that_tuning_chose():
