@@ -1,6 +1,6 @@
 """How often a task's certificate is below its true Gibbs risk, for LML and for scratch.
 
-python -m experiments.coverage --run runs/lml --out runs/priors
+    python -m experiments.coverage --run runs/lml --out runs/priors
 
 The true risk is computed on all the images of the task's classes outside the prior part, which is
 the population that the certified samples are drawn from. The same command resumes.

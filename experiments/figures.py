@@ -16,7 +16,7 @@ Row = dict[str, Any]
 
 def panels(count: int, title: str) -> tuple[Figure, Sequence[Axes]]:
     """A titled row of plots."""
-    figure = Figure(figsize=(5 * count, 4), layout="constrained")
+    figure = Figure(figsize=(5 * count, 4.5), layout="constrained")
     figure.suptitle(title, parse_math=False)
     return figure, figure.subplots(1, count)
 
@@ -29,7 +29,7 @@ def draw(axes: Axes, rows: Sequence[Row], x: str, lines: dict[str, str], **label
             [row[x] for row in rows], [row[name] for row in rows], errors, marker=".", label=label
         )
     axes.set(**labels)
-    axes.legend(fontsize="small")
+    axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2)
 
 
 def save(figure: Figure, numbers: Row, out: Path, name: str) -> Row:

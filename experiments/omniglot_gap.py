@@ -63,7 +63,10 @@ def main(
             np.mean([result["accuracy"]["mean"] for result in results])
         )
         for name in ("train_error", "fresh_error", "start_error", "gain", "gap"):
-            row[name], row[f"{name}_se"] = Mean.of(np.array([each[name]["mean"] for each in found]))
+            row[name], across_runs = Mean.of(np.array([each[name]["mean"] for each in found]))
+            # A few runs can agree by luck, so the error is at least that of sampling the episodes.
+            sampling = np.linalg.norm([(each[name]["ci95"] or 0) / 1.96 for each in found]) / seeds
+            row[f"{name}_se"] = max(across_runs or 0, float(sampling))
         for name in BOUNDS:
             row[name], row[f"{name}_se"] = Mean.of(
                 np.array([each["bounds"][name]["value"] for each in found])
