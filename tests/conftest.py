@@ -1,11 +1,19 @@
 import ipaddress
 import os
 import socket
+from importlib.metadata import version
 
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 # The tests' programs are tiny, so optimising them takes longer than running them.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+QUICK_COMPILATION = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+if version("jaxlib").startswith("0.10."):  # An unknown flag is fatal, and later versions lack this.
+    QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
 
 import hypothesis
 import jax

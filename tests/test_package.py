@@ -16,11 +16,7 @@ LAYERS = [
     {"cli"},
     {"__init__", "__main__"},
 ]
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text()
-]
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
 
 
 def test_imports_run_downward():
@@ -47,14 +43,22 @@ print([name for name in ("orbax", "tensorflow_datasets", "matplotlib") if name i
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_documented_code_runs_and_learns(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": __name__}
-    readme = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    # The pages go on from the README's example.
-    for block in dict.fromkeys(readme + blocks):
+def run_page(page, namespace):
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(block, namespace)
     query = namespace["task"].query
     assert (namespace["logits"].argmax(-1) == query.targets).mean() > 1.5 / query.num_classes
+    return namespace
+
+
+@pytest.fixture(scope="module")
+def readme():
+    return run_page(ROOT / "README.md", {"__name__": __name__})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readme_and_each_page_that_goes_on_from_it_run_and_learn(
+    readme, page, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    run_page(page, dict(readme))

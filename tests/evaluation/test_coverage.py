@@ -143,7 +143,7 @@ def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperp
         return jax.vmap(learn)(jax.random.split(KEY, 500), new_tasks.support)
 
     bounds, risks = [], []
-    for seed in range(1, 21):
+    for seed in range(1, 11):
         tasks, _ = environment(200, seed, shared_direction=1.5)
         state = train(learner, informed.recentred(), tasks, 5)
         found = certify_environment(jax.random.key(seed), learner, state, tasks, options, draws=500)

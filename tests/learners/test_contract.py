@@ -13,7 +13,7 @@ import metalearn
 from metalearn import Task
 from metalearn.learners import Adaptation, InnerLoop
 from metalearn.training import chunked, sharded
-from tests.helpers import NormalisedTrunk, cluster_tasks, pick
+from tests.helpers import ANCHORS, NormalisedTrunk, cluster_tasks, pick
 
 KEY = jax.random.key(0)
 META = {"optimizer": optax.sgd(0.05, momentum=0.5), "num_tasks": 6}
@@ -95,7 +95,8 @@ def test_padding_changes_no_result(build):
     @jax.jit
     def outcome(tasks):
         state, info = learner.step(KEY, learner.init(KEY, tasks), tasks)
-        return state, info, learner.adapt(KEY, state, pick(tasks.support, 0))
+        adapted = learner.adapt(KEY, state, pick(tasks.support, 0))
+        return state, info, learner.predict(adapted, ANCHORS)
 
     padded = Task(tasks.id, *jax.tree.map(pad, jax.device_get((tasks.support, tasks.query))))
     chex.assert_trees_all_close(outcome(padded), outcome(tasks), atol=1e-4)

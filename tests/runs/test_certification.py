@@ -58,7 +58,7 @@ def test_a_run_says_why_it_has_no_certificate(original, settings, tmp_path, chan
     "change",
     [
         {"method": "ml-am", "objective": "seeger", "adapt_trunk": True},
-        {"method": "ml-pl"},
+        {"method": "ml-pl", "complexity_weight": 1e-6},
         {
             "objective": "theorem",
             "coder": "non-negative",
