@@ -4,8 +4,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from PIL import Image
 
 from metalearn import Examples, Task
+from metalearn.cli import main
 from metalearn.coding import closed_form_codes
 from metalearn.models import MaskedBatchNorm
 
@@ -81,14 +83,57 @@ TINY_RUN = {
 }
 
 
-def flags(**settings):
+def flags(*command, **settings):
     def words(name, value):
         name = name.replace("_", "-")
         if isinstance(value, bool):
             return [f"--{name}" if value else f"--no-{name}"]
         return [f"--{name}", str(value)]
 
-    return ["run", *(word for item in settings.items() for word in words(*item))]
+    return [
+        *map(str, command or ["run"]),
+        *(word for item in settings.items() for word in words(*item)),
+    ]
+
+
+def refusal(capsys, *command, **settings):
+    """The one message of a command that exits with status 2."""
+    capsys.readouterr()
+    assert main(flags(*command, **settings)) == 2
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert printed.err.count("\n") == 1
+    return printed.err
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+def stripes(classes, count, *, side=16, seed=1):
+    """[classes, count, side, side] images like `write_images`'s, but of other classes."""
+    random = np.random.RandomState(seed)
+    patterns = random.randint(0, 192, (classes, 1, side, 1))
+    return (patterns + random.randint(0, 64, (classes, count, side, side))).astype(np.uint8)
+
+
+def write_folders(root, images_by_class):
+    for name, images in images_by_class.items():
+        (root / name).mkdir(parents=True)
+        for number, image in enumerate(images):
+            Image.fromarray(image).save(root / name / f"{number:02}.png")
+    return root
+
+
+def write_vectors(path, *, classes=12, count=12, width=6, seed=0):
+    """Clusters of whole numbers, so that the digest is the same everywhere."""
+    random = np.random.RandomState(seed)
+    labels = np.repeat(np.arange(classes), count)
+    centres = random.randint(-900, 900, (classes, width))
+    x = centres[labels] + random.randint(-300, 300, (len(labels), width))
+    np.savez(path, x=x.astype(np.float32), y=[f"class {label:02}" for label in labels])
+    return path
 
 
 def fingerprint(folder):

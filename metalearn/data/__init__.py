@@ -1,5 +1,6 @@
 """Data sets, class splits, episodes, and the frozen encoder that learners read them through."""
 
+from metalearn.data.arrays import dataset_from_arrays
 from metalearn.data.dataset import Dataset
 from metalearn.data.encoder import Encoder, FrozenTrunk
 from metalearn.data.environments import (
@@ -28,6 +29,7 @@ __all__ = [
     "Split",
     "TaskSource",
     "class_pool",
+    "dataset_from_arrays",
     "load_dataset",
     "load_split",
 ]

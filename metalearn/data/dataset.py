@@ -2,12 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+
+from metalearn.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +20,7 @@ class Dataset:
 
     Attributes:
         name: What reports call it.
-        inputs: [examples, height, width, channels] images.
+        inputs: [examples, height, width, channels] images, or [examples, features] vectors.
         labels: [examples] positions in `class_names`.
         class_names: One distinct name for each class.
         synthetic: Whether a program drew the inputs.
@@ -46,3 +50,23 @@ class Dataset:
         return type(self)(
             self.name, self.inputs[kept], labels[kept], tuple(class_names), self.synthetic
         )
+
+
+def fingerprints(inputs: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each input, to tell whether it has been seen before."""
+    digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in inputs)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def class_name(value: object) -> str:
+    """A label as text, without outer spaces. Accents are composed, as macOS stores them apart."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip()
+
+
+def class_names_from(values: Iterable[object], source: str) -> tuple[str, ...]:
+    """The names of distinct labels, which must be distinct too."""
+    names = tuple(map(class_name, values))
+    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+        raise InputError(f"Two classes in {source} are called {repeated[0]!r}. Rename one of them.")
+    return names

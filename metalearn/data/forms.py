@@ -1,0 +1,72 @@
+"""Brings new inputs to the form that a model was trained on."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metalearn.data.arrays import read_npz_inputs
+from metalearn.data.folders import read_images
+from metalearn.data.images import Shape, resize_images
+from metalearn.errors import InputError
+
+Form = Mapping[str, Any]
+"""One input's `shape` and `dtype`, and the `range` of the training data's values."""
+
+
+def form_of(inputs: np.ndarray) -> dict[str, Any]:
+    """The form of a data set's inputs."""
+    extremes = [inputs.min().item(), inputs.max().item()]
+    return {"shape": list(inputs.shape[1:]), "dtype": inputs.dtype.name, "range": extremes}
+
+
+def image_shape(form: Form, path: str | os.PathLike[str]) -> Shape | None:
+    """The shape to decode the image files at `path` to. None if they aren't image files."""
+    if not os.path.isdir(own := Path(path).expanduser()) and own.suffix.lower() == ".npz":
+        return None
+    if len(form["shape"]) == 1 and os.path.exists(own):
+        raise InputError(
+            f"The model reads vectors of {form['shape'][0]} features. Give an .npz file of them, "
+            f"and not {path}."
+        )
+    return tuple(form["shape"]) if len(form["shape"]) == 3 else None
+
+
+def read_inputs(source: str | os.PathLike[str], form: Form) -> tuple[list[str], np.ndarray]:
+    """Names and inputs: an `.npz` file's rows by their number, or image files by their path."""
+    path = Path(source).expanduser()
+    if not (source and os.path.exists(path)):
+        raise InputError(f"There is no {os.fspath(source)!r}. Give an image, a folder or an .npz.")
+    if shape := image_shape(form, path):
+        return read_images(path, shape)
+    inputs = read_npz_inputs(path)
+    return [str(row) for row in range(len(inputs))], inputs
+
+
+def conform(inputs: np.ndarray, form: Form) -> np.ndarray:
+    """Checked inputs in this form. Images are resized; vectors must have the right length."""
+    shape = tuple(form["shape"])
+    if inputs.shape[1:] != shape and (len(shape) == 1 or inputs.ndim == 2):
+        wanted = f"vectors of {shape[0]} features" if len(shape) == 1 else "images"
+        raise InputError(f"The model reads {wanted}, but the inputs have shape {inputs.shape}.")
+    if len(shape) == 1:
+        return inputs
+    if form["dtype"] == "uint8" and inputs.dtype != np.uint8:
+        if inputs.min() < 0 or inputs.max() > 1:
+            raise InputError(
+                f"The model reads 8-bit images, and these floats run from {inputs.min():g} to "
+                f"{inputs.max():g}. Give uint8, or floats from 0 to 1."
+            )
+        inputs = np.rint(255 * inputs).astype(np.uint8)
+    inputs = resize_images(inputs, shape)
+    if form["dtype"] == "uint8" or inputs.dtype != np.uint8:
+        return inputs
+    low, high = form["range"]
+    if low < 0 or high > 1:
+        raise InputError(
+            f"The model was trained on floats from {low:g} to {high:g}, and can't tell how 8-bit "
+            "images were scaled to those. Give an .npz file of floats, scaled in the same way."
+        )
+    return inputs.astype(np.float32) / 255

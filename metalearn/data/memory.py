@@ -1,0 +1,30 @@
+"""Refuses arrays that can't fit in the machine, before they are made."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from metalearn.errors import InputError
+
+_COPIES = 3
+"""A run holds its data as loaded, by split and on the device; and a state while it saves it."""
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def machine_memory() -> int:
+    """The bytes of the machine, or of the container if it has fewer."""
+    sizes = [psutil.virtual_memory().total]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(path).read_text()))
+    return min(sizes)
+
+
+def check_memory(size: int, what: str, remedy: str) -> None:
+    """Raises `InputError` if `size` bytes are more than a third of the memory."""
+    if size > (limit := machine_memory() // _COPIES):
+        raise InputError(
+            f"{what} would take {size / 1e9:,.1f} GB. The limit is {limit / 1e9:,.1f} GB, a third "
+            f"of this machine's memory. {remedy}"
+        )
