@@ -1,7 +1,13 @@
 """The `metalearn` command: flags in, one call to `runs`, messages out."""
 
+import io
+import logging
+import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,9 +15,10 @@ import tyro
 from rich.console import Console
 
 from metalearn.errors import InputError
-from metalearn.runs import run
+from metalearn.runs import Classifier, adapt, run
 from metalearn.runs.config import Config, setting
-from metalearn.runs.summary import summarise
+from metalearn.runs.summary import summarise, summarise_classifier
+from metalearn.runs.text import printable, write_csv
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,35 +31,134 @@ class _Paths:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _RunFlags(Config, _Paths):
+class _Run(Config, _Paths):
     """Meta-train, then learn and score new tasks. Give the same command again to resume."""
+
+    def execute(self, typed: dict[str, Any]) -> None:
+        Console().print(summarise(run(**typed)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Adapt:
+    """Learn a classifier from a finished run and your own examples, and certify it."""
+
+    run: tyro.conf.Positional[str]
+    """The run's folder."""
+    support: str
+    """The labelled examples: class folders, or an .npz file."""
+    out: str
+    """A new folder for the classifier."""
+    delta: float | None = setting(None, "The chance that the certificate is wrong; as in the run.")
+    seed: int = setting(0, "Seeds the split and the fit. The best of several is not certified.")
+    certify: bool = setting(True, "Without a certificate, all the examples are fitted.")
+    certify_head_only: bool = setting(False, "Hold an adapted trunk fixed; as in the run.")
+
+    def execute(self, typed: dict[str, Any]) -> None:
+        typed.update(support=self.support, out=self.out)
+        classifier = adapt(self.run, **typed)
+        Console().print(summarise_classifier(classifier), soft_wrap=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Predict:
+    """Classify new inputs. Writes a CSV of input, label and probability to stdout."""
+
+    classifier: tyro.conf.Positional[str]
+    """The folder that `metalearn adapt` wrote."""
+    inputs: str
+    """An image, a folder of images, or an .npz file."""
+    gibbs: bool = setting(False, "Draw weights for each input, which is what is certified.")
+    seed: int = setting(0, "Seeds those draws.")
+
+    def execute(self, typed: dict[str, Any]) -> None:
+        classifier = Classifier.load(self.classifier)
+        found = classifier.predict(self.inputs, gibbs=self.gibbs, seed=self.seed)
+        _say(classifier.guarantee(gibbs=self.gibbs))
+        if certificate := classifier.certificate:
+            _say(f"A certificate covers {certificate.population}.")
+        probabilities = [f"{value:.6f}" for value in found.probabilities.max(1)]
+        rows = zip(found.inputs, found.labels, probabilities, strict=True)
+        write_csv(sys.stdout, [("input", "label", "probability"), *rows])
+
+
+class _Terminated(BaseException):
+    """Is to SIGTERM as `KeyboardInterrupt` is to Ctrl-C."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command line, and returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    flags = tyro.extras.subcommand_cli_from_dict(
-        {"run": _RunFlags}, prog="metalearn", args=arguments
+    command = tyro.extras.subcommand_cli_from_dict(
+        {"run": _Run, "adapt": _Adapt, "predict": _Predict}, prog="metalearn", args=arguments
     )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    resumes = " The same command resumes the run." * isinstance(command, _Run)
     try:
-        result = run(**_given(flags, arguments))
+        with _notes_shown(), _sigterm_raising():
+            command.execute(_typed(command, arguments))
+            sys.stdout.flush()
     except InputError as error:
         return _fail(str(error), status=2)
     except FloatingPointError as error:
         return _fail(str(error), status=1)
+    except BrokenPipeError:  # As in `metalearn predict ... | head`. Python flushes again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+        return _fail(f"{cause}. What was saved before is whole.{resumes}", status=1)
     except KeyboardInterrupt:
-        return _fail("Interrupted. The same command resumes from the last checkpoint.", status=130)
-    Console().print(summarise(result))
+        return _fail(f"Interrupted.{resumes}", status=128 + signal.SIGINT)
+    except _Terminated:
+        return _fail(f"Terminated.{resumes}", status=128 + signal.SIGTERM)
     return 0
 
 
-def _given(flags: _RunFlags, arguments: Sequence[str]) -> dict[str, Any]:
-    """Only the flags that were typed, so that no default overrides a config file."""
+def _typed(command: Any, arguments: Sequence[str]) -> dict[str, Any]:
+    """Only the flags that were typed, so that no default overrides a config file or a run."""
     typed = {word[2:].partition("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
-    return {name: value for name, value in asdict(flags).items() if {name, f"no_{name}"} & typed}
+    return {name: value for name, value in asdict(command).items() if {name, f"no_{name}"} & typed}
+
+
+@contextmanager
+def _notes_shown() -> Iterator[None]:
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            _say(record.getMessage())
+
+    logger = logging.getLogger("metalearn")
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler := Notes())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+@contextmanager
+def _sigterm_raising() -> Iterator[None]:
+    def terminate(*details: object) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
 
 
 def _fail(message: str, *, status: int) -> int:
-    shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in message)
-    print(f"metalearn: {shown}", file=sys.stderr)
+    _say(f"metalearn: {message}")
     return status

@@ -1,6 +1,8 @@
-"""Run folders from every released format still open. The samples in `formats/` are never edited.
+"""Run folders and classifiers from every released format still open.
 
-A sample is a finished tiny run on `write_images`'s data, without its plots and its test scores.
+The samples in `formats/` are never edited.
+A run is a finished tiny one on `write_images`'s data, without its plots and its test scores. A
+classifier comes with what it predicted for `NEW_IMAGES`.
 Orbax's `commit_success.txt` files held absolute paths, and are emptied.
 """
 
@@ -8,28 +10,44 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from metalearn.runs import folder, run
+from metalearn.data import dataset_from_arrays
+from metalearn.runs import Classifier, adapt, classifier, folder, run
 from metalearn.training import checkpoints
-from tests.helpers import write_images
+from tests.helpers import stripes, write_images
 
 FORMATS = Path(__file__).with_name("formats")
+NEW_IMAGES = stripes(2, 3).reshape(6, 16, 16)
 
 
 def test_the_current_formats_have_samples():
-    assert {str(folder.FORMAT), str(checkpoints.FORMAT)} <= {
-        path.name for path in FORMATS.iterdir()
-    }
+    for kind, module in (("runs", folder), ("runs", checkpoints), ("classifiers", classifier)):
+        assert any((FORMATS / kind / str(module.FORMAT)).iterdir())
 
 
-@pytest.mark.parametrize(
-    "sample", sorted(FORMATS.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
-)
+def name_of(sample):
+    return f"{sample.parent.name}-{sample.name}"
+
+
+@pytest.mark.parametrize("sample", sorted(FORMATS.glob("classifiers/*/*")), ids=name_of)
+def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
+    loaded = Classifier.load(shutil.copytree(sample, tmp_path / "classifier"))
+    expected = json.loads((sample / "expected.json").read_text())
+    found = loaded.predict(NEW_IMAGES)
+    assert found.labels == expected["labels"]
+    np.testing.assert_allclose(found.probabilities, expected["probabilities"], atol=1e-4)
+    assert getattr(loaded.certificate, "bound", None) == expected["bound"]
+
+
+@pytest.mark.parametrize("sample", sorted(FORMATS.glob("runs/*/*")), ids=name_of)
 def test_a_saved_run_resumes_to_its_own_result(sample, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_images("stripes.npz")
     shutil.copytree(sample, "run")
+    support = dataset_from_arrays(NEW_IMAGES, list("aaabbb"))
+    assert adapt("run", support=support, certify=sample.name == "lml").class_sizes == (3, 3)
     result = run(out="run", config=sample / "config.toml")
     saved, progress = json.loads((sample / "result.json").read_text()), capsys.readouterr().err
     assert "meta: at 20 of 20" in progress

@@ -1,10 +1,15 @@
 import ast
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from metalearn.cli import main
+from metalearn.runs.methods import METHODS
+from tests.helpers import TINY_RUN, stripes, write_folders
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
@@ -44,8 +49,13 @@ print([name for name in ("orbax", "tensorflow_datasets", "matplotlib") if name i
 
 
 def run_page(page, namespace):
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(block, namespace)
+    """Runs a page's Python and, in the guide, its commands."""
+    for language, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(block, namespace)
+        elif page.name == "your-own.md":
+            for line in block.splitlines():
+                assert main(shlex.split(line, comments=True)[1:]) == 0
     query = namespace["task"].query
     assert (namespace["logits"].argmax(-1) == query.targets).mean() > 1.5 / query.num_classes
     return namespace
@@ -61,4 +71,9 @@ def test_the_readme_and_each_page_that_goes_on_from_it_run_and_learn(
     readme, page, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
+    for folder, classes in {"collection": 12, "labelled": 3, "photos": 1}.items():
+        images = stripes(classes, 12, seed=classes)
+        write_folders(tmp_path / folder, {f"class {i}": each for i, each in enumerate(images)})
+    for name, value in TINY_RUN.items():
+        monkeypatch.setitem(METHODS["lml"].defaults, name, value)
     run_page(page, dict(readme))

@@ -28,8 +28,8 @@ from metalearn.tasks import Examples, Gaussian, PyTree
 
 PREDICTOR = "the Gibbs classifier of the certified posterior, with fresh weights for each input"
 POPULATION = (
-    "the class-balanced error on this task's classes, if each class's examples are drawn "
-    "independently and played no part in training"
+    "the class-balanced error on this task's classes, if each class's examples are independent "
+    "draws and played no part in the run"
 )
 
 

@@ -1,16 +1,24 @@
 """Refuses a run that can't work, before any long work starts."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
 from metalearn.data import Dataset, class_pool
+from metalearn.data.forms import Form
+from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
 from metalearn.models.autoencoders import LAYERS
+from metalearn.runs.builders import tasks_per_step
 from metalearn.runs.config import Config
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.methods import METHODS, training_queries
+from metalearn.runs.model import Stages, blank_state, blank_support
 from metalearn.runs.settings import flag
 from metalearn.runs.stages import ENCODER_STAGES, differences, training_stages
+from metalearn.tasks import PyTree
 
 GROUP_SIZE = 32
 """Pre-training normalises this many images together. It is much faster on a CPU than more."""
@@ -54,6 +62,8 @@ def check_settings(config: Config) -> None:
         )
     if config.scratch_prior != "zero" and (config.method != "scratch" or config.adapt_trunk):
         raise InputError("--scratch-prior nearest-mean needs --method scratch and a frozen trunk.")
+    if config.trunk == "none" and config.adapt_trunk:
+        raise InputError("There is no trunk to adapt. Add --trunk mlp, or leave out --adapt-trunk.")
     if config.transductive and not config.adapt_trunk:
         raise InputError(
             "A frozen trunk's statistics are fixed: --transductive needs --adapt-trunk."
@@ -74,18 +84,9 @@ def check_data(config: Config, train: Dataset, test: Dataset) -> None:
             "train", train, config.train_ways, config.train_shots, training_queries(config)
         )
 
-    height, width, _ = train.inputs.shape[1:]
-    if config.trunk == "conv4" and min(height, width) < 16:
-        raise InputError(
-            f"Conv4 needs images of at least 16×16, not {height}×{width}. Use --trunk mlp."
-        )
-    if "autoencoder" in stages and not (height == width and height in LAYERS):
-        raise InputError(
-            f"The auto-encoders read 32×32 or 96×96 images, not {height}×{width}. "
-            "Resize them, or use --embedding trunk."
-        )
+    _check_shape(config, train.inputs.shape[1:])
     sizes = {
-        "pretrain_batch": config.pretrain_epochs > 0,
+        "pretrain_batch": config.pretrain_epochs > 0 and config.trunk != "none",
         "autoencoder_batch": "autoencoder" in stages,
         "anchors": "anchors" in stages,
         "anchor_batch": "anchors" in stages and config.coder != "closed-form",
@@ -96,8 +97,33 @@ def check_data(config: Config, train: Dataset, test: Dataset) -> None:
         if is_used and getattr(config, name) > len(train.labels):
             raise InputError(
                 f"{flag(name)} is {getattr(config, name)}, but the training classes have only "
-                f"{len(train.labels)} images. Lower it."
+                f"{len(train.labels)} examples. Lower it."
             )
+
+
+def check_sizes(config: Config, stages: Stages, form: Form, examples: int) -> None:
+    """Settings whose arrays can't fit in memory. `stages` may hold only shapes."""
+
+    def size(tree: PyTree) -> int:
+        return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+    state, batch = blank_state(config, stages, form), tasks_per_step(config)
+    example = size(blank_support(config, stages, form, ways=1, count=1))
+    order = 8 * max(config.steps * batch, config.train_tasks, config.pretrain_epochs * examples)
+    # A gradient-based learner holds one update for each task of a batch.
+    copies = batch * size(state.weights) if hasattr(state, "weights") else 0
+    for needed, what, names in (
+        (size(stages), "The encoder", "--filters or --anchors"),
+        (size(state) + copies, "The learner's state", "--train-tasks, --task-batch or --filters"),
+        (examples * example, "The encoded examples", "--image-size, --filters or --anchors"),
+        (order, "The order of the batches", "--steps, --train-tasks or --pretrain-epochs"),
+        (
+            1000 * max(config.test_tasks, config.gap_tasks),
+            "The scores",
+            "--test-tasks or --gap-tasks",
+        ),
+    ):
+        check_memory(needed, what, f"Lower {names}.")
 
 
 def check_resume(folder: RunFolder, config: Config, data: Mapping[str, Any]) -> None:
@@ -146,6 +172,8 @@ def reusable_stages(
 
 
 def _data_differences(data: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    if data["inputs"]["shape"] != other["inputs"]["shape"]:
+        return [f"inputs had shape {other['inputs']['shape']} and now {data['inputs']['shape']}"]
     if data["digest"] != other["digest"]:
         return [
             f"the data was {other['name']} (digest {other['digest'][:12]}) "
@@ -154,6 +182,26 @@ def _data_differences(data: Mapping[str, Any], other: Mapping[str, Any]) -> list
     if moved := set(data["classes"]["train"]) ^ set(other["classes"]["train"]):
         return [f"the split has other training classes, such as {min(moved)!r}"]
     return []
+
+
+def _check_shape(config: Config, shape: tuple[int, ...]) -> None:
+    needs_autoencoder = "autoencoder" in training_stages(config)
+    if len(shape) == 1:
+        if config.trunk == "conv4" or needs_autoencoder:
+            needs = "--embedding autoencoder" if needs_autoencoder else "--trunk conv4"
+            raise InputError(f"The data holds feature vectors, and {needs} needs images.")
+        return
+    height, width, channels = shape
+    if config.trunk == "conv4" and min(height, width) < 16:
+        remedy = "Use --image-size 16 or --trunk mlp."
+        if height <= 4 < channels:
+            remedy = "Put the channels last, with x.transpose(0, 2, 3, 1)."
+        raise InputError(f"Conv4 needs images of at least 16×16, not {height}×{width}. {remedy}")
+    if needs_autoencoder and not (height == width and height in LAYERS):
+        raise InputError(
+            f"The auto-encoders read 32×32 or 96×96 images, not {height}×{width}. "
+            "Set --image-size, or use --embedding trunk."
+        )
 
 
 def _check_episodes(part: str, dataset: Dataset, ways: int, shots: int, queries: int) -> None:

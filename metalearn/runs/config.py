@@ -19,8 +19,15 @@ class Config:
         "these three with noisy- in front. A method has its own defaults for other settings.",
         trains="meta",
     )
-    data: str = setting("glyphs", "An .npz file of x, y and class_names, or the synthetic glyphs.")
-    split: str = setting("default", "cifar-fs, fc100, or a JSON file of train, val and test names.")
+    data: str = setting(
+        "glyphs", "Class folders, an .npz file, tfds:NAME, cifar100, or the synthetic glyphs."
+    )
+    image_size: int = setting(
+        0, "Resize images to this square. 0 keeps arrays, and brings files to 96 at most.", least=0
+    )
+    split: str = setting(
+        "default", "cifar-fs, fc100, caltech-256, or a JSON file of train, val and test names."
+    )
     seed: int = setting(0, "Seeds the tasks and the training.", trains="meta", least=0, below=2**31)
 
     # Tasks
@@ -39,7 +46,9 @@ class Config:
     )
 
     # Trunk
-    trunk: Literal["conv4", "mlp"] = setting("conv4", "The network.", trains="trunk")
+    trunk: Literal["conv4", "mlp", "none"] = setting(
+        "conv4", "The network. Feature vectors get none by default.", trains="trunk"
+    )
     filters: int = setting(
         32, "Conv4's width; the MLP has 8× and 4× this.", trains="trunk", least=1
     )

@@ -90,15 +90,20 @@ class RunContext:
                 self.folder.log([{"stage": stage, "step": done, **info}])
                 show(done, f"objective {info['objective']:.4g}")
 
-            return train(
-                key,
-                step,
-                state,
-                sample=sample,
-                data=data,
-                steps=steps,
-                start=start,
-                checkpoints=checkpoints,
-                checkpoint_every=self.config.checkpoint_every,
-                log=log,
-            )
+            try:
+                return train(
+                    key,
+                    step,
+                    state,
+                    sample=sample,
+                    data=data,
+                    steps=steps,
+                    start=start,
+                    checkpoints=checkpoints,
+                    checkpoint_every=self.config.checkpoint_every,
+                    log=log,
+                )
+            except FloatingPointError as error:
+                raise FloatingPointError(
+                    f"The {stage} stage diverged. {error} That needs a new --out."
+                ) from None

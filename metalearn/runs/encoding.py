@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,7 +11,7 @@ import optax
 from jax import Array
 
 from metalearn import coding
-from metalearn.data import Dataset, Encoder, FrozenTrunk
+from metalearn.data import Dataset, FrozenTrunk
 from metalearn.data.augmentation import augment
 from metalearn.learners.pretraining import (
     GroupLoss,
@@ -19,13 +20,13 @@ from metalearn.learners.pretraining import (
     pretraining_step,
     reconstruction_loss,
 )
-from metalearn.models import MLP, AutoEncoder, Conv4, UnitLength
 from metalearn.models.network import init_trunk, measure_features
 from metalearn.runs.checks import GROUP_SIZE
-from metalearn.runs.config import Config
 from metalearn.runs.context import RunContext
-from metalearn.runs.folder import RunFolder
-from metalearn.runs.stages import stream_key, training_stages
+from metalearn.runs.folder import RunFolder, restore_or_discard
+from metalearn.runs.model import Stages
+from metalearn.runs.stages import stream_key
+from metalearn.runs.text import printable
 from metalearn.tasks import Examples, PyTree
 from metalearn.training import batch_order
 
@@ -34,76 +35,42 @@ _UNIT_SCALE = 5.0
 """Pre-training stretches unit-length features, or its logits would be too slow to grow."""
 
 
-def build_encoder(
-    run: RunContext, train: Dataset, reuse: Mapping[str, RunFolder]
-) -> tuple[FrozenTrunk, Encoder]:
-    """The pre-trained trunk and the encoder. Each stage is loaded, reused or else trained."""
-    config, stages = run.config, training_stages(run.config)
-    example = jnp.asarray(train.inputs[:2])
-
-    def obtain(stage: str, template: PyTree, make: Callable[[], PyTree]) -> PyTree:
-        if saved := run.folder.finished(stage).restore(template):
-            return saved[1]
-        if (source := reuse.get(stage)) and (saved := source.finished(stage).restore(template)):
-            run.console.print(f"{stage}: reused from {source.path}")
+def train_stages(
+    run: RunContext, train: Dataset, blanks: Stages, reuse: Mapping[str, RunFolder]
+) -> dict[str, Any]:
+    """What each stage of the encoder ends with. It is loaded, reused or else trained."""
+    stages: dict[str, Any] = {}
+    for stage, blank in blanks.items():
+        if saved := restore_or_discard(run.folder.finished(stage), blank):
+            stages[stage] = saved[1]
+            continue
+        if (source := reuse.get(stage)) and (saved := source.finished(stage).restore(blank)):
+            run.console.print(printable(f"{stage}: reused from {source.path}"))
             run.folder.rewind_metrics(stage, 0)
             run.folder.log(line for line in source.metrics() if line["stage"] == stage)
-        result = saved[1] if saved else make()
-        run.folder.finished(stage).save(0, result)
-        return result
-
-    def obtain_network(stage: str, module: nn.Module, fit: Callable[..., PyTree]) -> FrozenTrunk:
-        training_key, sample_key = jax.random.split(stream_key(config, stage))
-
-        def make() -> FrozenTrunk:
-            params = fit(run, training_key, module, train)
-            rows = jax.random.permutation(sample_key, len(train.labels))[:_IMAGES_FOR_STATISTICS]
-            return FrozenTrunk.measured_on(module, params, train.inputs[rows])
-
-        def untrained(key: Array) -> FrozenTrunk:
-            return FrozenTrunk.measured_on(module, init_trunk(key, module, example), example)
-
-        return obtain(stage, jax.eval_shape(untrained, training_key), make)
-
-    trunk = obtain_network("trunk", _trunk_module(config), _pretrain_trunk)
-    encoder = Encoder(trunk=None if config.adapt_trunk else trunk)
-    if "anchors" not in stages:
-        return trunk, encoder
-
-    embedder = trunk
-    if "autoencoder" in stages:
-        module = AutoEncoder(side=example.shape[1], channels=example.shape[3])
-        embedder = obtain_network("autoencoder", module, _train_autoencoder)
-    width = jax.eval_shape(embedder, example).shape[1]
-    anchors = obtain(
-        "anchors",
-        jnp.zeros((config.anchors, width)),
-        lambda: _learn_anchors(run, jax.jit(FrozenTrunk.__call__)(embedder, train.inputs)),
-    )
-    embedder_or_inputs = None if embedder is encoder.trunk else embedder
-    return trunk, encoder.replace(
-        embedder=embedder_or_inputs, anchors=anchors, coder=_coder(config)
-    )
+            stages[stage] = saved[1]
+        elif stage == "anchors":
+            points = jax.jit(FrozenTrunk.__call__)(stages[run.config.embedding], train.inputs)
+            stages[stage] = _learn_anchors(run, points)
+        else:
+            stages[stage] = _train_network(run, stage, blank.module, train)
+        run.folder.finished(stage).save(0, stages[stage])
+    return stages
 
 
-def _trunk_module(config: Config) -> nn.Module:
-    widths = (8 * config.filters, 4 * config.filters)
-    module = Conv4(config.filters) if config.trunk == "conv4" else MLP(widths)
-    return UnitLength(module) if config.unit_length else module
-
-
-def _coder(config: Config) -> Callable[[Array, Array], Array]:
-    if config.coder == "closed-form":
-        return partial(coding.closed_form_codes, locality=config.locality)
-    non_negative = config.coder == "non-negative"
-    return partial(coding.sparse_codes, locality=config.locality, non_negative=non_negative)
+def _train_network(run: RunContext, stage: str, module: nn.Module, train: Dataset) -> FrozenTrunk:
+    training_key, sample_key = jax.random.split(stream_key(run.config, stage))
+    fit = _pretrain_trunk if stage == "trunk" else _train_autoencoder
+    params = fit(run, training_key, module, train)
+    rows = jax.random.permutation(sample_key, len(train.labels))[:_IMAGES_FOR_STATISTICS]
+    return FrozenTrunk.measured_on(module, params, train.inputs[rows])
 
 
 def _pretrain_trunk(run: RunContext, key: Array, module: nn.Module, train: Dataset) -> PyTree:
     config = run.config
     init_key, training_key = jax.random.split(key)
     params = jax.jit(partial(init_trunk, trunk=module))(init_key, inputs=train.inputs[:2])
-    if config.pretrain_epochs == 0:
+    if config.pretrain_epochs == 0 or config.trunk == "none":
         return params
     steps = config.pretrain_epochs * (len(train.labels) // config.pretrain_batch)
     features, _ = jax.eval_shape(partial(measure_features, module), params, train.inputs[:2])
@@ -172,7 +139,8 @@ def _fit_on_images(
     def sample(key: Array, number: Array, data: tuple[Examples, Array]) -> Examples:
         examples, order = data
         batch = examples.take(order[number])
-        batch = batch.replace(inputs=transform(key, batch.inputs))
+        if batch.inputs.ndim == 4:
+            batch = batch.replace(inputs=transform(key, batch.inputs))
         group = min(GROUP_SIZE, batch_size)
         return jax.tree.map(lambda leaf: leaf.reshape(-1, group, *leaf.shape[1:]), batch)
 

@@ -1,22 +1,32 @@
 """The run folder. A kill at any moment leaves it in a state that can be resumed."""
 
+import io
 import json
+import logging
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 import tomli_w
 
+from metalearn.data.arrays import READ_ERRORS
 from metalearn.errors import InputError
+from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
+from metalearn.training.checkpoints import DamagedError
 
 FORMAT = 1
 
 _LOCK = ".lock"
 _RECORD = "run.json"
+_SEEN = "seen.npz"
+
+logger = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -29,7 +39,7 @@ class RunFolder:
     def record(self) -> dict[str, Any] | None:
         """The run's format, data and settings, or None if no run has begun here."""
         path = self.path / _RECORD
-        if not path.is_file():
+        if not os.path.isfile(path):
             return None
         try:
             record = json.loads(path.read_bytes())
@@ -44,14 +54,20 @@ class RunFolder:
                 f"{path} is not a run's record. Restore it, or use another folder."
             ) from error
 
+    def check_available(self) -> None:
+        """Refuses a folder that is in use or holds other files, and creates nothing."""
+        if os.path.exists(self.path / _LOCK):
+            with self.locked():
+                return
+        if os.path.isdir(self.path):
+            self._check_ours()
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Creates the folder if need be, and keeps other runs out of it."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            ours = {_LOCK, _partial(self.path / _RECORD).name}
-            if self.record() is None and set(os.listdir(self.path)) - ours:
-                raise InputError(f"{self.path} holds files but no run. Give a new or empty --out.")
+            self._check_ours()
             lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(
@@ -64,11 +80,23 @@ class RunFolder:
         with lock:
             yield
 
-    def begin(self, settings: Mapping[str, Any], data: Mapping[str, Any]) -> None:
+    def begin(self, settings: Mapping[str, Any], data: Mapping[str, Any], seen: np.ndarray) -> None:
         """Records what is being run. `config.toml` is a copy to read, edit or pass to --config."""
         self.write_json(_RECORD, {"format": FORMAT, "data": data, "settings": settings})
         self.write("config.toml", tomli_w.dumps(settings).encode())
+        np.savez(buffer := io.BytesIO(), fingerprints=np.unique(seen))
+        self.write(_SEEN, buffer.getvalue())
         self._metrics.touch()
+
+    def seen(self) -> np.ndarray:
+        """The fingerprints of the training classes' inputs."""
+        try:
+            with np.load(self.path / _SEEN, allow_pickle=False) as archive:
+                return archive["fingerprints"]
+        except (KeyError, *READ_ERRORS) as error:
+            raise InputError(
+                f"{self.path / _SEEN} is missing or damaged. Give the run's command again."
+            ) from error
 
     def checkpoints(self, stage: str) -> Checkpoints:
         """A stage's progress."""
@@ -79,16 +107,17 @@ class RunFolder:
         return Checkpoints(self.path / "encoder" / stage)
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The logged lines, without a last one that a kill cut short."""
+        """The logged lines, without any that a kill or a full disk cut short."""
         lines = self._metrics.read_bytes().split(b"\n")[:-1] if self._metrics.exists() else []
-        return [json.loads(line) for line in lines]
+        entries = []
+        for line in lines:
+            with suppress(ValueError):
+                entries.append(json.loads(line))
+        return entries
 
     def log(self, entries: Iterable[Mapping[str, Any]]) -> None:
         """Appends lines, which reach the disk before any checkpoint that follows them."""
-        with self._metrics.open("ab") as file:
-            file.write(_json_lines(entries))
-            file.flush()
-            os.fsync(file.fileno())
+        _write(self._metrics, "ab", _json_lines(entries))
 
     def rewind_metrics(self, stage: str, step: int) -> None:
         """Drops a stage's lines after `step`, which a resumed run is about to write again."""
@@ -102,11 +131,40 @@ class RunFolder:
     def write(self, name: str, content: bytes) -> None:
         """Replaces a file in one move, so that it is never seen half written."""
         partial = _partial(self.path / name)
-        with partial.open("wb") as file:
+        try:
+            _write(partial, "wb", content)
+            partial.replace(self.path / name)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _check_ours(self) -> None:
+        ours = {_LOCK, _partial(self.path / _RECORD).name}
+        if self.record() is None and set(os.listdir(self.path)) - ours:
+            raise InputError(f"{self.path} holds files but no run. Give a new or empty --out.")
+
+
+def restore_or_discard(checkpoints: Checkpoints, template: PyTree) -> tuple[int, PyTree] | None:
+    """Restores what a run can work out again, and so needn't stop for if it is damaged."""
+    try:
+        return checkpoints.restore(template)
+    except DamagedError:
+        logger.warning("%s is damaged, and will be made again.", checkpoints.folder)
+        aside = checkpoints.folder / "damaged"
+        shutil.rmtree(aside, ignore_errors=True)
+        aside.mkdir()
+        for step in map(str, checkpoints.steps()):
+            (checkpoints.folder / step).rename(aside / step)
+        return None
+
+
+def _write(path: Path, mode: str, content: bytes) -> None:
+    try:
+        with path.open(mode) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(self.path / name)
+    except OSError as error:  # A failed write doesn't name its file.
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def _partial(path: Path) -> Path:

@@ -14,8 +14,10 @@ from metalearn.data import TaskSource
 from metalearn.evaluation import mean_interval, score_task
 from metalearn.learners import Learner
 from metalearn.runs.context import RunContext
+from metalearn.runs.folder import restore_or_discard
 from metalearn.runs.stages import stream_key
 from metalearn.tasks import PyTree, Task
+from metalearn.training.signals import HeldSignals
 
 Scores = dict[str, np.ndarray]
 
@@ -69,9 +71,9 @@ def score_in_blocks(
         shutil.rmtree(outdated)
 
     scores = {name: np.zeros(count) for name in names}
-    start, scores = checkpoints.restore(scores) or (0, scores)
+    start, scores = restore_or_discard(checkpoints, scores) or (0, scores)
     blocks_per_save = max(1, config.checkpoint_every // max(1, config.adapt_steps))
-    with run.progress(stage, start, count) as show:
+    with run.progress(stage, start, count) as show, HeldSignals() as signals:
         for block, first in enumerate(range(start, count, size), 1):
             done = min(first + size, count)
             # The last block is a whole one too, so that one compiled program serves them all.
@@ -82,7 +84,10 @@ def score_in_blocks(
                         f"The {name} of tasks {first} to {done - 1} isn't finite. "
                         "Try a lower learning rate."
                     )
-            if block % blocks_per_save == 0 or done == count:
+            stopping = signals.waiting
+            if stopping or block % blocks_per_save == 0 or done == count:
                 checkpoints.save(done, scores)
+            if stopping:
+                signals.release()
             show(done)
     return scores

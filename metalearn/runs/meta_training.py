@@ -1,6 +1,5 @@
 """The meta-training stage."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,24 +9,15 @@ from metalearn.runs.builders import tasks_per_step
 from metalearn.runs.config import Config
 from metalearn.runs.context import RunContext
 from metalearn.runs.methods import METHODS
-from metalearn.runs.stages import stream_key
+from metalearn.runs.stages import meta_keys
 from metalearn.tasks import PyTree, Task
 from metalearn.training import batch_order
-
-
-def first_state(
-    config: Config, learner: Learner, source: TaskSource, trunk_params: PyTree
-) -> PyTree:
-    """The learner's state before any step."""
-    key, _, _ = _keys(config)
-    example_tasks = jax.eval_shape(source.tasks, jnp.arange(1))
-    return jax.jit(lambda key, params: learner.init(key, example_tasks, params))(key, trunk_params)
 
 
 def meta_train(run: RunContext, learner: Learner, source: TaskSource, state: PyTree) -> PyTree:
     """The state after `--steps` steps on the source's tasks. The first `state` is used up."""
     config = run.config
-    _, order_key, loop_key = _keys(config)
+    _, order_key, loop_key = meta_keys(config)
     if not METHODS[config.method].meta_trains:
         return state
 
@@ -47,7 +37,3 @@ def task_order(key: Array, config: Config) -> Array:
     if config.train_tasks == 0:
         return jnp.arange(config.steps * batch_size).reshape(-1, batch_size)
     return batch_order(key, size=config.train_tasks, batch_size=batch_size, steps=config.steps)
-
-
-def _keys(config: Config) -> Array:
-    return jax.random.split(stream_key(config, "meta"), 3)

@@ -13,26 +13,35 @@ from rich.console import Console
 from metalearn.data import (
     Dataset,
     Encoder,
-    FrozenTrunk,
     TaskSource,
     class_pool,
     load_dataset,
     load_split,
 )
+from metalearn.data.dataset import fingerprints
+from metalearn.data.forms import form_of
 from metalearn.errors import InputError
 from metalearn.runs.certification import certify_environments, certify_tasks
-from metalearn.runs.checks import check_data, check_resume, check_settings, reusable_stages
+from metalearn.runs.checks import (
+    check_data,
+    check_resume,
+    check_settings,
+    check_sizes,
+    reusable_stages,
+)
 from metalearn.runs.config import MACHINE_SETTINGS, Config
 from metalearn.runs.context import RunContext, find_devices
-from metalearn.runs.encoding import build_encoder
+from metalearn.runs.encoding import train_stages
 from metalearn.runs.folder import FORMAT, RunFolder
 from metalearn.runs.gap import measure_and_bound
 from metalearn.runs.meta_testing import meta_test
-from metalearn.runs.meta_training import first_state, meta_train
+from metalearn.runs.meta_training import meta_train
 from metalearn.runs.methods import METHODS, training_queries
+from metalearn.runs.model import Stages, assemble_encoder, blank_stages, build_learner, first_state
 from metalearn.runs.plots import draw_plots
 from metalearn.runs.settings import read_config_file, resolve
 from metalearn.runs.stages import encoder_settings, stream_key
+from metalearn.runs.text import printable
 
 _PACKAGES = ("metalearn", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -71,25 +80,33 @@ class Sweep:
         folder, source = _take_folder("out", settings), _take_folder("reuse", settings)
         if folder is None:
             raise InputError("The run needs a folder. Give one with --out.")
-        config = resolve(settings, earlier=(folder.record() or {}).get("settings"))
+        earlier = (folder.record() or {}).get("settings")
+        config = resolve(settings, earlier)
         check_settings(config)
-        console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-        context = RunContext(config, folder, find_devices(config.devices), console)
+        devices = find_devices(config.devices)
+        folder.check_available()
         train, test, data = _load(config)
+        config = resolve(settings, earlier, vectors=train.inputs.ndim == 2)
+        check_settings(config)
         check_data(config, train, test)
+        blanks = blank_stages(config, data["inputs"])
+        check_sizes(config, blanks, data["inputs"], len(train.labels) + len(test.labels))
+        console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         reuse = {}
         if source is not None:
-            stages, reasons = reusable_stages(source, config, data)
-            reuse = dict.fromkeys(stages, source)
+            reusable, reasons = reusable_stages(source, config, data)
+            reuse = dict.fromkeys(reusable, source)
             for reason in reasons:
-                console.print(f"Not reused, {reason}.")
+                console.print(printable(f"Not reused, {reason}."))
 
+        context = RunContext(config, folder, devices, console)
         with folder.locked():
             check_resume(folder, config, data)
-            folder.begin(asdict(config), data)
-            trunk, encoder = build_encoder(context, train, reuse)
+            folder.begin(asdict(config), data, fingerprints(train.inputs))
+            stages = train_stages(context, train, blanks, reuse)
+            encoder = assemble_encoder(config, stages)
             sources = self._task_sources(context, encoder, train, test, data["digest"])
-            result = _learn_and_test(context, trunk, *sources, data)
+            result = _learn_and_test(context, stages, *sources, data)
             for name, image in draw_plots(result, folder.metrics()).items():
                 folder.write(name, image)
             folder.write_json("result.json", result)
@@ -127,12 +144,14 @@ def _take_folder(name: str, settings: dict[str, Any]) -> RunFolder | None:
 
 
 def _load(config: Config) -> tuple[Dataset, Dataset, dict[str, Any]]:
-    dataset = load_dataset(config.data)
+    shape = (config.image_size,) * 2 if config.image_size else None
+    dataset = load_dataset(config.data, image_shape=shape)
     split = load_split(config.split, dataset.class_names)
     description = {
         "name": dataset.name,
         "synthetic": dataset.synthetic,
         "digest": dataset.digest,
+        "inputs": form_of(dataset.inputs),
         "classes": {part: list(names) for part, names in split._asdict().items()},
     }
     scored = getattr(split, config.evaluate_on)
@@ -141,16 +160,14 @@ def _load(config: Config) -> tuple[Dataset, Dataset, dict[str, Any]]:
 
 def _learn_and_test(
     run: RunContext,
-    trunk: FrozenTrunk,
+    stages: Stages,
     train_source: TaskSource,
     test_source: TaskSource,
     data: dict[str, Any],
 ) -> dict[str, Any]:
     config = run.config
-    model, trunk_params = (trunk.module, trunk.params) if config.adapt_trunk else (None, None)
-    map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
-    learner = METHODS[config.method].build(config, model, map_tasks)
-    start = partial(first_state, config, learner, train_source, trunk_params)
+    learner = build_learner(config, run.task_map(runs_trunk=config.adapt_trunk))
+    start = partial(first_state, config, learner, stages, data["inputs"])
     state = meta_train(run, learner, train_source, start())
 
     left_out = {"data", "split", *MACHINE_SETTINGS}

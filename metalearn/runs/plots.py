@@ -1,6 +1,7 @@
 """A run's plots, as PNG files."""
 
 import io
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,9 @@ def draw_plots(result: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]]) 
         figures["training.png"] = _training(metrics)
     images = {}
     for name, figure in figures.items():
-        figure.suptitle(describe_run(result), fontsize="medium", parse_math=False, wrap=True)
+        # Matplotlib's own wrapping reads dollar signs as mathematics, whatever `parse_math` says.
+        title = textwrap.fill(describe_run(result), int(12 * figure.get_figwidth()))
+        figure.suptitle(title, fontsize="medium", parse_math=False)
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=120)
         images[name] = buffer.getvalue()
     return images

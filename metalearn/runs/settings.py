@@ -5,7 +5,7 @@ import math
 import operator
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import Field, asdict, fields
+from dataclasses import asdict, fields
 from numbers import Integral, Real
 from os import PathLike, fspath
 from pathlib import Path
@@ -58,17 +58,24 @@ def read_config_file(path: str | PathLike[str]) -> dict[str, Any]:
     return settings
 
 
-def resolve(chosen: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Config:
-    """Checks the chosen settings and fills in the rest. `earlier` are those of a run to resume."""
+def resolve(
+    chosen: Mapping[str, Any], earlier: Mapping[str, Any] | None = None, *, vectors: bool = False
+) -> Config:
+    """Checks the chosen settings and fills in the rest.
+
+    `earlier` are those of a run to resume, and `vectors` says that the data holds no images.
+    """
     if unknown := [name for name in chosen if name not in _FIELDS]:
         raise InputError(f"There is no setting {unknown[0]!r}. {_suggest(unknown[0], _FIELDS)}")
-    chosen = {name: _checked(_FIELDS[name], value) for name, value in chosen.items()}
+    chosen = {name: checked(name, value) for name, value in chosen.items()}
     name = chosen.get("method", Config.method)
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Choose from: {', '.join(METHODS)}.")
 
     method = METHODS[name]
     values = asdict(Config(objective=method.objectives[0])) | method.defaults
+    if chosen.get("trunk", "none" if vectors else None) == "none":
+        values |= {"trunk": "none", "adapt_trunk": False, "pretrain_epochs": 0}
     if (values | chosen)["adapt_trunk"]:
         values |= method.trunk_defaults
     if "noise" in chosen or chosen.get("sgld"):
@@ -79,7 +86,9 @@ def resolve(chosen: Mapping[str, Any], earlier: Mapping[str, Any] | None = None)
     return Config(**values | followers | chosen)
 
 
-def _checked(field: Field[Any], value: Any) -> Any:
+def checked(name: str, value: Any) -> Any:
+    """One setting's value, if it has the right type and is in range."""
+    field = _FIELDS[name]
     value = fspath(value) if isinstance(value, PathLike) else value
     value = value.strip() if isinstance(value, str) else value
     if choices := get_args(field.type):
@@ -97,6 +106,10 @@ def _checked(field: Field[Any], value: Any) -> Any:
             raise InputError(
                 f"{flag(field.name)} must be {words} {field.metadata[limit]}, not {value}."
             )
+    if kind is Integral and value >= 2**31:
+        raise InputError(f"{flag(name)} must be below {2**31}, not {value}.")
+    if kind is str and value.encode(errors="replace").decode() != value:
+        raise InputError(f"{flag(name)} is not valid Unicode: {value!r}. Rename it.")
     return type(getattr(Config, field.name))(value)
 
 

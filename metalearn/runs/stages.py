@@ -23,6 +23,11 @@ def stream_key(config: Config, stream: str) -> Array:
     return jax.random.fold_in(jax.random.key(seed), STREAMS.index(stream))
 
 
+def meta_keys(config: Config) -> Array:
+    """Meta-training's keys: of the first state, of the order of tasks, and of the steps."""
+    return jax.random.split(stream_key(config, "meta"), 3)
+
+
 def training_stages(config: Config) -> list[str]:
     """The stages that train something, in order."""
     method = METHODS[config.method]

@@ -1,20 +1,24 @@
-"""A run's result in words, for the terminal."""
+"""Results in words, for the terminal."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from metalearn.evaluation.certificate import round_up
+from metalearn.runs.classifier import Classifier
+from metalearn.runs.text import printable
 
 
 def describe_run(result: Mapping[str, Any]) -> str:
     """One line that says what was run on what."""
     settings, data = result["settings"], result["data"]
-    name = "".join(letter if letter.isprintable() else "?" for letter in data["name"])
+    name = printable(data["name"])
     notes = ["learned trunk" if settings["adapt_trunk"] else "frozen trunk"]
+    if settings["trunk"] == "none":
+        notes = ["no trunk"]
     if settings["transductive"]:
         notes.append("transductive")
     return (
@@ -38,6 +42,14 @@ def summarise(result: Mapping[str, Any]) -> Group:
     if "environment_certificates" in result:
         parts.append(_environment_certificates(result))
     return Group(*parts)
+
+
+def summarise_classifier(classifier: Classifier) -> Group:
+    """A classifier's classes and guarantees."""
+    table = Table(Column("Class", overflow="fold"), "Examples")
+    for name, size in zip(classifier.class_names, classifier.class_sizes, strict=True):
+        table.add_row(Text(printable(name)), str(size))
+    return Group(table, *(Text(printable(line)) for line in str(classifier).split("\n")))
 
 
 def _measurements(result: Mapping[str, Any]) -> Table:

@@ -1,10 +1,13 @@
 """Checkpoints that carry a format version and a digest of their arrays."""
 
+import errno
 import hashlib
 import json
 import logging
 import os
+import re
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +19,13 @@ from metalearn.tasks import PyTree
 
 FORMAT = 1
 _KEPT = 2
+_OVERHEAD = 2**18
 
 logger = logging.getLogger(__name__)
+
+
+class DamagedError(InputError):
+    """A folder has checkpoints, but none is whole."""
 
 
 class Checkpoints:
@@ -36,7 +44,7 @@ class Checkpoints:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def save(self, step: int, state: PyTree) -> None:
-        """Writes `state`. A kill at any moment leaves the earlier checkpoint whole."""
+        """Writes `state`. A kill, or a full disk and its `OSError`, leaves earlier ones whole."""
         import orbax.checkpoint as ocp
 
         if (steps := self.steps()) and step <= steps[-1]:
@@ -46,8 +54,16 @@ class Checkpoints:
         items: dict[str, Any] = {"manifest": ocp.args.JsonSave(manifest)}
         if stored := _storable(arrays):
             items["state"] = ocp.args.StandardSave(stored)
-        with self._manager(writing=True) as manager:
-            manager.save(step, args=ocp.args.Composite(**items))
+        try:
+            self._try_for_room(sum(array.nbytes for array in arrays.values()) + _OVERHEAD)
+            with self._manager(writing=True) as manager:
+                manager.save(step, args=ocp.args.Composite(**items))
+        except (OSError, ValueError) as error:
+            # TensorStore reports the system's error as text in a ValueError.
+            found = re.search(r"os_error_code='(\d+)'", str(error))
+            if not (number := int(found[1]) if found else getattr(error, "errno", None)):
+                raise
+            raise OSError(number, os.strerror(number), str(self.folder / str(step))) from error
         for old in self.steps()[:-_KEPT]:
             shutil.rmtree(self.folder / str(old))
 
@@ -78,7 +94,7 @@ class Checkpoints:
                 (self.folder / str(newer)).rename(aside)
             return step, state
         if damaged:
-            raise InputError(
+            raise DamagedError(
                 f"Every checkpoint in {self.folder} is damaged. "
                 "Restore the folder from a backup, or start again in a new one."
             ) from damaged[max(damaged)]
@@ -115,6 +131,17 @@ class Checkpoints:
             for name, leaf in _named_leaves(template).items()
         ]
         return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+    def _try_for_room(self, size: int) -> None:
+        """On a full disk Orbax fails noisily, in several threads, and leaves its files behind."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if hasattr(os, "posix_fallocate"):
+            with tempfile.TemporaryFile(dir=self.folder) as file:
+                try:
+                    os.posix_fallocate(file.fileno(), 0, size)
+                except OSError as error:
+                    if error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}:
+                        raise
 
     def _manager(self, *, writing: bool) -> Any:
         import orbax.checkpoint as ocp

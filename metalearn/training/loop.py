@@ -10,6 +10,7 @@ from jax import Array
 
 from metalearn.tasks import PyTree
 from metalearn.training.checkpoints import Checkpoints
+from metalearn.training.signals import HeldSignals
 
 Step = Callable[[Array, PyTree, PyTree], tuple[PyTree, dict[str, Array]]]
 Sampler = Callable[[Array, Array, PyTree], PyTree]
@@ -42,7 +43,8 @@ def train(
         data: The arrays that `sample` reads.
         steps: The number of steps done at the end.
         start: The number of steps already done.
-        checkpoints: Where to save, every `checkpoint_every` steps and at the end.
+        checkpoints: Where to save, every `checkpoint_every` steps, at the end, and before
+            Ctrl-C or SIGTERM takes effect.
         checkpoint_every: It changes no result.
         log: Called with the steps done and that step's info, every `log_every` steps.
         log_every: Also the most steps that are sent to the device at once.
@@ -69,16 +71,25 @@ def train(
         )
 
     data, done = jax.device_put(data), start
-    while done < steps:
-        stop = min(steps, *((done // every + 1) * every for every in (log_every, checkpoint_every)))
-        reached, state, arrays = advance(key, state, data, np.int32(done), np.int32(stop))
-        done, info = int(reached), {name: float(value) for name, value in arrays.items()}
-        if not np.isfinite(list(info.values())).all():
-            raise FloatingPointError(f"Step {done} gave {info}. Try a lower learning rate.")
-        if done % log_every == 0:
-            log(done, info)
-        if checkpoints is not None and (done % checkpoint_every == 0 or done == steps):
-            checkpoints.save(done, state)
+    with HeldSignals(enabled=checkpoints is not None) as signals:
+        while done < steps:
+            stop = min(steps, *((done // n + 1) * n for n in (log_every, checkpoint_every)))
+            reached, state, arrays = advance(key, state, data, np.int32(done), np.int32(stop))
+            done, info = int(reached), {name: float(value) for name, value in arrays.items()}
+            if not np.isfinite(list(info.values())).all():
+                raise FloatingPointError(f"Step {done} gave {info}. Try a lower learning rate.")
+            if done % log_every == 0:
+                log(done, info)
+            stopping = signals.waiting
+            due = stopping or done % checkpoint_every == 0 or done == steps
+            if checkpoints is not None and due:
+                if not _is_sound(state):
+                    raise FloatingPointError(
+                        f"Step {done} left a state that isn't finite. Try a lower learning rate."
+                    )
+                checkpoints.save(done, state)
+            if stopping:
+                signals.release()
     return state
 
 
@@ -102,6 +113,14 @@ def batch_order(key: Array, *, size: int, batch_size: int, steps: int) -> Array:
 
     epochs = jnp.arange(-(-steps // batches))
     return jax.lax.map(shuffle, epochs).reshape(-1, batch_size)[:steps]
+
+
+@jax.jit
+def _is_sound(state: PyTree) -> Array:
+    """A loss can be finite when its gradient isn't. Scalars, such as sums, may be infinite."""
+    leaves = jax.tree.leaves(state)
+    checks = [jnp.isfinite(leaf).all() if leaf.ndim else ~jnp.isnan(leaf) for leaf in leaves]
+    return jnp.array(checks, bool).all()
 
 
 def _finite(info: dict[str, Array]) -> Array:

@@ -11,23 +11,7 @@ from metalearn.runs import Sweep, pipeline, run
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.meta_training import task_order
 from metalearn.runs.settings import resolve
-from tests.helpers import fingerprint, flags, write_images
-
-
-def contents(folder):
-    return {
-        path: path.read_bytes()
-        for path in folder.rglob("*")
-        if path.is_file() and path.name != ".lock"
-    }
-
-
-def refusal(capsys, **settings):
-    assert main(flags(**settings)) == 2
-    printed = capsys.readouterr()
-    assert printed.out == ""
-    assert printed.err.count("\n") == 1
-    return printed.err
+from tests.helpers import contents, fingerprint, flags, refusal, write_images
 
 
 def test_the_run_folder_holds_what_is_promised(original):
@@ -161,15 +145,20 @@ def test_training_tasks_are_a_fixed_set_unless_fresh_ones_are_asked_for():
         ({"ways": 1}, "--ways must be at least 2"),
         ({"head_lr": "nan"}, "--head-lr must be a number"),
         ({"ways": 3}, "test classes: 3-way tasks need 3 classes"),
-        ({"shots": 10}, "has 12 examples"),
+        ({"shots": 10}, "' has 12 examples"),
         ({"embedding": "autoencoder"}, "32×32 or 96×96"),
-        ({"anchors": 999}, "only 96 images"),
+        ({"anchors": 999}, "only 96 examples"),
         ({"pretrain_batch": 40}, "multiple"),
         ({"data": "absent.npz"}, "no data file"),
         ({"split": "cifar-fs"}, "that the data lacks"),
         ({"devices": 999}, "--devices is 999"),
         ({"config": "absent.toml"}, "Can't read the config file"),
         ({"reuse": "absent"}, "needs a run folder"),
+        ({"trunk": "none", "adapt_trunk": True}, "no trunk to adapt"),
+        ({"train_tasks": 2 * 10**9}, "The learner's state would take"),
+        ({"filters": 10**6}, "Lower --filters"),
+        ({"steps": 10**12}, "--steps must be below"),
+        ({"image_size": 10**6}, "a smaller --image-size"),
     ],
 )
 def test_mistakes_are_explained_before_anything_is_written(
@@ -179,12 +168,39 @@ def test_mistakes_are_explained_before_anything_is_written(
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    ("flag", "name", "content", "message"),
+    [
+        ("config", "c.toml", "test_task = 3", "Did you mean 'test_tasks'"),
+        ("config", "c.toml", "delta = 1.5", "--delta must be below 1"),
+        ("split", "s.json", '{"train": ["a"], "val": [], "test": ["a "]}', "in train and test"),
+        (
+            "data",
+            "d.npz",
+            {"x": np.array([[1], [np.nan]]), "y": [0, 1]},
+            "Row 1 of d.npz holds NaN",
+        ),
+    ],
+)
+def test_mistakes_in_files_are_explained_before_anything_is_written(
+    settings, tmp_path, capsys, flag, name, content, message
+):
+    path = tmp_path / name
+    path.write_text(content) if isinstance(content, str) else np.savez(path, **content)
+    assert message in refusal(capsys, out=tmp_path / "run", **settings | {flag: path})
+    assert list(tmp_path.iterdir()) == [path]
+
+
 def test_folders_that_are_busy_foreign_or_newer_are_left_alone(
     finished, settings, tmp_path, capsys
 ):
+    before = contents(finished)
     with filelock.FileLock(finished / ".lock"):
         assert "Another run" in refusal(capsys, out=finished, **settings)
+    assert contents(finished) == before
     assert "holds files but no run" in refusal(capsys, out=tmp_path, **settings)
     assert [path.name for path in tmp_path.iterdir()] == ["finished"]
     (finished / "run.json").write_text('{"format": 2}')
-    assert "Upgrade" in refusal(capsys, out=finished, **settings)
+    before = contents(finished)
+    assert "has format 2" in refusal(capsys, out=finished, **settings)
+    assert contents(finished) == before

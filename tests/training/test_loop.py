@@ -1,3 +1,5 @@
+import signal
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -63,3 +65,23 @@ def test_maps_keep_each_tasks_gradient_of_shared_parameters_apart(count):
             return map_tasks(lambda value: jax.grad(lambda w: w * w * value)(shared))(values)
 
         chex.assert_trees_all_close(np.asarray(jax.jit(slopes)(3.0, values)), 6 * values)
+
+
+def test_a_state_that_is_not_finite_is_never_saved_even_if_the_loss_is(tmp_path):
+    def step(key, position, batch):
+        return jnp.where(position == 3, jnp.nan, position + 1), {"objective": position}
+
+    with pytest.raises(FloatingPointError, match="Step 4 left a state"):
+        run(9, step=step, checkpoints=Checkpoints(tmp_path), checkpoint_every=2)
+    assert Checkpoints(tmp_path).steps() == [2]
+
+
+def test_a_programs_own_signal_handler_runs_after_the_save_and_training_goes_on(tmp_path):
+    checkpoints, saved = Checkpoints(tmp_path), []
+    previous = signal.signal(signal.SIGTERM, lambda *details: saved.append(checkpoints.steps()))
+    try:
+        end = run(25, checkpoints=checkpoints, log=lambda *_: signal.raise_signal(signal.SIGTERM))
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    assert saved == [[10], [10, 20]]
+    assert end == run(25)

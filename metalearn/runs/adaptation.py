@@ -1,0 +1,181 @@
+"""From a finished run and a user's examples to a classifier."""
+
+import os
+from dataclasses import fields, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from metalearn import evaluation
+from metalearn.data import Dataset, Encoder, load_dataset
+from metalearn.data.arrays import checked_inputs
+from metalearn.data.dataset import fingerprints
+from metalearn.data.forms import conform, image_shape
+from metalearn.errors import InputError
+from metalearn.evaluation import Certificate, NoCertificateError
+from metalearn.evaluation.certificate import check_certifiable
+from metalearn.evaluation.posterior import has_random_trunk
+from metalearn.learners import Learner
+from metalearn.runs.certification import certificate_options
+from metalearn.runs.classifier import Classifier, check_vacant, new_classifier
+from metalearn.runs.config import Config
+from metalearn.runs.folder import RunFolder
+from metalearn.runs.methods import METHODS
+from metalearn.runs.model import (
+    assemble_encoder,
+    blank_stages,
+    blank_state,
+    build_learner,
+    first_state,
+)
+from metalearn.runs.settings import checked
+from metalearn.tasks import Examples, PyTree
+
+
+def adapt(
+    run: str | os.PathLike[str],
+    *,
+    support: str | os.PathLike[str] | Dataset,
+    out: str | os.PathLike[str] | None = None,
+    delta: float | None = None,
+    seed: int = 0,
+    certify: bool = True,
+    certify_head_only: bool | None = None,
+) -> Classifier:
+    """Does what `metalearn adapt` does, and returns the classifier.
+
+    Where a certificate's assumptions fail, the classifier is learned without one, and says why.
+
+    Args:
+        run: The folder of a finished run.
+        support: The labelled examples: class folders, an `.npz` file, or a `Dataset`.
+        out: A new folder to save the classifier in.
+        delta: The chance that the certificate is wrong; by default the run's.
+        seed: Seeds the split and the fitting. The best of several seeds is not certified.
+        certify: False fits all the examples with the run's own adaptation, and certifies nothing.
+        certify_head_only: Holds an adapted trunk fixed, so that the mean weights have a guarantee
+            too; by default as in the run.
+
+    Raises:
+        InputError: For a mistake in the run or the examples, before any long work.
+    """
+    folder = RunFolder(run)
+    if (record := folder.record()) is None:
+        raise InputError(f"{folder.path} is not a run folder. Make one with `metalearn run`.")
+    changes = {"delta": delta, "certify": certify, "certify_head_only": certify_head_only}
+    changes = {name: checked(name, value) for name, value in changes.items() if value is not None}
+    config, form = Config(**record["settings"] | changes), record["data"]["inputs"]
+    key = jax.random.key(checked("seed", seed))
+    if out is not None:
+        check_vacant(out)
+    if not isinstance(support, Dataset):
+        support = load_dataset(support, image_shape=image_shape(form, support))
+    support = replace(support, inputs=conform(checked_inputs(support.inputs, support.name), form))
+    sizes = _class_sizes(config, support)
+
+    stages, state = _trained_parts(folder, config, form)
+    # As in `predict`, so that the features that are certified are those that are used.
+    with jax.default_matmul_precision("highest"):
+        inputs, codes = jax.jit(Encoder.__call__)(assemble_encoder(config, stages), support.inputs)
+    targets, mask = jnp.asarray(support.labels, jnp.int32), jnp.ones(len(inputs), bool)
+    examples = Examples(inputs, targets, mask, codes, num_classes=len(sizes))
+    learner = build_learner(config)
+    try:
+        adapted, entries = _certified(key, config, learner, state, examples, support, folder)
+    except NoCertificateError as reason:
+        adapted = jax.jit(learner.adapt)(key, state, examples)
+        entries = {"no_certificate": str(reason)}
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(adapted)):
+        raise FloatingPointError("The adapted weights aren't finite. Check the inputs' scale.")
+
+    classifier = new_classifier(
+        config, stages["trunk"], adapted, classes=sizes, **entries, inputs=form, seed=int(seed)
+    )
+    if out is not None:
+        classifier.save(out)
+    return classifier
+
+
+def _class_sizes(config: Config, support: Dataset) -> dict[str, int]:
+    names = support.class_names
+    sizes = dict(
+        zip(names, np.bincount(support.labels, minlength=len(names)).tolist(), strict=True)
+    )
+    if len(names) < 2 or not all(sizes.values()):
+        raise InputError(f"A classifier needs examples of two classes or more, and has {sizes}.")
+    if METHODS[config.method].fixes_ways and len(names) != config.train_ways:
+        free = ", ".join(name for name, method in METHODS.items() if not method.fixes_ways)
+        raise InputError(
+            f"This {config.method} run learned a head for {config.train_ways} classes, but "
+            f"{support.name} has {len(names)}. Train with --ways {len(names)}, or with a method "
+            f"that takes any number: {free}."
+        )
+    return sizes
+
+
+def _trained_parts(
+    folder: RunFolder, config: Config, form: dict[str, Any]
+) -> tuple[dict[str, Any], PyTree]:
+    """The encoder's stages, and the meta-learned state."""
+    unfinished = InputError(
+        f"The run in {folder.path} has not finished training. Give its command again to resume it."
+    )
+    stages = blank_stages(config, form)
+    for stage, template in stages.items():
+        if (saved := folder.finished(stage).restore(template)) is None:
+            raise unfinished
+        stages[stage] = saved[1]
+    if not METHODS[config.method].meta_trains or config.steps == 0:
+        return stages, first_state(config, build_learner(config), stages, form)
+    checkpoints = folder.checkpoints("meta")
+    # A run that is still training must not have its checkpoints touched.
+    if config.steps not in checkpoints.steps():
+        raise unfinished
+    saved = checkpoints.restore(blank_state(config, stages, form))
+    if saved is None or saved[0] != config.steps:
+        raise unfinished
+    return stages, saved[1]
+
+
+def _certified(
+    key: Array,
+    config: Config,
+    learner: Learner,
+    state: PyTree,
+    examples: Examples,
+    support: Dataset,
+    folder: RunFolder,
+) -> tuple[PyTree, dict[str, Any]]:
+    """The certified posterior, and the entries that describe its certificate."""
+    if not config.certify:
+        raise NoCertificateError("None was asked for.")
+    options = certificate_options(config)
+    pac_bayes = check_certifiable(learner, examples, options)
+    _check_independent(support, folder.seen())
+    found = evaluation.certify(key, learner, state, examples, options)
+    return found.posterior, {
+        "certificate": {field.name: getattr(found, field.name) for field in fields(Certificate)},
+        "kl": found.kl,
+        "num_samples": int(found.certified.sum()),
+        "holdout_bound": found.holdout_bound,
+        "random_trunk": has_random_trunk(pac_bayes, options),
+    }
+
+
+def _check_independent(support: Dataset, seen: np.ndarray) -> None:
+    """Exact copies are the only dependence that a program can see."""
+    hashes = fingerprints(support.inputs)
+    is_copy = np.ones(len(hashes), bool)
+    is_copy[np.unique(hashes, return_index=True)[1]] = False
+    faults = {"were in the run's training data": np.isin(hashes, seen), "repeat others": is_copy}
+    for fault, rows in faults.items():
+        if rows.any():
+            first, labels = rows.argmax(), support.labels
+            raise NoCertificateError(
+                f"{rows.sum()} of the examples {fault}, such as number "
+                f"{(labels[: first + 1] == labels[first]).sum()} of class "
+                f"{support.class_names[labels[first]]!r}. Remove them, and adapt again."
+            )

@@ -1,0 +1,253 @@
+"""A classifier for one task: its predictions, its guarantee, and its folder."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from metalearn.data import FrozenTrunk
+from metalearn.data.arrays import checked_inputs
+from metalearn.data.dataset import fingerprints
+from metalearn.data.forms import conform, read_inputs
+from metalearn.errors import InputError
+from metalearn.evaluation import Certificate
+from metalearn.evaluation.certificate import is_vacuous, round_up
+from metalearn.learners import Learner, PacBayesLearner
+from metalearn.runs.config import Config
+from metalearn.runs.model import blank_stages, blank_state, blank_support, build_learner
+from metalearn.runs.settings import checked
+from metalearn.tasks import PyTree
+from metalearn.training import Checkpoints
+
+FORMAT = 1
+
+_RECORD = "classifier.json"
+_BLOCK = 32
+
+
+class Predictions(NamedTuple):
+    """What a classifier says of some inputs.
+
+    Attributes:
+        inputs: Each input's path, or its row number.
+        labels: Each input's predicted class name.
+        probabilities: [inputs, classes] softmax outputs, in the order of the classifier's
+            `class_names`. They are not calibrated, and no certificate covers them.
+    """
+
+    inputs: list[str]
+    labels: list[str]
+    probabilities: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """What `adapt` learns. It holds all that it needs, so the run may be moved or deleted."""
+
+    _record: dict[str, Any]
+    _weights: PyTree = field(repr=False)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The classes, under the user's names."""
+        return tuple(self._record["classes"])
+
+    @property
+    def class_sizes(self) -> tuple[int, ...]:
+        """How many examples of each class it was learned from."""
+        return tuple(self._record["classes"].values())
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """The bound on the Gibbs classifier's error. If there is none, `guarantee` says why."""
+        entry = self._record.get("certificate")
+        return None if entry is None else Certificate(**entry)
+
+    def guarantee(self, *, gibbs: bool = False) -> str:
+        """In words, what is guaranteed of `predict` with the same `gibbs`."""
+        if (certificate := self.certificate) is None:
+            return f"No certificate. {self._record['no_certificate']}"
+        if not gibbs and self._record["random_trunk"]:
+            return (
+                "No certificate for the mean weights, as the trunk is random. Predict with "
+                "--gibbs, or adapt with --certify-head-only."
+            )
+        # Where a linear head's mean errs, so does at least half of a symmetric posterior.
+        bound = certificate.bound if gibbs else 2 * certificate.bound
+        return (
+            f"With probability {1 - certificate.delta:g}, the error of "
+            f"{'the Gibbs classifier' if gibbs else 'the mean weights'} is at most "
+            f"{round_up(bound)}{'' if gibbs else ' (twice the certificate)'}"
+            f"{', which is vacuous' * is_vacuous(bound, len(self.class_names))}."
+        )
+
+    def predict(
+        self, inputs: str | os.PathLike[str] | ArrayLike, *, gibbs: bool = False, seed: int = 0
+    ) -> Predictions:
+        """Does what `metalearn predict` does.
+
+        Args:
+            inputs: An array, or the path of an image, a folder of images or an `.npz` file.
+            gibbs: Whether to draw weights from the posterior for each input, or use its mean.
+            seed: With an input's content, it fixes that input's draw.
+        """
+        if gibbs and not isinstance(self._learner, PacBayesLearner):
+            raise InputError(
+                f"{self._config.method} has no posterior to sample. Leave out --gibbs."
+            )
+        if gibbs and self._config.transductive:
+            raise InputError("A transductive run can't score one input alone. Leave out --gibbs.")
+        key = jax.random.key(checked("seed", seed))
+        if isinstance(inputs, str | os.PathLike):
+            names, rows = read_inputs(inputs, self._record["inputs"])
+        else:
+            rows = checked_inputs(inputs, "the call")
+            names = [str(row) for row in range(len(rows))]
+        rows = conform(rows, self._record["inputs"])
+
+        size = len(rows) if self._config.transductive else _BLOCK
+        blocks = np.arange(len(rows) + -len(rows) % size).clip(max=len(rows) - 1).reshape(-1, size)
+        hashes = fingerprints(rows).view("<u4").reshape(-1, 2)
+        probabilities = np.concatenate(
+            [
+                _probabilities(self._learner, gibbs, key, self._weights, rows[block], hashes[block])
+                for block in blocks
+            ]
+        )[: len(rows)]
+        if not (finite := np.isfinite(probabilities).all(1)).all():
+            raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
+        class_names = self.class_names
+        return Predictions(names, [class_names[i] for i in probabilities.argmax(1)], probabilities)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a new folder, which appears whole or not at all."""
+        target = check_vacant(path)
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        content = {"format": FORMAT, **self._record, "digest": _digest(self._record)}
+        try:
+            Checkpoints(partial / "weights").save(0, self._weights)
+            (partial / _RECORD).write_text(json.dumps(content, indent=2) + "\n")
+            partial.rename(target)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Opens a folder that `save` or `metalearn adapt` wrote."""
+        folder = Path(path).expanduser()
+        record = _read_record(folder)
+        try:
+            saved = Checkpoints(folder / "weights").restore(_blank_weights(record))
+        except InputError as error:
+            raise InputError(f"The weights in {folder} are damaged. Adapt again.") from error
+        if saved is None:
+            raise InputError(f"{folder} has lost its weights. Copy the whole folder.")
+        return cls(record, saved[1])
+
+    def __str__(self) -> str:
+        lines = [f"predict --gibbs: {self.guarantee(gibbs=True)}", f"predict: {self.guarantee()}"]
+        if (certificate := self.certificate) is None:
+            return self.guarantee()
+        terms = (
+            f"{value:.3f} {name.replace('_', ' ')}" for name, value in certificate.terms.items()
+        )
+        return "\n".join(
+            [
+                f"Certificate {round_up(certificate.bound)} = {' + '.join(terms)}, with KL "
+                f"{self._record['kl']:.2f}, on {self._record['num_samples']} certified examples.",
+                *lines,
+                f"Covers: {certificate.population}.",
+                "The hold-out bound, for its own classifier, is "
+                f"{round_up(self._record['holdout_bound'])}.",
+            ]
+        )
+
+    @cached_property
+    def _config(self) -> Config:
+        return Config(**self._record["settings"])
+
+    @cached_property
+    def _learner(self) -> Learner:
+        return build_learner(self._config)
+
+
+def new_classifier(
+    config: Config, trunk: FrozenTrunk, adapted: PyTree, **record: Any
+) -> Classifier:
+    """A classifier of the run with these settings. `record` holds the rest of its JSON file."""
+    return Classifier({**record, "settings": asdict(config)}, _weights(config, trunk, adapted))
+
+
+def check_vacant(path: str | os.PathLike[str]) -> Path:
+    """The place for a new classifier, unless something is there already."""
+    target = Path(path).expanduser().resolve()
+    if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
+        raise InputError(f"{path} already exists. Remove it, or give another --out.")
+    nearest = next(parent for parent in target.parents if os.path.exists(parent))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"Can't write to {nearest}. Give another --out.")
+    return target
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+@jax.default_matmul_precision("highest")
+def _probabilities(
+    learner: Any, gibbs: bool, key: Array, weights: PyTree, rows: Array, hashes: Array
+) -> Array:
+    trunk, adapted = weights["frozen"], weights["adapted"]
+    inputs = rows if trunk is None else trunk(rows)
+
+    def with_own_draw(row_and_hash: tuple[Array, Array]) -> Array:
+        row, (low, high) = row_and_hash
+        drawn = adapted.sample(jax.random.fold_in(jax.random.fold_in(key, low), high))
+        return learner.predict(adapted.replace(mean=drawn), row[None])[0]
+
+    if gibbs:
+        return jax.nn.softmax(jax.lax.map(with_own_draw, (inputs, hashes)))
+    return jax.nn.softmax(learner.predict(adapted, inputs))
+
+
+def _weights(config: Config, trunk: FrozenTrunk, adapted: PyTree) -> PyTree:
+    return {"frozen": None if config.adapt_trunk else trunk, "adapted": adapted}
+
+
+def _blank_weights(record: dict[str, Any]) -> PyTree:
+    config, form, sizes = Config(**record["settings"]), record["inputs"], record["classes"]
+    stages = blank_stages(config, form)
+    support = blank_support(config, stages, form, ways=len(sizes), count=sum(sizes.values()))
+    state = blank_state(config, stages, form)
+    adapted = jax.eval_shape(build_learner(config).adapt, jax.random.key(0), state, support)
+    return _weights(config, stages["trunk"], adapted)
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    if not os.path.isfile(path := folder / _RECORD):
+        raise InputError(f"{folder} is not a classifier. Make one with `metalearn adapt`.")
+    try:
+        record = json.loads(path.read_bytes())
+        if (version := record.pop("format")) > FORMAT:
+            raise InputError(
+                f"{folder} has format {version}, and this release reads up to {FORMAT}. "
+                "Upgrade metalearn."
+            )
+        if record.pop("digest") != _digest(record):
+            raise ValueError("The record doesn't match its digest.")
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged or was edited. Restore it, or adapt again.") from error
+    return record
+
+
+def _digest(record: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record).encode()).hexdigest()
