@@ -2,13 +2,13 @@
 
 import gzip
 import hashlib
+import io
 import logging
-import sys
 import tarfile
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -100,9 +100,10 @@ def _prepare(archive: Path, folder: Path) -> Path:
                 image = Image.fromarray(np.moveaxis(record["pixels"], 0, -1))
                 yield number, {"image": image, "label": int(record["fine"])}
 
-    logger.info("Preparing CIFAR-100. This is done once.")
+    logger.info("Preparing CIFAR-100. This takes about a minute, once.")
     builder = Cifar100(data_dir=folder, file_format="array_record")
-    with redirect_stdout(sys.stderr):
+    # Its messages name a temporary folder, and stdout is for results.
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         builder.download_and_prepare(
             download_config=tfds.download.DownloadConfig(try_download_gcs=False)
         )

@@ -1,5 +1,6 @@
 """From a finished run and a user's examples to a classifier."""
 
+import logging
 import os
 from dataclasses import fields, replace
 from typing import Any
@@ -33,6 +34,8 @@ from metalearn.runs.model import (
 )
 from metalearn.runs.settings import checked
 from metalearn.tasks import Examples, PyTree
+
+logger = logging.getLogger(__name__)
 
 
 def adapt(
@@ -74,6 +77,7 @@ def adapt(
     if not isinstance(support, Dataset):
         support = load_dataset(support, image_shape=image_shape(form, support))
     support = replace(support, inputs=conform(checked_inputs(support.inputs, support.name), form))
+    support = _without_copies(support) if certify else support
     sizes = _class_sizes(config, support)
 
     stages, state = _trained_parts(folder, config, form)
@@ -165,17 +169,36 @@ def _certified(
     }
 
 
+def _without_copies(support: Dataset) -> Dataset:
+    """Images and real vectors don't repeat by chance, so a copy is not an independent draw."""
+    may_repeat = support.inputs.ndim == 2 and not (support.inputs % 1).any()
+    if may_repeat or not (copies := _copies(support)).any():
+        return support
+    logger.warning("Left out copies of other examples: %s.", _describe(copies, support))
+    return replace(support, inputs=support.inputs[~copies], labels=support.labels[~copies])
+
+
 def _check_independent(support: Dataset, seen: np.ndarray) -> None:
     """Exact copies are the only dependence that a program can see."""
-    hashes = fingerprints(support.inputs)
-    is_copy = np.ones(len(hashes), bool)
-    is_copy[np.unique(hashes, return_index=True)[1]] = False
-    faults = {"were in the run's training data": np.isin(hashes, seen), "repeat others": is_copy}
-    for fault, rows in faults.items():
-        if rows.any():
-            first, labels = rows.argmax(), support.labels
-            raise NoCertificateError(
-                f"{rows.sum()} of the examples {fault}, such as number "
-                f"{(labels[: first + 1] == labels[first]).sum()} of class "
-                f"{support.class_names[labels[first]]!r}. Remove them, and adapt again."
-            )
+    if (rows := np.isin(fingerprints(support.inputs), seen)).any():
+        raise NoCertificateError(
+            f"Some examples were in the run's training data: {_describe(rows, support)}. "
+            "Remove them, and adapt again."
+        )
+    if (rows := _copies(support)).any():
+        raise NoCertificateError(
+            f"Some examples repeat others: {_describe(rows, support)}. Remove them if they are "
+            "copies. If they repeat by chance, use `metalearn.certify`."
+        )
+
+
+def _copies(support: Dataset) -> np.ndarray:
+    is_copy = np.ones(len(support.labels), bool)
+    is_copy[np.unique(fingerprints(support.inputs), return_index=True)[1]] = False
+    return is_copy
+
+
+def _describe(rows: np.ndarray, support: Dataset) -> str:
+    label = support.labels[first := rows.argmax()]
+    number = (support.labels[: first + 1] == label).sum()
+    return f"{rows.sum()} in all, such as number {number} of class {support.class_names[label]!r}"

@@ -86,6 +86,8 @@ def test_gibbs_predictions_follow_the_posterior_and_meet_the_certificate(vectors
     settings, new = vectors
     assert run(out=tmp_path, **settings, prior_noise=0.5)["accuracy"]["mean"] > 0.9
     classifier = adapt(tmp_path, support=every(5, new))
+    repeating = dataset_from_arrays(new.inputs[::5].round(-3), new.labels[::5])
+    assert "Some examples repeat others" in str(adapt(tmp_path, support=repeating))
     weights = classifier._weights
     features = np.column_stack([weights["frozen"](new.inputs), np.ones(400)])
     mean, std = weights["adapted"].mean["head"], weights["adapted"].std["head"]
@@ -137,13 +139,21 @@ def test_examples_that_void_a_certificate_give_a_classifier_without_one(original
     seen = load_dataset(settings["data"]).select(trained).inputs[0, ..., 0]
     a, b, c = IMAGES[0, :3]
     for images, labels, reason in (
-        ([a, b, c, seen], "xxyy", "1 of the examples were in the run's training data"),
-        ([a, b, c, c], "xxyy", "repeat others, such as number 2 of class 'y'"),
+        ([a, b, c, seen], "xxyy", "training data: 1 in all, such as number 2 of class 'y'"),
         ([a, b, c, seen], "xxxy", "smallest class has 1"),
     ):
         classifier = adapt(original, support=dataset_from_arrays(images, list(labels)))
         assert classifier.certificate is None
         assert reason in str(classifier)
+
+
+def test_copies_do_not_tighten_a_certificate(original, support, classifier, caplog):
+    once = load_dataset(support)
+    twice = np.tile(once.inputs, (2, 1, 1, 1)), np.tile(once.labels, 2), once.class_names
+    assert (
+        adapt(original, support=dataset_from_arrays(*twice)).certificate == classifier.certificate
+    )
+    assert "Left out copies of other examples: 42 in all" in caplog.text
 
 
 def test_adapts_mistakes_are_explained_and_write_nothing(
