@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -17,8 +18,10 @@ from rich.console import Console
 from metalearn.errors import InputError
 from metalearn.runs import Classifier, adapt, run
 from metalearn.runs.config import Config, setting
+from metalearn.runs.launch import cache_compiled_programs, join_processes
 from metalearn.runs.summary import summarise, summarise_classifier
 from metalearn.runs.text import printable, write_csv
+from metalearn.training.hosts import has_peers, is_first_host
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +34,23 @@ class _Paths:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Run(Config, _Paths):
+class _Launch:
+    distributed: bool = setting(False, "Join the other processes of a Slurm job or a TPU pod.")
+    coordinator: str | None = setting(None, "To join them by hand: the first one's HOST:PORT.")
+    processes: int | None = setting(None, "With --coordinator: how many there are.")
+    process_id: int | None = setting(None, "With --coordinator: this one's number, from 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Run(_Launch, Config, _Paths):
     """Meta-train, then learn and score new tasks. Give the same command again to resume."""
 
     def execute(self, typed: dict[str, Any]) -> None:
-        Console().print(summarise(run(**typed)))
+        details = self.coordinator, self.processes, self.process_id
+        if self.distributed or details != (None, None, None):
+            join_processes(*details)
+        result = run(**{name: typed[name] for name in typed.keys() - asdict(_Launch()).keys()})
+        Console(quiet=not is_first_host()).print(summarise(result))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +111,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     resumes = " The same command resumes the run." * isinstance(command, _Run)
     try:
         with _notes_shown(), _sigterm_raising():
+            cache_compiled_programs()
             command.execute(_typed(command, arguments))
             sys.stdout.flush()
     except InputError as error:
@@ -112,6 +128,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"Interrupted.{resumes}", status=128 + signal.SIGINT)
     except _Terminated:
         return _fail(f"Terminated.{resumes}", status=128 + signal.SIGTERM)
+    except Exception:
+        if not has_peers():
+            raise
+        traceback.print_exc()
+        # Python's own exit would wait for the other processes, and one of them may be gone.
+        os._exit(_fail(f"This process failed, or lost another.{resumes}", status=1))
     return 0
 
 

@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """Bad data or settings. The message names the cause and the remedy."""
+
+
+class DamagedError(InputError):
+    """A folder has checkpoints, but none is whole."""

@@ -1,6 +1,7 @@
 """The pytree types that every layer shares."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import jax
@@ -122,6 +123,40 @@ class Breakdown(struct.PyTreeNode):
     def of_sum(cls, **terms: Array) -> Self:
         """A total that is the sum of its terms."""
         return cls(jnp.asarray(sum(terms.values())), terms)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class TaskCount:
+    """A number of tasks that is a part of a pytree's structure, and not a leaf."""
+
+    value: int
+
+
+def map_task_rows(function: Callable[[Any, int], Any], tree: PyTree) -> PyTree:
+    """Applies `function(leaf, n)` to each leaf that has a row for each of n training tasks.
+
+    A state says which those are with a method of this name. On several devices, spare rows follow.
+    """
+
+    def has_rows(node: Any) -> bool:
+        return hasattr(node, "map_task_rows")
+
+    return jax.tree.map(
+        lambda node: node.map_task_rows(function) if has_rows(node) else node,
+        tree,
+        is_leaf=has_rows,
+    )
+
+
+def without_rows(state: PyTree) -> PyTree:
+    """The state without what it stores for each training task, which no new task reads."""
+    return map_task_rows(lambda leaf, count: None, state)
+
+
+def placed(map_tasks: TaskMap, tree: PyTree) -> PyTree:
+    """The arrays laid out on the devices of `map_tasks`, if it is a map that has its own."""
+    return map_tasks.place(tree) if hasattr(map_tasks, "place") else tree
 
 
 def standard_normal_like(key: Array, tree: PyTree) -> PyTree:

@@ -55,7 +55,7 @@ def read_npz(path: Path) -> Dataset:
         if not input_keys or input_keys.keys() != label_keys.keys():
             raise InputError(
                 f"{path} must hold arrays 'x' and 'y', 'images' and 'labels', or 'x_train' and "
-                f"'y_train', but holds {list(archive)}. {_ADVICE}"
+                f"'y_train', but holds {list(archive)[:8]}. {_ADVICE}"
             )
         inputs, labels = (
             [archive[key] for key in keys.values()] for keys in (input_keys, label_keys)
@@ -68,19 +68,25 @@ def read_npz(path: Path) -> Dataset:
                 raise InputError(
                     f"'{key}' in {path} needs one label for each row, and the other parts' dtype."
                 )
-        logger.info("Joined %s: tasks are split by class.", " and ".join(input_keys.values()))
+        logger.warning("Joined %s. All their examples are used.", " and ".join(input_keys.values()))
         return dataset_from_arrays(
             np.concatenate(inputs), np.concatenate(labels), class_names, name=path.name
         )
 
 
-def read_npz_inputs(path: Path) -> np.ndarray:
-    """A file's inputs. It needs no labels."""
+def read_npz_inputs(path: Path) -> tuple[list[str], np.ndarray]:
+    """The names of a file's rows, and its inputs. It needs no labels."""
     with _opened(path) as archive:
         keys = list(_find(archive, _INPUT_KEYS).values()) or list(archive) * (len(archive) == 1)
         if not keys:
-            raise InputError(f"{path} must hold an array 'x', but holds {list(archive)}.")
-        return checked_inputs(np.concatenate([archive[key] for key in keys]), path.name)
+            raise InputError(f"{path} must hold an array 'x', but holds {list(archive)[:8]}.")
+        parts = {key: checked_inputs(archive[key], path.name) for key in keys}
+        names = [
+            f"{key}[{row}]" if len(parts) > 1 else str(row)
+            for key, part in parts.items()
+            for row in range(len(part))
+        ]
+        return names, np.concatenate(list(parts.values()))
 
 
 def checked_inputs(values: ArrayLike, name: str) -> np.ndarray:

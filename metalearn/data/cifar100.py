@@ -35,8 +35,6 @@ logger = logging.getLogger(__name__)
 def read_cifar100(archive: Path | None, shape: Shape | None) -> Dataset:
     """From a local copy of the binary archive, or else from the official one."""
     digest = SHA256 if archive is None else _sha256(archive)
-    if digest != SHA256:
-        logger.warning("%s is not the official CIFAR-100 archive: its checksum differs.", archive)
     # A folder for each checksum, so that no other archive ever stands in for the official one.
     prepared = cache_folder() / "cifar100" / digest[:16]
     if not prepared.is_dir():
@@ -53,6 +51,8 @@ def read_cifar100(archive: Path | None, shape: Shape | None) -> Dataset:
                 f"Can't prepare CIFAR-100 in {prepared.parent}: {error.strerror or error}. "
                 "Set METALEARN_CACHE to a folder with room for 0.5 GB."
             ) from error
+    if digest != SHA256:
+        logger.warning("%s is not the official CIFAR-100 archive: its checksum differs.", archive)
     return read_prepared_folder(prepared, shape, name=archive.name if archive else "cifar100")
 
 
@@ -112,7 +112,7 @@ def _prepare(archive: Path, folder: Path) -> Path:
 
 def _unpack(archive: Path) -> tuple[list[str], dict[str, np.ndarray]]:
     """The class names, and each split's records."""
-    advice = "Give the binary version of CIFAR-100, cifar-100-binary.tar.gz."
+    advice = "Give cifar-100-binary.tar.gz. Unpack any other archive, and give its folder."
     content = {}
     try:
         with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as members:

@@ -1,6 +1,7 @@
 """A labelled data set in host memory."""
 
 import hashlib
+import itertools
 import json
 import unicodedata
 from collections import Counter
@@ -24,6 +25,7 @@ class Dataset:
         labels: [examples] positions in `class_names`.
         class_names: One distinct name for each class.
         synthetic: Whether a program drew the inputs.
+        files: Each input's path, if it was read from a file of its own.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Dataset:
     labels: np.ndarray
     class_names: tuple[str, ...]
     synthetic: bool = False
+    files: tuple[str, ...] = ()
 
     @cached_property
     def digest(self) -> str:
@@ -47,8 +50,9 @@ class Dataset:
         renumbered[[self.class_names.index(name) for name in class_names]] = range(len(class_names))
         labels = renumbered[self.labels]
         kept = labels >= 0
+        files = tuple(itertools.compress(self.files, kept))
         return type(self)(
-            self.name, self.inputs[kept], labels[kept], tuple(class_names), self.synthetic
+            self.name, self.inputs[kept], labels[kept], tuple(class_names), self.synthetic, files
         )
 
 

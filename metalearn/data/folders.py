@@ -13,6 +13,7 @@ from metalearn.data.images import ENDINGS, Shape, decode_images
 from metalearn.errors import InputError
 
 _MADE_BY_ARCHIVERS = {"__MACOSX", "@eaDir"}
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +33,15 @@ def read_class_folders(root: Path, shape: Shape | None) -> Dataset:
         )
     folders, labels = np.unique(list(classed.values()), return_inverse=True)
     names = class_names_from([os.fsencode(folder) for folder in folders], str(root))
-    _report(root, skipped)
     parent = root.joinpath(*next(iter(classed)).relative_to(root).parts[:depth])
+    splits = [name for name in folders if name.lower() in _SPLIT_NAMES]
+    nested = [own[depth] for own in parts if own[depth + 2 :] and own[depth] in splits]
+    if len(splits) > 1 and nested:
+        raise InputError(
+            f"{parent} holds the parts {', '.join(splits)}, which are not classes. Give the one "
+            f"that holds a folder for each class, such as {parent / nested[-1]}."
+        )
+    _report(root, skipped)
     for folder in sorted(path for path in parent.iterdir() if path.is_dir()):
         if folder.name not in folders and not _is_hidden(folder.name):
             logger.warning("Skipped the folder %s, which holds no image.", folder)
@@ -44,7 +52,7 @@ def read_class_folders(root: Path, shape: Shape | None) -> Dataset:
     subject = "folder", str(root.resolve()), shape
     images = cached_arrays(subject, (file.absolute() for file in classed), decode)["images"]
     name = os.fsencode(root.resolve().name).decode(errors="replace")
-    return Dataset(name, images, labels.astype(np.int32), names)
+    return Dataset(name, images, labels.astype(np.int32), names, files=tuple(map(str, classed)))
 
 
 def read_images(path: Path, shape: Shape) -> tuple[list[str], np.ndarray]:

@@ -1,5 +1,6 @@
 """Brings new inputs to the form that a model was trained on."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,10 @@ from metalearn.errors import InputError
 
 Form = Mapping[str, Any]
 """One input's `shape` and `dtype`, and the `range` of the training data's values."""
+
+_SUSPECT_RATIO = 30
+
+logger = logging.getLogger(__name__)
 
 
 def form_of(inputs: np.ndarray) -> dict[str, Any]:
@@ -41,8 +46,7 @@ def read_inputs(source: str | os.PathLike[str], form: Form) -> tuple[list[str], 
         raise InputError(f"There is no {os.fspath(source)!r}. Give an image, a folder or an .npz.")
     if shape := image_shape(form, path):
         return read_images(path, shape)
-    inputs = read_npz_inputs(path)
-    return [str(row) for row in range(len(inputs))], inputs
+    return read_npz_inputs(path)
 
 
 def conform(inputs: np.ndarray, form: Form) -> np.ndarray:
@@ -51,8 +55,22 @@ def conform(inputs: np.ndarray, form: Form) -> np.ndarray:
     if inputs.shape[1:] != shape and (len(shape) == 1 or inputs.ndim == 2):
         wanted = f"vectors of {shape[0]} features" if len(shape) == 1 else "images"
         raise InputError(f"The model reads {wanted}, but the inputs have shape {inputs.shape}.")
+    low, high = form["range"]
+    if inputs.dtype == form["dtype"] == "float32":
+        ratio = np.abs(inputs).max() / (max(-low, high) or 1)
+        if not 1 / _SUSPECT_RATIO < ratio < _SUSPECT_RATIO:
+            logger.warning(
+                "These inputs run from %g to %g, and the training data from %g to %g. "
+                "Check that they are scaled in the same way.",
+                inputs.min(),
+                inputs.max(),
+                low,
+                high,
+            )
     if len(shape) == 1:
         return inputs
+    if inputs.shape[2:] in {(3, 1), (4, 1)} and inputs.shape[2] != shape[1]:
+        raise InputError("This looks like one colour image. Give a batch of them, such as x[None].")
     if form["dtype"] == "uint8" and inputs.dtype != np.uint8:
         if inputs.min() < 0 or inputs.max() > 1:
             raise InputError(
@@ -63,7 +81,6 @@ def conform(inputs: np.ndarray, form: Form) -> np.ndarray:
     inputs = resize_images(inputs, shape)
     if form["dtype"] == "uint8" or inputs.dtype != np.uint8:
         return inputs
-    low, high = form["range"]
     if low < 0 or high > 1:
         raise InputError(
             f"The model was trained on floats from {low:g} to {high:g}, and can't tell how 8-bit "

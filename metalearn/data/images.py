@@ -69,7 +69,9 @@ def resize_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     resized = np.empty((len(images), height, width, channels), images.dtype)
     for row, channel in np.ndindex(len(images), channels):
         plane = Image.fromarray(images[row, :, :, channel % images.shape[3]])
-        resized[row, :, :, channel] = plane.resize((width, height), Image.Resampling.BICUBIC)
+        plane = plane.resize((width, height), Image.Resampling.BICUBIC)
+        # Bicubic weights overshoot at edges.
+        resized[row, :, :, channel] = np.asarray(plane).clip(images[row].min(), images[row].max())
     return resized
 
 
@@ -146,10 +148,11 @@ def _as_shown(image: Image.Image) -> Image.Image:
     """Eight bits a channel, with white behind what is transparent."""
     if image.mode[0] in "IF":  # Pillow would clip these, and not scale them.
         values = np.asarray(image, np.float32)
-        if not np.isfinite(values).all():
-            raise InputError("it holds NaN or infinity")
-        white = 65535 if image.mode[0] == "I" else 1 if values.max() <= 1 else 255
-        return Image.fromarray(np.rint(255 * (values / white).clip(0, 1)).astype(np.uint8))
+        is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+        white = 65535 if is_16_bit else 1
+        if not 0 <= values.min() <= values.max() <= white:
+            raise InputError("its 32-bit values aren't from 0 to 1, so its white is unknown")
+        return Image.fromarray(np.rint(255 * values / white).astype(np.uint8))
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image

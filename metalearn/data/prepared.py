@@ -46,7 +46,9 @@ def read_prepared_folder(folder: Path, shape: Shape | None, *, name: str) -> Dat
         except InputError:
             raise
         except Exception as error:  # TFDS and its readers have no one error for a damaged file.
-            raise InputError(f"Can't read {folder} ({error}). Prepare it again.") from error
+            raise InputError(
+                f"Can't read {folder} ({error}). Delete it, and fetch or prepare it again."
+            ) from error
 
     folder = folder.resolve()
     arrays = cached_arrays(("tfds", str(folder), shape), sorted(folder.iterdir()), decode)

@@ -42,6 +42,8 @@ def load_dataset(
         )
     if path.name.lower().endswith((".tar.gz", ".tgz")):
         return read_cifar100(path, image_shape)
+    if path.suffix.lower() in {".zip", ".tar"}:
+        raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
     return _resized(read_npz(path), image_shape)
 
 

@@ -23,7 +23,7 @@ from metalearn.evaluation.posterior import (
     split_support,
 )
 from metalearn.learners import Learner, PacBayesLearner
-from metalearn.models.network import fixed_features
+from metalearn.models.network import fixed_features, measure_features
 from metalearn.tasks import Examples, Gaussian, PyTree
 
 PREDICTOR = "the Gibbs classifier of the certified posterior, with fresh weights for each input"
@@ -189,6 +189,7 @@ def gather_evidence(
     options: CertificateOptions,
 ) -> Evidence:
     """The pure part of `certify`, which can be jitted and mapped across tasks."""
+    _check_precision(learner, state, support)
     split_key, fit_key, posterior_key, draw_key = jax.random.split(key, 4)
     prior_part, certified = split_support(split_key, support, options.prior_fraction)
     centre = prior_centre(fit_key, learner, state, prior_part, options)
@@ -288,6 +289,18 @@ def is_vacuous(bound: float, num_classes: int) -> bool:
 def round_up(bound: float) -> str:
     """Three decimals that are never below the bound."""
     return f"{np.ceil(bound * 1000) / 1000:.3f}"
+
+
+def _check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) -> None:
+    """In bfloat16, rounding swamps a posterior's small moves and depends on the batch."""
+    measure = jax.make_jaxpr(partial(measure_features, learner.model))
+    if learner.model is not None and "bf16[" in str(
+        measure(state.shared.mean["trunk"], support.inputs)
+    ):
+        raise NoCertificateError(
+            "The trunk computes in bfloat16. Certify the same state with a float32 copy of the "
+            "learner: dataclasses.replace(learner, model=...)."
+        )
 
 
 def _check_unseen(support: Examples, seen_inputs: Array) -> None:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn.data import Environment, TaskSource
 from metalearn.errors import InputError
@@ -126,7 +127,7 @@ def measure_gap(
 
     example_tasks = jax.eval_shape(training_tasks, key, environment, jnp.arange(task_batch))
 
-    def run(key: Array, environment: Environment, trunk_params: PyTree) -> PyTree:
+    def run(environment: Environment, trunk_params: PyTree, key: Array) -> PyTree:
         task_key, init_key, order_key, loop_key, pick_key, score_key, fresh_key = jax.random.split(
             key, 7
         )
@@ -161,7 +162,7 @@ def measure_gap(
 
     @jax.jit
     def run_all(keys: Array, environment: Environment, trunk_params: PyTree) -> PyTree:
-        *losses, states = map_runs(lambda key: run(key, environment, trunk_params))(keys)
+        *losses, states = map_runs(Partial(run, environment, trunk_params))(keys)
         return *losses, jax.tree.map(lambda leaf: leaf[0], states)
 
     train, test, history, state = jax.device_get(

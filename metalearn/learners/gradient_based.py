@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn.learners.base_learners import Adapted, BaseLearner
 from metalearn.learners.interface import Info, blank_examples, check_ids, flagged, owned, task_keys
 from metalearn.learners.outer_rules import OuterRule
-from metalearn.tasks import Examples, PyTree, Task, TaskMap
+from metalearn.tasks import Examples, PyTree, Task, TaskMap, placed
 
 TaskUpdate: TypeAlias = Callable[
     [BaseLearner, Array, PyTree, Examples, Examples], tuple[PyTree, Array]
@@ -48,7 +49,7 @@ class GradientLearner:
             raise ValueError(
                 "This learner has no weights to learn. Give it a model with parameters."
             )
-        return owned(self.outer.init(weights))
+        return placed(self.map_tasks, owned(self.outer.init(weights)))
 
     def task_update(self, key: Array, weights: PyTree, task: Task) -> tuple[PyTree, Array]:
         """One task's descent direction for the shared weights, and its loss."""
@@ -60,12 +61,13 @@ class GradientLearner:
         """One outer step. Repeated ids raise or, under `jit`, change nothing and report NaN."""
         valid = check_ids(jnp.asarray(tasks.id))
         shared_key, keys = task_keys(key, tasks.id)
-        update_each = self.map_tasks(lambda key, task: self.task_update(key, state.weights, task))
-        updates, losses = update_each(keys, tasks)
-        stepped, info = self.outer.apply(shared_key, state, updates)
-        return optax.tree.where(valid, stepped, state), flagged(
-            {"objective": losses.mean(), **info}, valid
+        update = Partial(
+            lambda weights, key, task: self.task_update(key, weights, task), state.weights
         )
+        updates, losses = self.map_tasks(update)(keys, tasks)
+        stepped, info = self.outer.apply(shared_key, state, updates)
+        info = flagged({"objective": losses.mean(), **info}, valid)
+        return placed(self.map_tasks, (optax.tree.where(valid, stepped, state), info))
 
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Adapted:
         """What the base learner makes of one new task."""

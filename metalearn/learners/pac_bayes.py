@@ -4,9 +4,10 @@ The shared parameters and every training task's posterior are optimised jointly,
 of *Localized Meta-Learning*. An adapted trunk has a global prior; the head's prior is predicted.
 """
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -28,7 +29,16 @@ from metalearn.learners.objectives import Objective, ObjectiveInputs, evaluate
 from metalearn.learners.optimizers import descend, trunk_and_head
 from metalearn.learners.priors import PriorPredictor
 from metalearn.models.network import fixed_features, init_trunk, linear_head, measure_features
-from metalearn.tasks import Examples, Gaussian, PyTree, Task, TaskMap, standard_normal_like
+from metalearn.tasks import (
+    Examples,
+    Gaussian,
+    PyTree,
+    Task,
+    TaskCount,
+    TaskMap,
+    placed,
+    standard_normal_like,
+)
 
 
 class Parameters(NamedTuple):
@@ -46,7 +56,8 @@ class PacBayesState(NamedTuple):
     """The meta-learned `shared` parameters, and what training needs to go on.
 
     `centre` is the hyperprior's mean: where the shared parameters started. `posteriors` and their
-    optimiser state have one row for each training task.
+    optimiser state have one row for each of the `num_tasks` training tasks. On several devices the
+    rows are dealt out, and spare ones make the shares equal.
     """
 
     centre: Parameters
@@ -54,6 +65,15 @@ class PacBayesState(NamedTuple):
     shared_moments: PyTree
     posteriors: Parameters
     posterior_moments: PyTree
+    num_tasks: TaskCount
+
+    def map_task_rows(self, function: Callable[[Any, int], Any]) -> Self:
+        """This state with `function(leaf, n)` for each leaf that has a row for each task."""
+        posteriors, moments = jax.tree.map(
+            lambda leaf: function(leaf, self.num_tasks.value),
+            (self.posteriors, self.posterior_moments),
+        )
+        return self._replace(posteriors=posteriors, posterior_moments=moments)
 
     def recentred(self) -> Self:
         """This state with its hyperprior centred on what it has learned so far."""
@@ -143,7 +163,8 @@ class PacBayesLearner:
             (posterior, self._posterior_optimizer.init(posterior)),
         )
         moments = self.optimizer.init(shared)
-        return owned(PacBayesState(shared, shared, moments, posteriors, posterior_moments))
+        rows = posteriors, posterior_moments, TaskCount(self.num_tasks)
+        return placed(self.map_tasks, owned(PacBayesState(shared, shared, moments, *rows)))
 
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """One step on the shared parameters and on this batch's stored posteriors."""
@@ -182,11 +203,12 @@ class PacBayesLearner:
         shared = descend(self.optimizer, shared_gradient, *old_shared)
         rows = jax.vmap(partial(descend, self._posterior_optimizer))(gradients, posteriors, moments)
         shared = optax.tree.where(valid, shared, old_shared)
-        destinations = jnp.where(valid, ids, self.num_tasks)
+        destinations = jnp.where(valid, ids, len(state.posteriors.mean["head"]))
         stored = jax.tree.map(
             lambda old, new: old.at[destinations].set(new, mode="drop"), stored, rows
         )
-        return PacBayesState(state.centre, *shared, *stored), flagged(info, valid)
+        stepped = PacBayesState._make((state.centre, *shared, *stored, state.num_tasks))
+        return placed(self.map_tasks, (stepped, flagged(info, valid)))
 
     def prior(self, state: PacBayesState, examples: Examples) -> Gaussian:
         """The prior that one task's examples lead to, with their normalisation statistics."""

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn.learners.interface import Info
 from metalearn.learners.optimizers import descend
@@ -37,9 +38,7 @@ def pretraining_step(
     def step(
         key: Array, state: PretrainingState, groups: Examples
     ) -> tuple[PretrainingState, Info]:
-        def differentiate(group: Examples) -> PyTree:
-            return jax.value_and_grad(loss, has_aux=True)(state.params, group)
-
+        differentiate = Partial(jax.value_and_grad(loss, has_aux=True), state.params)
         results = map_groups(differentiate)(groups)
         (value, info), gradient = jax.tree.map(lambda leaf: leaf.mean(0), results)
         return PretrainingState(*descend(optimizer, gradient, *state)), {"objective": value, **info}

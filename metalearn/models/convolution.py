@@ -10,17 +10,18 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 
-def convolve(images: Array, kernel: Array, padding: int) -> Array:
-    """Convolution with stride 1 and `padding` zeros on every side."""
-    dtype = jnp.result_type(images, kernel)
+def convolve(images: Array, kernel: Array, padding: int, dtype: DTypeLike | None = None) -> Array:
+    """Convolution with stride 1 and `padding` zeros on every side, computed in any `dtype`."""
+    own = jnp.result_type(images, kernel)
     return lax.platform_dependent(
-        images.astype(dtype),
-        kernel.astype(dtype),
+        images.astype(dtype or own),
+        kernel.astype(dtype or own),
         cpu=lambda images, kernel: _matmul_convolution(images, kernel, padding),
         default=partial(_native_convolution, padding=padding),
-    )
+    ).astype(own)
 
 
 def downsample(images: Array, kernel: Array) -> Array:

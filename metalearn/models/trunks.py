@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import flax.linen as nn
 from jax import Array
+from jax.typing import DTypeLike
 
 from metalearn.models.convolution import convolve, max_pool
 from metalearn.models.network import as_float, flatten, mask_argument, to_unit_length
@@ -14,9 +15,11 @@ class Conv4(nn.Module):
     """Four blocks of 3×3 convolution, batch normalisation, leaky ReLU and 2×2 max-pooling.
 
     It reads [batch, height, width, channels] images of at least 16×16, as floats or as uint8.
+    A `dtype` of `jnp.bfloat16` is for the convolutions alone. Weights and statistics stay float32.
     """
 
     filters: int = 32
+    dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, images: Array, mask: Array | None = None) -> Array:
@@ -29,23 +32,26 @@ class Conv4(nn.Module):
         for block in range(4):
             shape = (3, 3, hidden.shape[-1], self.filters)
             kernel = self.param(f"kernel_{block}", nn.initializers.lecun_normal(), shape)
-            hidden = MaskedBatchNorm(name=f"norm_{block}")(convolve(hidden, kernel, 1), mask)
+            hidden = MaskedBatchNorm(name=f"norm_{block}")(
+                convolve(hidden, kernel, 1, self.dtype), mask
+            )
             # The activation is monotone, so pooling first gives the same for a quarter of the work.
             hidden = nn.leaky_relu(max_pool(hidden))
         return flatten(hidden)
 
 
 class MLP(nn.Module):
-    """Dense layers of the given widths on flattened inputs, each with an activation."""
+    """Dense layers on flattened inputs, with activations. `dtype` is as in `Conv4`."""
 
     widths: Sequence[int] = (256, 128)
     activation: Callable[[Array], Array] = nn.relu
+    dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, inputs: Array) -> Array:
         hidden = flatten(as_float(inputs))
         for width in self.widths:
-            hidden = self.activation(nn.Dense(width)(hidden))
+            hidden = self.activation(nn.Dense(width, dtype=self.dtype)(hidden))
         return hidden
 
 

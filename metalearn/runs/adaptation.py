@@ -1,6 +1,5 @@
 """From a finished run and a user's examples to a classifier."""
 
-import logging
 import os
 from dataclasses import fields, replace
 from typing import Any
@@ -15,7 +14,7 @@ from metalearn.data import Dataset, Encoder, load_dataset
 from metalearn.data.arrays import checked_inputs
 from metalearn.data.dataset import fingerprints
 from metalearn.data.forms import conform, image_shape
-from metalearn.errors import InputError
+from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import Certificate, NoCertificateError
 from metalearn.evaluation.certificate import check_certifiable
 from metalearn.evaluation.posterior import has_random_trunk
@@ -35,7 +34,9 @@ from metalearn.runs.model import (
 from metalearn.runs.settings import checked
 from metalearn.tasks import Examples, PyTree
 
-logger = logging.getLogger(__name__)
+_MOST_REPEATS = 0.02
+"""Real collections hold a few duplicates. Above this share, a certificate is withheld."""
+_NAMED = 10
 
 
 def adapt(
@@ -77,10 +78,14 @@ def adapt(
     if not isinstance(support, Dataset):
         support = load_dataset(support, image_shape=image_shape(form, support))
     support = replace(support, inputs=conform(checked_inputs(support.inputs, support.name), form))
-    support = _without_copies(support) if certify else support
     sizes = _class_sizes(config, support)
 
-    stages, state = _trained_parts(folder, config, form)
+    try:
+        stages, state = _trained_parts(folder, config, form)
+    except DamagedError as error:
+        raise InputError(
+            f"The run in {folder.path} is damaged. Give its command again, to mend what it can."
+        ) from error
     # As in `predict`, so that the features that are certified are those that are used.
     with jax.default_matmul_precision("highest"):
         inputs, codes = jax.jit(Encoder.__call__)(assemble_encoder(config, stages), support.inputs)
@@ -158,10 +163,11 @@ def _certified(
         raise NoCertificateError("None was asked for.")
     options = certificate_options(config)
     pac_bayes = check_certifiable(learner, examples, options)
-    _check_independent(support, folder.seen())
+    caveat = _check_independent(support, folder.seen())
     found = evaluation.certify(key, learner, state, examples, options)
     return found.posterior, {
         "certificate": {field.name: getattr(found, field.name) for field in fields(Certificate)},
+        "caveat": caveat,
         "kl": found.kl,
         "num_samples": int(found.certified.sum()),
         "holdout_bound": found.holdout_bound,
@@ -169,36 +175,30 @@ def _certified(
     }
 
 
-def _without_copies(support: Dataset) -> Dataset:
-    """Images and real vectors don't repeat by chance, so a copy is not an independent draw."""
-    may_repeat = support.inputs.ndim == 2 and not (support.inputs % 1).any()
-    if may_repeat or not (copies := _copies(support)).any():
-        return support
-    logger.warning("Left out copies of other examples: %s.", _describe(copies, support))
-    return replace(support, inputs=support.inputs[~copies], labels=support.labels[~copies])
+def _check_independent(support: Dataset, seen: np.ndarray) -> str:
+    """Raises for examples that aren't new. It returns a caveat about repeats, if there are a few.
 
-
-def _check_independent(support: Dataset, seen: np.ndarray) -> None:
-    """Exact copies are the only dependence that a program can see."""
-    if (rows := np.isin(fingerprints(support.inputs), seen)).any():
+    Repeats are never left out: independent draws can repeat, and that would bias them.
+    """
+    hashes = fingerprints(support.inputs)
+    if (rows := np.isin(hashes, seen)).any():
         raise NoCertificateError(
             f"Some examples were in the run's training data: {_describe(rows, support)}. "
             "Remove them, and adapt again."
         )
-    if (rows := _copies(support)).any():
+    repeats = np.ones(len(hashes), bool)
+    repeats[np.unique(hashes, return_index=True)[1]] = False
+    if not repeats.any():
+        return ""
+    found = f"Some examples repeat others: {_describe(repeats, support)}."
+    if repeats.mean() > _MOST_REPEATS:
         raise NoCertificateError(
-            f"Some examples repeat others: {_describe(rows, support)}. Remove them if they are "
-            "copies. If they repeat by chance, use `metalearn.certify`."
+            f"{found} Remove them if they are copies. If they repeat by chance, use "
+            "`metalearn.certify`."
         )
-
-
-def _copies(support: Dataset) -> np.ndarray:
-    is_copy = np.ones(len(support.labels), bool)
-    is_copy[np.unique(fingerprints(support.inputs), return_index=True)[1]] = False
-    return is_copy
+    return f"{found} If they are copies, they aren't independent: remove them, and adapt again."
 
 
 def _describe(rows: np.ndarray, support: Dataset) -> str:
-    label = support.labels[first := rows.argmax()]
-    number = (support.labels[: first + 1] == label).sum()
-    return f"{rows.sum()} in all, such as number {number} of class {support.class_names[label]!r}"
+    names = [support.files[row] if support.files else f"row {row}" for row in np.flatnonzero(rows)]
+    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn import evaluation
 from metalearn.data import TaskSource
@@ -27,7 +28,9 @@ from metalearn.runs.context import RunContext
 from metalearn.runs.meta_testing import score_in_blocks
 from metalearn.runs.methods import METHODS
 from metalearn.runs.stages import stream_key
-from metalearn.tasks import PyTree
+from metalearn.tasks import PyTree, placed, without_rows
+from metalearn.training import gathered
+from metalearn.training.hosts import to_host
 
 _TERMS = ("empirical", "monte_carlo", "complexity")
 _SCORES = ("bound", "kl", "holdout", "gibbs_risk", "accuracy", "num_samples", *_TERMS)
@@ -61,16 +64,18 @@ def certify_tasks(
     except NoCertificateError as reason:
         return {"no_certificate": str(reason)}
     map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
+    state, source = placed(map_tasks, (state, source))
     key, _ = jax.random.split(stream_key(config, "certificate"))
 
     @jax.jit
     def examine_block(state: PyTree, source: TaskSource, ids: Array) -> PyTree:
-        return map_tasks(
-            lambda task_id: examine_task(key, pac_bayes, state, source, task_id, options)
-        )(ids)
+        def examine(state: PyTree, source: TaskSource, task_id: Array) -> PyTree:
+            return examine_task(key, pac_bayes, state, source, task_id, options)
+
+        return map_tasks(Partial(examine, without_rows(state), source))(ids)
 
     def score(ids: np.ndarray) -> dict[str, Any]:
-        evidence, measured = jax.device_get(examine_block(state, source, ids))
+        evidence, measured = to_host(examine_block(state, source, ids))
         certificates = [
             conclude(jax.tree.map(lambda leaf, row=row: leaf[row], evidence), options)
             for row in range(len(ids))
@@ -161,7 +166,7 @@ def certify_environments(
         options = certificate_options(config)
         try:
             entries["environment_kl_kl"] = asdict(
-                evaluation.certify_environment(key, learner, state, train_source, options)
+                evaluation.certify_environment(key, learner, gathered(state), train_source, options)
             )
         except NoCertificateError as error:
             entries["environment_kl_kl"] = {"no_certificate": str(error)}

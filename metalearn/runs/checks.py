@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from metalearn.runs.model import Stages, blank_state, blank_support
 from metalearn.runs.settings import flag
 from metalearn.runs.stages import ENCODER_STAGES, differences, training_stages
 from metalearn.tasks import PyTree
+from metalearn.training.hosts import largest_on_any_host, on_first_host
 
 GROUP_SIZE = 32
 """Pre-training normalises this many images together. It is much faster on a CPU than more."""
@@ -124,6 +126,15 @@ def check_sizes(config: Config, stages: Stages, form: Form, examples: int) -> No
         ),
     ):
         check_memory(needed, what, f"Lower {names}.")
+
+
+def check_peers(config: Config, data: Mapping[str, Any]) -> None:
+    """Processes of one run that were given other settings or data than the first."""
+    own = asdict(config) | {"data": data["digest"], "split": data["classes"]}
+    first, names = on_first_host(lambda: own)(), list(own)
+    differing = [number for number, name in enumerate(names, 1) if own[name] != first[name]]
+    if number := largest_on_any_host(max(differing, default=0)):
+        raise InputError(f"The processes differ in {flag(names[number - 1])}. Give all the same.")
 
 
 def check_resume(folder: RunFolder, config: Config, data: Mapping[str, Any]) -> None:

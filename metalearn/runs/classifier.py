@@ -88,8 +88,9 @@ class Classifier:
             f"With probability {1 - certificate.delta:g}, the error of "
             f"{'the Gibbs classifier' if gibbs else 'the mean weights'} is at most "
             f"{round_up(bound)}{'' if gibbs else ' (twice the certificate)'}"
-            f"{', which is vacuous' * is_vacuous(bound, len(self.class_names))}."
-        )
+            f"{', which is vacuous' * is_vacuous(bound, len(self.class_names))}. "
+            f"{self._record['caveat']}"
+        ).strip()
 
     def predict(
         self, inputs: str | os.PathLike[str] | ArrayLike, *, gibbs: bool = False, seed: int = 0
@@ -155,9 +156,9 @@ class Classifier:
         return cls(record, saved[1])
 
     def __str__(self) -> str:
-        lines = [f"predict --gibbs: {self.guarantee(gibbs=True)}", f"predict: {self.guarantee()}"]
         if (certificate := self.certificate) is None:
             return self.guarantee()
+        lines = [f"predict --gibbs: {self.guarantee(gibbs=True)}", f"predict: {self.guarantee()}"]
         terms = (
             f"{value:.3f} {name.replace('_', ' ')}" for name, value in certificate.terms.items()
         )

@@ -53,6 +53,9 @@ class Config:
         32, "Conv4's width; the MLP has 8× and 4× this.", trains="trunk", least=1
     )
     unit_length: bool = setting(True, "Centre features and scale them to length 1.", trains="trunk")
+    bfloat16: bool = setting(
+        False, "Train with bfloat16 products. Scores and certificates never do.", trains="trunk"
+    )
     adapt_trunk: bool = setting(False, "Learn the trunk, instead of freezing it.", trains="meta")
     transductive: bool = setting(False, "Normalise an adapted trunk's queries by one another.")
 
@@ -161,7 +164,7 @@ class Config:
     certificate_draws: int = setting(5000, "Monte-Carlo draws of an adapted trunk.", least=1)
 
     # The machine
-    devices: int = setting(1, "Devices to share the tasks among.", least=1)
+    devices: int = setting(1, "Devices of each process to share the tasks; 0 is all.", least=0)
     chunk_size: int = setting(0, "Tasks at a time on a device; 0 picks by platform.", least=0)
     remat: bool = setting(False, "Recompute MAML's inner steps, to save memory.")
     checkpoint_every: int = setting(500, "Gradient steps between checkpoints.", least=1)

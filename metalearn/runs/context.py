@@ -29,13 +29,17 @@ _TRUNKS_AT_A_TIME = 8
 
 
 def find_devices(count: int) -> list[Any]:
-    """The first `count` devices. The CPU is split into that many, if JAX has not started yet."""
+    """The first `count` devices of each process, or with 0 all of them.
+
+    The CPU is split into that many, if JAX has not started yet.
+    """
     if count > 1:
         with suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", count)
-    if len(devices := jax.local_devices()) < count:
-        raise InputError(f"--devices is {count}, but JAX finds {len(devices)}. Lower it.")
-    return devices[:count]
+    by_host = [jax.local_devices(index) for index in range(jax.process_count())]
+    if (fewest := min(map(len, by_host))) < count:
+        raise InputError(f"--devices is {count}, but JAX finds {fewest}. Lower it.")
+    return [device for devices in by_host for device in devices[: count or None]]
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,12 @@ from metalearn.models.network import init_trunk, measure_features
 from metalearn.runs.checks import GROUP_SIZE
 from metalearn.runs.context import RunContext
 from metalearn.runs.folder import RunFolder, restore_or_discard
-from metalearn.runs.model import Stages
+from metalearn.runs.model import Stages, trunk_module
 from metalearn.runs.stages import stream_key
 from metalearn.runs.text import printable
-from metalearn.tasks import Examples, PyTree
-from metalearn.training import batch_order
+from metalearn.tasks import Examples, PyTree, placed
+from metalearn.training import batch_order, gathered
+from metalearn.training.hosts import has_peers
 
 _IMAGES_FOR_STATISTICS = 8192
 _UNIT_SCALE = 5.0
@@ -55,6 +56,8 @@ def train_stages(
         else:
             stages[stage] = _train_network(run, stage, blank.module, train)
         run.folder.finished(stage).save(0, stages[stage])
+        if has_peers():  # All go on from the first process's copy, whatever their rounding.
+            _, stages[stage] = run.folder.finished(stage).restore(blank) or (0, stages[stage])
     return stages
 
 
@@ -86,7 +89,10 @@ def _pretrain_trunk(run: RunContext, key: Array, module: nn.Module, train: Datas
             "trunk": params,
             "head": jnp.zeros((len(train.class_names), features.shape[1] + 1)),
         },
-        loss=classification_loss(module, feature_scale=_UNIT_SCALE if config.unit_length else 1.0),
+        loss=classification_loss(
+            trunk_module(config, training=True),
+            feature_scale=_UNIT_SCALE if config.unit_length else 1.0,
+        ),
         optimizer=optax.chain(
             optax.add_decayed_weights(config.pretrain_l2),
             optax.adamw(rate, weight_decay=config.pretrain_decay),
@@ -144,10 +150,13 @@ def _fit_on_images(
         group = min(GROUP_SIZE, batch_size)
         return jax.tree.map(lambda leaf: leaf.reshape(-1, group, *leaf.shape[1:]), batch)
 
-    step = pretraining_step(loss, optimizer, run.task_map(runs_trunk=True))
-    state = PretrainingState(params, optimizer.init(params))
-    data = examples, order
-    return run.train(stage, loop_key, step, state, sample=sample, data=data, steps=steps).params
+    map_groups = run.task_map(runs_trunk=True)
+    step = pretraining_step(loss, optimizer, map_groups)
+    state = placed(map_groups, PretrainingState(params, optimizer.init(params)))
+    state = run.train(
+        stage, loop_key, step, state, sample=sample, data=(examples, order), steps=steps
+    )
+    return gathered(state.params)
 
 
 def _learn_anchors(run: RunContext, points: Array) -> Array:

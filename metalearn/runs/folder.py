@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,10 @@ import numpy as np
 import tomli_w
 
 from metalearn.data.arrays import READ_ERRORS
-from metalearn.errors import InputError
+from metalearn.errors import DamagedError, InputError
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
-from metalearn.training.checkpoints import DamagedError
+from metalearn.training.hosts import on_first_host
 
 FORMAT = 1
 
@@ -30,12 +30,13 @@ logger = logging.getLogger(__name__)
 
 
 class RunFolder:
-    """Reads and writes the files of one run."""
+    """Reads and writes the files of one run. With several processes, the first does so for all."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self._metrics = self.path / "metrics.jsonl"
 
+    @on_first_host
     def record(self) -> dict[str, Any] | None:
         """The run's format, data and settings, or None if no run has begun here."""
         path = self.path / _RECORD
@@ -54,6 +55,7 @@ class RunFolder:
                 f"{path} is not a run's record. Restore it, or use another folder."
             ) from error
 
+    @on_first_host
     def check_available(self) -> None:
         """Refuses a folder that is in use or holds other files, and creates nothing."""
         if os.path.exists(self.path / _LOCK):
@@ -65,10 +67,16 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Creates the folder if need be, and keeps other runs out of it."""
+        with ExitStack() as held:
+            self._lock(held)
+            yield
+
+    @on_first_host
+    def _lock(self, held: ExitStack) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._check_ours()
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+            held.enter_context(filelock.FileLock(self.path / _LOCK).acquire(blocking=False))
         except filelock.Timeout:
             raise InputError(
                 f"Another run is using {self.path}. Stop it, or give another --out."
@@ -77,9 +85,8 @@ class RunFolder:
             raise InputError(
                 f"Can't write to {self.path}: {error.strerror}. Give another --out."
             ) from error
-        with lock:
-            yield
 
+    @on_first_host
     def begin(self, settings: Mapping[str, Any], data: Mapping[str, Any], seen: np.ndarray) -> None:
         """Records what is being run. `config.toml` is a copy to read, edit or pass to --config."""
         self.write_json(_RECORD, {"format": FORMAT, "data": data, "settings": settings})
@@ -102,10 +109,18 @@ class RunFolder:
         """A stage's progress."""
         return Checkpoints(self.path / "checkpoints" / stage)
 
+    @on_first_host
+    def drop_scores(self, stage: str, *, keep: str) -> None:
+        """Removes a stage's scores that were made with other settings."""
+        for path in (self.path / "checkpoints").glob(f"{stage}-*"):
+            if path.name != keep:
+                shutil.rmtree(path)
+
     def finished(self, stage: str) -> Checkpoints:
         """The frozen map that a stage ended with, saved as step 0."""
         return Checkpoints(self.path / "encoder" / stage)
 
+    @on_first_host
     def metrics(self) -> list[dict[str, Any]]:
         """The logged lines, without any that a kill or a full disk cut short."""
         lines = self._metrics.read_bytes().split(b"\n")[:-1] if self._metrics.exists() else []
@@ -115,10 +130,12 @@ class RunFolder:
                 entries.append(json.loads(line))
         return entries
 
+    @on_first_host
     def log(self, entries: Iterable[Mapping[str, Any]]) -> None:
         """Appends lines, which reach the disk before any checkpoint that follows them."""
         _write(self._metrics, "ab", _json_lines(entries))
 
+    @on_first_host
     def rewind_metrics(self, stage: str, step: int) -> None:
         """Drops a stage's lines after `step`, which a resumed run is about to write again."""
         kept = [line for line in self.metrics() if line["stage"] != stage or line["step"] <= step]
@@ -128,6 +145,7 @@ class RunFolder:
         """Replaces a JSON file."""
         self.write(name, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
 
+    @on_first_host
     def write(self, name: str, content: bytes) -> None:
         """Replaces a file in one move, so that it is never seen half written."""
         partial = _partial(self.path / name)
@@ -148,13 +166,18 @@ def restore_or_discard(checkpoints: Checkpoints, template: PyTree) -> tuple[int,
     try:
         return checkpoints.restore(template)
     except DamagedError:
-        logger.warning("%s is damaged, and will be made again.", checkpoints.folder)
-        aside = checkpoints.folder / "damaged"
-        shutil.rmtree(aside, ignore_errors=True)
-        aside.mkdir()
-        for step in map(str, checkpoints.steps()):
-            (checkpoints.folder / step).rename(aside / step)
+        _set_aside(checkpoints)
         return None
+
+
+@on_first_host
+def _set_aside(checkpoints: Checkpoints) -> None:
+    logger.warning("%s is damaged, and will be made again.", checkpoints.folder)
+    aside = checkpoints.folder / "damaged"
+    shutil.rmtree(aside, ignore_errors=True)
+    aside.mkdir()
+    for step in map(str, checkpoints.steps()):
+        (checkpoints.folder / step).rename(aside / step)
 
 
 def _write(path: Path, mode: str, content: bytes) -> None:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn.data import TaskSource
 from metalearn.evaluation import gap_bounds, mean_interval, zero_one_loss
@@ -17,7 +18,8 @@ from metalearn.learners import Learner
 from metalearn.runs.context import RunContext
 from metalearn.runs.meta_testing import score_in_blocks
 from metalearn.runs.stages import stream_key
-from metalearn.tasks import PyTree
+from metalearn.tasks import PyTree, placed
+from metalearn.training import gathered
 
 COVERS = (
     "the expected gap in 0-1 error between the training episodes and fresh episodes from the same "
@@ -41,7 +43,7 @@ def measure_and_bound(
     def score(
         states: tuple[PyTree, PyTree], source: TaskSource, numbers: Array
     ) -> dict[str, Array]:
-        def errors(number: Array) -> dict[str, Array]:
+        def errors(states: PyTree, source: TaskSource, number: Array) -> dict[str, Array]:
             train_key, fresh_key, query_key = jax.random.split(jax.random.fold_in(key, number), 3)
             trained_on = source.task(number % config.train_tasks)
             fresh = source.task(fresh_id := config.train_tasks + number)
@@ -53,11 +55,12 @@ def measure_and_bound(
                 "start_error": task_loss(fresh_key, learner, states[0], fresh, zero_one_loss),
             }
 
-        return map_tasks(errors)(numbers)
+        return map_tasks(Partial(errors, states, source))(numbers)
 
     names = "train_error", "fresh_error", "start_error"
+    on_devices = placed(map_tasks, (states, source))
     errors = score_in_blocks(
-        run, "gap", lambda ids: score(states, source, ids), names, identity, count=config.gap_tasks
+        run, "gap", lambda ids: score(*on_devices, ids), names, identity, count=config.gap_tasks
     )
     errors["train_error"] = errors["train_error"][: config.train_tasks]
     errors["gain"] = errors["start_error"] - errors["fresh_error"]
@@ -66,7 +69,7 @@ def measure_and_bound(
     ci95 = None if train.ci95 is None or fresh.ci95 is None else math.hypot(train.ci95, fresh.ci95)
 
     example_tasks = jax.eval_shape(source.tasks, jnp.arange(1))
-    found = gap_bounds(learner, states[1], example_tasks, num_tasks=config.train_tasks)
+    found = gap_bounds(learner, gathered(states[1]), example_tasks, num_tasks=config.train_tasks)
     information = {
         "covers": COVERS,
         "sets": "separate" if source.queries else "joint",

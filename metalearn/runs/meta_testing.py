@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn.data import TaskSource
 from metalearn.evaluation import mean_interval, score_task
@@ -16,7 +16,8 @@ from metalearn.learners import Learner
 from metalearn.runs.context import RunContext
 from metalearn.runs.folder import restore_or_discard
 from metalearn.runs.stages import stream_key
-from metalearn.tasks import PyTree, Task
+from metalearn.tasks import PyTree, Task, placed, without_rows
+from metalearn.training.hosts import to_host
 from metalearn.training.signals import HeldSignals
 
 Scores = dict[str, np.ndarray]
@@ -34,12 +35,12 @@ def meta_test(
     map_tasks = run.task_map(runs_trunk=run.config.adapt_trunk)
 
     def score_block(state: PyTree, source: TaskSource, ids: Array) -> dict[str, Array]:
-        def score(task: Task) -> dict[str, Array]:
+        def score(state: PyTree, task: Task) -> dict[str, Array]:
             return score_task(jax.random.fold_in(key, task.id), learner, state, task)
 
-        return map_tasks(score)(source.tasks(ids))
+        return map_tasks(Partial(score, without_rows(state)))(source.tasks(ids))
 
-    scorer = jax.jit(score_block)
+    scorer, (state, source) = jax.jit(score_block), placed(map_tasks, (state, source))
     names = list(scorer.eval_shape(state, source, np.zeros(block_size(run), np.int32)))
     scores = score_in_blocks(run, "test", lambda ids: scorer(state, source, ids), names, identity)
     return {
@@ -67,8 +68,7 @@ def score_in_blocks(
     count = count or config.test_tasks
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     checkpoints = run.folder.checkpoints(f"{stage}-{digest[:12]}")
-    for outdated in set(checkpoints.folder.parent.glob(f"{stage}-*")) - {checkpoints.folder}:
-        shutil.rmtree(outdated)
+    run.folder.drop_scores(stage, keep=checkpoints.folder.name)
 
     scores = {name: np.zeros(count) for name in names}
     start, scores = restore_or_discard(checkpoints, scores) or (0, scores)
@@ -78,13 +78,13 @@ def score_in_blocks(
             done = min(first + size, count)
             # The last block is a whole one too, so that one compiled program serves them all.
             for name, values in score(np.arange(first, first + size, dtype=np.int32)).items():
-                scores[name][first:done] = np.asarray(values)[: done - first]
+                scores[name][first:done] = np.asarray(to_host(values))[: done - first]
                 if not np.isfinite(scores[name][first:done]).all():
                     raise FloatingPointError(
                         f"The {name} of tasks {first} to {done - 1} isn't finite. "
                         "Try a lower learning rate."
                     )
-            stopping = signals.waiting
+            stopping = signals.has_come()
             if stopping or block % blocks_per_save == 0 or done == count:
                 checkpoints.save(done, scores)
             if stopping:

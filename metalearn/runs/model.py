@@ -31,7 +31,7 @@ def blank_stages(config: Config, form: Mapping[str, Any]) -> dict[str, Any]:
         params = init_trunk(jax.random.key(0), module, inputs)
         return FrozenTrunk.measured_on(module, params, inputs)
 
-    stages = {"trunk": jax.eval_shape(partial(untrained, _trunk_module(config)), inputs)}
+    stages = {"trunk": jax.eval_shape(partial(untrained, trunk_module(config)), inputs)}
     if "autoencoder" in needed:
         module = AutoEncoder(side=inputs.shape[1], channels=inputs.shape[3])
         stages["autoencoder"] = jax.eval_shape(partial(untrained, module), inputs)
@@ -54,9 +54,11 @@ def assemble_encoder(config: Config, stages: Stages) -> Encoder:
     )
 
 
-def build_learner(config: Config, map_tasks: TaskMap = jax.vmap) -> Learner:
-    """The run's learner."""
-    model = _trunk_module(config) if config.adapt_trunk else None
+def build_learner(
+    config: Config, map_tasks: TaskMap = jax.vmap, *, training: bool = False
+) -> Learner:
+    """The run's learner. The one for `training` has the same state, and may compute in bfloat16."""
+    model = trunk_module(config, training=training) if config.adapt_trunk else None
     return METHODS[config.method].build(config, model, map_tasks)
 
 
@@ -92,9 +94,11 @@ def _blank_inputs(form: Mapping[str, Any], count: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((count, *form["shape"]), form["dtype"])
 
 
-def _trunk_module(config: Config) -> nn.Module:
+def trunk_module(config: Config, *, training: bool = False) -> nn.Module:
+    """The trunk. Outside training it always computes in float32."""
+    dtype = jnp.bfloat16 if training and config.bfloat16 else None
     widths = (8 * config.filters, 4 * config.filters) if config.trunk == "mlp" else ()
-    module = Conv4(config.filters) if config.trunk == "conv4" else MLP(widths)
+    module = Conv4(config.filters, dtype) if config.trunk == "conv4" else MLP(widths, dtype=dtype)
     return UnitLength(module) if config.unit_length else module
 
 

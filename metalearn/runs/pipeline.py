@@ -24,6 +24,7 @@ from metalearn.errors import InputError
 from metalearn.runs.certification import certify_environments, certify_tasks
 from metalearn.runs.checks import (
     check_data,
+    check_peers,
     check_resume,
     check_settings,
     check_sizes,
@@ -42,6 +43,7 @@ from metalearn.runs.plots import draw_plots
 from metalearn.runs.settings import read_config_file, resolve
 from metalearn.runs.stages import encoder_settings, stream_key
 from metalearn.runs.text import printable
+from metalearn.training.hosts import is_first_host, on_first_host
 
 _PACKAGES = ("metalearn", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -80,18 +82,26 @@ class Sweep:
         folder, source = _take_folder("out", settings), _take_folder("reuse", settings)
         if folder is None:
             raise InputError("The run needs a folder. Give one with --out.")
-        earlier = (folder.record() or {}).get("settings")
-        config = resolve(settings, earlier)
+        config = resolve(settings)
         check_settings(config)
         devices = find_devices(config.devices)
+        earlier = (folder.record() or {}).get("settings")
         folder.check_available()
         train, test, data = _load(config)
         config = resolve(settings, earlier, vectors=train.inputs.ndim == 2)
         check_settings(config)
+        check_peers(config, data)
         check_data(config, train, test)
         blanks = blank_stages(config, data["inputs"])
         check_sizes(config, blanks, data["inputs"], len(train.labels) + len(test.labels))
-        console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        console = Console(
+            stderr=True,
+            markup=False,
+            emoji=False,
+            highlight=False,
+            soft_wrap=True,
+            quiet=not is_first_host(),
+        )
         reuse = {}
         if source is not None:
             reusable, reasons = reusable_stages(source, config, data)
@@ -107,9 +117,7 @@ class Sweep:
             encoder = assemble_encoder(config, stages)
             sources = self._task_sources(context, encoder, train, test, data["digest"])
             result = _learn_and_test(context, stages, *sources, data)
-            for name, image in draw_plots(result, folder.metrics()).items():
-                folder.write(name, image)
-            folder.write_json("result.json", result)
+            _write_result(folder, result)
         return result
 
     def _task_sources(
@@ -132,6 +140,13 @@ class Sweep:
             return tests, tests  # Such a learner reads only the shapes of the first.
         shape = {"ways": config.train_ways, "shots": config.train_shots}
         return source("train", train, **shape, queries=training_queries(config)), tests
+
+
+@on_first_host
+def _write_result(folder: RunFolder, result: dict[str, Any]) -> None:
+    for name, image in draw_plots(result, folder.metrics()).items():
+        folder.write(name, image)
+    folder.write_json("result.json", result)
 
 
 def _take_folder(name: str, settings: dict[str, Any]) -> RunFolder | None:
@@ -166,9 +181,10 @@ def _learn_and_test(
     data: dict[str, Any],
 ) -> dict[str, Any]:
     config = run.config
-    learner = build_learner(config, run.task_map(runs_trunk=config.adapt_trunk))
+    map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
+    learner, trainer = (build_learner(config, map_tasks, training=is_so) for is_so in (False, True))
     start = partial(first_state, config, learner, stages, data["inputs"])
-    state = meta_train(run, learner, train_source, start())
+    state = meta_train(run, trainer, train_source, start())
 
     left_out = {"data", "split", *MACHINE_SETTINGS}
     identity = {

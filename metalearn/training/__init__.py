@@ -2,6 +2,6 @@
 
 from metalearn.training.checkpoints import Checkpoints
 from metalearn.training.loop import batch_order, train
-from metalearn.training.mapping import chunked, sharded
+from metalearn.training.mapping import chunked, gathered, sharded
 
-__all__ = ["Checkpoints", "batch_order", "chunked", "sharded", "train"]
+__all__ = ["Checkpoints", "batch_order", "chunked", "gathered", "sharded", "train"]

@@ -14,8 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from metalearn.errors import InputError
-from metalearn.tasks import PyTree
+from metalearn.errors import DamagedError, InputError
+from metalearn.tasks import PyTree, map_task_rows
+from metalearn.training.hosts import on_first_host
+from metalearn.training.mapping import gathered
 
 FORMAT = 1
 _KEPT = 2
@@ -24,20 +26,20 @@ _OVERHEAD = 2**18
 logger = logging.getLogger(__name__)
 
 
-class DamagedError(InputError):
-    """A folder has checkpoints, but none is whole."""
-
-
 class Checkpoints:
     """A folder of Orbax checkpoints of one pytree of arrays, by step. It keeps the last two.
 
     Orbax restores a flipped bit or another dtype without a word, so each checkpoint also holds a
-    manifest that every restore is checked against. One process may write to a folder at a time.
+    manifest that every restore is checked against. One run may write to a folder at a time.
+
+    A checkpoint holds whole arrays, so any number of devices can restore it. With several
+    processes, all of them call each method, and the first alone touches the files.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).resolve()
 
+    @on_first_host
     def steps(self) -> list[int]:
         """The steps whose save was completed, oldest first."""
         names = os.listdir(self.folder) if self.folder.is_dir() else []
@@ -45,11 +47,14 @@ class Checkpoints:
 
     def save(self, step: int, state: PyTree) -> None:
         """Writes `state`. A kill, or a full disk and its `OSError`, leaves earlier ones whole."""
+        self._write(step, _named_leaves(gathered(state)))
+
+    @on_first_host
+    def _write(self, step: int, arrays: dict[str, np.ndarray]) -> None:
         import orbax.checkpoint as ocp
 
         if (steps := self.steps()) and step <= steps[-1]:
             raise ValueError(f"{self.folder} is at step {steps[-1]}, so it can't save step {step}.")
-        arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(state).items()}
         manifest = {"format": FORMAT, "arrays": _describe(arrays), "digest": _digest(arrays)}
         items: dict[str, Any] = {"manifest": ocp.args.JsonSave(manifest)}
         if stored := _storable(arrays):
@@ -70,16 +75,27 @@ class Checkpoints:
     def restore(self, template: PyTree) -> tuple[int, PyTree] | None:
         """The newest whole checkpoint as `(step, state)`, or None if there is no checkpoint.
 
-        `template` gives the structure, shapes and dtypes, and its NumPy leaves come back as NumPy.
+        `template` gives the structure, shapes, dtypes and devices. NumPy leaves come back as NumPy.
         Damaged checkpoints after the one returned are renamed to `STEP.damaged`, with a warning.
 
         Raises:
             InputError: If all are damaged, or one has a newer format or fits another template.
         """
+        without_spare_rows = map_task_rows(
+            lambda leaf, count: jax.ShapeDtypeStruct((count, *leaf.shape[1:]), leaf.dtype), template
+        )
+        if (newest := self._read_newest(_describe(_named_leaves(without_spare_rows)))) is None:
+            return None
+        step, arrays = newest
+        leaves = [_like(leaf, arrays[name]) for name, leaf in _named_leaves(template).items()]
+        return step, jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+    @on_first_host
+    def _read_newest(self, expected: dict[str, list[Any]]) -> list[Any] | None:
         damaged: dict[int, Exception] = {}
         for step in reversed(self.steps()):
             try:
-                state = self._read(step, template)
+                arrays = self._read(step, expected)
             except InputError:
                 raise
             except Exception as error:  # Orbax has no one error for a damaged file.
@@ -92,7 +108,7 @@ class Checkpoints:
                 aside = self.folder / f"{newer}.damaged"
                 shutil.rmtree(aside, ignore_errors=True)
                 (self.folder / str(newer)).rename(aside)
-            return step, state
+            return [step, arrays]
         if damaged:
             raise DamagedError(
                 f"Every checkpoint in {self.folder} is damaged. "
@@ -100,7 +116,7 @@ class Checkpoints:
             ) from damaged[max(damaged)]
         return None
 
-    def _read(self, step: int, template: PyTree) -> PyTree:
+    def _read(self, step: int, expected: dict[str, list[Any]]) -> dict[str, np.ndarray]:
         import orbax.checkpoint as ocp
 
         path = self.folder / str(step)
@@ -119,18 +135,14 @@ class Checkpoints:
         if _digest(arrays) != manifest["digest"]:
             raise ValueError("The arrays don't match their digest.")
 
-        found, expected = _describe(arrays), _describe(_named_leaves(template))
+        found = _describe(arrays)
         for name in sorted(found | expected):
             if found.get(name) != expected.get(name):
                 raise InputError(
                     f"{path} is from another model or optimiser: it holds {found.get(name)} at "
                     f"{name}, where {expected.get(name)} is expected. Use a new folder."
                 )
-        leaves = [
-            arrays[name] if isinstance(leaf, np.ndarray) else jax.numpy.array(arrays[name])
-            for name, leaf in _named_leaves(template).items()
-        ]
-        return jax.tree.unflatten(jax.tree.structure(template), leaves)
+        return arrays
 
     def _try_for_room(self, size: int) -> None:
         """On a full disk Orbax fails noisily, in several threads, and leaves its files behind."""
@@ -146,10 +158,29 @@ class Checkpoints:
     def _manager(self, *, writing: bool) -> Any:
         import orbax.checkpoint as ocp
 
+        alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
         options = ocp.CheckpointManagerOptions(
-            enable_async_checkpointing=False, create=writing, cleanup_tmp_directories=writing
+            enable_async_checkpointing=False,
+            create=False,
+            cleanup_tmp_directories=writing,
+            multiprocessing_options=alone,
         )
-        return ocp.CheckpointManager(self.folder, options=options)
+        handlers = {
+            "manifest": ocp.JsonCheckpointHandler(multiprocessing_options=alone),
+            "state": ocp.StandardCheckpointHandler(multiprocessing_options=alone),
+        }
+        return ocp.CheckpointManager(self.folder, options=options, item_handlers=handlers)
+
+
+def _like(template: Any, array: np.ndarray) -> Any:
+    """The array where the template's leaf is, and with its spare rows."""
+    if isinstance(template, np.ndarray):
+        return np.array(array)
+    if not isinstance(sharding := getattr(template, "sharding", None), jax.NamedSharding):
+        return jax.numpy.array(array)
+    if array.shape != template.shape:
+        array = array[np.arange(template.shape[0]).clip(max=len(array) - 1)]
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: np.array(array[index]))
 
 
 def _named_leaves(tree: PyTree) -> dict[str, Any]:

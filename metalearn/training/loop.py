@@ -10,6 +10,7 @@ from jax import Array
 
 from metalearn.tasks import PyTree
 from metalearn.training.checkpoints import Checkpoints
+from metalearn.training.mapping import placed_beside
 from metalearn.training.signals import HeldSignals
 
 Step = Callable[[Array, PyTree, PyTree], tuple[PyTree, dict[str, Array]]]
@@ -70,7 +71,7 @@ def train(
             carry,
         )
 
-    data, done = jax.device_put(data), start
+    (key, data), done = placed_beside(state, (key, data)), start
     with HeldSignals(enabled=checkpoints is not None) as signals:
         while done < steps:
             stop = min(steps, *((done // n + 1) * n for n in (log_every, checkpoint_every)))
@@ -80,7 +81,7 @@ def train(
                 raise FloatingPointError(f"Step {done} gave {info}. Try a lower learning rate.")
             if done % log_every == 0:
                 log(done, info)
-            stopping = signals.waiting
+            stopping = signals.has_come()
             due = stopping or done % checkpoint_every == 0 or done == steps
             if checkpoints is not None and due:
                 if not _is_sound(state):

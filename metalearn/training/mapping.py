@@ -1,14 +1,21 @@
 """Stand-ins for `jax.vmap` across tasks. They give the same results, within rounding."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import Partial
 
-from metalearn.tasks import PyTree, TaskMap
+from metalearn.tasks import PyTree, TaskMap, map_task_rows
+from metalearn.training.hosts import to_host
+
+_DEALT = PartitionSpec("tasks")
 
 
 def chunked(size: int) -> TaskMap:
@@ -28,25 +35,78 @@ def chunked(size: int) -> TaskMap:
 
 
 def sharded(devices: Sequence[Any], on_each: TaskMap = jax.vmap) -> TaskMap:
-    """Deals the tasks out to `devices`, and maps each device's share with `on_each`."""
-    mesh = Mesh(np.array(devices), ("tasks",))
-    spec = PartitionSpec("tasks")
+    """Deals the tasks out to `devices`, and maps each device's share with `on_each`.
 
-    def map_tasks(function: Callable[..., Any]) -> Callable[..., Any]:
+    A learner that is given this map also deals out its stored posteriors, and copies the rest of
+    its state to every device. `jax.devices()` gives the devices of all hosts.
+
+    To map a function of your own, bind what all tasks share with `jax.tree_util.Partial`. JAX fails
+    on some operations with an array that is closed over and lies on several devices.
+    """
+    return _Sharded(Mesh(np.array(devices), ("tasks",)), on_each)
+
+
+def gathered(tree: PyTree) -> PyTree:
+    """A state, or any arrays, in NumPy and as on one device. Every process must call it."""
+    return map_task_rows(lambda leaf, count: leaf[:count], to_host(tree))
+
+
+def placed_beside(state: PyTree, tree: PyTree) -> PyTree:
+    """The arrays on the devices that hold `state`, so that no call has to copy them there."""
+    for leaf in jax.tree.leaves(state):
+        if isinstance(sharding := getattr(leaf, "sharding", None), NamedSharding):
+            return _copy_to_all(tree, sharding.mesh)
+    return jax.device_put(tree)
+
+
+@dataclass(frozen=True)
+class _Sharded:
+    mesh: Mesh
+    on_each: TaskMap
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        shared = function if isinstance(function, Partial) else Partial(function)
+
         # With `check_vma`, a gradient of shared parameters inside a task is summed across devices.
-        on_devices = jax.shard_map(
-            on_each(function), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
-        )
+        def on_devices(*tasks: PyTree) -> PyTree:
+            return jax.shard_map(
+                lambda shared, tasks: self.on_each(shared)(*tasks),
+                mesh=self.mesh,
+                in_specs=(PartitionSpec(), _DEALT),
+                out_specs=_DEALT,
+                check_vma=False,
+            )(shared, tasks)
 
         def mapped(*tasks: PyTree) -> PyTree:
             count = len(jax.tree.leaves(tasks)[0])
-            if count % mesh.size == 0:
+            if count % self.mesh.size == 0:
                 return on_devices(*tasks)
-            # Copies of the last task fill the last device, and their results are dropped.
-            rows = jnp.arange(count + -count % mesh.size).clip(max=count - 1)
-            results = on_devices(*jax.tree.map(lambda leaf: leaf[rows], tasks))
+            results = on_devices(*jax.tree.map(lambda leaf: self._padded(leaf, count), tasks))
             return jax.tree.map(lambda leaf: leaf[:count], results)
 
         return mapped
 
-    return map_tasks
+    @partial(jax.jit, static_argnums=0, inline=True)
+    def place(self, tree: PyTree) -> PyTree:
+        """Deals out the arrays that have a row for each task, and copies the others."""
+        copied, dealt = (NamedSharding(self.mesh, spec) for spec in (PartitionSpec(), _DEALT))
+        shardings = map_task_rows(lambda *_: dealt, jax.tree.map(lambda _: copied, tree))
+        return jax.lax.with_sharding_constraint(map_task_rows(self._padded, tree), shardings)
+
+    def _padded(self, leaf: Array, count: int) -> Array:
+        """Copies of the last task fill the last devices. Nothing reads their results."""
+        size = count + -count % self.mesh.size
+        return (
+            leaf if len(leaf) == size else jnp.asarray(leaf)[jnp.arange(size).clip(max=count - 1)]
+        )
+
+
+def _copy_to_all(tree: PyTree, mesh: Any) -> PyTree:
+    """Leaves that are spread over devices already stay as they are."""
+    copy = jax.jit(lambda leaf: leaf, out_shardings=NamedSharding(mesh, PartitionSpec()))
+    return jax.tree.map(
+        lambda leaf: (
+            leaf if isinstance(getattr(leaf, "sharding", None), NamedSharding) else copy(leaf)
+        ),
+        tree,
+    )

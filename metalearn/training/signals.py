@@ -5,6 +5,8 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
+from metalearn.training.hosts import largest_on_any_host
+
 
 class HeldSignals:
     """Inside it, the first SIGINT or SIGTERM waits for `release`. A second one acts at once."""
@@ -14,14 +16,15 @@ class HeldSignals:
         self._handlers: dict[int, Any] = {}
         self._held: int | None = None
 
-    @property
-    def waiting(self) -> bool:
-        """Whether a signal has come."""
-        return self._held is not None
+    def has_come(self) -> bool:
+        """Whether a signal is waiting. One that reaches any process then waits in them all."""
+        if number := self._enabled and largest_on_any_host(self._held or 0):
+            self._held = number
+        return bool(number)
 
     def release(self) -> None:
         """Lets a waiting signal do what it would have done, which is usually to raise or exit."""
-        if self.waiting:
+        if self._held is not None:
             self.__exit__()
             self.__enter__()
 
@@ -39,6 +42,6 @@ class HeldSignals:
             signal.raise_signal(held)
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
-        is_second, self._held = self.waiting, number
+        is_second, self._held = self._held is not None, number
         if is_second:
             self.release()

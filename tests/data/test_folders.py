@@ -93,6 +93,27 @@ def test_folders_without_classes_are_explained(root, tmp_path):
     for path in (tmp_path, root / "a"):
         with pytest.raises(InputError, match="one folder for each class"):
             load_dataset(path)
+    root.rename(tmp_path / "train")
+    plain().save(tmp_path / "test" / "unlabelled.png")
+    with pytest.raises(InputError, match="parts test, train, which are not classes"):
+        load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("image", [plain("I", 200), plain("F", 4000.0)], ids=["I", "F"])
+def test_a_32_bit_image_of_unknown_scale_is_refused(root, image):
+    image.save(root / "a" / "raw.tif")
+    with pytest.raises(InputError, match=r"raw\.tif \(its 32-bit values"):
+        load_dataset(root)
+
+
+def test_floats_keep_their_range_when_resized_and_another_scale_is_pointed_out(caplog):
+    edges = np.float32(np.eye(8))[None, ..., None]
+    form = form_of(images.resize_images(edges, (13, 13)))
+    assert 0 <= form["range"][0] < form["range"][1] <= 1
+    conform(edges, form)
+    assert not caplog.text
+    conform(255 * edges, form)
+    assert "scaled in the same way" in caplog.text
 
 
 @pytest.mark.parametrize("kept", [0, 20, 150])

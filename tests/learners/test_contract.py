@@ -1,5 +1,6 @@
 """What every learner promises."""
 
+import re
 from functools import partial
 
 import chex
@@ -12,7 +13,8 @@ import pytest
 import metalearn
 from metalearn import Task
 from metalearn.learners import Adaptation, InnerLoop
-from metalearn.training import chunked, sharded
+from metalearn.models import Conv4
+from metalearn.training import chunked, gathered, sharded
 from tests.helpers import ANCHORS, NormalisedTrunk, cluster_tasks, pick
 
 KEY = jax.random.key(0)
@@ -30,6 +32,9 @@ INNER = {"inner": InnerLoop(step_size=0.5, steps=2, test_steps=20), **OUTER}
 NOISE = {"noise_std": 0.01, "clip_norm": 0.1}
 GRADIENT_FACTORIES = {
     "maml": partial(metalearn.maml, **INNER),
+    "fomaml": partial(metalearn.fomaml, **INNER),
+    "reptile": partial(metalearn.reptile, **INNER),
+    "noisy_maml": partial(metalearn.noisy_maml, **INNER, **NOISE),
     "noisy_fomaml": partial(metalearn.noisy_fomaml, **INNER, **NOISE, average=True),
     "noisy_reptile": partial(metalearn.noisy_reptile, **INNER, **NOISE),
     "proto": partial(metalearn.proto, **OUTER),
@@ -45,9 +50,11 @@ CASES = [
     "scratch-adapted",
 ]
 CASES += [f"{name}-adapted" for name in GRADIENT_FACTORIES]
+# These differ from three of the others only in the outer rule.
+ALIKE = {"fomaml-adapted", "reptile-adapted", "noisy_maml-adapted"}
 
 
-@pytest.fixture(params=CASES)
+@pytest.fixture(params=[case for case in CASES if case not in ALIKE])
 def build(request):
     name, trunk = request.param.split("-")
     model = NormalisedTrunk() if trunk == "adapted" else None
@@ -102,15 +109,44 @@ def test_padding_changes_no_result(build):
     chex.assert_trees_all_close(outcome(padded), outcome(tasks), atol=1e-4)
 
 
-def test_neither_the_map_nor_the_order_of_tasks_changes_a_step(build):
-    tasks = cluster_tasks(6)
-    state = started(build(), tasks)
-    expected = jax.jit(build().step)(KEY, state, tasks)
-    reversed_tasks = pick(tasks, slice(None, None, -1))
-    for map_tasks in (chunked(4), sharded(jax.devices("cpu"), chunked(1))):
-        found = jax.jit(build(map_tasks=map_tasks).step)(
-            KEY, jax.device_get(state), jax.device_get(reversed_tasks)
-        )
-        chex.assert_trees_all_close(
-            jax.device_get(found), jax.device_get(expected), atol=1e-5, rtol=1e-5
-        )
+@pytest.mark.parametrize("count", [6, 8])
+@pytest.mark.parametrize("build", CASES, indirect=True)
+def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, count):
+    """The steps are noisy, so equal results mean equal draws too."""
+    tasks = jax.device_get(cluster_tasks(count))
+    if "num_tasks" in build.keywords:
+        build = partial(build, num_tasks=count)
+
+    def two_steps(learner, tasks):
+        def run(tasks):
+            def step(state, key):
+                return learner.step(key, state, tasks)
+
+            return jax.lax.scan(step, learner.init(KEY, tasks), jax.random.split(KEY))
+
+        return gathered(jax.jit(run)(tasks))
+
+    on_four = build(map_tasks=sharded(jax.devices("cpu"), chunked(1) if count == 6 else jax.vmap))
+    chex.assert_trees_all_close(
+        two_steps(on_four, pick(tasks, slice(None, None, -1))),
+        two_steps(build(map_tasks=chunked(4)), tasks),
+        atol=1e-5,
+        rtol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("name", [*FACTORIES, *GRADIENT_FACTORIES])
+def test_a_step_lowers_for_accelerators_with_the_native_convolution(name):
+    learner = (FACTORIES | GRADIENT_FACTORIES)[name](Conv4(2, jnp.bfloat16))
+    tasks = jax.eval_shape(lambda: cluster_tasks(2))
+    images = jax.ShapeDtypeStruct((2, 12, 16, 16, 3), jnp.uint8)
+    tasks = Task(tasks.id, *(part.replace(inputs=images) for part in (tasks.support, tasks.query)))
+
+    def step_and_adapt(key, tasks):
+        state, info = learner.step(key, learner.init(key, tasks), tasks)
+        return jax.tree.leaves((state, info, learner.adapt(key, state, pick(tasks.support, 0))))
+
+    leaves, structure = jax.tree.flatten(tasks)
+    flat = jax.jit(lambda key, *leaves: step_and_adapt(key, jax.tree.unflatten(structure, leaves)))
+    program = jax.export.export(flat, platforms=["cuda", "tpu"])(KEY, *leaves).mlir_module()
+    assert re.search(r"stablehlo\.convolution.*bf16", program)

@@ -78,6 +78,8 @@ def test_a_prediction_is_the_same_alone_and_among_others(classifier, support, gi
     together = classifier.predict(support, gibbs=gibbs)
     alone = classifier.predict(together.inputs[35], gibbs=gibbs)
     as_floats = classifier.predict(IMAGES[2, 9:10] / 255, gibbs=gibbs)
+    with pytest.raises(InputError, match="one colour image"):
+        classifier.predict(np.zeros((40, 50, 3), np.uint8))
     for found in (alone, as_floats):
         np.testing.assert_allclose(found.probabilities[0], together.probabilities[35], rtol=1e-5)
 
@@ -86,8 +88,6 @@ def test_gibbs_predictions_follow_the_posterior_and_meet_the_certificate(vectors
     settings, new = vectors
     assert run(out=tmp_path, **settings, prior_noise=0.5)["accuracy"]["mean"] > 0.9
     classifier = adapt(tmp_path, support=every(5, new))
-    repeating = dataset_from_arrays(new.inputs[::5].round(-3), new.labels[::5])
-    assert "Some examples repeat others" in str(adapt(tmp_path, support=repeating))
     weights = classifier._weights
     features = np.column_stack([weights["frozen"](new.inputs), np.ones(400)])
     mean, std = weights["adapted"].mean["head"], weights["adapted"].std["head"]
@@ -139,7 +139,7 @@ def test_examples_that_void_a_certificate_give_a_classifier_without_one(original
     seen = load_dataset(settings["data"]).select(trained).inputs[0, ..., 0]
     a, b, c = IMAGES[0, :3]
     for images, labels, reason in (
-        ([a, b, c, seen], "xxyy", "training data: 1 in all, such as number 2 of class 'y'"),
+        ([a, b, c, seen], "xxyy", "training data: row 3."),
         ([a, b, c, seen], "xxxy", "smallest class has 1"),
     ):
         classifier = adapt(original, support=dataset_from_arrays(images, list(labels)))
@@ -147,13 +147,16 @@ def test_examples_that_void_a_certificate_give_a_classifier_without_one(original
         assert reason in str(classifier)
 
 
-def test_copies_do_not_tighten_a_certificate(original, support, classifier, caplog):
-    once = load_dataset(support)
-    twice = np.tile(once.inputs, (2, 1, 1, 1)), np.tile(once.labels, 2), once.class_names
-    assert (
-        adapt(original, support=dataset_from_arrays(*twice)).certificate == classifier.certificate
-    )
-    assert "Left out copies of other examples: 42 in all" in caplog.text
+def test_a_few_repeats_are_certified_as_given_and_named_and_many_are_refused(original):
+    images, labels = IMAGES.reshape(90, 16, 16).copy(), np.repeat([0, 1, 2], 30)
+    images[7] = images[6]
+    few = adapt(original, support=dataset_from_arrays(images, labels))
+    assert few.class_sizes == (30, 30, 30)
+    assert few.certificate is not None
+    assert "repeat others: row 7." in few.guarantee(gibbs=True)
+    images[8] = images[6]
+    many = adapt(original, support=dataset_from_arrays(images, labels))
+    assert many.guarantee().startswith("No certificate. Some examples repeat others: row 7, row 8.")
 
 
 def test_adapts_mistakes_are_explained_and_write_nothing(
