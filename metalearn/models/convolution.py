@@ -1,8 +1,8 @@
-"""Convolution and pooling that are fast on every platform, with one set of parameters.
+"""Convolution that is fast on every platform, with one set of parameters.
 
-XLA's CPU convolution is slow under `vmap` and inside loops, so there a convolution is one matrix
-product of shifted slices. Accelerators get their native kernel. Images are [batch, H, W, channels]
-and kernels [size, size, in, out], as in Flax.
+On the CPU, XLA is quick at a plain convolution, but slow at the kernel's gradient and at a batch of
+kernels. There the first is a matrix product, and the second a loop. Accelerators get their native
+kernels. Images are [batch, H, W, channels] and kernels [size, size, in, out], as in Flax.
 """
 
 from functools import partial
@@ -10,18 +10,16 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 from jax.typing import DTypeLike
+
+_FEW_CHANNELS = 8
 
 
 def convolve(images: Array, kernel: Array, padding: int, dtype: DTypeLike | None = None) -> Array:
     """Convolution with stride 1 and `padding` zeros on every side, computed in any `dtype`."""
     own = jnp.result_type(images, kernel)
-    return lax.platform_dependent(
-        images.astype(dtype or own),
-        kernel.astype(dtype or own),
-        cpu=lambda images, kernel: _matmul_convolution(images, kernel, padding),
-        default=partial(_native_convolution, padding=padding),
-    ).astype(own)
+    return _convolve(images.astype(dtype or own), kernel.astype(dtype or own), padding).astype(own)
 
 
 def downsample(images: Array, kernel: Array) -> Array:
@@ -38,54 +36,83 @@ def upsample(images: Array, kernel: Array) -> Array:
     return _depth_to_space(blocks)[:, 1:-1, 1:-1]
 
 
-def max_pool(images: Array) -> Array:
-    """2×2 maximum with stride 2. An odd last row or column is dropped."""
-    batch, height, width, channels = images.shape
-    height, width = height // 2, width // 2
-    blocks = images[:, : 2 * height, : 2 * width].reshape(batch, height, 2, width, 2, channels)
-    return jnp.maximum(
-        jnp.maximum(blocks[:, :, 0, :, 0], blocks[:, :, 0, :, 1]),
-        jnp.maximum(blocks[:, :, 1, :, 0], blocks[:, :, 1, :, 1]),
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _convolve(images: Array, kernel: Array, padding: int) -> Array:
+    native = partial(_native_convolution, padding=padding)
+    return lax.platform_dependent(images, kernel, cpu=sequential_vmap(native), default=native)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _kernel_gradient(images: Array, cotangent: Array, padding: int) -> Array:
+    by_product = _unfold_both_axes if images.shape[3] < _FEW_CHANNELS else _unfold_an_axis_of_each
+    return lax.platform_dependent(
+        images,
+        cotangent,
+        cpu=sequential_vmap(partial(by_product, padding=padding)),
+        default=partial(_native_kernel_gradient, padding=padding),
     )
 
 
-def _native_convolution(images: Array, kernel: Array, padding: int) -> Array:
+def _image_gradient(cotangent: Array, kernel: Array, padding: int) -> Array:
+    return _convolve(cotangent, jnp.swapaxes(kernel[::-1, ::-1], 2, 3), len(kernel) - 1 - padding)
+
+
+# Each one's gradient is made of these same functions, so gradients of any order stay fast.
+_convolve.defvjp(
+    lambda images, kernel, padding: (_convolve(images, kernel, padding), (images, kernel)),
+    lambda padding, saved, cotangent: (
+        _image_gradient(cotangent, saved[1], padding),
+        _kernel_gradient(saved[0], cotangent, padding),
+    ),
+)
+_kernel_gradient.defvjp(
+    lambda images, outputs, padding: (
+        _kernel_gradient(images, outputs, padding),
+        (images, outputs),
+    ),
+    lambda padding, saved, kernel: (
+        _image_gradient(saved[1], kernel, padding),
+        _convolve(saved[0], kernel, padding),
+    ),
+)
+
+
+def _native_convolution(
+    images: Array,
+    kernel: Array,
+    padding: int,
+    layout: tuple[str, str, str] = ("NHWC", "HWIO", "NHWC"),
+) -> Array:
     return lax.conv_general_dilated(
-        images, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        images, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=layout
     )
 
 
-def _patches(images: Array, size: int, padding: int) -> Array:
-    padded = _pad(images, padding)
-    height, width = padded.shape[1] - size + 1, padded.shape[2] - size + 1
-    shifts = [(row, column) for row in range(size) for column in range(size)]
-    return jnp.concatenate([padded[:, i : i + height, j : j + width] for i, j in shifts], axis=-1)
+def _native_kernel_gradient(images: Array, cotangent: Array, padding: int) -> Array:
+    return _native_convolution(images, cotangent, padding, ("CHWN", "IHWO", "HWNC"))
 
 
-def _multiply_patches(images: Array, kernel: Array, padding: int) -> Array:
-    patches = _patches(images, kernel.shape[0], padding)
-    product = _rows(patches) @ _rows(kernel)
-    return product.reshape(*patches.shape[:-1], kernel.shape[-1])
+def _unfold_both_axes(images: Array, cotangent: Array, padding: int) -> Array:
+    """The kernel's gradient, from all the shifts of each channel's plane."""
+    # Without the barrier, XLA pads and transposes again for every shift.
+    planes = lax.optimization_barrier(jnp.moveaxis(_pad(images, padding), 3, 0))
+    _, height, width, outputs = cotangent.shape
+    size = planes.shape[2] - height + 1
+    shifts = [planes[..., i : i + height, j : j + width] for i in range(size) for j in range(size)]
+    product = jnp.stack(shifts).reshape(size * size * len(planes), -1) @ _rows(cotangent)
+    return product.reshape(size, size, len(planes), outputs)
 
 
-def _forward(images: Array, kernel: Array, padding: int) -> tuple[Array, tuple[Array, Array]]:
-    return _multiply_patches(images, kernel, padding), (images, kernel)
-
-
-def _backward(padding: int, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    # Autodiff would scatter every shifted slice back. A second convolution is faster.
-    images, kernel = saved
-    size = kernel.shape[0]
-    flipped = jnp.swapaxes(kernel[::-1, ::-1], 2, 3)
-    kernel_gradient = _rows(_patches(images, size, padding)).T @ _rows(cotangent)
-    return (
-        _multiply_patches(cotangent, flipped, size - 1 - padding),
-        kernel_gradient.reshape(kernel.shape),
-    )
-
-
-_matmul_convolution = jax.custom_vjp(_multiply_patches, nondiff_argnums=(2,))
-_matmul_convolution.defvjp(_forward, _backward)
+def _unfold_an_axis_of_each(images: Array, cotangent: Array, padding: int) -> Array:
+    """The same, from the images shifted sideways and the cotangent up and down. It copies less."""
+    (_, height, _, channels), width = images.shape, cotangent.shape[2]
+    size = height + 2 * padding - cotangent.shape[1] + 1
+    wide = jnp.pad(images, [(0, 0), (0, 0), (padding,) * 2, (0, 0)])
+    tall = jnp.pad(cotangent, [(0, 0), (size - 1 - padding,) * 2, (0, 0), (0, 0)])
+    sideways = jnp.concatenate([wide[:, :, j : j + width] for j in range(size)], -1)
+    upright = jnp.concatenate([tall[:, i : i + height] for i in reversed(range(size))], -1)
+    product = _rows(sideways).T @ _rows(upright)
+    return product.reshape(size, channels, size, -1).transpose(2, 0, 1, 3)
 
 
 def _rows(array: Array) -> Array:

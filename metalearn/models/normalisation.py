@@ -4,6 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
+from metalearn.models.pooling import pool
+
 STATISTICS = "statistics"
 """The Flax collection of measured statistics. They are measured whenever it is mutable."""
 
@@ -25,16 +27,24 @@ class MaskedBatchNorm(nn.Module):
         mean = measured_mean(self, "mean", inputs, mask)
         mean_square = measured_mean(self, "mean_square", jnp.square(inputs), mask)
         gain = scale * lax.rsqrt(jnp.maximum(mean_square - jnp.square(mean), 0) + self.epsilon)
-        return inputs * gain + (bias - mean * gain)
+        return self._scaled(inputs, gain) + (bias - mean * gain)
+
+    def _scaled(self, inputs: Array, gain: Array) -> Array:
+        return inputs * gain
+
+
+class PooledBatchNorm(MaskedBatchNorm):
+    """`MaskedBatchNorm` and then 2×2 max-pooling. It pools first, for a quarter of the work."""
+
+    def _scaled(self, inputs: Array, gain: Array) -> Array:
+        return pool(inputs, gain >= 0) * gain
 
 
 def measured_mean(module: nn.Module, name: str, values: Array, mask: Array | None) -> Array:
     """Each channel's mean over the real examples, if measuring; otherwise the stored mean."""
     if module.is_mutable_collection(STATISTICS):
-        rows = values.reshape(-1, values.shape[-1])
         real = jnp.ones(len(values), values.dtype) if mask is None else mask.astype(values.dtype)
-        weights = jnp.repeat(real, len(rows) // len(values))
-        # On the CPU a product is much faster than a reduction over the leading axes.
-        total = jnp.matmul(weights, rows, precision="highest")
-        module.put_variable(STATISTICS, name, total / jnp.maximum(weights.sum(), 1))
+        means = values.mean(tuple(range(1, values.ndim - 1)))
+        total = jnp.matmul(real, means, precision="highest")
+        module.put_variable(STATISTICS, name, total / jnp.maximum(real.sum(), 1))
     return module.get_variable(STATISTICS, name)

@@ -6,9 +6,9 @@ import flax.linen as nn
 from jax import Array
 from jax.typing import DTypeLike
 
-from metalearn.models.convolution import convolve, max_pool
+from metalearn.models.convolution import convolve
 from metalearn.models.network import as_float, flatten, mask_argument, to_unit_length
-from metalearn.models.normalisation import MaskedBatchNorm, measured_mean
+from metalearn.models.normalisation import PooledBatchNorm, measured_mean
 
 
 class Conv4(nn.Module):
@@ -32,11 +32,9 @@ class Conv4(nn.Module):
         for block in range(4):
             shape = (3, 3, hidden.shape[-1], self.filters)
             kernel = self.param(f"kernel_{block}", nn.initializers.lecun_normal(), shape)
-            hidden = MaskedBatchNorm(name=f"norm_{block}")(
-                convolve(hidden, kernel, 1, self.dtype), mask
-            )
-            # The activation is monotone, so pooling first gives the same for a quarter of the work.
-            hidden = nn.leaky_relu(max_pool(hidden))
+            hidden = convolve(hidden, kernel, 1, self.dtype)
+            # The activation is monotone, so it too may come after the pooling.
+            hidden = nn.leaky_relu(PooledBatchNorm(name=f"norm_{block}")(hidden, mask))
         return flatten(hidden)
 
 

@@ -1,0 +1,117 @@
+"""Times each workload beside PyTorch versions of the same computation. It needs the bench extra.
+
+    python -m experiments.benchmarks.against_pytorch > experiments/results/against_pytorch.json
+
+Each version has a process of its own, so that its peak memory is its own. They take turns.
+"""
+
+import importlib
+import json
+import multiprocessing
+import os
+import resource
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import tyro
+
+from experiments.benchmarks.workloads.common import Job
+
+VERSIONS = {
+    "lml_step": {"jax": ("one_device", "all_cores"), "torch": ("loop", "channels_last", "vmap")},
+    "maml_step": {"jax": ("one_device", "all_cores"), "torch": ("loop", "channels_last", "vmap")},
+    "frozen_tasks": {"jax": ("one_device", "all_cores"), "torch": ("loop", "batched", "chunked")},
+    "noisy_runs": {"jax": ("one_device", "all_cores"), "torch": ("loop", "batched")},
+}
+_TOLERANCE = 1e-6
+
+_job: Job
+
+
+def _build(workload: str, library: str, name: str, *, exact: bool) -> Job:
+    module = importlib.import_module(f"experiments.benchmarks.workloads.in_{library}")
+    return module.build(workload, name, exact=exact)
+
+
+def _numbers(workload: str, library: str, name: str) -> np.ndarray:
+    return _build(workload, library, name, exact=True).run()
+
+
+def _start(workload: str, library: str, name: str) -> float:
+    global _job
+    _job = _build(workload, library, name, exact=False)
+    return _timed() * _job.share
+
+
+def _timed() -> float:
+    started = time.perf_counter()
+    _job.run()
+    return (time.perf_counter() - started) / _job.share
+
+
+def _footprint() -> dict[str, float]:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    unit = 1 if sys.platform == "darwin" else 1024
+    return {"peak_memory_mb": peak * unit / 1e6, "share_timed": _job.share}
+
+
+def compare(workload: str, repeats: int) -> dict[str, Any]:
+    """One workload's medians and ratios, once all its versions have given the same numbers."""
+    versions = [(library, name) for library, names in VERSIONS[workload].items() for name in names]
+
+    def worker() -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    numbers = []
+    for each in versions:
+        with worker() as checker:
+            numbers.append(checker.submit(_numbers, workload, *each).result())
+    difference = (
+        max(np.abs(found - numbers[0]).max() for found in numbers) / np.abs(numbers[0]).max()
+    )
+    if not difference < _TOLERANCE:
+        raise SystemExit(f"The versions of {workload} differ by {difference:.1e}.")
+
+    with ExitStack() as stack:
+        workers = {each: stack.enter_context(worker()) for each in versions}
+        first = {each: workers[each].submit(_start, workload, *each).result() for each in versions}
+        times = [
+            [workers[each].submit(_timed).result() for each in versions] for _ in range(repeats)
+        ]
+        rows: dict[str, dict[str, Any]] = {library: {} for library in VERSIONS[workload]}
+        for each, seconds in zip(versions, zip(*times, strict=True), strict=True):
+            median, footprint = (
+                statistics.median(seconds),
+                workers[each].submit(_footprint).result(),
+            )
+            warm_up = max(first[each] - median * footprint["share_timed"], 0)
+            rows[each[0]][each[1]] = {"seconds": median, "compile_seconds": warm_up, **footprint}
+
+    ours = min(row["seconds"] for row in rows["jax"].values())
+    ratios = {name: row["seconds"] / ours for name, row in rows["torch"].items()}
+    return {
+        "difference_in_float64": difference,
+        **rows,
+        "speed_against": {"best": min(ratios.values()), **ratios},
+    }
+
+
+def main(workloads: tuple[str, ...] = tuple(VERSIONS), repeats: int = 9) -> dict[str, Any]:
+    """Runs the workloads on the CPU."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    return {
+        "cores": os.cpu_count(),
+        "versions": {package: version(package) for package in ("jax", "torch")},
+        "repeats": repeats,
+        **{workload: compare(workload, repeats) for workload in workloads},
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(tyro.cli(main), indent=2))

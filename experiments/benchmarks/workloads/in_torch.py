@@ -1,0 +1,189 @@
+"""The workloads, in eager PyTorch."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from experiments.benchmarks.workloads import common
+from experiments.benchmarks.workloads.common import Job
+
+Tensors = dict[str, Tensor]
+
+_LOOPED = 10
+"""A loop over 1,000 small tasks or runs is timed on this many."""
+
+
+def build(workload: str, version: str, *, exact: bool) -> Job:
+    """One version of one workload."""
+    torch.set_default_dtype(torch.float64 if exact else torch.float32)
+    data = {name: torch.from_numpy(x) for name, x in common.inputs(workload, exact=exact).items()}
+    if workload in {"lml_step", "maml_step"}:
+        for name in (name for name in data if name.endswith("_x")):
+            images = data[name].permute(0, 1, 4, 2, 3)
+            data[name] = images if version == "channels_last" else images.contiguous()
+        make, steps = (_lml_step, 4) if workload == "lml_step" else (_maml_step, 2)
+        step = make(data, version, exact)
+        return Job(lambda: np.array([step() for _ in range(steps if exact else 1)]))
+
+    work = _frozen_tasks if workload == "frozen_tasks" else _noisy_runs
+    total = len(data["support_x"])
+    count, size = {"loop": (_LOOPED, 1), "chunked": (total, 100), "batched": (total, total)}[
+        version
+    ]
+
+    def run() -> np.ndarray:
+        rows = (slice(first, first + size) for first in range(0, count, size))
+        return torch.cat([work(data, each, exact) for each in rows]).numpy()
+
+    return Job(run, share=count / total)
+
+
+def _first_weights(data: Tensors) -> list[Tensor]:
+    """Each block's kernel, scale and bias, and then the head."""
+    weights = []
+    for block in range(4):
+        kernel = data[f"kernel_{block}"].permute(3, 2, 0, 1).contiguous()
+        weights += [kernel, torch.ones(common.FILTERS), torch.zeros(common.FILTERS)]
+    return [*weights, torch.zeros(common.WAYS, common.FEATURES + 1)]
+
+
+def _loss(
+    weights: Sequence[Tensor], images: Tensor, labels: Tensor, by_hand: bool = False
+) -> Tensor:
+    hidden, head = images, weights[-1]
+    for block in range(4):
+        kernel, scale, bias = weights[3 * block : 3 * block + 3]
+        hidden = functional.conv2d(hidden, kernel, padding=1)
+        if by_hand:
+            variance, mean = torch.var_mean(hidden, (0, 2, 3), correction=0, keepdim=True)
+            gain = scale[:, None, None] * (variance + 1e-5).rsqrt()
+            hidden = torch.addcmul(bias[:, None, None] - mean * gain, hidden, gain)
+        else:
+            hidden = functional.batch_norm(hidden, None, None, scale, bias, training=True)
+        hidden = functional.leaky_relu(functional.max_pool2d(hidden, 2))
+    features = hidden.permute(0, 2, 3, 1).flatten(1)
+    return functional.cross_entropy(functional.linear(features, head[:, :-1], head[:, -1]), labels)
+
+
+def _class_means(codes: Tensor, labels: Tensor) -> Tensor:
+    members = functional.one_hot(labels, common.WAYS).to(codes.dtype)
+    return members.mT @ codes / members.sum(1)[..., None]
+
+
+def _noisy(weights: Tensor, exact: bool) -> Tensor:
+    return weights if exact else weights.add(torch.randn_like(weights), alpha=common.WEIGHT_STD)
+
+
+def _lml_step(data: Tensors, version: str, exact: bool) -> Callable[[], float]:
+    first = _first_weights(data)
+    sizes, flat = [each.numel() for each in first], torch.cat([each.flatten() for each in first])
+    images, labels = data["support_x"], data["support_y"]
+    centre = flat[: -sizes[-1]]
+    trunk = centre.clone().requires_grad_()
+    predictor = torch.zeros(common.ANCHORS, common.FEATURES + 1, requires_grad=True)
+    # Adam skips parameters that have no gradient, so only the batch's posteriors cost anything.
+    posteriors = [flat.clone().requires_grad_() for _ in range(common.NUM_TASKS)]
+    optimizer = torch.optim.Adam([trunk, predictor, *posteriors], common.RATE, fused=True)
+    batch = posteriors[: len(images)]
+
+    def task_loss(row: Tensor, images: Tensor, labels: Tensor) -> Tensor:
+        weights = [part.view_as(like) for part, like in zip(row.split(sizes), first, strict=True)]
+        return _loss(weights, images, labels)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        rows = torch.stack(batch)
+        heads = _class_means(data["codes"], labels) @ _noisy(predictor, exact)
+        priors = torch.cat([_noisy(trunk, exact).expand(len(batch), -1), heads.flatten(1)], 1)
+        hyper = (trunk - centre).square().sum() + predictor.square().sum()
+        objective = common.TASK_PENALTY / labels.shape[1] * (rows - priors).square().sum()
+        objective = objective + len(batch) / common.NUM_TASKS * common.HYPER_PENALTY * hyper
+        if version == "vmap":
+            objective = objective + torch.vmap(task_loss)(_noisy(rows, exact), images, labels).sum()
+        objective.backward()
+        total = objective.item()
+        for row, x, y in zip(batch, images, labels, strict=True) if version != "vmap" else ():
+            (loss := task_loss(_noisy(row, exact), x, y)).backward()
+            total += loss.item()
+        optimizer.step()
+        return total
+
+    return step
+
+
+def _maml_step(data: Tensors, version: str, exact: bool) -> Callable[[], float]:
+    start = [each.requires_grad_() for each in _first_weights(data)]
+    optimizer = torch.optim.Adam(start, common.RATE, fused=True)
+    tasks = [data[name] for name in ("support_x", "support_y", "query_x", "query_y")]
+
+    def slopes(weights: list[Tensor], images: Tensor, labels: Tensor) -> Sequence[Tensor]:
+        if version == "vmap":
+            # Under torch.func, batch_norm's second derivative fails the check of the numbers.
+            return torch.func.grad(_loss)(weights, images, labels, True)
+        return torch.autograd.grad(_loss(weights, images, labels), weights, create_graph=True)
+
+    def task_loss(*task: Tensor) -> Tensor:
+        weights = start
+        for _ in range(common.INNER_STEPS):
+            pairs = zip(weights, slopes(weights, *task[:2]), strict=True)
+            weights = [each.sub(slope, alpha=common.INNER_RATE) for each, slope in pairs]
+        return _loss(weights, *task[2:]) / len(tasks[0])
+
+    def step() -> float:
+        optimizer.zero_grad()
+        total = 0.0
+        for task in [tasks] if version == "vmap" else zip(*tasks, strict=True):
+            loss = torch.vmap(task_loss)(*task).sum() if version == "vmap" else task_loss(*task)
+            loss.backward()
+            total += loss.item()
+        optimizer.step()
+        return total
+
+    return step
+
+
+def _frozen_tasks(data: Tensors, rows: slice, exact: bool) -> Tensor:
+    def losses(heads: Tensor, part: str) -> Tensor:
+        logits = torch.baddbmm(heads[..., -1:], heads[..., :-1], data[f"{part}_x"][rows].mT)
+        return functional.cross_entropy(logits, data[f"{part}_y"][rows], reduction="none").mean(1)
+
+    labels = data["support_y"][rows]
+    priors = _class_means(data["codes"][rows], labels) @ data["predictor"]
+    heads = priors.clone().requires_grad_()
+    optimizer = torch.optim.Adam([heads], common.ADAPT_RATE, fused=True)
+    for _ in range(common.ADAPT_STEPS):
+        optimizer.zero_grad()
+        penalty = common.TASK_PENALTY / labels.shape[1] * (heads - priors).square().sum()
+        (losses(_noisy(heads, exact), "support").sum() + penalty).backward()
+        optimizer.step()
+    return losses(heads.detach(), "query")
+
+
+def _noisy_runs(data: Tensors, rows: slice, exact: bool) -> Tensor:
+    def slope(weights: Tensor, part: str) -> Tensor:
+        inputs, targets = data[f"{part}_x"][rows], data[f"{part}_y"][rows, ..., 0]
+        weights = weights.detach().requires_grad_()
+        chances = (inputs * weights[:, :, None]).sum(-1).sigmoid()
+        return torch.autograd.grad((chances - targets).square().mean(-1).sum(), weights)[0]
+
+    def shortened(vectors: Tensor, limit: float) -> Tensor:
+        return vectors * (limit / vectors.norm(dim=-1, keepdim=True).clamp(min=limit))
+
+    runs, tasks, _, dim = data["support_x"][rows].shape
+    noise = 1e-30 if exact else common.RUN_RATE
+    signal = math.pow(common.RUN_RATE / noise, 2) / dim
+    shared, sums = torch.zeros(runs, dim), torch.zeros(2, runs)
+    for _ in range(common.RUN_STEPS):
+        weights = shared[:, None].expand(-1, tasks, -1)
+        weights = shortened(weights - common.RUN_INNER_RATE * slope(weights, "support"), 1.0)
+        updates = -shortened(slope(weights, "query"), common.RUN_CLIP)
+        mean = updates.mean(1)
+        variance = (updates - mean[:, None]).square().sum((1, 2)) / (tasks - 1)
+        sums[0] += dim / 2 * (signal * mean.square().sum(1)).log1p()
+        sums[1] += tasks * dim / 2 * (signal * variance / (tasks * (tasks - 1))).log1p()
+        shared = shared + common.RUN_RATE * mean + noise * torch.randn_like(shared)
+    return torch.cat([shared, 1e-5 * sums.T], 1)
