@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format
+.PHONY: demo test test-all lint format
 
 demo: .venv/installed
 	$(BIN)/metalearn run --config experiments/configs/demo.toml --out runs/demo
 
 test: lint
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+
+test-all: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed

@@ -14,6 +14,10 @@ QUICK_COMPILATION = [
 if version("jaxlib").startswith("0.10."):  # An unknown flag is fatal, and later versions lack this.
     QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
+# Two workers whose thread pools share the cores spend their time waiting on one another.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: count] or cores)
 
 import hypothesis
 import jax

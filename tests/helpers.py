@@ -73,6 +73,7 @@ TINY_RUN = {
     "train_tasks": 4,
     "task_batch": 2,
     "test_tasks": 3,
+    "trunk": "mlp",  # It compiles much faster than Conv4, which some tests ask for.
     "filters": 2,
     "pretrain_epochs": 2,
     "pretrain_batch": 8,

@@ -35,6 +35,7 @@ def test_every_bound_of_figure_7_is_above_the_gap(tmp_path):
     assert 30 * trajectory < row["equation_49"] == pytest.approx(13.4974869826)
 
 
+@pytest.mark.slow
 def test_the_omniglot_figure(tmp_path):
     (config := tmp_path / "tiny.toml").write_text(
         tomli_w.dumps(TINY_RUN | {"method": "noisy-maml", "pretrain_epochs": 0, "gap_tasks": 3})
@@ -47,6 +48,7 @@ def test_the_omniglot_figure(tmp_path):
     assert few["lemma_4"] == pytest.approx(2 * many["lemma_4"])
 
 
+@pytest.mark.slow
 def test_tuning_the_table_and_coverage(tmp_path, monkeypatch):
     run(out=tmp_path / "lml", data=write_images(tmp_path / "stripes.npz"), **TINY_RUN)
     monkeypatch.setattr(tune, "METHODS", {"scratch": tune.METHODS["scratch"]})

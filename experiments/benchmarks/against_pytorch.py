@@ -15,6 +15,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -65,13 +66,9 @@ def compare(workload: str, repeats: int) -> dict[str, Any]:
     """One workload's medians and ratios, once all its versions have given the same numbers."""
     versions = [(library, name) for library, names in VERSIONS[workload].items() for name in names]
 
-    def worker() -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-    numbers = []
-    for each in versions:
-        with worker() as checker:
-            numbers.append(checker.submit(_numbers, workload, *each).result())
+    fresh = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(2, fresh, max_tasks_per_child=1) as checkers:
+        numbers = list(checkers.map(partial(_numbers, workload), *zip(*versions, strict=True)))
     difference = (
         max(np.abs(found - numbers[0]).max() for found in numbers) / np.abs(numbers[0]).max()
     )
@@ -79,7 +76,7 @@ def compare(workload: str, repeats: int) -> dict[str, Any]:
         raise SystemExit(f"The versions of {workload} differ by {difference:.1e}.")
 
     with ExitStack() as stack:
-        workers = {each: stack.enter_context(worker()) for each in versions}
+        workers = {each: stack.enter_context(ProcessPoolExecutor(1, fresh)) for each in versions}
         first = {each: workers[each].submit(_start, workload, *each).result() for each in versions}
         times = [
             [workers[each].submit(_timed).result() for each in versions] for _ in range(repeats)
@@ -102,7 +99,7 @@ def compare(workload: str, repeats: int) -> dict[str, Any]:
     }
 
 
-def main(workloads: tuple[str, ...] = tuple(VERSIONS), repeats: int = 9) -> dict[str, Any]:
+def main(workloads: tuple[str, ...] = tuple(VERSIONS), repeats: int = 5) -> dict[str, Any]:
     """Runs the workloads on the CPU."""
     os.environ["JAX_PLATFORMS"] = "cpu"
     return {

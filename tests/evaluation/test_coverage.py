@@ -75,7 +75,10 @@ def certify_many(learner, state, tasks, options):
     "options",
     [
         CertificateOptions(),
-        CertificateOptions(delta=0.3, noise=(0.1, 1.0), form="kl", fit_prior=False),
+        pytest.param(
+            CertificateOptions(delta=0.3, noise=(0.1, 1.0), form="kl", fit_prior=False),
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["default", "kl grid"],
 )
@@ -114,7 +117,8 @@ def test_held_out_certificates_cover_their_own_populations():
     assert max(on_pool, on_unseen) <= delta < pool_misread_as_unseen
 
 
-def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperprior():
+@pytest.mark.parametrize("seeds", [3, pytest.param(10, marks=pytest.mark.slow)])
+def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperprior(seeds):
     learner = metalearn.ml_a(
         None, optax.adam(0.01), num_tasks=200, hyper_std=0.1, adaptation=ADAPTATION
     )
@@ -143,7 +147,7 @@ def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperp
         return jax.vmap(learn)(jax.random.split(KEY, 500), new_tasks.support)
 
     bounds, risks = [], []
-    for seed in range(1, 11):
+    for seed in range(1, seeds + 1):
         tasks, _ = environment(200, seed, shared_direction=1.5)
         state = train(learner, informed.recentred(), tasks, 5)
         found = certify_environment(jax.random.key(seed), learner, state, tasks, options, draws=500)

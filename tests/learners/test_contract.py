@@ -50,11 +50,19 @@ CASES = [
     "scratch-adapted",
 ]
 CASES += [f"{name}-adapted" for name in GRADIENT_FACTORIES]
-# These differ from three of the others only in the outer rule.
-ALIKE = {"fomaml-adapted", "reptile-adapted", "noisy_maml-adapted"}
+# Each of these differs from one of the others in a single part, such as its prior or outer rule.
+ALIKE = {"ml_a", "ml_am", "fomaml", "reptile", "noisy_maml", "matching"}
 
 
-@pytest.fixture(params=[case for case in CASES if case not in ALIKE])
+def slow_if(condition):
+    return [pytest.mark.slow] if condition else []
+
+
+def is_alike(case):
+    return case.split("-")[0] in ALIKE
+
+
+@pytest.fixture(params=[pytest.param(case, marks=slow_if(is_alike(case))) for case in CASES])
 def build(request):
     name, trunk = request.param.split("-")
     model = NormalisedTrunk() if trunk == "adapted" else None
@@ -109,8 +117,15 @@ def test_padding_changes_no_result(build):
     chex.assert_trees_all_close(outcome(padded), outcome(tasks), atol=1e-4)
 
 
-@pytest.mark.parametrize("count", [6, 8])
-@pytest.mark.parametrize("build", CASES, indirect=True)
+@pytest.mark.parametrize(
+    ("build", "count"),
+    [pytest.param(case, 6, marks=slow_if(is_alike(case))) for case in CASES]
+    + [
+        pytest.param(case, 8, marks=slow_if(case not in {"lml-frozen", "maml-adapted"}))
+        for case in CASES
+    ],
+    indirect=["build"],
+)
 def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, count):
     """The steps are noisy, so equal results mean equal draws too."""
     tasks = jax.device_get(cluster_tasks(count))
@@ -135,18 +150,23 @@ def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, count)
     )
 
 
-@pytest.mark.parametrize("name", [*FACTORIES, *GRADIENT_FACTORIES])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=slow_if(name in ALIKE)) for name in FACTORIES | GRADIENT_FACTORIES],
+)
 def test_a_step_lowers_for_accelerators_with_the_native_convolution(name):
     learner = (FACTORIES | GRADIENT_FACTORIES)[name](Conv4(2, jnp.bfloat16))
     tasks = jax.eval_shape(lambda: cluster_tasks(2))
     images = jax.ShapeDtypeStruct((2, 12, 16, 16, 3), jnp.uint8)
     tasks = Task(tasks.id, *(part.replace(inputs=images) for part in (tasks.support, tasks.query)))
 
-    def step_and_adapt(key, tasks):
-        state, info = learner.step(key, learner.init(key, tasks), tasks)
-        return jax.tree.leaves((state, info, learner.adapt(key, state, pick(tasks.support, 0))))
+    def step(key, tasks):
+        state = learner.init(key, tasks)
+        if name == "scratch":  # Its step is empty.
+            return jax.tree.leaves(learner.adapt(key, state, pick(tasks.support, 0)))
+        return jax.tree.leaves(learner.step(key, state, tasks))
 
     leaves, structure = jax.tree.flatten(tasks)
-    flat = jax.jit(lambda key, *leaves: step_and_adapt(key, jax.tree.unflatten(structure, leaves)))
+    flat = jax.jit(lambda key, *leaves: step(key, jax.tree.unflatten(structure, leaves)))
     program = jax.export.export(flat, platforms=["cuda", "tpu"])(KEY, *leaves).mlir_module()
     assert re.search(r"stablehlo\.convolution.*bf16", program)

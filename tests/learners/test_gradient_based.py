@@ -159,6 +159,7 @@ def test_first_order_memory_is_flat_in_the_inner_steps():
     assert growth(metalearn.maml) > 4
 
 
+@pytest.mark.slow
 def test_maml_learns_to_learn_sinusoids():
     learner = metalearn.maml(
         MLP((40, 40)),

@@ -8,6 +8,7 @@ from metalearn.runs import run
 from tests.helpers import flags
 
 
+@pytest.mark.plots
 def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
     finished, settings, capsys
 ):
@@ -57,7 +58,9 @@ def test_a_run_says_why_it_has_no_certificate(original, settings, tmp_path, chan
 @pytest.mark.parametrize(
     "change",
     [
-        {"method": "ml-am", "objective": "seeger", "adapt_trunk": True},
+        pytest.param(
+            {"method": "ml-am", "objective": "seeger", "adapt_trunk": True}, marks=pytest.mark.slow
+        ),
         {"method": "ml-pl", "complexity_weight": 1e-6},
         {
             "objective": "theorem",

@@ -42,6 +42,7 @@ def vectors(settings, tmp_path_factory):
     """The settings of a run on feature vectors, and 200 examples of each of two new classes."""
     folder = tmp_path_factory.mktemp("vectors")
     new = load_dataset(write_vectors(folder / "new.npz", classes=2, count=200, seed=1))
+    settings = {name: value for name, value in settings.items() if name != "trunk"}
     return settings | {"data": write_vectors(folder / "old.npz")}, new
 
 

@@ -17,7 +17,7 @@ from tests.helpers import contents, fingerprint, flags, write_vectors
 @pytest.fixture(scope="module")
 def settings(settings, tmp_path_factory):
     data = write_vectors(tmp_path_factory.mktemp("vectors") / "vectors.npz")
-    return settings | {"data": data, "steps": 30, "chunk_size": 1}
+    return settings | {"data": data, "trunk": "none", "steps": 30, "chunk_size": 1}
 
 
 @pytest.fixture(scope="module")

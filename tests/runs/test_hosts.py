@@ -4,31 +4,13 @@ import json
 import os
 import signal
 import socket
-import subprocess
-import sys
 
 import pytest
 
 from metalearn.runs import run
 from metalearn.runs.folder import RunFolder
+from tests import processes
 from tests.helpers import flags, refusal
-
-SIGNAL_AT_STEP = """
-import os, sys
-from metalearn.cli import main
-from metalearn.runs.folder import RunFolder
-
-number, step = map(int, sys.argv[1:3])
-log = RunFolder.log
-
-def log_and_signal(self, entries):
-    log(self, entries)
-    if (entries[0]["stage"], entries[0]["step"]) == ("meta", step):
-        os.kill(os.getpid(), number)
-
-RunFolder.log = log_and_signal
-sys.exit(main(sys.argv[3:]))
-"""
 
 
 def launch_two(tmp_path, settings, *, number=0, step=0):
@@ -38,21 +20,14 @@ def launch_two(tmp_path, settings, *, number=0, step=0):
         coordinator = f"127.0.0.1:{free.getsockname()[1]}"
     started = []
     for index in range(2):
-        (home := tmp_path / str(index)).mkdir(exist_ok=True)
         launch = {"coordinator": coordinator, "processes": 2, "process_id": index}
-        command = [sys.executable, "-c", SIGNAL_AT_STEP, str(number * index), str(step)]
-        command += flags(out="run", **settings, **launch)
-        environment = {
-            key: value for key, value in os.environ.items() if "proxy" not in key.lower()
-        }
-        with (home / "stderr").open("w") as stderr:
-            started.append(subprocess.Popen(command, cwd=home, stderr=stderr, env=environment))
-    try:
-        statuses = [process.wait(timeout=240) for process in started]
-    finally:
-        for process in started:
-            process.kill()
-    return statuses, (tmp_path / "0" / "stderr").read_text()
+        command, home = flags(out="run", **settings, **launch), tmp_path / str(index)
+        started.append(
+            processes.start(command, home, processes.signal_at_step, number * index, step)
+        )
+    return [processes.status(process) for process in started], (
+        tmp_path / "0" / "stderr"
+    ).read_text()
 
 
 def test_two_processes_lose_one_resume_and_match_one_process(settings, tmp_path):
@@ -64,10 +39,6 @@ def test_two_processes_lose_one_resume_and_match_one_process(settings, tmp_path)
     assert statuses[0] != 0, printed
     assert statuses[1] == -signal.SIGKILL, printed
     assert folder.checkpoints("meta").steps() == [15]
-
-    statuses, printed = launch_two(tmp_path, settings, number=signal.SIGTERM, step=20)
-    assert statuses == [143, 143], printed
-    assert folder.checkpoints("meta").steps() == [15, 20]
 
     statuses, printed = launch_two(tmp_path, settings)
     assert statuses == [0, 0], printed
@@ -81,6 +52,13 @@ def test_two_processes_lose_one_resume_and_match_one_process(settings, tmp_path)
     for line, other in zip(folder.metrics(), alone, strict=True):
         assert (line["stage"], line["step"]) == (other["stage"], other["step"])
         assert line["objective"] == pytest.approx(other["objective"], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_signal_to_one_process_saves_and_stops_both(settings, tmp_path):
+    statuses, printed = launch_two(tmp_path, settings, number=signal.SIGTERM, step=10)
+    assert statuses == [143, 143], printed
+    assert RunFolder(tmp_path / "0" / "run").checkpoints("meta").steps() == [10]
 
 
 @pytest.mark.parametrize(

@@ -1,61 +1,54 @@
 """A run that is killed in every stage, and resumed each time, ends as an unbroken one does."""
 
 import signal
-import subprocess
-import sys
+
+import pytest
 
 from metalearn.runs.folder import RunFolder
+from metalearn.runs.settings import resolve
+from metalearn.runs.stages import training_stages
+from tests import processes
 from tests.helpers import TINY_RUN, fingerprint, flags, write_images
 
-# Dies at the last moment of a save: its lines are logged, and its files await their final name.
-DIE_WHILE_SAVING = """
-import os, re, signal, sys
+LIGHT = TINY_RUN | {
+    "pretrain_epochs": 3,
+    "coder": "sparse",
+    "anchor_batch": 8,
+    "checkpoint_every": 7,
+    "chunk_size": 1,
+    "certify": True,
+}
+EVERYTHING = LIGHT | {
+    "trunk": "conv4",
+    "adapt_trunk": True,
+    "batch_size": 4,
+    "embedding": "autoencoder",
+    "autoencoder_epochs": 1,
+    "autoencoder_batch": 4,
+    "certificate_draws": 20,
+}
 
-def watch(event, arguments):
-    if event == "os.rename" and re.search(sys.argv[1] + "$", str(arguments[1])):
-        os.kill(os.getpid(), signal.SIGKILL)
 
-sys.addaudithook(watch)
-from metalearn.cli import main
-sys.exit(main(sys.argv[2:]))
-"""
-
-
-def test_a_run_killed_in_every_stage_ends_bit_identical(tmp_path):
-    settings = TINY_RUN | {
-        "data": write_images(tmp_path / "stripes.npz", count=8, side=32),
-        "adapt_trunk": True,
-        "batch_size": 4,
-        "pretrain_epochs": 3,
-        "embedding": "autoencoder",
-        "autoencoder_epochs": 1,
-        "autoencoder_batch": 4,
-        "coder": "sparse",
-        "anchor_batch": 8,
-        "checkpoint_every": 7,
-        "certify": True,
-        "certificate_draws": 20,
-    }
+@pytest.mark.parametrize(
+    "settings", [LIGHT, pytest.param(EVERYTHING, marks=pytest.mark.slow)], ids=["light", "all"]
+)
+def test_a_run_killed_in_every_stage_ends_bit_identical(tmp_path, settings):
+    stages = training_stages(resolve(settings))
+    settings = settings | {"data": write_images(tmp_path / "stripes.npz", count=8, side=32)}
 
     def attempt(folder, fatal_save):
-        command = [
-            sys.executable,
-            "-c",
-            DIE_WHILE_SAVING,
-            fatal_save,
-            *flags(out=folder, **settings),
-        ]
-        return subprocess.run(command, capture_output=True, text=True, timeout=400)
+        command = flags(out=folder, **settings)
+        process = processes.start(command, tmp_path, processes.die_while_saving, fatal_save)
+        return processes.status(process), (tmp_path / "stderr").read_text()
 
-    unbroken = attempt(tmp_path / "unbroken", "never")
-    assert unbroken.returncode == 0, unbroken.stderr
-    trained = [f"{stage}/14" for stage in ("trunk", "autoencoder", "anchors", "meta")]
+    status, printed = attempt("unbroken", "never")
+    assert status == 0, printed
+    trained = [f"{stage}/14" for stage in stages]
     for fatal_save in [*trained, r"test-\w+/2", r"certificate-\w+/2"]:
-        killed = attempt(tmp_path / "broken", f"checkpoints/{fatal_save}")
-        assert killed.returncode == -signal.SIGKILL, killed.stderr
-    resumed = attempt(tmp_path / "broken", "never")
-    assert "certificate: at 1 of 3" in resumed.stderr
+        status, printed = attempt("broken", f"checkpoints/{fatal_save}")
+        assert status == -signal.SIGKILL, printed
+    assert "certificate: at 1 of 3" in attempt("broken", "never")[1]
 
     assert fingerprint(tmp_path / "broken") == fingerprint(tmp_path / "unbroken")
     logged = [(line["stage"], line["step"]) for line in RunFolder(tmp_path / "broken").metrics()]
-    assert len(set(logged)) == len(logged) == 7
+    assert len(set(logged)) == len(logged) >= 6

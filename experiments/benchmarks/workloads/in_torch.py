@@ -19,6 +19,8 @@ _LOOPED = 10
 
 def build(workload: str, version: str, *, exact: bool) -> Job:
     """One version of one workload."""
+    if exact:  # Checks run side by side.
+        torch.set_num_threads(1)
     torch.set_default_dtype(torch.float64 if exact else torch.float32)
     data = {name: torch.from_numpy(x) for name, x in common.inputs(workload, exact=exact).items()}
     if workload in {"lml_step", "maml_step"}:
