@@ -9,9 +9,7 @@ import importlib
 import json
 import multiprocessing
 import os
-import resource
 import statistics
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -22,9 +20,9 @@ from typing import Any
 import numpy as np
 import tyro
 
-from experiments.benchmarks.workloads.common import Job
+from experiments.benchmarks.workloads.common import Job, peak_memory_mb
 
-VERSIONS = {
+VERSIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "lml_step": {"jax": ("one_device", "all_cores"), "torch": ("loop", "channels_last", "vmap")},
     "maml_step": {"jax": ("one_device", "all_cores"), "torch": ("loop", "channels_last", "vmap")},
     "frozen_tasks": {"jax": ("one_device", "all_cores"), "torch": ("loop", "batched", "chunked")},
@@ -57,9 +55,7 @@ def _timed() -> float:
 
 
 def _footprint() -> dict[str, float]:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    unit = 1 if sys.platform == "darwin" else 1024
-    return {"peak_memory_mb": peak * unit / 1e6, "share_timed": _job.share}
+    return {"peak_memory_mb": peak_memory_mb(), "share_timed": _job.share}
 
 
 def compare(workload: str, repeats: int) -> dict[str, Any]:

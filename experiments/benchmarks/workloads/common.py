@@ -3,6 +3,8 @@
 An `exact` workload is smaller, in float64 and without noise, so that its numbers can be compared.
 """
 
+import resource
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,6 +24,12 @@ class Job(NamedTuple):
 
     run: Callable[[], np.ndarray]
     share: float = 1.0
+
+
+def peak_memory_mb() -> float:
+    """The most that this process has held, with its imports and its compiler."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
 def inputs(workload: str, *, exact: bool) -> Arrays:
