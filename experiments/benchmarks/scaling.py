@@ -33,7 +33,9 @@ def measure(change: dict[str, int]) -> dict[str, Any]:
     logged: list[float] = []
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(RunFolder, "log", lambda *_: logged.append(time.perf_counter())),
+        mock.patch.object(
+            RunFolder, "log", side_effect=lambda *_: logged.append(time.perf_counter())
+        ),
     ):
         features = np.random.default_rng(0).standard_normal((10_000, 128), np.float32)
         np.savez(data := Path(folder, "data.npz"), x=features, y=np.arange(10_000) % 100)

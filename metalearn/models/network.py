@@ -3,11 +3,14 @@
 import inspect
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from metalearn.models.normalisation import STATISTICS
 from metalearn.tasks import PyTree
+
+_LANES = 8
 
 
 def init_trunk(key: Array, trunk: nn.Module | None, inputs: Array) -> PyTree:
@@ -49,7 +52,25 @@ def fixed_features(
 
 def linear_head(head: Array, features: Array) -> Array:
     """Outputs of a [classes, features + 1] head, whose last column is the bias."""
-    return features @ head[:, :-1].T + head[:, -1]
+    return _thin_product(features, head[:, :-1]) + head[:, -1]
+
+
+@jax.custom_jvp
+def _thin_product(features: Array, weights: Array) -> Array:
+    """features @ weights.T. With only a few rows of weights, the CPU is faster on whole vectors."""
+    padded = jnp.pad(weights, [(0, -len(weights) % _LANES), (0, 0)])
+    return (features @ padded.T)[..., : len(weights)]
+
+
+@_thin_product.defjvp
+def _thin_product_jvp(
+    given: tuple[Array, Array], moves: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    (features, weights), (moved_features, moved_weights) = given, moves
+    # The barrier keeps the gradient's transpose out of its product, where it is slow.
+    by_class = lax.optimization_barrier(jnp.tensordot(moved_weights, features, (1, -1)))
+    change = jnp.moveaxis(by_class, 0, -1) + moved_features @ weights.T
+    return _thin_product(features, weights), change
 
 
 def mask_argument(trunk: nn.Module, mask: Array | None) -> dict[str, PyTree]:
