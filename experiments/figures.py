@@ -1,7 +1,7 @@
 """What the figure scripts share: how they save a plot and its numbers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,11 @@ RESULTS = Path(__file__).with_name("results")
 Row = dict[str, Any]
 
 
-def panels(count: int, title: str) -> tuple[Figure, Sequence[Axes]]:
-    """A titled row of plots."""
-    figure = Figure(figsize=(5 * count, 4.5), layout="constrained")
+def panels(count: int, title: str, rows: int = 1) -> tuple[Figure, Sequence[Axes]]:
+    """Titled rows of `count` plots each, in reading order."""
+    figure = Figure(figsize=(5 * count, 1 + 3.5 * rows), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    return figure, figure.subplots(1, count)
+    return figure, list(figure.subplots(rows, count, squeeze=False).flat)
 
 
 def draw(axes: Axes, rows: Sequence[Row], x: str, lines: dict[str, str], **labels: Any) -> None:
@@ -30,6 +30,19 @@ def draw(axes: Axes, rows: Sequence[Row], x: str, lines: dict[str, str], **label
         )
     axes.set(**labels)
     axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2)
+
+
+def draw_intervals(
+    axes: Axes, lines: Mapping[str, Sequence[Row]], x: str, y: str, **labels: Any
+) -> None:
+    """One line for each list of rows, whose `y` holds a mean and its `ci95`."""
+    for label, rows in lines.items():
+        means, widths = ([row[y][key] or 0 for row in rows] for key in ("mean", "ci95"))
+        axes.errorbar([row[x] for row in rows], means, widths, marker=".", capsize=2, label=label)
+    axes.set(**labels)
+    ticks = sorted({row[x] for rows in lines.values() for row in rows})
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.minorticks_off()
 
 
 def save(figure: Figure, numbers: Row, out: Path, name: str) -> Row:

@@ -16,9 +16,10 @@ import tyro
 from rich.console import Console
 
 from metalearn.errors import InputError
-from metalearn.runs import Classifier, adapt, run
+from metalearn.runs import Classifier, adapt, report, run
 from metalearn.runs.config import Config, setting
 from metalearn.runs.launch import cache_compiled_programs, join_processes
+from metalearn.runs.reporting import summarise_comparison
 from metalearn.runs.summary import summarise, summarise_classifier
 from metalearn.runs.text import printable, write_csv
 from metalearn.training.hosts import has_peers, is_first_host
@@ -96,6 +97,21 @@ class _Predict:
         write_csv(sys.stdout, [("input", "label", "probability"), *rows])
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Report:
+    """Compare finished runs, with paired differences on the same tasks."""
+
+    runs: tyro.conf.Positional[tuple[str, ...]]
+    """The runs' folders. The first is the baseline."""
+    out: str = setting("report", "The folder for comparison.csv and comparison.png.")
+    paired: bool = setting(True, "Without differences, the runs' tasks may differ.")
+
+    def execute(self, typed: dict[str, Any]) -> None:
+        rows = report(self.runs, out=self.out, paired=self.paired)
+        Console().print(summarise_comparison(rows))
+        _say(f"Wrote comparison.csv and comparison.png to {self.out}.")
+
+
 class _Terminated(BaseException):
     """Is to SIGTERM as `KeyboardInterrupt` is to Ctrl-C."""
 
@@ -103,9 +119,13 @@ class _Terminated(BaseException):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command line, and returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    command = tyro.extras.subcommand_cli_from_dict(
-        {"run": _Run, "adapt": _Adapt, "predict": _Predict}, prog="metalearn", args=arguments
-    )
+    commands: dict[str, Any] = {
+        "run": _Run,
+        "adapt": _Adapt,
+        "predict": _Predict,
+        "report": _Report,
+    }
+    command = tyro.extras.subcommand_cli_from_dict(commands, prog="metalearn", args=arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     resumes = " The same command resumes the run." * isinstance(command, _Run)

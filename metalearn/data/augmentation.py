@@ -1,8 +1,32 @@
-"""Random changes to images, for pre-training."""
+"""More images from the same ones: random changes for pre-training, and rotated classes."""
+
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from metalearn.data.dataset import Dataset
+from metalearn.data.memory import check_memory
+from metalearn.errors import InputError
+
+
+def with_rotated_classes(dataset: Dataset) -> Dataset:
+    """Each class, and its quarter turns as three more. Split first, or test classes leak."""
+    shape = dataset.inputs.shape[1:]
+    if len(shape) != 3 or shape[0] != shape[1]:
+        raise InputError(f"--rotate-classes needs square images, not inputs of shape {shape}.")
+    check_memory(4 * dataset.inputs.nbytes, "The rotated classes", "Lower --image-size.")
+    names = [f"{name} at {90 * turn}°" for turn in range(4) for name in dataset.class_names]
+    count = len(dataset.class_names)
+    return replace(
+        dataset,
+        inputs=np.concatenate([np.rot90(dataset.inputs, turn, (1, 2)) for turn in range(4)]),
+        labels=np.concatenate([dataset.labels + turn * count for turn in range(4)]),
+        class_names=tuple(names),
+        files=dataset.files * 4,
+    )
 
 
 def augment(key: Array, images: Array, *, shift: int, flip: bool) -> Array:

@@ -20,14 +20,16 @@ def accuracy(logits: Array, examples: Examples) -> Array:
 def score_task(key: Array, learner: Learner, state: PyTree, task: Task) -> dict[str, Array]:
     """Adapts to one task's support, and gives the `accuracy` on its queries.
 
-    A PAC-Bayes learner also gets the `prior_accuracy` of its prior's mean, before adaptation.
+    A PAC-Bayes learner also gets the `prior_accuracy` of its prior's mean, before adaptation, and
+    the `prior_distance` ‖W − P‖/‖W‖ from the prior's head P to the posterior's W.
     """
     if (query := task.query) is None:
         raise ValueError("Scoring needs a task with queries.")
-    predictors = {"accuracy": learner.adapt(key, state, task.support)}
+    adapted = learner.adapt(key, state, task.support)
+    scores = {"accuracy": accuracy(learner.predict(adapted, query.inputs), query)}
     if isinstance(learner, PacBayesLearner):
-        predictors["prior_accuracy"] = learner.prior(state, task.support)
-    return {
-        name: accuracy(learner.predict(adapted, query.inputs), query)
-        for name, adapted in predictors.items()
-    }
+        prior, head = learner.prior(state, task.support), adapted.mean["head"]
+        scores["prior_accuracy"] = accuracy(learner.predict(prior, query.inputs), query)
+        length = jnp.linalg.norm(head).clip(min=jnp.finfo(head.dtype).tiny)
+        scores["prior_distance"] = jnp.linalg.norm(head - prior.mean["head"]) / length
+    return scores

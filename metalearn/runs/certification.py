@@ -157,6 +157,10 @@ def certify_environments(
         entries["unseen_classes"] = asdict(
             evaluation.certify_unseen_classes(errors, num_classes=classes, **shared)
         )
+        if config.rotate_classes:
+            entries["unseen_classes"] = {
+                "no_certificate": "A class's rotations aren't independent."
+            }
     else:
         reason = {"no_certificate": "Validation classes are for tuning, so they aren't held out."}
         entries |= dict.fromkeys(("heldout_tasks", "unseen_classes"), reason)

@@ -28,6 +28,7 @@ class Config:
     split: str = setting(
         "default", "cifar-fs, fc100, caltech-256, or a JSON file of train, val and test names."
     )
+    rotate_classes: bool = setting(False, "After the split, add each quarter turn as a new class.")
     seed: int = setting(0, "Seeds the tasks and the training.", trains="meta", least=0, below=2**31)
 
     # Tasks

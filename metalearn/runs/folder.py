@@ -24,6 +24,7 @@ FORMAT = 1
 
 _LOCK = ".lock"
 _RECORD = "run.json"
+_RESULT = "result.json"
 _SEEN = "seen.npz"
 
 logger = logging.getLogger(__name__)
@@ -54,6 +55,27 @@ class RunFolder:
             raise InputError(
                 f"{path} is not a run's record. Restore it, or use another folder."
             ) from error
+
+    def result(self) -> dict[str, Any]:
+        """The content of `result.json`, if it is of the run's last command."""
+        if (record := self.record()) is None:
+            raise InputError(f"{self.path} is not a run folder. Make one with `metalearn run`.")
+        try:
+            result = json.loads((self.path / _RESULT).read_bytes())
+            is_current = result["settings"].items() <= record["settings"].items()
+            is_current &= result["data"] == record["data"] and "per_task" in result["accuracy"]
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            is_current = False
+        if not is_current:
+            raise InputError(
+                f"The run in {self.path} is unfinished, or its {_RESULT} is damaged. "
+                "Give its command again."
+            )
+        return result
+
+    def write_result(self, result: Mapping[str, Any]) -> None:
+        """Marks the run as finished."""
+        self._write_json(_RESULT, result)
 
     @on_first_host
     def check_available(self) -> None:
@@ -89,7 +111,7 @@ class RunFolder:
     @on_first_host
     def begin(self, settings: Mapping[str, Any], data: Mapping[str, Any], seen: np.ndarray) -> None:
         """Records what is being run. `config.toml` is a copy to read, edit or pass to --config."""
-        self.write_json(_RECORD, {"format": FORMAT, "data": data, "settings": settings})
+        self._write_json(_RECORD, {"format": FORMAT, "data": data, "settings": settings})
         self.write("config.toml", tomli_w.dumps(settings).encode())
         np.savez(buffer := io.BytesIO(), fingerprints=np.unique(seen))
         self.write(_SEEN, buffer.getvalue())
@@ -141,24 +163,28 @@ class RunFolder:
         kept = [line for line in self.metrics() if line["stage"] != stage or line["step"] <= step]
         self.write(self._metrics.name, _json_lines(kept))
 
-    def write_json(self, name: str, content: Mapping[str, Any]) -> None:
-        """Replaces a JSON file."""
+    def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
         self.write(name, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
 
     @on_first_host
     def write(self, name: str, content: bytes) -> None:
-        """Replaces a file in one move, so that it is never seen half written."""
-        partial = _partial(self.path / name)
-        try:
-            _write(partial, "wb", content)
-            partial.replace(self.path / name)
-        finally:
-            partial.unlink(missing_ok=True)
+        """Replaces one of the run's files."""
+        write_whole(self.path / name, content)
 
     def _check_ours(self) -> None:
         ours = {_LOCK, _partial(self.path / _RECORD).name}
         if self.record() is None and set(os.listdir(self.path)) - ours:
             raise InputError(f"{self.path} holds files but no run. Give a new or empty --out.")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replaces a file in one move, so that it is never seen half written."""
+    partial = _partial(path)
+    try:
+        _write(partial, "wb", content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def restore_or_discard(checkpoints: Checkpoints, template: PyTree) -> tuple[int, PyTree] | None:

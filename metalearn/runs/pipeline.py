@@ -1,5 +1,6 @@
 """One run, from settings to `result.json`."""
 
+import hashlib
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -7,6 +8,7 @@ from os import PathLike
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 from rich.console import Console
 
@@ -18,6 +20,7 @@ from metalearn.data import (
     load_dataset,
     load_split,
 )
+from metalearn.data.augmentation import with_rotated_classes
 from metalearn.data.dataset import fingerprints
 from metalearn.data.forms import form_of
 from metalearn.errors import InputError
@@ -146,7 +149,7 @@ class Sweep:
 def _write_result(folder: RunFolder, result: dict[str, Any]) -> None:
     for name, image in draw_plots(result, folder.metrics()).items():
         folder.write(name, image)
-    folder.write_json("result.json", result)
+    folder.write_result(result)
 
 
 def _take_folder(name: str, settings: dict[str, Any]) -> RunFolder | None:
@@ -169,8 +172,16 @@ def _load(config: Config) -> tuple[Dataset, Dataset, dict[str, Any]]:
         "inputs": form_of(dataset.inputs),
         "classes": {part: list(names) for part, names in split._asdict().items()},
     }
-    scored = getattr(split, config.evaluate_on)
-    return dataset.select(split.train), dataset.select(scored), description
+    train, scored = (dataset.select(getattr(split, part)) for part in ("train", config.evaluate_on))
+    if config.rotate_classes:
+        train, scored = with_rotated_classes(train), with_rotated_classes(scored)
+    return train, scored, description
+
+
+def _first_task_digest(source: TaskSource) -> str:
+    """Tells runs apart whose settings agree, but whose random numbers don't."""
+    rows = jax.jit(lambda source: source.episodes(np.zeros(1, np.int32)).support)(source)
+    return hashlib.sha256(np.asarray(rows, "<i4").data).hexdigest()[:16]
 
 
 def _learn_and_test(
@@ -192,6 +203,7 @@ def _learn_and_test(
         "method": config.method,
         "versions": {package: version(package) for package in _PACKAGES},
         "data": data,
+        "first_task": _first_task_digest(test_source),
         "settings": {name: value for name, value in asdict(config).items() if name not in left_out},
     }
     result = identity | meta_test(run, learner, state, test_source, identity)

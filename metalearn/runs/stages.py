@@ -52,7 +52,7 @@ def _settings_of(stage: str, config: Config) -> list[str]:
     names = [field.name for field in fields(Config) if field.metadata["trains"] in stages]
     if stage == "meta" and METHODS[config.method].reads_queries:
         names += ["train_queries", "transductive"]
-    return [*names, "encoder_seed"] if stage in ENCODER_STAGES else names
+    return [*names, "encoder_seed", "rotate_classes"] if stage in ENCODER_STAGES else names
 
 
 def differences(stage: str, config: Config, other: Mapping[str, Any]) -> list[str]:

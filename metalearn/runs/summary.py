@@ -14,17 +14,28 @@ from metalearn.runs.text import printable
 
 def describe_run(result: Mapping[str, Any]) -> str:
     """One line that says what was run on what."""
-    settings, data = result["settings"], result["data"]
-    name = printable(data["name"])
+    return f"{describe_method(result)} on {describe_tasks(result)}"
+
+
+def describe_method(result: Mapping[str, Any]) -> str:
+    """A run's method and its kind of trunk."""
+    settings = result["settings"]
     notes = ["learned trunk" if settings["adapt_trunk"] else "frozen trunk"]
     if settings["trunk"] == "none":
         notes = ["no trunk"]
     if settings["transductive"]:
         notes.append("transductive")
+    return f"{result['method']} ({', '.join(notes)})"
+
+
+def describe_tasks(result: Mapping[str, Any]) -> str:
+    """The tasks that a run was scored on."""
+    settings, data = result["settings"], result["data"]
     return (
-        f"{result['method']} ({', '.join(notes)}) on {name}{' (synthetic)' * data['synthetic']}: "
+        f"{printable(data['name'])}{' (synthetic)' * data['synthetic']}: "
         f"{settings['ways']}-way {settings['shots']}-shot, "
         f"{settings['test_tasks']} tasks of {settings['evaluate_on']} classes"
+        f"{' and their rotations' * settings['rotate_classes']}"
     )
 
 

@@ -1,10 +1,13 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.stats import ttest_1samp
 
-from metalearn import Examples
-from metalearn.evaluation import accuracy, mean_interval
+from metalearn import Examples, scratch
+from metalearn.evaluation import accuracy, mean_interval, score_task
+from metalearn.learners import Adaptation
+from tests.helpers import cluster_tasks, pick
 
 
 def test_the_interval_is_students():
@@ -19,3 +22,11 @@ def test_accuracy_shares_ties_skips_padding_and_shows_divergence():
     examples = Examples(logits, jnp.array([0, 1, 0, 0]), jnp.arange(4) < 3, num_classes=2)
     assert accuracy(logits, examples) == pytest.approx(0.5)
     assert np.isnan(accuracy(logits, examples.replace(mask=jnp.ones(4, bool))))
+
+
+def test_the_distance_from_a_zero_prior_is_one_unless_nothing_moves():
+    tasks, key = cluster_tasks(), jax.random.key(0)
+    for steps, distance in ((0, 0), (3, 1)):
+        learner = scratch(None, adaptation=Adaptation(steps=steps))
+        scores = score_task(key, learner, learner.init(key, tasks), pick(tasks, 0))
+        assert scores["prior_distance"] == pytest.approx(distance)

@@ -11,7 +11,7 @@ from metalearn.runs import Sweep, pipeline, run
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.meta_training import task_order
 from metalearn.runs.settings import resolve
-from tests.helpers import contents, fingerprint, flags, refusal, write_images
+from tests.helpers import contents, fingerprint, flags, refusal, write_images, write_vectors
 
 
 def test_the_run_folder_holds_what_is_promised(original):
@@ -204,3 +204,20 @@ def test_folders_that_are_busy_foreign_or_newer_are_left_alone(
     before = contents(finished)
     assert "has format 2" in refusal(capsys, out=finished, **settings)
     assert contents(finished) == before
+
+
+def test_classes_are_rotated_after_the_split(settings):
+    config = resolve(settings | {"rotate_classes": True})
+    plain, turned = (pipeline._load(each) for each in (resolve(settings), config))
+    for before, after in zip(plain[:2], turned[:2], strict=True):
+        assert len(after.class_names) == 4 * len(before.class_names)
+        upside_down = after.select([f"{before.class_names[1]} at 180°"]).inputs
+        np.testing.assert_array_equal(upside_down, before.inputs[before.labels == 1, ::-1, ::-1])
+    assert not set(turned[0].class_names) & set(turned[1].class_names)
+
+
+def test_rotation_needs_square_images_and_a_new_folder(finished, settings, tmp_path, capsys):
+    rotated = settings | {"rotate_classes": True}
+    assert "--rotate-classes was False" in refusal(capsys, out=finished, **rotated)
+    vectors = write_vectors(tmp_path / "vectors.npz")
+    assert "square images" in refusal(capsys, out=tmp_path / "new", **rotated | {"data": vectors})

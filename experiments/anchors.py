@@ -1,0 +1,95 @@
+"""Figure 4 of *Localized Meta-Learning*: the anchors, the prior's distance, the codes and the α.
+
+    python -m experiments.anchors --run runs/lml --runs runs/study
+
+The data, the tasks' shape and the frozen trunk are those of `--run`. Nothing is tuned here: each
+point changes one thing in LML's defaults. The same command resumes.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+from experiments.figures import RESULTS, Row, draw_intervals, panels, save
+from experiments.study import Result, Settings, Study, paired, pooled
+
+PAPER_PENALTIES = {"hyper_penalty": 0.01, "task_penalty": 0.01, "adapt_penalty": 0.01}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scale:
+    """The points of the two curves, every run's settings, and how the auto-encoder is trained."""
+
+    anchors: tuple[int, ...]
+    train_tasks: tuple[int, ...]
+    settings: Settings
+    autoencoder: Settings
+
+
+SCALES = {
+    "paper": Scale(
+        anchors=(4, 8, 16, 32, 64, 128, 256),
+        train_tasks=(3, 10, 30, 100, 300, 1000),
+        settings={"steps": 20_000, "test_tasks": 600},
+        autoencoder={},
+    ),
+    "cpu": Scale(
+        anchors=(4, 16, 64, 128, 256),
+        train_tasks=(4, 20, 100),
+        settings={"steps": 1000, "test_tasks": 200},
+        autoencoder={"autoencoder_epochs": 1, "autoencoder_batch": 64, "autoencoder_lr": 2e-3},
+    ),
+}
+
+
+def main(
+    run: Path,
+    runs: Path,
+    scale: Literal["cpu", "paper"] = "cpu",
+    name: str = "cifar",
+    out: Path = RESULTS,
+) -> Row:
+    """Writes `NAME_anchors.json` and its plot."""
+    size = SCALES[scale]
+    study = Study(run, runs, certify=False, **size.settings)
+    default = study.result()
+
+    def measured(result: Result) -> Row:
+        names = ("accuracy", "prior_accuracy", "prior_distance")
+        return {name: pooled([result], name) for name in names} | {
+            "lead_over_default": paired([result], [default])
+        }
+
+    by_tasks = {
+        label: [
+            {"train_tasks": n, **measured(study.result(method=method, train_tasks=n))}
+            for n in size.train_tasks
+        ]
+        for method, label in {"lml": "LML", "ml-a": "ML-A"}.items()
+    }
+    by_anchors = [{"anchors": c, **measured(study.result(anchors=c))} for c in size.anchors]
+    variants = {
+        "default": measured(default),
+        "scratch": measured(study.result(method="scratch")),
+        "paper_penalties": measured(study.result(**PAPER_PENALTIES)),
+        "autoencoder_codes": measured(study.result(embedding="autoencoder", **size.autoencoder)),
+    }
+
+    title = f"{name}, frozen trunk: {default['settings']['test_tasks']} test tasks, 95% intervals"
+    figure, (left, right) = panels(2, title)
+    for measure, label in {"accuracy": "after adapting", "prior_accuracy": "prior alone"}.items():
+        shown = {"xlabel": "anchors", "xscale": "log", "ylabel": "LML's accuracy"}
+        draw_intervals(left, {label: by_anchors}, "anchors", measure, **shown)
+    shown = {"xlabel": "training tasks", "xscale": "log", "ylabel": "‖W − prior‖ / ‖W‖"}
+    draw_intervals(right, by_tasks, "train_tasks", "prior_distance", **shown)
+    right.set_ylim(bottom=0)
+    left.legend()
+    right.legend()
+    numbers = {"scale": scale, "by_anchors": by_anchors, "by_tasks": by_tasks, "variants": variants}
+    return save(figure, numbers, out, f"{name}_anchors")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,82 @@
+"""A baseline's learning curve in a published setting, beside the published accuracy.
+
+    python -m experiments.published omniglot_maml --data omniglot.npz --split omniglot.json \
+        --runs runs/published
+
+The `paper` scale runs a config as it stands, and `cpu` a much shorter schedule. The last point is
+the result: none is picked by its score. The same command resumes.
+"""
+
+import json
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import tyro
+
+from experiments.figures import RESULTS, Row, draw_intervals, panels, save
+from experiments.study import pooled
+from metalearn.runs import Sweep
+from metalearn.runs.folder import write_whole
+from metalearn.runs.settings import read_config_file
+
+CONFIGS = Path(__file__).with_name("configs")
+CPU_RATE = 3e-3
+
+
+class Setting(NamedTuple):
+    """A config's published accuracy, and its steps at the `cpu` scale."""
+
+    published: float
+    cpu_steps: int
+
+
+SETTINGS = {
+    "omniglot_proto_1_shot": Setting(0.988, 1600),
+    "omniglot_proto_5_shot": Setting(0.997, 800),
+    "omniglot_maml": Setting(0.987, 1600),
+    "cifar_fs_proto": Setting(0.720, 1600),
+    "cifar_fs_maml": Setting(0.715, 1600),
+}
+
+
+def main(
+    name: str,
+    /,
+    data: str,
+    runs: Path,
+    split: str | None = None,
+    scale: Literal["cpu", "paper"] = "cpu",
+    points: int = 4,
+    out: Path = RESULTS,
+) -> Row:
+    """Adds the curve of one config to `published.json`. Each point doubles the steps."""
+    if name not in SETTINGS:
+        raise SystemExit(f"There is no setting {name!r}. Choose from: {', '.join(SETTINGS)}.")
+    settings = read_config_file(CONFIGS / f"{name}.toml") | {"data": data}
+    settings["split"] = split or settings.get("split", "default")
+    if scale == "cpu":
+        settings |= {"steps": SETTINGS[name].cpu_steps, "trunk_lr": CPU_RATE, "head_lr": CPU_RATE}
+    sweep, last, rows = Sweep(), settings.pop("steps"), []
+    for steps in (last >> halvings for halvings in reversed(range(points))):
+        folder = runs / f"{name}-{scale}"
+        saved = runs / f"{folder.name}-{steps}.json"
+        if not saved.exists():
+            sweep.run(out=folder, steps=steps, schedule_steps=last, **settings)
+            write_whole(saved, (folder / "result.json").read_bytes())
+        rows.append({"steps": steps, "accuracy": pooled([json.loads(saved.read_bytes())])})
+
+    earlier = out / "published.json"
+    curves = json.loads(earlier.read_bytes()) if earlier.exists() else {}
+    curves[name] = {"scale": scale, "published": SETTINGS[name].published, "rows": rows}
+    curves = {name: curves[name] for name in SETTINGS if name in curves}
+    figure, axes = panels(len(curves), "Accuracy on test classes, with 95% intervals")
+    for panel, (title, curve) in zip(axes, curves.items(), strict=True):
+        panel.axhline(curve["published"], color="grey", linestyle=":", label="published")
+        shown = {"xlabel": "steps", "xscale": "log", "title": title}
+        draw_intervals(panel, {"here": curve["rows"]}, "steps", "accuracy", **shown)
+        panel.legend(loc="lower right")
+    return save(figure, curves, out, "published")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,185 @@
+"""Figures 3 and 5 of *Localized Meta-Learning*: accuracy against the number of training tasks.
+
+    python -m experiments.training_tasks --run runs/lml --runs runs/study --trunk frozen
+
+The data, the tasks' shape and the pre-trained trunk are those of `--run`. Every method gets the
+same images of each training task, and the same number of tries on validation classes. The same
+command resumes.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+from experiments.figures import RESULTS, Row, draw_intervals, panels, save
+from experiments.study import Settings, Study, paired, pooled
+
+LABELS = {
+    "scratch": "scratch",
+    "lml": "LML",
+    "ml-a": "ML-A",
+    "ml-am": "ML-AM",
+    "ml-pl": "ML-PL",
+    "maml": "MAML",
+    "matching": "Matching Networks",
+}
+EPISODIC = ("maml", "matching")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scale:
+    """How much to run. Tuning takes the middle one of `train_tasks`.
+
+    An epoch passes once over every training task's images. The episodic methods have their own.
+    """
+
+    train_tasks: tuple[int, ...]
+    task_batch: int
+    epochs: int
+    episodic_epochs: int
+    least_steps: int = 0
+    seeds: int
+    tries: int
+    val_tasks: int
+    test_tasks: int
+    settings: Settings = field(default_factory=dict)
+    random_trunk: Settings | None = field(default_factory=dict)
+    """Further settings without pre-training. None leaves that half out."""
+
+
+SCALES = {
+    ("adapted", "paper"): Scale(
+        train_tasks=(2, 4, 6, 8, 10, 20, 50), task_batch=10, epochs=12, episodic_epochs=100,
+        seeds=3, tries=4, val_tasks=50, test_tasks=100,
+        settings={"adapt_steps": 320, "test_inner_steps": 40},
+        random_trunk={"embedding": "autoencoder"},
+    ),
+    ("adapted", "cpu"): Scale(
+        train_tasks=(2, 4, 12), task_batch=2, epochs=8, episodic_epochs=8,
+        seeds=1, tries=2, val_tasks=6, test_tasks=20,
+        settings={"adapt_steps": 40, "test_inner_steps": 5, "queries": 50},
+    ),
+    ("frozen", "paper"): Scale(
+        train_tasks=(3, 10, 30, 100, 300, 1000), task_batch=20, epochs=400, episodic_epochs=100,
+        least_steps=2000, seeds=5, tries=4, val_tasks=200, test_tasks=600,
+    ),
+    ("frozen", "cpu"): Scale(
+        train_tasks=(10, 100, 1000), task_batch=10, epochs=30, episodic_epochs=5,
+        least_steps=500, seeds=3, tries=3, val_tasks=100, test_tasks=200,
+    ),
+    ("frozen", "reduced"): Scale(
+        train_tasks=(4, 16, 64), task_batch=4, epochs=30, episodic_epochs=5,
+        least_steps=100, seeds=1, tries=2, val_tasks=50, test_tasks=200, random_trunk=None,
+    ),
+}  # fmt: skip
+
+
+def _grid(name: str, *values: float) -> list[Settings]:
+    return [{name: value} for value in values]
+
+
+_PENALTIES = _grid("adapt_penalty", 0.35, 0.09, 1.4, 0.02)
+GRIDS = {
+    "frozen": {
+        **dict.fromkeys(("scratch", "lml", "ml-a"), _PENALTIES),
+        "ml-am": _grid("complexity_weight", 3, 1, 10, 0.3),
+        "ml-pl": _grid("complexity_weight", 3e-3, 1e-3, 1e-2, 3e-4),
+        "maml": [
+            {"inner_lr": 5.0, "test_inner_steps": 30, "trunk_lr": rate}
+            for rate in (1e-4, 1e-3, 1e-5, 4e-3)
+        ],
+        "matching": _grid("trunk_lr", 1e-4, 1e-3, 4e-3, 1e-5),
+    },
+    "adapted": {
+        **dict.fromkeys(("scratch", "lml", "ml-a"), _PENALTIES),
+        "ml-am": _grid("complexity_weight", 1, 0.01, 0.1, 10),
+        "ml-pl": _grid("complexity_weight", 1e-3, 1e-5, 1e-4, 1e-2),
+        "maml": _grid("inner_lr", 5, 1, 10, 0.3),
+        "matching": _grid("trunk_lr", 3e-3, 3e-4, 1e-3, 1e-4),
+    },
+}
+_BATCH = 32
+_CONVOLUTION_RATES = {"pre-trained": 3e-4, "random": 3e-3}
+
+
+def main(
+    run: Path,
+    runs: Path,
+    trunk: Literal["adapted", "frozen"],
+    scale: Literal["cpu", "reduced", "paper"] = "cpu",
+    name: str = "cifar",
+    out: Path = RESULTS,
+) -> Row:
+    """Writes `NAME_TRUNK.json` and its plot. The reduced scale is for a frozen trunk on 96×96."""
+    if (size := SCALES.get((trunk, scale))) is None:
+        raise SystemExit(f"There is no {scale} scale for the {trunk} trunk.")
+    shared = {"adapt_trunk": trunk == "adapted", "certify": False} | size.settings
+    studies = {"pre-trained": Study(run, runs, **shared)}
+    if size.random_trunk is not None:
+        studies["random"] = studies["pre-trained"].with_encoder(
+            pretrain_epochs=0, **size.random_trunk
+        )
+    found = {start: _compare(study, trunk, start, size) for start, study in studies.items()}
+
+    title = f"{name}, {trunk} trunk: {size.seeds} × {size.test_tasks} test tasks, 95% intervals"
+    figure, axes = panels(2, title, rows=len(found))
+    for left, right, (start, methods) in zip(axes[::2], axes[1::2], found.items(), strict=True):
+        lines = {LABELS[method]: entry["rows"] for method, entry in methods.items()}
+        shown = {"xlabel": "training tasks", "xscale": "log", "title": f"{start} trunk"}
+        draw_intervals(left, lines, "train_tasks", "accuracy", ylabel="accuracy", **shown)
+        draw_intervals(right, lines, "train_tasks", "lead", ylabel="lead over scratch", **shown)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
+    return save(figure, {"scale": scale, **found}, out, f"{name}_{trunk}")
+
+
+def _compare(study: Study, trunk: str, start: str, size: Scale) -> Row:
+    found: Row = {}
+    results: Row = {}
+    for method in LABELS:
+        settings = {n: _training(study, method, n, start, size) for n in size.train_tasks}
+        middle = settings[size.train_tasks[len(size.train_tasks) // 2]]
+        tuning = study.tuned(
+            GRIDS[trunk][method][: size.tries], **middle, test_tasks=size.val_tasks
+        )
+        rows = []
+        for n in size.train_tasks:
+            chosen = settings[n] | tuning["chosen"] | {"test_tasks": size.test_tasks}
+            seeds = results[method] = [study.result(**chosen, seed=i) for i in range(size.seeds)]
+            rows.append(
+                {
+                    "train_tasks": n,
+                    "accuracy": pooled(seeds),
+                    "lead": paired(seeds, results["scratch"]),
+                    "by_seed": [result["accuracy"]["mean"] for result in seeds],
+                }
+            )
+            if method == "lml":
+                rows[-1]["prior_accuracy"] = pooled(seeds, "prior_accuracy")
+        found[method] = tuning | {"rows": rows}
+    return found
+
+
+def _training(study: Study, method: str, n: int, start: str, size: Scale) -> Settings:
+    """One method's settings for n training tasks."""
+    shots, is_adapted = study.settings["shots"], study.settings["adapt_trunk"]
+    settings: Settings = {"method": method}
+    if is_adapted:
+        rate = _CONVOLUTION_RATES[start]
+        settings |= {"trunk_lr": rate, "adapt_trunk_lr": rate, "batch_size": _BATCH}
+    if method == "scratch":
+        return settings
+    batch = min(size.task_batch, n)
+    if method in EPISODIC:
+        support = min(5, shots // 2)
+        settings |= {"train_shots": support, "train_queries": shots - support, "inner_steps": 1}
+        visits = size.episodic_epochs
+    else:
+        visits = size.epochs * (-(-shots * study.settings["ways"] // _BATCH) if is_adapted else 1)
+    steps = max(visits * (n // batch), size.least_steps)
+    return settings | {"train_tasks": n, "task_batch": batch, "steps": steps}
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,97 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy.stats import ttest_rel
+
+from metalearn.cli import main
+from metalearn.errors import InputError
+from metalearn.runs import report, run
+from tests.helpers import refusal
+
+
+def edited(original, folder, change):
+    """A copy of a run, as if it had been made with other settings or had other results."""
+    shutil.copytree(original, folder)
+    result, record = (json.loads((folder / n).read_text()) for n in ("result.json", "run.json"))
+    change(result)
+    record["settings"] |= result["settings"]
+    (folder / "run.json").write_text(json.dumps(record | {"data": result["data"]}))
+    (folder / "result.json").write_text(json.dumps(result))
+    return folder
+
+
+def test_two_methods_are_paired_as_scipy_pairs_them(original, settings, tmp_path):
+    rival = run(out=tmp_path, reuse=original, **settings | {"method": "scratch", "adapt_steps": 0})
+    first = json.loads((original / "result.json").read_text())
+    rows = report([original, tmp_path])
+    assert [row["measure"] for row in rows] == ["accuracy"] * 2 + ["prior_accuracy"] * 2
+    assert "difference" not in rows[0]
+    low, high = ttest_rel(
+        rival["accuracy"]["per_task"], first["accuracy"]["per_task"]
+    ).confidence_interval()
+    assert rows[1]["mean"] == 0.5
+    assert rows[1]["difference"] == pytest.approx((low + high) / 2)
+    assert rows[1]["difference_ci95"] == pytest.approx((high - low) / 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda result: result["settings"].update(seed=1), "--seed is 1 and 0"),
+        (lambda result: result["settings"].update(shots=5), "--shots is 5 and 4"),
+        (lambda result: result["settings"].update(queries=9), "--queries is 9 and 3"),
+        (lambda result: result["settings"].update(test_tasks=9), "--test-tasks is 9 and 3"),
+        (lambda result: result["settings"].update(evaluate_on="val"), "--evaluate-on"),
+        (lambda result: result["settings"].update(rotate_classes=True), "--rotate-classes"),
+        (lambda result: result["data"].update(digest="0"), "the data differ"),
+        (lambda result: result["data"]["classes"]["test"].reverse(), "other test classes"),
+        (lambda result: result.update(first_task="0"), "other random numbers"),
+    ],
+)
+def test_runs_on_other_tasks_are_not_paired(original, tmp_path, capsys, change, message):
+    other = edited(original, tmp_path / "other", change)
+    assert message in refusal(capsys, "report", original, other, out=tmp_path / "report")
+    assert not (tmp_path / "report").exists()
+    assert not any("difference" in row for row in report([original, other], paired=False))
+
+
+def test_names_stay_text_and_vacuous_certificates_are_shown(
+    original, tmp_path, capsys, monkeypatch
+):
+    def certified(delta, bounds):
+        entry = {"per_task": bounds, "delta": delta, "vacuous_tasks": 1}
+        return lambda result: result.update(certificate=entry)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+    names = ["=1+1", "a,b [red]", r"$\x$"]
+    for name, delta, last in zip(names, (0.05, 0.05, 0.1), (0.9, 0.6, 0.9), strict=True):
+        edited(original, tmp_path / name, certified(delta, [0.1, 0.2, last]))
+    assert main(["report", *names]) == 0
+    table = capsys.readouterr().out
+    assert all(name in table for name in names)
+    assert "0.300 at δ = 0.05, 1 vacuous" in table.replace("0.301", "0.300")
+    with open("report/comparison.csv", encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row["measure"] == "certificate"]
+    assert [row["run"] for row in rows] == ["'=1+1", *names[1:]]
+    assert [row["difference"] for row in rows] == ["", "-0.1", ""]
+    assert (tmp_path / "report/comparison.png").read_bytes()[1:4] == b"PNG"
+
+
+def test_what_is_not_a_finished_run_is_named(original, finished, tmp_path, capsys):
+    out = tmp_path / "report"
+    assert "is not a run folder" in refusal(capsys, "report", original, tmp_path, out=out)
+    assert "one run folder or more" in refusal(capsys, "report", out=out)
+    assert "Can't write" in refusal(capsys, "report", original, out=original / "run.json")
+    with pytest.raises(InputError, match="a list"):
+        report(str(original))
+
+    record = json.loads((finished / "run.json").read_text())
+    record["settings"]["steps"] += 10
+    (finished / "run.json").write_text(json.dumps(record))
+    assert "unfinished" in refusal(capsys, "report", finished, out=out)
+    (finished / "result.json").write_bytes(np.arange(9).tobytes())
+    assert "damaged" in refusal(capsys, "report", finished, out=out)
