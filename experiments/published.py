@@ -32,8 +32,8 @@ class Setting(NamedTuple):
 
 SETTINGS = {
     "omniglot_proto_1_shot": Setting(0.988, 1600),
-    "omniglot_proto_5_shot": Setting(0.997, 800),
-    "omniglot_maml": Setting(0.987, 1600),
+    "omniglot_proto_5_shot": Setting(0.997, 240),
+    "omniglot_maml": Setting(0.987, 640),
     "cifar_fs_proto": Setting(0.720, 1600),
     "cifar_fs_maml": Setting(0.715, 1600),
 }

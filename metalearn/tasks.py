@@ -1,11 +1,14 @@
 """The pytree types that every layer shares."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
@@ -163,8 +166,12 @@ def standard_normal_like(key: Array, tree: PyTree) -> PyTree:
     """Independent standard normal draws in the shapes of `tree`."""
     leaves, structure = jax.tree.flatten(tree)
     keys = jax.random.split(key, len(leaves))
-    return jax.tree.map(
-        lambda key, leaf: jax.random.normal(key, leaf.shape, leaf.dtype),
-        jax.tree.unflatten(structure, keys),
-        tree,
-    )
+    # Leaves of one shape are drawn together, since each draw is slow to compile.
+    groups = defaultdict(list)
+    for place, leaf in enumerate(leaves):
+        groups[leaf.shape, leaf.dtype].append(place)
+    draws: dict[int, Array] = {}
+    for (shape, dtype), places in groups.items():
+        draw = jax.vmap(partial(jax.random.normal, shape=shape, dtype=dtype))
+        draws.update(zip(places, draw(keys[np.array(places)]), strict=True))
+    return jax.tree.unflatten(structure, [draws[place] for place in range(len(leaves))])

@@ -19,6 +19,7 @@ from metalearn.learners.priors import (
     nearest_mean_prior,
     zero_prior,
 )
+from metalearn.learners.query_trained import query_trained_lml
 from metalearn.learners.shrunk_mean import ShrunkMean
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "lcc_prior",
     "nearest_mean_prior",
     "penalised_loss",
+    "query_trained_lml",
     "sgld_noise",
     "task_keys",
     "theorem_1_objective",

@@ -22,18 +22,32 @@ class PriorPredictor(NamedTuple):
     predict: Callable[[PyTree, Examples, tuple[int, int]], Array]
 
 
-def lcc_prior() -> PriorPredictor:
+def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
     """G·V: equation 7 of *Localized Meta-Learning*.
 
     G holds each class's mean code, and the parameters V one row of the head for each anchor.
     All classes share V, so it serves any number of ways.
+
+    With `class_means`, which is not in the paper, it adds `nearest_mean_prior` at a learned scale.
+    G·V then only has to correct that. The scale's start suits unit-length features.
     """
-    return PriorPredictor(
+    coded = PriorPredictor(
         init=lambda key, examples, shape: jnp.zeros((required_codes(examples).shape[-1], shape[1])),
         predict=lambda params, examples, shape: (
             examples.class_means(required_codes(examples)) @ params
         ),
     )
+    if not class_means:
+        return coded
+
+    def init(key: Array, examples: Examples, shape: tuple[int, int]) -> PyTree:
+        return {"rows": coded.init(key, examples, shape), "log_scale": jnp.log(12.0)}
+
+    def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
+        nearest = jnp.exp(params["log_scale"]) * nearest_mean_prior().predict({}, examples, shape)
+        return nearest + coded.predict(params["rows"], examples, shape)
+
+    return PriorPredictor(init, predict)
 
 
 def global_prior() -> PriorPredictor:

@@ -23,7 +23,7 @@ from metalearn.runs.certification import certificate_options
 from metalearn.runs.classifier import Classifier, check_vacant, new_classifier
 from metalearn.runs.config import Config
 from metalearn.runs.folder import RunFolder
-from metalearn.runs.methods import METHODS
+from metalearn.runs.methods import METHODS, method_of
 from metalearn.runs.model import (
     assemble_encoder,
     blank_stages,
@@ -115,7 +115,7 @@ def _class_sizes(config: Config, support: Dataset) -> dict[str, int]:
     )
     if len(names) < 2 or not all(sizes.values()):
         raise InputError(f"A classifier needs examples of two classes or more, and has {sizes}.")
-    if METHODS[config.method].fixes_ways and len(names) != config.train_ways:
+    if method_of(config).fixes_ways and len(names) != config.train_ways:
         free = ", ".join(name for name, method in METHODS.items() if not method.fixes_ways)
         raise InputError(
             f"This {config.method} run learned a head for {config.train_ways} classes, but "
@@ -137,7 +137,7 @@ def _trained_parts(
         if (saved := folder.finished(stage).restore(template)) is None:
             raise unfinished
         stages[stage] = saved[1]
-    if not METHODS[config.method].meta_trains or config.steps == 0:
+    if not method_of(config).meta_trains or config.steps == 0:
         return stages, first_state(config, build_learner(config), stages, form)
     checkpoints = folder.checkpoints("meta")
     # A run that is still training must not have its checkpoints touched.

@@ -13,8 +13,10 @@ from metalearn.learners import (
     InnerLoop,
     Learner,
     Objective,
+    lcc_prior,
     nearest_mean_prior,
     penalised_loss,
+    query_trained_lml,
     sgld_noise,
     trunk_and_head,
 )
@@ -49,9 +51,21 @@ def pac_bayes(
             hyper_std=config.hyper_std,
             map_tasks=map_tasks,
             **_posterior_options(config),
+            **({"prior_predictor": lcc_prior(class_means=True)} if config.class_means else {}),
         )
 
     return build
+
+
+def on_queries(config: Config, model: nn.Module | None, map_tasks: TaskMap) -> Learner:
+    """LML with `--objective queries`."""
+    return query_trained_lml(
+        _meta_optimizer(config, config.schedule_steps),
+        task_penalty=config.adapt_penalty,
+        prior_predictor=lcc_prior(class_means=config.class_means),
+        map_tasks=map_tasks,
+        **_posterior_options(config),
+    )
 
 
 def no_meta_learning(config: Config, model: nn.Module | None, map_tasks: TaskMap) -> Learner:

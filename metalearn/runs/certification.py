@@ -26,7 +26,7 @@ from metalearn.learners import Learner, PacBayesLearner
 from metalearn.runs.config import Config
 from metalearn.runs.context import RunContext
 from metalearn.runs.meta_testing import score_in_blocks
-from metalearn.runs.methods import METHODS
+from metalearn.runs.methods import method_of
 from metalearn.runs.stages import stream_key
 from metalearn.tasks import PyTree, placed, without_rows
 from metalearn.training import gathered
@@ -165,7 +165,7 @@ def certify_environments(
         reason = {"no_certificate": "Validation classes are for tuning, so they aren't held out."}
         entries |= dict.fromkeys(("heldout_tasks", "unseen_classes"), reason)
 
-    if isinstance(learner, PacBayesLearner) and METHODS[config.method].meta_trains:
+    if isinstance(learner, PacBayesLearner) and method_of(config).meta_trains:
         _, key = jax.random.split(stream_key(config, "certificate"))
         options = certificate_options(config)
         try:

@@ -15,7 +15,7 @@ from metalearn.models.autoencoders import LAYERS
 from metalearn.runs.builders import tasks_per_step
 from metalearn.runs.config import Config
 from metalearn.runs.folder import RunFolder
-from metalearn.runs.methods import METHODS, training_queries
+from metalearn.runs.methods import method_of, training_queries
 from metalearn.runs.model import Stages, blank_state, blank_support
 from metalearn.runs.settings import flag
 from metalearn.runs.stages import ENCODER_STAGES, differences, training_stages
@@ -28,7 +28,7 @@ GROUP_SIZE = 32
 
 def check_settings(config: Config) -> None:
     """Settings that contradict one another."""
-    method = METHODS[config.method]
+    method = method_of(config)
     if config.train_tasks < method.least_tasks:
         does = (
             "bounds the gap to its training tasks"
@@ -64,6 +64,12 @@ def check_settings(config: Config) -> None:
         )
     if config.scratch_prior != "zero" and (config.method != "scratch" or config.adapt_trunk):
         raise InputError("--scratch-prior nearest-mean needs --method scratch and a frozen trunk.")
+    if config.class_means and (config.method != "lml" or config.objective == "theorem"):
+        raise InputError("--class-means needs --method lml, and Theorem 2 doesn't cover it.")
+    if config.adapt_trunk and (config.class_means or config.objective == "queries"):
+        raise InputError("--class-means and --objective queries need a frozen trunk.")
+    if config.objective == "queries" and config.train_queries == 0:
+        raise InputError("--objective queries needs --train-queries of at least 1.")
     if config.trunk == "none" and config.adapt_trunk:
         raise InputError("There is no trunk to adapt. Add --trunk mlp, or leave out --adapt-trunk.")
     if config.transductive and not config.adapt_trunk:

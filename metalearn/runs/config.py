@@ -108,8 +108,11 @@ class Config:
     head_lr: float = setting(0.1, "For heads and the prior predictor.", trains="meta", above=0)
     trunk_lr: float = setting(1e-4, "For a trunk or an adapter.", trains="meta", least=0)
     objective: str = setting(
-        "penalised", "lml, ml-a: penalised or theorem. ml-am: mcallester or seeger.", trains="meta"
+        "penalised",
+        "lml, ml-a: penalised or theorem; lml also queries. ml-am: mcallester or seeger.",
+        trains="meta",
     )
+    class_means: bool = setting(False, "Add the nearest-mean head to LML's prior.", trains="meta")
     complexity_weight: float = setting(
         1.0, "On a bound's complexity terms.", trains="meta", least=0
     )

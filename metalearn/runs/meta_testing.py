@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -34,15 +35,20 @@ def meta_test(
     key = stream_key(run.config, "adaptation")
     map_tasks = run.task_map(runs_trunk=run.config.adapt_trunk)
 
-    def score_block(state: PyTree, source: TaskSource, ids: Array) -> dict[str, Array]:
-        def score(state: PyTree, task: Task) -> dict[str, Array]:
-            return score_task(jax.random.fold_in(key, task.id), learner, state, task)
+    def score(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
+        return score_task(jax.random.fold_in(key, task.id), learner, state, task)
 
-        return map_tasks(Partial(score, without_rows(state)))(source.tasks(ids))
+    # This is slow to compile. As it holds no data or seed, one cached program serves a sweep.
+    @jax.jit
+    def score_block(key: Array, state: PyTree, tasks: Task) -> dict[str, Array]:
+        return map_tasks(Partial(score, key, state))(tasks)
 
-    scorer, (state, source) = jax.jit(score_block), placed(map_tasks, (state, source))
-    names = list(scorer.eval_shape(state, source, np.zeros(block_size(run), np.int32)))
-    scores = score_in_blocks(run, "test", lambda ids: scorer(state, source, ids), names, identity)
+    key, state, source = placed(map_tasks, (key, without_rows(state), source))
+    tasks = partial(jax.jit(TaskSource.tasks), source)
+    names = list(score_block.eval_shape(key, state, tasks(np.zeros(block_size(run), np.int32))))
+    scores = score_in_blocks(
+        run, "test", lambda ids: score_block(key, state, tasks(ids)), names, identity
+    )
     return {
         name: {**mean_interval(values)._asdict(), "per_task": values.tolist()}
         for name, values in scores.items()

@@ -8,7 +8,7 @@ from metalearn.learners import Learner
 from metalearn.runs.builders import tasks_per_step
 from metalearn.runs.config import Config
 from metalearn.runs.context import RunContext
-from metalearn.runs.methods import METHODS
+from metalearn.runs.methods import method_of
 from metalearn.runs.stages import meta_keys
 from metalearn.tasks import PyTree, Task
 from metalearn.training import batch_order
@@ -18,7 +18,7 @@ def meta_train(run: RunContext, learner: Learner, source: TaskSource, state: PyT
     """The state after `--steps` steps on the source's tasks. The first `state` is used up."""
     config = run.config
     _, order_key, loop_key = meta_keys(config)
-    if not METHODS[config.method].meta_trains:
+    if not method_of(config).meta_trains:
         return state
 
     def sample(key: Array, number: Array, data: tuple[TaskSource, Array]) -> Task:

@@ -114,10 +114,12 @@ def _noisy(factory: Any) -> Method:
 # Whether a run's sets are joint is up to its tasks, as it is for the other methods.
 _REPTILE = partial(reptile, joint=False)
 
+_LML = _pac_bayes(
+    lml, {"penalised": _penalised, "theorem": _weighted(theorem_2_objective)}, reads_codes=True
+)
+
 METHODS = {
-    "lml": _pac_bayes(
-        lml, {"penalised": _penalised, "theorem": _weighted(theorem_2_objective)}, reads_codes=True
-    ),
+    "lml": replace(_LML, objectives=(*_LML.objectives, "queries")),
     "ml-a": _pac_bayes(
         ml_a, {"penalised": _penalised, "theorem": _weighted(theorem_1_objective)}, fixes_ways=True
     ),
@@ -154,6 +156,14 @@ METHODS = {
 }
 
 
+def method_of(config: Config) -> Method:
+    """A run's entry of the table. LML is another learner when it trains on queries."""
+    method = METHODS[config.method]
+    if (config.method, config.objective) == ("lml", "queries"):
+        return replace(method, build=builders.on_queries, least_tasks=0, reads_queries=True)
+    return method
+
+
 def training_queries(config: Config) -> int:
     """The queries of each class in a training task. With none, the sets are joint."""
-    return config.train_queries if METHODS[config.method].reads_queries else 0
+    return config.train_queries if method_of(config).reads_queries else 0

@@ -15,7 +15,7 @@ from metalearn.learners import Learner
 from metalearn.models import MLP, AutoEncoder, Conv4, UnitLength
 from metalearn.models.network import init_trunk
 from metalearn.runs.config import Config
-from metalearn.runs.methods import METHODS
+from metalearn.runs.methods import method_of
 from metalearn.runs.stages import meta_keys, training_stages
 from metalearn.tasks import Examples, PyTree, Task, TaskMap
 
@@ -59,7 +59,7 @@ def build_learner(
 ) -> Learner:
     """The run's learner. The one for `training` has the same state, and may compute in bfloat16."""
     model = trunk_module(config, training=training) if config.adapt_trunk else None
-    return METHODS[config.method].build(config, model, map_tasks)
+    return method_of(config).build(config, model, map_tasks)
 
 
 def blank_support(

@@ -40,7 +40,7 @@ from metalearn.runs.folder import FORMAT, RunFolder
 from metalearn.runs.gap import measure_and_bound
 from metalearn.runs.meta_testing import meta_test
 from metalearn.runs.meta_training import meta_train
-from metalearn.runs.methods import METHODS, training_queries
+from metalearn.runs.methods import method_of, training_queries
 from metalearn.runs.model import Stages, assemble_encoder, blank_stages, build_learner, first_state
 from metalearn.runs.plots import draw_plots
 from metalearn.runs.settings import read_config_file, resolve
@@ -139,7 +139,7 @@ class Sweep:
             return TaskSource(key, class_pool(dataset), *self._encoded[name], **shape)
 
         tests = source("test", test, ways=config.ways, shots=config.shots, queries=config.queries)
-        if not METHODS[config.method].meta_trains:
+        if not method_of(config).meta_trains:
             return tests, tests  # Such a learner reads only the shapes of the first.
         shape = {"ways": config.train_ways, "shots": config.train_shots}
         return source("train", train, **shape, queries=training_queries(config)), tests
@@ -207,7 +207,7 @@ def _learn_and_test(
         "settings": {name: value for name, value in asdict(config).items() if name not in left_out},
     }
     result = identity | meta_test(run, learner, state, test_source, identity)
-    if METHODS[config.method].noisy:
+    if method_of(config).noisy:
         result |= measure_and_bound(run, learner, (start(), state), train_source, identity)
     if config.certify:
         result |= certify_tasks(run, learner, state, test_source, identity)

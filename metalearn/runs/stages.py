@@ -8,7 +8,7 @@ import jax
 from jax import Array
 
 from metalearn.runs.config import Config
-from metalearn.runs.methods import METHODS
+from metalearn.runs.methods import method_of
 from metalearn.runs.settings import FOLLOWS, flag
 
 ENCODER_STAGES = ("trunk", "autoencoder", "anchors")
@@ -30,7 +30,7 @@ def meta_keys(config: Config) -> Array:
 
 def training_stages(config: Config) -> list[str]:
     """The stages that train something, in order."""
-    method = METHODS[config.method]
+    method = method_of(config)
     needed = {
         "trunk": True,
         "autoencoder": method.reads_codes and config.embedding == "autoencoder",
@@ -50,7 +50,7 @@ def encoder_settings(config: Config) -> dict[str, Any]:
 def _settings_of(stage: str, config: Config) -> list[str]:
     stages = {stage, config.embedding} if stage == "anchors" else {stage}
     names = [field.name for field in fields(Config) if field.metadata["trains"] in stages]
-    if stage == "meta" and METHODS[config.method].reads_queries:
+    if stage == "meta" and method_of(config).reads_queries:
         names += ["train_queries", "transductive"]
     return [*names, "encoder_seed", "rotate_classes"] if stage in ENCODER_STAGES else names
 

@@ -12,7 +12,7 @@ import pytest
 
 import metalearn
 from metalearn import Task
-from metalearn.learners import Adaptation, InnerLoop
+from metalearn.learners import Adaptation, InnerLoop, query_trained_lml
 from metalearn.models import Conv4
 from metalearn.training import chunked, gathered, sharded
 from tests.helpers import ANCHORS, NormalisedTrunk, cluster_tasks, pick
@@ -49,6 +49,7 @@ CASES = [
     "ml_pl-frozen",
     "scratch-adapted",
 ]
+CASES += ["on_queries-frozen"]
 CASES += [f"{name}-adapted" for name in GRADIENT_FACTORIES]
 # Each of these differs from one of the others in a single part, such as its prior or outer rule.
 ALIKE = {"ml_a", "ml_am", "fomaml", "reptile", "noisy_maml", "matching"}
@@ -66,6 +67,8 @@ def is_alike(case):
 def build(request):
     name, trunk = request.param.split("-")
     model = NormalisedTrunk() if trunk == "adapted" else None
+    if name == "on_queries":
+        return partial(query_trained_lml, optax.sgd(0.05), adaptation=Adaptation(steps=30))
     if name in GRADIENT_FACTORIES:
         return partial(GRADIENT_FACTORIES[name], model)
     return partial(FACTORIES[name], model, batch_size=8, adaptation=Adaptation(steps=30))

@@ -53,6 +53,21 @@ def test_bad_settings_are_explained(chosen, message):
         resolve(chosen)
 
 
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        ({"class_means": True, "method": "ml-a"}, "needs --method lml"),
+        ({"class_means": True, "adapt_trunk": True}, "frozen trunk"),
+        ({"objective": "queries", "adapt_trunk": True}, "frozen trunk"),
+        ({"objective": "queries", "train_queries": 0}, "at least 1"),
+        ({"objective": "queries", "method": "ml-a"}, "has no objective"),
+    ],
+)
+def test_the_options_beyond_the_paper_say_what_they_need(chosen, message):
+    with pytest.raises(InputError, match=message):
+        check_settings(resolve(chosen))
+
+
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
 def test_shipped_configs_are_valid(path):
     settings = read_config_file(path)

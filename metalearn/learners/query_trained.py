@@ -1,0 +1,65 @@
+"""LML's prior predictor, trained on held-out queries. This is our own variant of the paper's."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+from metalearn.learners.interface import Info, check_ids, flagged, mean_loss
+from metalearn.learners.objectives import penalised_loss
+from metalearn.learners.optimizers import descend
+from metalearn.learners.pac_bayes import PacBayesLearner, PacBayesState, Parameters
+from metalearn.learners.priors import PriorPredictor, lcc_prior
+from metalearn.tasks import Task, placed
+
+
+class _QueryTrained(PacBayesLearner):
+    def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
+        """One step on the loss of each task's prior, on that task's queries."""
+        valid = check_ids(jnp.asarray(tasks.id))
+
+        def query_loss(shared: Parameters, task: Task) -> Array:
+            if task.query is None:
+                raise ValueError("This learner trains on queries, and these tasks have none.")
+            prior = self._predicted_prior(shared, task.support.zero_padding())
+            query = task.query.zero_padding()
+            return mean_loss(self.loss, self.predict(prior, query.inputs), query)
+
+        per_task = self.map_tasks(Partial(jax.value_and_grad(query_loss), state.shared))(tasks)
+        loss, gradient = jax.tree.map(lambda leaf: leaf.mean(0), per_task)
+        old = state.shared, state.shared_moments
+        shared, moments = optax.tree.where(valid, descend(self.optimizer, gradient, *old), old)
+        stepped = state._replace(shared=shared, shared_moments=moments)
+        return placed(self.map_tasks, (stepped, flagged({"objective": loss}, valid)))
+
+
+def query_trained_lml(
+    optimizer: optax.GradientTransformation,
+    *,
+    task_penalty: float = 10.0,
+    prior_predictor: PriorPredictor | None = None,
+    **options: Any,
+) -> PacBayesLearner:
+    """Learns to predict, from a task's support, a head that does well on its queries.
+
+    Algorithm 1 pulls the prior toward a fit of the very examples that it was predicted from, so it
+    never learns to discount their noise. This does. It reads frozen features and stores no
+    posteriors, so it takes fresh episodes. `adapt` and `certify` are as for `lml`.
+
+    Args:
+        optimizer: Moves the predictor's parameters.
+        task_penalty: α₂, on a new task.
+        prior_predictor: By default `lcc_prior(class_means=True)`.
+        **options: Any other field of `metalearn.learners.PacBayesLearner`.
+    """
+    return _QueryTrained(
+        None,
+        optimizer,
+        num_tasks=1,
+        prior_predictor=prior_predictor or lcc_prior(class_means=True),
+        objective=penalised_loss(task_penalty=task_penalty),
+        **options,
+    )
