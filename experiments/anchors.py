@@ -15,17 +15,21 @@ import tyro
 from experiments.figures import RESULTS, Row, draw_intervals, panels, save
 from experiments.study import Result, Settings, Study, paired, pooled
 
-PAPER_PENALTIES = {"hyper_penalty": 0.01, "task_penalty": 0.01, "adapt_penalty": 0.01}
+VARIANTS: dict[str, Settings] = {
+    "default": {},
+    "scratch": {"method": "scratch"},
+    "paper_penalties": {"hyper_penalty": 0.01, "task_penalty": 0.01, "adapt_penalty": 0.01},
+    "autoencoder_codes": {"embedding": "autoencoder"},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scale:
-    """The points of the two curves, every run's settings, and how the auto-encoder is trained."""
+    """The points of the two curves, and every run's settings."""
 
     anchors: tuple[int, ...]
     train_tasks: tuple[int, ...]
     settings: Settings
-    autoencoder: Settings
 
 
 SCALES = {
@@ -33,13 +37,17 @@ SCALES = {
         anchors=(4, 8, 16, 32, 64, 128, 256),
         train_tasks=(3, 10, 30, 100, 300, 1000),
         settings={"steps": 20_000, "test_tasks": 600},
-        autoencoder={},
     ),
     "cpu": Scale(
-        anchors=(4, 16, 64, 128, 256),
+        anchors=(4, 16, 64, 256),
         train_tasks=(4, 20, 100),
-        settings={"steps": 1000, "test_tasks": 200},
-        autoencoder={"autoencoder_epochs": 1, "autoencoder_batch": 64, "autoencoder_lr": 2e-3},
+        settings={
+            "steps": 1000,
+            "test_tasks": 200,
+            "autoencoder_epochs": 1,
+            "autoencoder_batch": 64,
+            "autoencoder_lr": 2e-3,
+        },
     ),
 }
 
@@ -70,12 +78,7 @@ def main(
         for method, label in {"lml": "LML", "ml-a": "ML-A"}.items()
     }
     by_anchors = [{"anchors": c, **measured(study.result(anchors=c))} for c in size.anchors]
-    variants = {
-        "default": measured(default),
-        "scratch": measured(study.result(method="scratch")),
-        "paper_penalties": measured(study.result(**PAPER_PENALTIES)),
-        "autoencoder_codes": measured(study.result(embedding="autoencoder", **size.autoencoder)),
-    }
+    variants = {label: measured(study.result(**changes)) for label, changes in VARIANTS.items()}
 
     title = f"{name}, frozen trunk: {default['settings']['test_tasks']} test tasks, 95% intervals"
     figure, (left, right) = panels(2, title)

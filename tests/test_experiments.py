@@ -1,22 +1,15 @@
-"""Each script runs at a tiny scale, and the shipped defaults are the tuned ones."""
+"""The figures and benchmarks run at a tiny scale, and the defaults are the tuned ones."""
 
 import json
 
+import numpy as np
 import pytest
-import tomli_w
 
-from experiments import (
-    certificate_table,
-    coverage,
-    figure_4,
-    figure_5,
-    figure_7,
-    omniglot_gap,
-    tune,
-)
-from metalearn.runs import run
+from experiments import certificate_table, figure_4, figure_5, figure_7
+from experiments.benchmarks import adapted_step, against_pytorch, scaling
+from experiments.benchmarks.workloads import common, in_jax
 from metalearn.runs.settings import resolve
-from tests.helpers import TINY_RUN, write_images
+from metalearn.training import chunked
 
 
 @pytest.mark.parametrize(
@@ -35,32 +28,24 @@ def test_every_bound_of_figure_7_is_above_the_gap(tmp_path):
     assert 30 * trajectory < row["equation_49"] == pytest.approx(13.4974869826)
 
 
-@pytest.mark.slow
-def test_the_omniglot_figure(tmp_path):
-    (config := tmp_path / "tiny.toml").write_text(
-        tomli_w.dumps(TINY_RUN | {"method": "noisy-maml", "pretrain_epochs": 0, "gap_tasks": 3})
+def test_the_stock_layers_give_the_same_gradient():
+    assert (
+        adapted_step.gradient_error(2, *adapted_step.workload(tasks=2, images=3, filters=2)) < 1e-9
     )
-    data = str(write_images(tmp_path / "stripes.npz"))
-    numbers = omniglot_gap.main(
-        data, "default", tmp_path, tmp_path, config, 1, (1.0,), (4, 16), 1.0
-    )
-    few, many = numbers["by_tasks"]
-    assert few["lemma_4"] == pytest.approx(2 * many["lemma_4"])
 
 
-@pytest.mark.slow
-def test_tuning_the_table_and_coverage(tmp_path, monkeypatch):
-    run(out=tmp_path / "lml", data=write_images(tmp_path / "stripes.npz"), **TINY_RUN)
-    monkeypatch.setattr(tune, "METHODS", {"scratch": tune.METHODS["scratch"]})
-    monkeypatch.setattr(
-        tune, "PRIORS", {certificate_table.BASELINE: tune.PRIORS[certificate_table.BASELINE]}
-    )
-    folders = tmp_path / "lml", tmp_path / "study"
-    tuning = tune.main(*folders, tasks=3, queries=3, tries=1)
-    (tmp_path / "tuning.json").write_text(json.dumps(tuning))
-    table = certificate_table.main(*folders, tmp_path / "tuning.json")
-    assert table.splitlines()[2].startswith(f"| {certificate_table.BASELINE} | 30% | ")
-    assert coverage.main(*folders, tasks=3)["lml"]["failures"] == 0
+def test_the_scaling_benchmark():
+    row = scaling.measure({"steps": 30, "test_tasks": 2, "adapt_steps": 1, "anchors": 2})
+    assert min(row["milliseconds_per_step"], row["peak_memory_mb"]) > 0
+
+
+def test_our_side_of_a_comparison_with_pytorch():
+    assert against_pytorch.VERSIONS.keys() == in_jax._WORKLOADS.keys()
+    losses = in_jax._frozen_tasks(common.inputs("frozen_tasks", exact=True), chunked(10), True)()
+    assert losses.shape == (10,)
+    assert (
+        losses > np.log(common.WAYS)
+    ).all()  # Its labels are random, so fitting them is harmful.
 
 
 def test_the_defaults_are_those_that_tuning_chose():

@@ -18,7 +18,7 @@ from experiments.benchmarks.workloads.common import peak_memory_mb
 from metalearn.runs import run
 from metalearn.runs.folder import RunFolder
 
-BASE = {"train_tasks": 100, "test_tasks": 200, "chunk_size": 25}
+BASE = {"train_tasks": 100, "test_tasks": 200, "chunk_size": 25, "steps": 1000}
 CHANGES = [
     {},
     {"train_tasks": 1000},
@@ -39,7 +39,7 @@ def measure(change: dict[str, int]) -> dict[str, Any]:
     ):
         features = np.random.default_rng(0).standard_normal((10_000, 128), np.float32)
         np.savez(data := Path(folder, "data.npz"), x=features, y=np.arange(10_000) % 100)
-        run(out=Path(folder, "run"), data=data, steps=1000, certify=False, **settings)
+        run(out=Path(folder, "run"), data=data, certify=False, **settings)
     step_ms = 1000 * np.median(np.diff(logged)) / 10
     return settings | {"milliseconds_per_step": step_ms, "peak_memory_mb": peak_memory_mb()}
 

@@ -154,13 +154,11 @@ def certify_environments(
     if config.evaluate_on == "test":
         classes = len(result["data"]["classes"]["test"])
         entries["heldout_tasks"] = asdict(evaluation.certify_heldout_tasks(errors, **shared))
-        entries["unseen_classes"] = asdict(
-            evaluation.certify_unseen_classes(errors, num_classes=classes, **shared)
+        entries["unseen_classes"] = (
+            {"no_certificate": "A class's rotations aren't independent classes."}
+            if config.rotate_classes
+            else asdict(evaluation.certify_unseen_classes(errors, num_classes=classes, **shared))
         )
-        if config.rotate_classes:
-            entries["unseen_classes"] = {
-                "no_certificate": "A class's rotations aren't independent."
-            }
     else:
         reason = {"no_certificate": "Validation classes are for tuning, so they aren't held out."}
         entries |= dict.fromkeys(("heldout_tasks", "unseen_classes"), reason)

@@ -1,0 +1,126 @@
+"""The scripts that make many runs, each at a tiny scale."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import tomli_w
+
+from experiments import (
+    anchors,
+    better_priors,
+    certificate_table,
+    coverage,
+    omniglot_gap,
+    prior_attempts,
+    published,
+    training_tasks,
+    tune,
+)
+from experiments.study import Study, paired
+from metalearn.runs import pipeline, run
+from metalearn.runs.checks import check_settings
+from metalearn.runs.methods import training_queries
+from metalearn.runs.settings import resolve
+from tests.helpers import TINY_RUN, write_images, write_vectors
+
+TINY = TINY_RUN | {"trunk": "none", "pretrain_epochs": 0}
+
+
+@pytest.fixture(autouse=True)
+def _no_plots_in_runs(monkeypatch):
+    monkeypatch.setattr(pipeline, "draw_plots", lambda result, metrics: {})
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    """A finished run, and the folder that all the studies of it share."""
+    root = tmp_path_factory.mktemp("studies")
+    run(out=root / "lml", data=write_vectors(root / "vectors.npz"), **TINY)
+    return root / "lml", root / "study"
+
+
+def test_accuracy_against_the_training_tasks(folders, tmp_path, monkeypatch):
+    size = replace(
+        training_tasks.SCALES["frozen", "cpu"],
+        **{"train_tasks": (4,), "task_batch": 2, "epochs": 10, "least_steps": 0, "seeds": 1},
+        **{"tries": 1, "val_tasks": 3, "test_tasks": 3, "random_trunk": None},
+    )
+    monkeypatch.setitem(training_tasks.SCALES, ("frozen", "cpu"), size)
+    monkeypatch.setattr(training_tasks, "LABELS", {"scratch": "scratch", "lml": "LML"})
+    found = training_tasks.main(*folders, "frozen", out=tmp_path)["pre-trained"]
+    (lml,), (scratch,) = found["lml"]["rows"], found["scratch"]["rows"]
+    lead = lml["accuracy"]["mean"] - scratch["accuracy"]["mean"]
+    assert lml["lead"]["mean"] == pytest.approx(lead)
+    assert (tmp_path / "cifar_frozen.png").exists()
+
+
+@pytest.mark.parametrize(("trunk", "scale"), training_tasks.SCALES)
+def test_every_method_gets_the_same_images_of_a_task(trunk, scale):
+    size = training_tasks.SCALES[trunk, scale]
+    shared = {"ways": 5, "shots": 50, "adapt_trunk": trunk == "adapted"} | size.settings
+    for method, grid in training_tasks.GRIDS[trunk].items():
+        assert len(grid) >= size.tries
+        study, fewest = SimpleNamespace(settings=shared), size.train_tasks[0]
+        settings = training_tasks._training(study, method, fewest, "random", size)
+        check_settings(config := resolve(shared | settings | grid[0]))
+        assert config.train_ways * (config.train_shots + training_queries(config)) == 250
+
+
+def test_accuracy_against_the_anchors(folders, tmp_path, monkeypatch):
+    size = anchors.Scale(anchors=(3,), train_tasks=(4,), settings={})
+    monkeypatch.setitem(anchors.SCALES, "cpu", size)
+    monkeypatch.setattr(anchors, "VARIANTS", {"scratch": {"method": "scratch"}})
+    found = anchors.main(*folders, out=tmp_path)
+    assert found["by_anchors"][0]["lead_over_default"] == {"mean": 0, "ci95": 0}
+    assert found["variants"]["scratch"]["prior_distance"]["mean"] == pytest.approx(1)
+
+
+def test_the_search_for_a_better_prior(folders, tmp_path, monkeypatch):
+    everything = prior_attempts.Attempt(*[True] * 5)
+    monkeypatch.setattr(prior_attempts, "ATTEMPTS", {"all": everything})
+    monkeypatch.setattr(better_priors, "PENALTIES", (0.35,))
+    monkeypatch.setitem(better_priors.SCALES, "cpu", {"tasks": 3, "queries": 3, "steps": (2,)})
+    found = better_priors.main(*folders, shots=4, out=tmp_path)
+    assert found["attempts"]["all"]["2"] > 0.8
+    assert found["test"]["lml_best"]["prior_accuracy"]["mean"] > 0.8
+
+
+def test_a_published_setting(tmp_path, monkeypatch):
+    name, tiny = "omniglot_proto_1_shot", {"trunk": "mlp", "filters": 2, "test_tasks": 3}
+    config = published.read_config_file(published.CONFIGS / f"{name}.toml")
+    (tmp_path / f"{name}.toml").write_text(tomli_w.dumps(config | tiny | {"train_ways": 6}))
+    monkeypatch.setattr(published, "CONFIGS", tmp_path)
+    monkeypatch.setitem(published.SETTINGS, name, published.Setting(0.9, 20))
+    data = str(write_images(tmp_path / "stripes.npz"))
+    curve = published.main(name, data, tmp_path / "runs", points=2, out=tmp_path)[name]
+    assert [row["steps"] for row in curve["rows"]] == [10, 20]
+    result = json.loads((tmp_path / "runs" / f"{name}-cpu-20.json").read_text())
+    assert "rotations" in result["environment_certificates"]["unseen_classes"]["no_certificate"]
+
+
+def test_the_omniglot_figure(tmp_path):
+    settings = TINY | {"method": "noisy-maml", "gap_tasks": 3}
+    (config := tmp_path / "tiny.toml").write_text(tomli_w.dumps(settings))
+    data = str(write_vectors(tmp_path / "vectors.npz"))
+    numbers = omniglot_gap.main(data, "default", tmp_path, tmp_path, config, 1, (1.0,), (4,), 1.0)
+    (row,) = numbers["by_tasks"]
+    assert row["gap"] < row["lemma_4"]
+
+
+def test_tuning_the_table_and_coverage(folders, tmp_path, monkeypatch):
+    baseline = certificate_table.BASELINE
+    monkeypatch.setattr(tune, "METHODS", {"scratch": tune.METHODS["scratch"]})
+    monkeypatch.setattr(tune, "PRIORS", {baseline: tune.PRIORS[baseline]})
+    tuning = tune.main(*folders, tasks=3, queries=3, tries=1)
+    (tmp_path / "tuning.json").write_text(json.dumps(tuning))
+    table = certificate_table.main(*folders, tmp_path / "tuning.json")
+    assert table.splitlines()[2].startswith(f"| {baseline} | 30% | ")
+    assert coverage.main(*folders, tasks=3)["lml"]["failures"] == 0
+
+
+def test_a_study_does_not_pair_other_tasks(folders):
+    study = Study(*folders)
+    with pytest.raises(ValueError, match="--evaluate-on"):
+        paired([study.result()], [study.result(evaluate_on="val")])
