@@ -3,7 +3,7 @@
     python -m experiments.anchors --run runs/lml --runs runs/study
 
 The data, the tasks' shape and the frozen trunk are those of `--run`. Nothing is tuned here: each
-point changes one thing in LML's defaults. The same command resumes.
+point changes one thing in the scale's settings. The same command resumes.
 """
 
 from dataclasses import dataclass

@@ -3,7 +3,7 @@
     python -m experiments.better_priors --run runs/lml --runs runs/study
 
 It scores every attempt on validation classes. Then `lml_best.toml` and its rivals each get the same
-tries for their penalty there, and are compared once on test classes. The same command resumes.
+tries for their penalty there, and are compared once on test classes. Those runs resume.
 """
 
 import json
@@ -35,12 +35,9 @@ def main(
 ) -> Row:
     """Writes `better_priors.json`."""
     size = SCALES[scale]
-    if not (saved := runs / f"attempts-{scale}-{shots}.json").exists():
-        runs.mkdir(parents=True, exist_ok=True)
-        write_whole(saved, json.dumps(dict(validation_curves(run, shots=shots, **size))).encode())
-
     tasks = {"shots": shots, "queries": size["queries"], "test_tasks": size["tasks"]}
     study = Study(run, runs, certify=False, **tasks)
+    attempts = dict(validation_curves(run, shots=shots, **size))
     shape = {"ways", "split", *tasks}
     contenders: dict[str, Settings] = {
         "scratch": {"method": "scratch"},
@@ -60,7 +57,7 @@ def main(
             "lead_over_scratch": paired(result, results["scratch"]),
             "lead_over_nearest_mean": paired(result, results["nearest mean"]),
         }
-    numbers = {"scale": scale, "attempts": json.loads(saved.read_bytes()), "test": found}
+    numbers = {"scale": scale, "shots": shots, "attempts": attempts, "test": found}
     out.mkdir(parents=True, exist_ok=True)
     write_whole(out / "better_priors.json", (json.dumps(numbers, indent=1) + "\n").encode())
     return numbers

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from experiments.study import Study
-from metalearn.evaluation import mean_interval
+from experiments.study import Study, paired
 
 TUNING = Path(__file__).with_name("results") / "tuning.json"
 BASELINE = "Zero, adapted on the prior part"
@@ -36,9 +35,7 @@ def main(run: Path, out: Path, tuning: Path = TUNING) -> str:
     rows: list[tuple[str, ...]] = [COLUMNS, ("---",) * len(COLUMNS)]
     for name, result in results.items():
         certificate = result["certificate"]
-        gap, ci95 = mean_interval(
-            np.subtract(certificate["per_task"], results[BASELINE]["certificate"]["per_task"])
-        )
+        gap, ci95 = paired([result], [results[BASELINE]], "certificate").values()
         rows.append(
             (
                 name,

@@ -12,9 +12,11 @@ from jax import Array
 from metalearn import Examples, coding, data, training
 from metalearn.evaluation import accuracy
 from metalearn.learners import PriorPredictor, query_trained_lml
+from metalearn.learners.priors import required_codes
+from metalearn.runs.adaptation import trained_parts
 from metalearn.runs.config import Config
 from metalearn.runs.folder import RunFolder
-from metalearn.runs.model import assemble_encoder, blank_stages
+from metalearn.runs.model import assemble_encoder
 from metalearn.runs.stages import stream_key
 from metalearn.tasks import PyTree, Task
 
@@ -63,8 +65,8 @@ def predictor(attempt: Attempt, anchors: Array, locality: float) -> PriorPredict
         }
 
     def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
-        features, codes = examples.inputs, examples.codes
-        if attempt.anchors or codes is None:
+        features, codes = examples.inputs, required_codes(examples)
+        if attempt.anchors:
             moved = anchors + 0.03 * params["anchors"]
             codes = coding.closed_form_codes(features, moved, locality=locality)
         root = jnp.eye(width) + 0.1 * attempt.covariance * params["covariance"]
@@ -87,7 +89,11 @@ def validation_curves(
     run: Path, *, shots: int, queries: int, tasks: int, steps: tuple[int, ...]
 ) -> Iterator[tuple[str, dict[int, float]]]:
     """Each attempt's accuracy after each number of steps, on the encoder of a finished LML run."""
-    config, encoder = _load_encoder(RunFolder(run))
+    record = RunFolder(run).record()
+    assert record is not None, f"{run} is not a run."
+    config = Config(**record["settings"])
+    stages, _ = trained_parts(RunFolder(run), config, record["data"]["inputs"])
+    encoder = assemble_encoder(config, stages)
     assert encoder.anchors is not None
     image_shape = (config.image_size,) * 2 if config.image_size else None
     dataset = data.load_dataset(config.data, image_shape=image_shape)
@@ -126,12 +132,3 @@ def _curve(
         )
         curve[stop] = float(scores(state, new).mean())
     return curve
-
-
-def _load_encoder(folder: RunFolder) -> tuple[Config, data.Encoder]:
-    form, record = folder.result()["data"]["inputs"], folder.record() or {}
-    config = Config(**record["settings"])
-    stages = blank_stages(config, form)
-    for stage, blank in stages.items():
-        _, stages[stage] = folder.finished(stage).restore(blank) or (0, None)
-    return config, assemble_encoder(config, stages)

@@ -3,8 +3,9 @@
     python -m experiments.published omniglot_maml --data omniglot.npz --split omniglot.json \
         --runs runs/published
 
-The `paper` scale runs a config as it stands, and `cpu` a much shorter schedule. The last point is
-the result: none is picked by its score. The same command resumes.
+The `paper` scale runs a config as it stands, and `cpu` a much shorter schedule at three times the
+learning rate. The last point is the result: none is picked by its score.
+The same command resumes.
 """
 
 import json
@@ -14,9 +15,7 @@ from typing import Literal, NamedTuple
 import tyro
 
 from experiments.figures import RESULTS, Row, draw_intervals, panels, save
-from experiments.study import pooled
-from metalearn.runs import Sweep
-from metalearn.runs.folder import write_whole
+from experiments.study import Study, pooled
 from metalearn.runs.settings import read_config_file
 
 CONFIGS = Path(__file__).with_name("configs")
@@ -56,14 +55,12 @@ def main(
     settings["split"] = split or settings.get("split", "default")
     if scale == "cpu":
         settings |= {"steps": SETTINGS[name].cpu_steps, "trunk_lr": CPU_RATE, "head_lr": CPU_RATE}
-    sweep, last, rows = Sweep(), settings.pop("steps"), []
-    for steps in (last >> halvings for halvings in reversed(range(points))):
-        folder = runs / f"{name}-{scale}"
-        saved = runs / f"{folder.name}-{steps}.json"
-        if not saved.exists():
-            sweep.run(out=folder, steps=steps, schedule_steps=last, **settings)
-            write_whole(saved, (folder / "result.json").read_bytes())
-        rows.append({"steps": steps, "accuracy": pooled([json.loads(saved.read_bytes())])})
+    last = settings.pop("steps")
+    study = Study(None, runs, **settings, schedule_steps=last)
+    rows = [
+        {"steps": steps, "accuracy": pooled([study.result(steps=steps)])}
+        for steps in (last >> halvings for halvings in reversed(range(points)))
+    ]
 
     earlier = out / "published.json"
     curves = json.loads(earlier.read_bytes()) if earlier.exists() else {}

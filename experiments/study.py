@@ -23,38 +23,43 @@ Result = dict[str, Any]
 
 _STAGE_OF = {field.name: field.metadata["trains"] for field in fields(Config)}
 _ENCODER = {"encoder_seed", *(name for name in _STAGE_OF if _STAGE_OF[name] in ENCODER_STAGES)}
-_TRAINING = {"steps", "train_queries", *_ENCODER, *(name for name in _STAGE_OF if _STAGE_OF[name])}
+_TRAINING = {"data", "split", "train_queries", *_ENCODER, *filter(_STAGE_OF.get, _STAGE_OF)}
 
 
 class Study:
-    """Variants of a finished LML `run`, on its encoder. They live in `out`, and resume from it."""
+    """Runs with `shared` settings. They live in `out`, and resume from it.
 
-    def __init__(self, run: Path, out: Path, **shared: Any) -> None:
-        self.settings = _chosen_settings(run) | shared
+    Given a finished LML `run`, they vary its settings and reuse its encoder.
+    """
+
+    def __init__(self, run: Path | None, out: Path, **shared: Any) -> None:
+        self.settings = (_chosen_settings(run) if run else {}) | shared
         self._run, self._out, self._sweep = run, out, Sweep()
 
     def result(self, **changes: Any) -> Result:
         """The content of a variant's `result.json`."""
         settings = self.settings | changes
         saved = self._out / f"{_name(settings)}.json"
-        if not saved.exists():
-            # Variants that differ only in how they are evaluated share their training.
-            folder = self._out / _name(settings, _TRAINING)
-            self._sweep.run(out=folder, reuse=self._run, **settings)
-            write_whole(saved, (folder / "result.json").read_bytes())
+        if saved.exists():
+            result = json.loads(saved.read_bytes())
+            if result["settings"].items() <= asdict(resolve(settings)).items():
+                return result
+        folder = self._folder(settings)
+        self._sweep.run(out=folder, reuse=self._run, **settings)
+        write_whole(saved, (folder / "result.json").read_bytes())
         return json.loads(saved.read_bytes())
 
     def with_encoder(self, **changes: Any) -> "Study":
-        """A study on another encoder, which is trained once for all its variants."""
-        shared = self.settings | changes
-        settings = shared | {"method": "lml", "steps": 0, "test_tasks": 1, "certify": False}
-        folder = self._out / f"encoder-{_name(settings, _ENCODER)}"
-        study = Study(self._run, self._out, **shared)
-        if not (folder / "result.json").exists():
-            has_our_trunk = all(_STAGE_OF[name] != "trunk" for name in changes)
-            study._sweep.run(out=folder, reuse=self._run if has_our_trunk else None, **settings)
-        study._run = folder
+        """A study on a new trunk and anchors, which are trained once for all its variants."""
+        shared, untrained = self.settings | changes, {"steps": 0, "test_tasks": 1, "certify": False}
+        study = Study(None, self._out, **shared)
+        study.result(**untrained)
+        study._run = self._folder(shared | untrained)
         return study
+
+    def _folder(self, settings: Settings) -> Path:
+        """Variants that differ only in their evaluation, or in steps done, share their training."""
+        return self._out / _name(settings, _TRAINING)
 
     def tuned(self, grid: Sequence[Settings], **fixed: Any) -> Settings:
         """The `chosen` point of the grid by validation accuracy, and all that were `tried`."""
@@ -96,6 +101,7 @@ def _chosen_settings(run: Path) -> Settings:
     saved = tomllib.loads((run / "config.toml").read_text(encoding="utf-8"))
     followers = FOLLOWS | {"schedule_steps": "steps"}
     defaults = asdict(resolve({})) | {name: saved[leader] for name, leader in followers.items()}
+    del saved["evaluate_on"]
     return {
         name: value
         for name, value in saved.items()

@@ -3,8 +3,8 @@
     python -m experiments.training_tasks --run runs/lml --runs runs/study --trunk frozen
 
 The data, the tasks' shape and the pre-trained trunk are those of `--run`. Every method gets the
-same images of each training task, and the same number of tries on validation classes. The same
-command resumes.
+same images of each training task, and the same number of tries on validation classes. A pre-trained
+trunk and LML's anchors have seen all the training images, whatever n is. The same command resumes.
 """
 
 from dataclasses import dataclass, field
@@ -123,7 +123,7 @@ def main(
         )
     found = {start: _compare(study, trunk, start, size) for start, study in studies.items()}
 
-    title = f"{name}, {trunk} trunk: {size.seeds} × {size.test_tasks} test tasks, 95% intervals"
+    title = f"{name}, {trunk} trunk: 95% intervals over {size.seeds} × {size.test_tasks} test tasks"
     figure, axes = panels(2, title, rows=len(found))
     for left, right, (start, methods) in zip(axes[::2], axes[1::2], found.items(), strict=True):
         lines = {LABELS[method]: entry["rows"] for method, entry in methods.items()}

@@ -83,7 +83,7 @@ def test_the_search_for_a_better_prior(folders, tmp_path, monkeypatch):
     monkeypatch.setattr(better_priors, "PENALTIES", (0.35,))
     monkeypatch.setitem(better_priors.SCALES, "cpu", {"tasks": 3, "queries": 3, "steps": (2,)})
     found = better_priors.main(*folders, shots=4, out=tmp_path)
-    assert found["attempts"]["all"]["2"] > 0.8
+    assert found["attempts"]["all"][2] > 0.8
     assert found["test"]["lml_best"]["prior_accuracy"]["mean"] > 0.8
 
 
@@ -96,7 +96,8 @@ def test_a_published_setting(tmp_path, monkeypatch):
     data = str(write_images(tmp_path / "stripes.npz"))
     curve = published.main(name, data, tmp_path / "runs", points=2, out=tmp_path)[name]
     assert [row["steps"] for row in curve["rows"]] == [10, 20]
-    result = json.loads((tmp_path / "runs" / f"{name}-cpu-20.json").read_text())
+    (saved,) = tmp_path.glob("runs/*/result.json")
+    result = json.loads(saved.read_text())
     assert "rotations" in result["environment_certificates"]["unseen_classes"]["no_certificate"]
 
 

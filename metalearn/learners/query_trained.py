@@ -47,13 +47,15 @@ def query_trained_lml(
 
     Algorithm 1 pulls the prior toward a fit of the very examples that it was predicted from, so it
     never learns to discount their noise. This does. It reads frozen features and stores no
-    posteriors, so it takes fresh episodes. `adapt` and `certify` are as for `lml`.
+    posteriors, so it takes fresh episodes. `adapt` and `certify` are as for `lml`, but the training
+    queries too are seen inputs. Give `certify_environment` a batch of tasks, and not a source.
 
     Args:
         optimizer: Moves the predictor's parameters.
         task_penalty: α₂, on a new task.
         prior_predictor: By default `lcc_prior(class_means=True)`.
-        **options: Any other field of `metalearn.learners.PacBayesLearner`.
+        **options: Other fields of `metalearn.learners.PacBayesLearner`, such as `adaptation` and
+            `map_tasks`. There is no `num_tasks`, and training has no noise.
     """
     return _QueryTrained(
         None,

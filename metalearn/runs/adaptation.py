@@ -81,7 +81,7 @@ def adapt(
     sizes = _class_sizes(config, support)
 
     try:
-        stages, state = _trained_parts(folder, config, form)
+        stages, state = trained_parts(folder, config, form)
     except DamagedError as error:
         raise InputError(
             f"The run in {folder.path} is damaged. Give its command again, to mend what it can."
@@ -125,7 +125,7 @@ def _class_sizes(config: Config, support: Dataset) -> dict[str, int]:
     return sizes
 
 
-def _trained_parts(
+def trained_parts(
     folder: RunFolder, config: Config, form: dict[str, Any]
 ) -> tuple[dict[str, Any], PyTree]:
     """The encoder's stages, and the meta-learned state."""

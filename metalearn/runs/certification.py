@@ -163,7 +163,7 @@ def certify_environments(
         reason = {"no_certificate": "Validation classes are for tuning, so they aren't held out."}
         entries |= dict.fromkeys(("heldout_tasks", "unseen_classes"), reason)
 
-    if isinstance(learner, PacBayesLearner) and method_of(config).meta_trains:
+    if isinstance(learner, PacBayesLearner) and method_of(config).least_tasks:
         _, key = jax.random.split(stream_key(config, "certificate"))
         options = certificate_options(config)
         try:

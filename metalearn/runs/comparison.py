@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from os import PathLike
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from metalearn.errors import InputError
 from metalearn.evaluation import mean_interval
+from metalearn.runs.config import Config
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.settings import flag
 from metalearn.runs.summary import describe_method, describe_tasks
@@ -29,6 +31,8 @@ def compare(runs: Sequence[str | PathLike[str]], *, paired: bool = True) -> list
         raise InputError("A report needs a list of one run folder or more.")
     folders = [RunFolder(run) for run in runs]
     results = [folder.result() for folder in folders]
+    for result in results:  # A setting that is newer than a run had its default there.
+        result["settings"] = asdict(Config()) | result["settings"]
     for folder, result in zip(folders, results, strict=True):
         if paired and (changes := task_differences(result, results[0])):
             raise InputError(
@@ -45,6 +49,9 @@ def compare(runs: Sequence[str | PathLike[str]], *, paired: bool = True) -> list
 
 def task_differences(result: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     """In words, why two results are not about the same tasks."""
+    shapes = [each["data"]["inputs"]["shape"] for each in (result, other)]
+    if shapes[0] != shapes[1]:
+        return [f"their inputs have shapes {shapes[0]} and {shapes[1]}"]
     if result["data"]["digest"] != other["data"]["digest"]:
         return [f"the data differ ({result['data']['name']} and {other['data']['name']})"]
     ours, theirs = result["settings"], other["settings"]

@@ -153,7 +153,7 @@ class Config:
     adapt_trunk_lr: float = setting(1e-4, "For an adapted trunk.", least=0)
     scratch_prior: Literal["zero", "nearest-mean"] = setting("zero", "Where scratch's head starts.")
     adapt_penalty: float = setting(
-        0.35, "α₂ on a new task, if the objective is penalised.", least=0
+        0.35, "α₂ on a new task, for the penalised and queries objectives.", least=0
     )
 
     # Certificates

@@ -64,6 +64,7 @@ class RunFolder:
             result = json.loads((self.path / _RESULT).read_bytes())
             is_current = result["settings"].items() <= record["settings"].items()
             is_current &= result["data"] == record["data"] and "per_task" in result["accuracy"]
+            is_current &= "first_task" in result
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             is_current = False
         if not is_current:

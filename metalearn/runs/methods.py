@@ -156,12 +156,31 @@ METHODS = {
 }
 
 
+_VARIANTS = {
+    ("lml", "queries"): replace(
+        METHODS["lml"],
+        build=builders.on_queries,
+        defaults={
+            "train_tasks": 0,
+            "task_batch": 8,
+            "steps": 600,
+            "head_lr": 0.01,
+            "adapt_penalty": 3.0,
+        },
+        least_tasks=0,
+        reads_queries=True,
+    )
+}
+
+
+def find_method(name: str, objective: str | None) -> Method:
+    """An entry of the table, or the other learner that an objective makes of it."""
+    return _VARIANTS.get((name, objective or ""), METHODS[name])
+
+
 def method_of(config: Config) -> Method:
-    """A run's entry of the table. LML is another learner when it trains on queries."""
-    method = METHODS[config.method]
-    if (config.method, config.objective) == ("lml", "queries"):
-        return replace(method, build=builders.on_queries, least_tasks=0, reads_queries=True)
-    return method
+    """A run's method."""
+    return find_method(config.method, config.objective)
 
 
 def training_queries(config: Config) -> int:

@@ -13,7 +13,7 @@ from typing import Any, get_args
 
 from metalearn.errors import InputError
 from metalearn.runs.config import Config
-from metalearn.runs.methods import METHODS
+from metalearn.runs.methods import METHODS, find_method
 
 FOLLOWS = {
     "train_ways": "ways",
@@ -72,7 +72,7 @@ def resolve(
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Choose from: {', '.join(METHODS)}.")
 
-    method = METHODS[name]
+    method = find_method(name, chosen.get("objective"))
     values = asdict(Config(objective=method.objectives[0])) | method.defaults
     if chosen.get("trunk", "none" if vectors else None) == "none":
         values |= {"trunk": "none", "adapt_trunk": False, "pretrain_epochs": 0}

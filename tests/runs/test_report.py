@@ -81,6 +81,11 @@ def test_names_stay_text_and_vacuous_certificates_are_shown(
     assert (tmp_path / "report/comparison.png").read_bytes()[1:4] == b"PNG"
 
 
+def test_a_run_from_before_a_setting_had_its_default(original, tmp_path):
+    older = edited(original, tmp_path / "old", lambda run: run["settings"].pop("rotate_classes"))
+    assert report([original, older])[1]["difference"] == 0
+
+
 def test_what_is_not_a_finished_run_is_named(original, finished, tmp_path, capsys):
     out = tmp_path / "report"
     assert "is not a run folder" in refusal(capsys, "report", original, tmp_path, out=out)
