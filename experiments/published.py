@@ -55,7 +55,7 @@ def main(
     settings["split"] = split or settings.get("split", "default")
     if scale == "cpu":
         settings |= {"steps": SETTINGS[name].cpu_steps, "trunk_lr": CPU_RATE, "head_lr": CPU_RATE}
-    last = settings.pop("steps")
+    last = int(settings.pop("steps"))
     study = Study(None, runs, **settings, schedule_steps=last)
     rows = [
         {"steps": steps, "accuracy": pooled([study.result(steps=steps)])}

@@ -84,8 +84,8 @@ _PENALTIES = _grid("adapt_penalty", 0.35, 0.09, 1.4, 0.02)
 GRIDS = {
     "frozen": {
         **dict.fromkeys(("scratch", "lml", "ml-a"), _PENALTIES),
-        "ml-am": _grid("complexity_weight", 3, 1, 10, 0.3),
-        "ml-pl": _grid("complexity_weight", 3e-3, 1e-3, 1e-2, 3e-4),
+        "ml-am": _grid("complexity_weight", 1, 0.3, 0.1, 3),
+        "ml-pl": _grid("complexity_weight", 3e-3, 3e-4, 3e-5, 1e-2),
         "maml": [
             {"inner_lr": 5.0, "test_inner_steps": 30, "trunk_lr": rate}
             for rate in (1e-4, 1e-3, 1e-5, 4e-3)
