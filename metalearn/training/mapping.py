@@ -40,6 +40,9 @@ def sharded(devices: Sequence[Any], on_each: TaskMap = jax.vmap) -> TaskMap:
     A learner that is given this map also deals out its stored posteriors, and copies the rest of
     its state to every device. `jax.devices()` gives the devices of all hosts.
 
+    On the CPU, a Python loop must wait for each step, with `jax.block_until_ready`. XLA deadlocks
+    when dozens of calls on several devices are queued.
+
     To map a function of your own, bind what all tasks share with `jax.tree_util.Partial`. JAX fails
     on some operations with an array that is closed over and lies on several devices.
     """
