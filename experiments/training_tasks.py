@@ -67,7 +67,7 @@ SCALES = {
     ),
     ("frozen", "cpu"): Scale(
         train_tasks=(10, 100, 1000), task_batch=10, epochs=30, episodic_epochs=5,
-        least_steps=500, seeds=3, tries=3, val_tasks=100, test_tasks=200, random_trunk=None,
+        least_steps=500, seeds=3, tries=3, val_tasks=100, test_tasks=200,
     ),
     ("frozen", "reduced"): Scale(
         train_tasks=(4, 16, 64), task_batch=4, epochs=30, episodic_epochs=5,
