@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 import tyro
+from matplotlib.ticker import FixedLocator
 
 from experiments.figures import RESULTS, Row, draw_intervals, panels, save
 from experiments.study import Settings, Study, paired, pooled
@@ -129,7 +130,12 @@ def main(
         lines = {LABELS[method]: entry["rows"] for method, entry in methods.items()}
         shown = {"xlabel": "training tasks", "xscale": "log", "title": f"{start} trunk"}
         draw_intervals(left, lines, "train_tasks", "accuracy", ylabel="accuracy", **shown)
+        right.set_yscale("symlog", linthresh=0.02)  # One collapse would flatten the other lines.
         draw_intervals(right, lines, "train_tasks", "lead", ylabel="lead over scratch", **shown)
+        right.yaxis.set_major_locator(
+            FixedLocator([-0.5, -0.2, -0.05, -0.02, -0.01, 0, 0.01, 0.02])
+        )
+        right.yaxis.set_major_formatter("{x:g}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
     return save(figure, {"scale": scale, **found}, out, f"{name}_{trunk}")
 
