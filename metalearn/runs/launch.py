@@ -26,6 +26,8 @@ def join_processes(coordinator: str | None, processes: int | None, process_id: i
     """Joins the other processes of a run. Given no details, JAX finds them from the cluster."""
     # JAX would take SIGTERM for itself, and the run needs it to save and exit.
     jax.config.update("jax_enable_preemption_service", False)
+    # On JAX 0.12, collectives deadlock if their programs' source locations differ between hosts.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     advice = "Give --coordinator HOST:PORT, --processes and --process-id."
     if (coordinator, processes, process_id) == (None, None, None):
         try:

@@ -44,22 +44,22 @@ def on_first_host(function: Callable[Arguments, Result]) -> Callable[Arguments, 
     def shared(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         if not has_peers():
             return function(*arguments, **keywords)
-        if not is_first_host():
-            outcome = _broadcast({})
-            if "error" in outcome:
-                raise _SHARED_ERRORS[outcome["error"]](outcome["message"])
-            return outcome["result"]
-        token = _alone.set(True)
-        try:
-            result = function(*arguments, **keywords)
-        except Exception as error:
-            kind = [isinstance(error, each) for each in _SHARED_ERRORS].index(True)
-            _broadcast({"error": kind, "message": ascii(str(error))[1:-1]})
-            raise
-        finally:
-            _alone.reset(token)
-        _broadcast({"result": result})
-        return result
+        outcome: dict[str, Any] = {}
+        failure = None
+        if is_first_host():
+            token = _alone.set(True)
+            try:
+                outcome = {"result": function(*arguments, **keywords)}
+            except Exception as error:
+                kind = [isinstance(error, each) for each in _SHARED_ERRORS].index(True)
+                failure, outcome = error, {"error": kind, "message": ascii(str(error))[1:-1]}
+            finally:
+                _alone.reset(token)
+        # One call for all: on JAX 0.12, collectives that were traced from different lines deadlock.
+        received = _broadcast(outcome)
+        if "error" in received:
+            raise failure or _SHARED_ERRORS[received["error"]](received["message"])
+        return (outcome or received)["result"]
 
     return shared
 

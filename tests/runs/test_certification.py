@@ -59,7 +59,9 @@ def test_a_run_says_why_it_has_no_certificate(original, settings, tmp_path, chan
     "change",
     [
         pytest.param(
-            {"method": "ml-am", "objective": "seeger", "adapt_trunk": True}, marks=pytest.mark.slow
+            {"method": "ml-am", "objective": "seeger", "adapt_trunk": True}
+            | {"complexity_weight": 1e-3},  # With four tasks, the default swamps the loss.
+            marks=pytest.mark.slow,
         ),
         {"method": "ml-pl", "complexity_weight": 1e-6},
         {
