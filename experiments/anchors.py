@@ -15,10 +15,12 @@ import tyro
 from experiments.figures import RESULTS, Row, draw_intervals, panels, save
 from experiments.study import Result, Settings, Study, paired, pooled
 
+_PAPER_PENALTIES = {"hyper_penalty": 0.01, "task_penalty": 0.01, "adapt_penalty": 0.01}
 VARIANTS: dict[str, Settings] = {
     "default": {},
     "scratch": {"method": "scratch"},
-    "paper_penalties": {"hyper_penalty": 0.01, "task_penalty": 0.01, "adapt_penalty": 0.01},
+    "paper_penalties": _PAPER_PENALTIES,
+    "ml_a_paper_penalties": {"method": "ml-a", **_PAPER_PENALTIES},
     "autoencoder_codes": {"embedding": "autoencoder"},
 }
 

@@ -58,7 +58,7 @@ def main(
             for seed in range(seeds)
         ]
         found = [result["information"] for result in results]
-        row: Row = {"noise": noise, "num_tasks": num_tasks}
+        row: Row = {"noise": noise, "num_tasks": found[0]["num_tasks"]}
         row["test_class_accuracy"] = float(
             np.mean([result["accuracy"]["mean"] for result in results])
         )
@@ -89,7 +89,7 @@ def main(
         "fresh_error": "fresh episodes",
         "train_error": "training episodes",
     }
-    noise_axis = {"xlabel": f"γ/β, at N = {tasks[-1]:,}", "xscale": "log"}
+    noise_axis = {"xlabel": f"γ/β, at N = {by_noise[0]['num_tasks']:,}", "xscale": "log"}
     draw(axes[0], by_noise, "noise", errors, ylabel="measured 0-1 error", **noise_axis)
     task_axis = {"xlabel": f"N, at γ/β = {noise_against_tasks:g}", "xscale": "log"}
     for panel, part, x, labels in (

@@ -1,19 +1,23 @@
 """Meta-learning with generalisation guarantees, in functional JAX."""
 
-from metalearn import bounds, coding, data, evaluation, learners, models, training
-from metalearn.errors import InputError
-from metalearn.evaluation import certify
-from metalearn.learners.biased_regularisation import biased_regularisation
-from metalearn.learners.lml import lml
-from metalearn.learners.maml import fomaml, maml
-from metalearn.learners.metric import matching, proto
-from metalearn.learners.ml_a import ml_a
-from metalearn.learners.ml_am import ml_am
-from metalearn.learners.ml_pl import ml_pl
-from metalearn.learners.noisy import noisy, noisy_fomaml, noisy_maml, noisy_reptile
-from metalearn.learners.reptile import reptile
-from metalearn.learners.scratch import scratch
-from metalearn.tasks import Breakdown, Examples, Gaussian, Task
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from metalearn import bounds, coding, data, evaluation, learners, models, training
+    from metalearn.errors import InputError
+    from metalearn.evaluation import certify
+    from metalearn.learners.biased_regularisation import biased_regularisation
+    from metalearn.learners.lml import lml
+    from metalearn.learners.maml import fomaml, maml
+    from metalearn.learners.metric import matching, proto
+    from metalearn.learners.ml_a import ml_a
+    from metalearn.learners.ml_am import ml_am
+    from metalearn.learners.ml_pl import ml_pl
+    from metalearn.learners.noisy import noisy, noisy_fomaml, noisy_maml, noisy_reptile
+    from metalearn.learners.reptile import reptile
+    from metalearn.learners.scratch import scratch
+    from metalearn.tasks import Breakdown, Examples, Gaussian, Task
 
 __all__ = [
     "Breakdown",
@@ -45,3 +49,33 @@ __all__ = [
     "scratch",
     "training",
 ]
+
+_NAMES_BY_MODULE = {
+    "errors": ["InputError"],
+    "evaluation": ["certify"],
+    "learners.biased_regularisation": ["biased_regularisation"],
+    "learners.lml": ["lml"],
+    "learners.maml": ["fomaml", "maml"],
+    "learners.metric": ["matching", "proto"],
+    "learners.ml_a": ["ml_a"],
+    "learners.ml_am": ["ml_am"],
+    "learners.ml_pl": ["ml_pl"],
+    "learners.noisy": ["noisy", "noisy_fomaml", "noisy_maml", "noisy_reptile"],
+    "learners.reptile": ["reptile"],
+    "learners.scratch": ["scratch"],
+    "tasks": ["Breakdown", "Examples", "Gaussian", "Task"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports a name when it is first used: the command line must set up before JAX loads."""
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"metalearn.{module}"), name)
+    if name in {*__all__, "errors", "tasks"}:
+        return importlib.import_module(f"metalearn.{name}")
+    raise AttributeError(f"module 'metalearn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -27,6 +27,8 @@ class Examples(struct.PyTreeNode):
         mask: [examples] booleans. Rows that are False are padding, and may hold anything.
         codes: [examples, anchors] local coordinate codes, for the methods that read them.
         num_classes: Rows of the linear head: classes, or outputs in regression. Static.
+        balanced: Whether each class counts equally, whatever its size, and not each example. A fit
+            then minimises the class-balanced loss. Static.
     """
 
     inputs: Array
@@ -34,6 +36,7 @@ class Examples(struct.PyTreeNode):
     mask: Array
     codes: Array | None = None
     num_classes: int = struct.field(pytree_node=False, kw_only=True)
+    balanced: bool = struct.field(pytree_node=False, kw_only=True, default=False)
 
     def take(self, rows: Array) -> Self:
         """The given rows of one task's examples."""
@@ -43,7 +46,15 @@ class Examples(struct.PyTreeNode):
         """`size` of one task's examples without replacement, real ones first. None keeps all."""
         if size is None or size >= len(self.mask):
             return self
-        return self.take(jax.lax.top_k(-self.random_priorities(key), size)[1])
+        priorities = self.random_priorities(key)
+        if self.balanced:  # A race of exponential clocks draws in proportion to the weights.
+            clocks = -jnp.log1p(-priorities) / self.weights()
+            priorities = jnp.where(self.mask, clocks, jnp.inf)
+        return self.take(jax.lax.top_k(-priorities, size)[1])
+
+    def compact(self, size: int) -> Self:
+        """One task's first `size` real examples, in order, followed by padding if it has fewer."""
+        return self.take(jnp.argsort(~self.mask, stable=True)[:size])
 
     def zero_padding(self) -> Self:
         """The same examples with zeros for padding, since 0 × NaN would leak through a mask."""
@@ -70,8 +81,31 @@ class Examples(struct.PyTreeNode):
         return totals / jnp.maximum(members.sum(-2), 1)[..., None]
 
     def average(self, values: Array) -> Array:
-        """The mean of [examples] values over the real examples."""
+        """The mean of [examples] values over the real examples or, if `balanced`, over classes."""
+        values = values * self.weights() if self.balanced else values
         return jnp.where(self.mask, values, 0).sum(-1) / jnp.maximum(self.mask.sum(-1), 1)
+
+    def weights(self) -> Array:
+        """[examples]: how much each counts in `average`. Those of real examples have mean one."""
+        if not self.balanced:
+            return self.mask.astype(float)
+        sizes = self.memberships().sum(-2)
+        shares = sizes.sum(-1, keepdims=True) / (sizes > 0).sum(-1, keepdims=True).clip(min=1)
+        own_sizes = jnp.take_along_axis(sizes, self.targets, axis=-1, mode="clip")
+        return jnp.where(self.mask, shares / own_sizes.clip(min=1), 0)
+
+    def effective_count(self) -> Array:
+        """The number of real examples or, if `balanced`, how many equal ones they are worth."""
+        count = self.mask.sum(-1)
+        if not self.balanced:
+            return count
+        return count * (count / jnp.square(self.weights()).sum(-1).clip(min=1))
+
+    def class_ranks(self, key: Array) -> Array:
+        """Each real example's place in a shuffle of its own class, from 1. Padding gets 0."""
+        order = jnp.argsort(self.random_priorities(key))
+        members = self.memberships()[order]
+        return (jnp.cumsum(members, axis=0) * members).sum(-1)[jnp.argsort(order)]
 
     def random_priorities(self, key: Array) -> Array:
         """A uniform draw for each real example and infinity for padding, to shuffle by.
@@ -160,6 +194,13 @@ def without_rows(state: PyTree) -> PyTree:
 def placed(map_tasks: TaskMap, tree: PyTree) -> PyTree:
     """The arrays laid out on the devices of `map_tasks`, if it is a map that has its own."""
     return map_tasks.place(tree) if hasattr(map_tasks, "place") else tree
+
+
+def safe_divisor(values: Array, axis: int | None = None) -> Array:
+    """What to divide by so that squares stay within float32. It is 1 at ordinary magnitudes."""
+    largest = jax.lax.stop_gradient(jnp.abs(values).max(axis, keepdims=axis is not None))
+    is_extreme = (largest > 1e9) | ((largest < 1e-2) & (largest > 0))
+    return jnp.where(is_extreme, largest, 1)
 
 
 def standard_normal_like(key: Array, tree: PyTree) -> PyTree:

@@ -14,7 +14,7 @@ from metalearn.runs.folder import RunFolder
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    [__name__, "orbax.checkpoint", "sklearn.cluster", "matplotlib.figure"]
+    [__name__, "metalearn.cli.commands", "orbax.checkpoint", "sklearn.cluster", "matplotlib.figure"]
 )
 
 

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from experiments import certificate_table, figure_4, figure_5, figure_7
-from experiments.benchmarks import adapted_step, against_pytorch, scaling
+from experiments import better_priors, certificate_table, figure_4, figure_5, figure_7, figures
+from experiments.benchmarks import adapted_step, against_pytorch, growth, scaling
 from experiments.benchmarks.workloads import common, in_jax
-from metalearn.runs.settings import resolve
+from metalearn.runs.settings import read_config_file, resolve
 from metalearn.training import chunked
 
 
@@ -54,3 +54,14 @@ def test_the_defaults_are_those_that_tuning_chose():
     searches += [tuning["priors"][f"{name}, adapted on the prior part"] for name in ("LML", "Zero")]
     for chosen in (search["chosen"] | {"certify": True} for search in searches):
         assert resolve(chosen) == resolve({"method": chosen["method"]})
+
+
+@pytest.mark.slow
+def test_the_growth_benchmark():
+    row = growth.time_certificate(14, 4) | growth.measure_memory(200, test_tasks=2)
+    assert min(row["adapt_seconds"], row["certify_seconds"], row["peak_memory_mb"]) > 0
+
+
+def test_the_best_priors_config_is_what_was_measured():
+    measured = json.loads((figures.RESULTS / "better_priors.json").read_text())["test"]["lml_best"]
+    assert measured["chosen"].items() <= read_config_file(better_priors.BEST).items()

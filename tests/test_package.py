@@ -40,7 +40,7 @@ def test_importing_has_no_side_effects():
 import sys, jax
 from jax._src import xla_bridge
 before = dict(jax.config.values)
-import metalearn
+from metalearn import *
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not xla_bridge.backends_are_initialized()
 print([name for name in ("orbax", "tensorflow_datasets", "matplotlib") if name in sys.modules])

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import logit
 
-from metalearn.bounds.numerics import Numbers, floats
+from metalearn.bounds.numerics import Numbers, check_aligned, floats
 from metalearn.tasks import PyTree
 
 _BISECTIONS = 80
@@ -31,6 +31,9 @@ def gaussian_kl(
     """
 
     def leaf_kl(mean: Array, std: Array, other_mean: Array, other_std: Array) -> Array:
+        check_aligned(
+            posterior_mean=mean, posterior_std=std, prior_mean=other_mean, prior_std=other_std
+        )
         # Logarithms first: the square of an extreme deviation can leave the range of a float.
         log_ratio = jnp.log(std) - jnp.log(other_std)
         shift = (mean - other_mean) * jnp.exp(-jnp.log(other_std))

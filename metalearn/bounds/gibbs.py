@@ -15,7 +15,12 @@ _NODES_PER_PIECE = 8
 
 
 def gibbs_error_linear_head(
-    *, mean_logits: Numbers, logit_std: Numbers, label: Numbers, nodes: int | None = None
+    *,
+    mean_logits: Numbers,
+    logit_std: Numbers,
+    label: Numbers,
+    nodes: int | None = None,
+    rivals: int | None = None,
 ) -> Array:
     """The chance that independent Gaussian logits misclassify one input.
 
@@ -27,6 +32,8 @@ def gibbs_error_linear_head(
         label: y.
         nodes: None integrates piece by piece, to about 1e-10 in float64 for any s. A number takes
             that many Gauss-Hermite nodes: much quicker, and good while the s are alike.
+        rivals: Integrates over only this many other classes, those most likely to beat y. The rest
+            are bounded together, so the result is an upper bound, at a cost linear in the classes.
 
     >>> round(float(gibbs_error_linear_head(mean_logits=[0] * 5, logit_std=1, label=2)), 5)
     0.8
@@ -38,7 +45,30 @@ def gibbs_error_linear_head(
     scale = jax.lax.stop_gradient(jnp.maximum(stds.max(), 1e-30))
     margins = jnp.clip((means[label] - means) / scale, -100, 100)
     stds = jnp.maximum(stds / scale, 1e-12)
+    if rivals is None or len(means) <= rivals + 1:
+        error = _integrated_error(margins, stds, label, nodes)
+    else:
+        error = _error_from_above(margins, stds, label, nodes, rivals)
+    return jnp.where((label >= 0) & (label < len(means)), error, jnp.nan)
 
+
+def _error_from_above(
+    margins: Array, stds: Array, label: Array, nodes: int | None, rivals: int
+) -> Array:
+    """Beating one class makes beating another likelier (Harris), so chances may be multiplied."""
+    leads = margins * jax.lax.rsqrt(jnp.square(stds[label]) + jnp.square(stds))
+    # Any choice of classes gives a bound, and sorting is much quicker in float32.
+    threats = (-jax.lax.stop_gradient(leads)).astype(jnp.float32).at[label].set(jnp.inf)
+    _, near = jax.lax.top_k(threats, rivals + 1)
+    near_error = _integrated_error(margins[near], stds[near], jnp.array(0), nodes)
+    losing_chances = ndtr(-leads).at[near].set(0)
+    # In logarithms, as a product's gradient is slow. A near-certain loss counts as certain.
+    beats_the_far = jnp.exp(jnp.log1p(-losing_chances.clip(max=1 - 1e-6)).sum())
+    beats_the_far *= losing_chances.max() <= 1 - 1e-6
+    return 1 - (1 - near_error) * beats_the_far
+
+
+def _integrated_error(margins: Array, stds: Array, label: Array, nodes: int | None) -> Array:
     if nodes is None:
         points, weights = jax.lax.stop_gradient(
             _piecewise_rule(margins / stds[label], stds / stds[label])
@@ -47,7 +77,7 @@ def gibbs_error_linear_head(
         hermite_points, hermite_weights = np.polynomial.hermite_e.hermegauss(nodes)
         points, weights = floats(hermite_points, hermite_weights / hermite_weights.sum())
     beaten = ndtr((stds[label] * points[:, None] + margins) / stds)
-    correct = jnp.where(jnp.arange(len(means)) == label, 1, beaten).prod(-1)
+    correct = jnp.where(jnp.arange(len(margins)) == label, 1, beaten).prod(-1)
     return jnp.minimum((weights * (1 - correct)).sum(), 1)
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from metalearn.bounds.legendre import sub_gaussian_inverse_dual
-from metalearn.bounds.numerics import Numbers, floats
+from metalearn.bounds.numerics import Numbers, check_aligned, floats
 from metalearn.tasks import Breakdown
 
 
@@ -94,4 +94,5 @@ def _expected(values: Array, probabilities: Numbers | None) -> Array:
     if probabilities is None:
         return values.mean()
     (chances,) = floats(probabilities)
+    check_aligned(task_probabilities=chances, informations=values)
     return (chances * jnp.where(chances == 0, 0, values)).sum()

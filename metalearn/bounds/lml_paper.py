@@ -10,7 +10,14 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from metalearn.bounds.numerics import Numbers, catoni_factor, floats, root
+from metalearn.bounds.numerics import (
+    Numbers,
+    catoni_factor,
+    check_aligned,
+    check_per_task,
+    floats,
+    root,
+)
 from metalearn.bounds.two_level import catoni_two_level
 from metalearn.tasks import Breakdown
 
@@ -49,6 +56,8 @@ def prior_predictor_error(
     counts, alpha, diameter, errors, delta = floats(
         class_counts, lipschitz, diameter, coding_errors, delta
     )
+    chex.assert_rank(counts, 1)
+    check_aligned(class_counts=counts, coding_errors=errors)
     per_class = jnp.square(alpha * diameter * _deviation(counts, delta / len(counts)) + errors)
     return Breakdown(per_class.sum(), {"per_class": per_class})
 
@@ -116,7 +125,9 @@ def lml_sound(
     )
     sq_distances, hyper_sq_norm, spectral = floats(sq_distances, hyper_sq_norm, spectral_sq_norm)
     row_dim, weight_std, hyper_std = floats(row_dim, weight_std, hyper_std)
-    n, num_classes = num_tasks or len(counts), counts.shape[1]
+    (errors,) = floats(errors)
+    n = _check_classes(errors, num_tasks, sq_distances, counts, mean_code_sq_norms=code_norms)
+    num_classes = counts.shape[1]
     code_errors = jnp.square(diameter * _deviation(counts, delta / (4 * n * num_classes))).sum(-1)
     noise = row_dim * hyper_std**2
     task_kls = (
@@ -157,7 +168,8 @@ def ml_a_printed(
     errors, sq_distances, hyper_sq_norm, std, delta = floats(
         errors, sq_distances, hyper_sq_norm, weight_std, delta
     )
-    n, scale = num_tasks or len(errors), 1 if as_in_proof else 1 / std**2
+    n = check_per_task(errors, num_tasks, sq_distances=sq_distances, num_samples=num_samples)
+    scale = 1 if as_in_proof else 1 / std**2
     return _printed(
         errors=errors,
         hyper_kl=hyper_sq_norm / (2 * std**2),
@@ -197,7 +209,7 @@ def lml_printed(
         errors, sq_distances, hyper_sq_norm, row_dim
     )
     weight_variance, hyper_variance = (std**2 for std in floats(weight_std, hyper_std))
-    n = num_tasks or len(errors)
+    n = _check_classes(errors, num_tasks, sq_distances, counts, coding_errors=coding)
     lemma_2 = jnp.square(alpha * diameter * _deviation(counts, delta / (4 * n)) + coding).sum(-1)
     constants = (lemma_2 + row_dim * counts.shape[1] * hyper_variance) / weight_variance + jnp.log(
         4 * n / delta
@@ -211,6 +223,16 @@ def lml_printed(
         counts=(counts.sum(-1), n),
         tradeoffs=(task_tradeoff, environment_tradeoff),
     )
+
+
+def _check_classes(
+    errors: Array, num_tasks: int | None, sq_distances: Array, counts: Array, **per_class: Array
+) -> int:
+    """n, if the arrays agree on the tasks and on the classes."""
+    if counts.ndim != 2:
+        raise ValueError(f"class_counts must be [tasks, classes], not {counts.shape}.")
+    check_aligned(class_counts=counts, **per_class)
+    return check_per_task(errors, num_tasks, sq_distances=sq_distances, class_counts=counts[:, 0])
 
 
 def _deviation(counts: Array, delta: Array) -> Array:

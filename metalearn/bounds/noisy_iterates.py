@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from metalearn.bounds.information import joint_mi_bound, mi_bound
-from metalearn.bounds.numerics import Numbers, floats
+from metalearn.bounds.numerics import Numbers, check_aligned, floats
 from metalearn.tasks import Breakdown
 
 
@@ -27,6 +27,9 @@ def second_moment_information(
     `second_moments` are expectations: average them over runs first. One run gives an estimate only.
     """
     moments, beta, gamma, d, repeats = floats(second_moments, step_sizes, noise_stds, dim, repeats)
+    check_aligned(second_moments=moments, step_sizes=beta, noise_stds=gamma)
+    if moments.squeeze().ndim > 1:
+        raise ValueError(f"Give one mean over runs for each step, not shape {moments.shape}.")
     noisy = gamma > 0
     ratio = jnp.square(beta / jnp.where(noisy, gamma, 1)) * jnp.where(beta == 0, 0, moments) / d
     per_step = jnp.where(noisy, d / 2 * jnp.log1p(ratio), jnp.where(beta == 0, 0, jnp.inf))

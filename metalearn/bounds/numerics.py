@@ -1,5 +1,6 @@
 """What the formulas share to stay finite and in one precision."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -13,6 +14,25 @@ Numbers: TypeAlias = ArrayLike | Sequence[float] | Sequence[Sequence[float]]
 def floats(*values: Numbers) -> tuple[Array, ...]:
     """Arrays of JAX's widest float: float64 under `jax.enable_x64`, and otherwise float32."""
     return tuple(jnp.asarray(value, float) for value in values)
+
+
+def check_per_task(errors: Array, num_tasks: int | None, **others: Numbers) -> int:
+    """n, if `errors` has an entry for each task, and the others have as many or one for all."""
+    if errors.ndim != 1 or errors.size == 0:
+        raise ValueError(f"errors must have one entry for each task, not shape {errors.shape}.")
+    for name, values in others.items():
+        if (shape := jnp.asarray(values).shape) not in {(), (1,), errors.shape}:
+            raise ValueError(f"There are {len(errors)} errors, but {name} has shape {shape}.")
+    if isinstance(num_tasks, int) and 0 < num_tasks < len(errors):
+        raise ValueError(f"There are {len(errors)} errors, but num_tasks is {num_tasks}.")
+    return num_tasks or len(errors)
+
+
+def check_aligned(**arrays: ArrayLike) -> None:
+    """Refuses arrays that would broadcast to more entries than any has, such as [n] and [n, 1]."""
+    shapes = {name: jnp.shape(array) for name, array in arrays.items()}
+    if math.prod(jnp.broadcast_shapes(*shapes.values())) > max(map(math.prod, shapes.values())):
+        raise ValueError(f"These shapes don't match entry by entry: {shapes}.")
 
 
 def root(value: Array) -> Array:

@@ -12,8 +12,9 @@ of a sum over tasks. That is an objective for minibatch training, and not a boun
 from collections.abc import Callable
 
 import jax.numpy as jnp
+from jax import Array
 
-from metalearn.bounds.numerics import Numbers, catoni_factor, floats
+from metalearn.bounds.numerics import Numbers, catoni_factor, check_per_task, floats
 from metalearn.bounds.single_task import catoni, mcallester, seeger, seeger_relaxed
 from metalearn.tasks import Breakdown
 
@@ -32,7 +33,7 @@ def ml_pl(
     mean(errors) + (H + ΣKLᵢ + ln(2/δ))/(n√h) + 1/(8√h) + (H + 1/8 + ln(2/δ))/√n.
     """
     errors, task_kls, hyper_kl, m, delta = floats(errors, task_kls, hyper_kl, num_samples, delta)
-    n = num_tasks or len(errors)
+    n = check_per_task(errors, num_tasks, task_kls=task_kls, num_samples=m)
     shared = hyper_kl + jnp.log(2 / delta)
     return Breakdown.of_sum(
         empirical=errors.mean(),
@@ -86,7 +87,8 @@ def catoni_two_level(
     errors, task_kls, hyper_kl, delta, c1 = floats(
         errors, task_kls, hyper_kl, delta, environment_tradeoff
     )
-    n = num_tasks or len(errors)
+    n = check_per_task(errors, num_tasks, task_kls=task_kls, num_samples=num_samples)
+    _check_one_hyper_kl(hyper_kl)
     within = catoni(
         error=errors,
         kl=hyper_kl + task_kls,
@@ -117,7 +119,7 @@ def environment_kl_kl(
     `metalearn.evaluation.certify_environment` supplies the inputs that make it a certificate.
     """
     errors, task_kls, hyper_kl, m, delta = floats(errors, task_kls, hyper_kl, num_samples, delta)
-    n = num_tasks or len(errors)
+    n = check_per_task(errors, num_tasks, task_kls=task_kls, num_samples=m)
     observed = seeger(
         error=errors.mean(),
         kl=hyper_kl + n * task_kls.mean(),
@@ -143,7 +145,8 @@ def _amit_meir(
     num_tasks: int | None,
 ) -> Breakdown:
     errors, task_kls, hyper_kl, delta = floats(errors, task_kls, hyper_kl, delta)
-    if (n := num_tasks or len(errors)) < 2:
+    _check_one_hyper_kl(hyper_kl)
+    if (n := check_per_task(errors, num_tasks, task_kls=task_kls, num_samples=num_samples)) < 2:
         raise ValueError(f"Amit and Meir's bounds need at least 2 tasks, not {n}.")
     within = task_bound(
         error=errors, kl=hyper_kl + task_kls, num_samples=num_samples, delta=delta / (2 * n)
@@ -155,3 +158,8 @@ def _amit_meir(
             error=0, kl=hyper_kl, num_samples=n, delta=delta / 2
         ).total,
     )
+
+
+def _check_one_hyper_kl(hyper_kl: Array) -> None:
+    if hyper_kl.size != 1:
+        raise ValueError(f"hyper_kl is one number for all tasks, not of shape {hyper_kl.shape}.")

@@ -7,7 +7,7 @@ import optax
 from jax import Array
 
 from metalearn.coding.codes import coding_objective, sparse_codes
-from metalearn.tasks import PyTree
+from metalearn.tasks import PyTree, safe_divisor
 
 
 def kmeans_anchors(key: Array, points: Array, num_anchors: int) -> Array:
@@ -16,10 +16,13 @@ def kmeans_anchors(key: Array, points: Array, num_anchors: int) -> Array:
     from threadpoolctl import threadpool_limits
 
     seed = int(jax.random.bits(key, dtype=jnp.uint32))
+    scale = safe_divisor(points)
     # Threads add their partial sums in any order, which would change the last bits.
     with threadpool_limits(1):
-        clusters = KMeans(num_anchors, max_iter=50, random_state=seed).fit(np.asarray(points))
-    return jnp.asarray(clusters.cluster_centers_)
+        clusters = KMeans(num_anchors, max_iter=50, random_state=seed).fit(
+            np.asarray(points / scale)
+        )
+    return scale * jnp.asarray(clusters.cluster_centers_)
 
 
 def alternating_step(

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from metalearn.tasks import safe_divisor
+
 _TINY = 1e-20
 
 
@@ -34,6 +36,7 @@ def closed_form_codes(points: Array, anchors: Array, *, locality: float = 0.05) 
 
     def code(point: Array) -> Array:
         offsets = anchors - point
+        offsets = offsets / safe_divisor(offsets)
         # The solution is the same at any scale, and mean(d²) = 1 keeps the system well scaled.
         offsets = offsets / jnp.sqrt(jnp.square(offsets).sum(-1).mean() + _TINY)
         gram = jnp.matmul(offsets, offsets.T, precision="highest")
@@ -57,9 +60,10 @@ def sparse_codes(
     Non-negative codes lie in the simplex, so their diameter is at most √2.
     """
     chex.assert_rank([points, anchors], 2)
-    # Codes sum to one, so shifting points and anchors together changes nothing.
+    # Codes sum to one, so shifting or scaling points and anchors together changes nothing.
     centre = anchors.mean(0)
-    points, anchors = points - centre, anchors - centre
+    scale = safe_divisor(anchors - centre)
+    points, anchors = (points - centre) / scale, (anchors - centre) / scale
     stiffness = (0.3 + 3 * locality) * jnp.square(anchors).sum(-1).mean() + _TINY
     inverse = jnp.linalg.inv(2 * anchors @ anchors.T / stiffness + jnp.eye(len(anchors)))
     pull = 2 * points @ anchors.T / stiffness

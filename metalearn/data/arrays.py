@@ -1,14 +1,17 @@
 """Reads inputs and labels from arrays and from `.npz` files. Nothing is unpickled."""
 
 import logging
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
+from typing import IO
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 from numpy.typing import ArrayLike
 
@@ -16,12 +19,16 @@ from metalearn.data.dataset import Dataset, class_names_from
 from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
 
-READ_ERRORS = (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error, TokenError)
+READ_ERRORS = (
+    *(ValueError, OSError, EOFError, RuntimeError, SyntaxError),
+    *(zipfile.BadZipFile, zlib.error, TokenError),
+)
 """What NumPy raises for a damaged `.npz`."""
 
 _INPUT_KEYS = ("x", "images", "features", "embeddings", "inputs", "data")
 _LABEL_KEYS = ("y", "labels", "targets")
 _PARTS = ("train", "val", "valid", "test")
+_FEWER = "Give fewer or smaller examples."
 _ADVICE = "Write it with numpy.savez(path, x=inputs, y=labels), from arrays of numbers or text."
 
 logger = logging.getLogger(__name__)
@@ -105,6 +112,8 @@ def checked_inputs(values: ArrayLike, name: str) -> np.ndarray:
                 f"The images of {name} must hold floats, or integers from 0 to 255. Convert them."
             )
         return inputs.astype(np.uint8, copy=False)
+    if inputs.dtype != np.float32:
+        check_memory(4 * inputs.size, f"The inputs of {name}, as float32,", _FEWER)
     with np.errstate(over="ignore"):
         inputs = inputs.astype(np.float32, copy=False)
     if not (finite := np.isfinite(inputs).reshape(len(inputs), -1).all(1)).all():
@@ -121,16 +130,27 @@ def _opened(path: Path) -> Iterator[NpzFile]:
         raise InputError(f"{path} is not an .npz file, or is cut short. {_ADVICE}")
     try:
         with zipfile.ZipFile(path) as members:
-            size = sum(member.file_size for member in members.infolist())
-        check_memory(size, f"The arrays of {path}", "Give fewer or smaller examples.")
+            arrays = (name for name in members.namelist() if name.endswith(".npy"))
+            size = sum(_size_in_memory(members.open(name)) for name in arrays)
+        check_memory(size, f"The arrays of {path}", _FEWER)
         with np.load(path, allow_pickle=False) as archive:
             yield archive
     except InputError:
         raise
-    except (MemoryError, *READ_ERRORS) as error:
+    except READ_ERRORS as error:
         pickled = "allow_pickle" in str(error)
         cause = "it holds Python objects, which are never unpickled" if pickled else error
         raise InputError(f"{path} can't be read ({cause}). {_ADVICE}") from error
+
+
+def _size_in_memory(member: IO[bytes]) -> int:
+    """From an array's header. All but integer images become float32."""
+    with member:
+        is_first_version = npy.read_magic(member) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(member)
+    stays_bytes = len(shape) > 2 and dtype.kind in "iu"
+    return math.prod(shape) * max(dtype.itemsize, 1 if stays_bytes else 4)
 
 
 def _find(archive: NpzFile, names: Sequence[str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ import numpy as np
 from metalearn.data.arrays import read_npz_inputs
 from metalearn.data.folders import read_images
 from metalearn.data.images import Shape, resize_images
+from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
 
 Form = Mapping[str, Any]
@@ -86,4 +87,5 @@ def conform(inputs: np.ndarray, form: Form) -> np.ndarray:
             f"The model was trained on floats from {low:g} to {high:g}, and can't tell how 8-bit "
             "images were scaled to those. Give an .npz file of floats, scaled in the same way."
         )
+    check_memory(4 * inputs.size, "The images, as float32,", "Give fewer at a time.")
     return inputs.astype(np.float32) / 255

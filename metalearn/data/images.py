@@ -90,6 +90,8 @@ def _for_each(
                 Image.open(source, formats=formats) as image,
             ):
                 return action(row, image)
+        except MemoryError:
+            raise
         except Exception as error:  # Pillow has no one error for a damaged file.
             return error
 

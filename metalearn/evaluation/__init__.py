@@ -11,12 +11,13 @@ from metalearn.evaluation.environment import (
     certify_heldout_tasks,
     certify_unseen_classes,
 )
-from metalearn.evaluation.gap import GapMeasurement, measure_gap, zero_one_loss
+from metalearn.evaluation.gap import GapMeasurement, measure_gap
 from metalearn.evaluation.gibbs import gibbs_error
 from metalearn.evaluation.information import GapBound, gap_bounds
 from metalearn.evaluation.intervals import Interval, mean_interval
 from metalearn.evaluation.meta_test import accuracy, score_task
 from metalearn.evaluation.posterior import CertificateOptions
+from metalearn.models.decisions import zero_one_loss
 
 __all__ = [
     "Certificate",

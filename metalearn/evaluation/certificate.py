@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,10 +14,11 @@ from jax import Array
 
 from metalearn import bounds
 from metalearn.errors import InputError
-from metalearn.evaluation.gibbs import drawn_error, head_errors, mean_weights_error
+from metalearn.evaluation.gibbs import RIVALS, drawn_error, head_errors, mean_weights_error
 from metalearn.evaluation.intervals import binomial_upper_bound
 from metalearn.evaluation.posterior import (
     CertificateOptions,
+    SplitShape,
     has_random_trunk,
     minimise_certificate,
     prior_centre,
@@ -24,6 +26,7 @@ from metalearn.evaluation.posterior import (
 )
 from metalearn.learners import Learner, PacBayesLearner
 from metalearn.models.network import fixed_features, measure_features
+from metalearn.models.tracing import narrow_floats
 from metalearn.tasks import Examples, Gaussian, PyTree
 
 PREDICTOR = "the Gibbs classifier of the certified posterior, with fresh weights for each input"
@@ -56,8 +59,8 @@ class Certificate:
             f"{value:.3f} {name.replace('_', ' ')}" for name, value in self.terms.items()
         )
         return (
-            f"With probability {1 - self.delta:g}, the error is at most {round_up(self.bound)}"
-            f"{', which is vacuous' * self.vacuous} ({terms}).\n"
+            f"With probability {confidence(self.delta)}, the error is at most "
+            f"{round_up(self.bound)}{', which is vacuous' * self.vacuous} ({terms}).\n"
             f"Predictor: {self.predictor}.\nCovers: {self.population}."
         )
 
@@ -92,12 +95,13 @@ class Evidence(NamedTuple):
     """What a device works out for one task, for `conclude` to finish in float64.
 
     `certified` holds features in place of inputs, unless the trunk is random. Then it holds no
-    inputs, and `drawn_errors` holds the Monte-Carlo draws.
+    inputs, and `drawn_errors` holds the Monte-Carlo draws. `rows` marks them in the support.
     """
 
     prior: Gaussian
     posterior: Gaussian
     certified: Examples
+    rows: Array
     drawn_errors: Array | None
     holdout_error: Array
     holdout_count: Array
@@ -121,7 +125,8 @@ def certify(
         key: Seeds the split, the fitting and any Monte-Carlo draws.
         learner: A PAC-Bayes learner.
         state: Its meta-learned state.
-        support: The task's examples. Unequal classes are certified on an equal number from each.
+        support: The task's examples. Unequal classes count equally in the fit, and are certified on
+            an equal number from each.
         options: Chosen beforehand.
         seen_inputs: The [rows, ...] inputs that trained `state`, to check the support against.
 
@@ -132,7 +137,8 @@ def certify(
     learner = check_certifiable(learner, support, options)
     if seen_inputs is not None:
         _check_unseen(support, seen_inputs)
-    return conclude(_jitted_evidence(key, learner, state, support, options), options)
+    shape = SplitShape.of(support, options.prior_fraction)
+    return conclude(_jitted_evidence(key, learner, state, support, options, shape), options)
 
 
 def check_certifiable(
@@ -187,36 +193,39 @@ def gather_evidence(
     state: PyTree,
     support: Examples,
     options: CertificateOptions,
+    shape: SplitShape,
 ) -> Evidence:
-    """The pure part of `certify`, which can be jitted and mapped across tasks."""
+    """The pure part of `certify`, which can be jitted and mapped across tasks of one `shape`."""
     _check_precision(learner, state, support)
     split_key, fit_key, posterior_key, draw_key = jax.random.split(key, 4)
     prior_part, certified = split_support(split_key, support, options.prior_fraction)
-    centre = prior_centre(fit_key, learner, state, prior_part, options)
+    rows = certified.mask
+    prior_part = prior_part.compact(max(len(rows) - shape.certified, 1))
+    certified = certified.compact(shape.certified)
+    learn = partial(prior_centre, fit_key, learner, state, uneven=shape.uneven)
+    centre = learn(prior_part, fit=options.fits_prior_part)
     prior, move = minimise_certificate(posterior_key, learner, centre, certified, options)
     posterior = move.apply(prior)
 
     rival, held_out = centre, certified
-    if not (options.fit_prior and options.prior_fraction > 0):
+    if not options.fits_prior_part:
         trained_on, held_out = split_support(split_key, support, options.prior_fraction or 0.5)
-        rival = learner.adapt(fit_key, state, trained_on)
+        rival = learn(trained_on, fit=True)
     holdout = mean_weights_error(learner, rival, held_out), held_out.mask.sum()
 
     if has_random_trunk(learner, options):
         draw = partial(drawn_error, learner=learner, posterior=posterior, examples=certified)
         draws = jax.lax.map(draw, jax.random.split(draw_key, options.draws))
-        return Evidence(
-            prior, posterior, certified.replace(inputs=None, codes=None), draws, *holdout
-        )
+        certified = certified.replace(inputs=None, codes=None)
+        return Evidence(prior, posterior, certified, rows, draws, *holdout)
     features = fixed_features(
         learner.model, prior.mean["trunk"], prior.statistics, certified.inputs
     )
-    return Evidence(
-        prior, posterior, certified.replace(inputs=features, codes=None), None, *holdout
-    )
+    certified = certified.replace(inputs=features, codes=None)
+    return Evidence(prior, posterior, certified, rows, None, *holdout)
 
 
-_jitted_evidence = jax.jit(gather_evidence, static_argnums=(1, 4))
+_jitted_evidence = jax.jit(gather_evidence, static_argnums=(1, 4, 5))
 
 
 def conclude(evidence: Evidence, options: CertificateOptions) -> TaskCertificate:
@@ -248,7 +257,7 @@ def conclude(evidence: Evidence, options: CertificateOptions) -> TaskCertificate
         ),
         posterior=evidence.posterior,
         prior=evidence.prior,
-        certified=np.asarray(evidence.certified.mask),
+        certified=np.asarray(evidence.rows),
     )
 
 
@@ -259,7 +268,7 @@ def _bound_and_kl(evidence: Evidence, options: CertificateOptions) -> PyTree:
         error = jnp.mean(jnp.asarray(evidence.drawn_errors))
     else:
         error = certified.average(
-            head_errors(posterior, certified.inputs, certified.targets, nodes=None)
+            head_errors(posterior, certified.inputs, certified.targets, nodes=None, rivals=RIVALS)
         )
     random_parts = ("trunk", "head") if sampled else ("head",)
     kl = bounds.gaussian_kl(
@@ -286,20 +295,28 @@ def is_vacuous(bound: float, num_classes: int) -> bool:
     return bound >= 1 - 1 / num_classes
 
 
+def confidence(delta: float) -> str:
+    """1 − δ with all its digits, so that it never reads as more than it is."""
+    return f"{1 - Decimal(str(delta)):f}" if delta >= 1e-9 else f"1 − {delta}"
+
+
 def round_up(bound: float) -> str:
     """Three decimals that are never below the bound."""
     return f"{np.ceil(bound * 1000) / 1000:.3f}"
 
 
 def _check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) -> None:
-    """In bfloat16, rounding swamps a posterior's small moves and depends on the batch."""
-    measure = jax.make_jaxpr(partial(measure_features, learner.model))
-    if learner.model is not None and "bf16[" in str(
-        measure(state.shared.mean["trunk"], support.inputs)
-    ):
+    """In half precision, rounding swamps a posterior's small moves and depends on the batch."""
+    if learner.model is None:
+        return
+    inputs = support.inputs[:2]
+    if jnp.issubdtype(inputs.dtype, jnp.floating):  # The trunk is handed them so.
+        inputs = inputs.astype(float)
+    params = state.shared.mean["trunk"]
+    if narrow := narrow_floats(partial(measure_features, learner.model), params, inputs):
         raise NoCertificateError(
-            "The trunk computes in bfloat16. Certify the same state with a float32 copy of the "
-            "learner: dataclasses.replace(learner, model=...)."
+            f"The trunk computes in {' and '.join(narrow)}. Certify the same state with a float32 "
+            "copy of the learner: dataclasses.replace(learner, model=...)."
         )
 
 

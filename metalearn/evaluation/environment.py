@@ -1,6 +1,7 @@
 """Certificates for an environment: the expected error on a task that is yet to come."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from metalearn import bounds
 from metalearn.bounds.divergences import sq_distance
 from metalearn.data import TaskSource
 from metalearn.errors import InputError
+from metalearn.evaluation.balancing import is_uneven
 from metalearn.evaluation.certificate import (
     Certificate,
     NoCertificateError,
@@ -32,6 +34,7 @@ from metalearn.evaluation.posterior import (
 from metalearn.learners import PacBayesLearner, PacBayesState, task_keys
 from metalearn.tasks import Breakdown, Examples, Task, standard_normal_like
 
+_DRAWS_AT_A_TIME = 10
 _ADAPTED = "what the learner adapts to the episode's support, as it was scored"
 
 
@@ -80,6 +83,7 @@ def certify_environment(
     *,
     hyper_std: float | None = None,
     draws: int = 2000,
+    progress: Callable[[int], None] = lambda done: None,
 ) -> Certificate:
     """`bounds.environment_kl_kl` on the training tasks, with a fixed base learner.
 
@@ -98,6 +102,7 @@ def certify_environment(
             they are fixed beforehand.
         hyper_std: Of the hyperprior and the hyperposterior. By default the learner's.
         draws: Monte-Carlo draws.
+        progress: Called now and then with the number of draws done.
     """
     options = options or CertificateOptions()
     options = replace(options, kl_cap=(kl_cap := options.kl_cap or 10.0))
@@ -113,10 +118,11 @@ def certify_environment(
     else:
         count, supports = len(tasks.id), tasks.support
     check_certifiable(learner, supports, options)
-    certified = jax.vmap(
-        lambda support: split_support(key, support, options.prior_fraction)[1].mask
-    )(supports)
-    num_samples = int(certified.sum(-1).min())
+    prior_parts, certified = jax.vmap(partial(split_support, key), (0, None))(
+        supports, options.prior_fraction
+    )
+    num_samples = int(certified.mask.sum(-1).min())
+    uneven = bool(jax.vmap(is_uneven)(prior_parts).any())
     shared, centre = jax.tree.map(lambda x: np.asarray(x, np.float64), (state.shared, state.centre))
 
     def certificate(error: float, kl: float) -> Certificate:
@@ -142,9 +148,15 @@ def certify_environment(
     if certificate(0.0, 0.0).vacuous:
         worst = certificate(1.0, kl_cap)
         return replace(worst, terms={"environment_complexity": worst.bound})
-    errors, kls = jax.device_get(
-        _draw(key, learner, state, tasks, options, hyper_std, draws, count)
-    )
+    draw_key, split_keys = task_keys(key, jnp.arange(count))
+    keys, blocks = jax.random.split(draw_key, draws), []
+    for first in range(0, draws, _DRAWS_AT_A_TIME):
+        # The last block is a whole one too, so that one compiled program serves them all.
+        block = keys[np.arange(first, first + min(_DRAWS_AT_A_TIME, draws)).clip(max=draws - 1)]
+        drawn = _draw(block, split_keys, learner, state, tasks, options, hyper_std, uneven)
+        blocks.append(np.asarray(drawn))
+        progress(min(first + _DRAWS_AT_A_TIME, draws))
+    errors, kls = np.concatenate(blocks, axis=1)[:, :draws]
     means = np.array([np.mean(errors, dtype=np.float64), np.mean(kls, dtype=np.float64) / kl_cap])
     with reporting_precision():
         budget = math.log(1 / (0.1 * options.delta)) / draws
@@ -154,20 +166,22 @@ def certify_environment(
     return replace(result, terms=result.terms | sampled)
 
 
-@partial(jax.jit, static_argnums=(1, 4, 6, 7))
+@partial(jax.jit, static_argnums=(2, 5, 7))
 @jax.default_matmul_precision("highest")
 def _draw(
-    key: Array,
+    keys: Array,
+    split_keys: Array,
     learner: PacBayesLearner,
     state: PacBayesState,
     tasks: Task | TaskSource,
     options: CertificateOptions,
     hyper_std: float,
-    draws: int,
-    count: int,
+    uneven: bool,
 ) -> tuple[Array, Array]:
-    # A task's split is the same in every draw: its certified samples never reach a prior.
-    draw_key, split_keys = task_keys(key, jnp.arange(count))
+    """An error and a KL for each key.
+
+    A task's split is the same in every draw, so its certified samples never reach a prior.
+    """
 
     def support_of(index: Array) -> Examples:
         if isinstance(tasks, TaskSource):
@@ -179,15 +193,22 @@ def _draw(
         shared = optax.tree.add_scale(
             state.shared, hyper_std, standard_normal_like(hyper_key, state.shared)
         )
-        index = jax.random.randint(index_key, (), 0, count)
+        index = jax.random.randint(index_key, (), 0, len(split_keys))
         prior_part, certified = split_support(
             split_keys[index], support_of(index), options.prior_fraction
         )
-        centre = prior_centre(fit_key, learner, state._replace(shared=shared), prior_part, options)
+        centre = prior_centre(
+            fit_key,
+            learner,
+            state._replace(shared=shared),
+            prior_part,
+            fit=options.fits_prior_part,
+            uneven=uneven,
+        )
         prior, move = minimise_certificate(posterior_key, learner, centre, certified, options)
         return drawn_error(error_key, learner, move.apply(prior), certified), move.kl()
 
-    return jax.lax.map(draw, jax.random.split(draw_key, draws))
+    return jax.lax.map(draw, keys)
 
 
 def _checked_errors(errors: ArrayLike, delta: float, num_models: int) -> np.ndarray:

@@ -42,7 +42,7 @@ class GapMeasurement:
         history: Each entry of the steps' info, as [runs, steps].
         state: The first run's last state.
         example_tasks: The shapes of a batch of training tasks.
-        num_tasks: N, the training tasks of each run.
+        num_tasks: N, the training tasks that each run visited. Give this one to `gap_bounds`.
     """
 
     train_losses: np.ndarray
@@ -66,13 +66,6 @@ class GapMeasurement:
     def gap(self) -> Mean:
         """Test less training, paired by run."""
         return Mean.of(self.test_losses - self.train_losses)
-
-
-def zero_one_loss(logits: Array, targets: Array) -> Array:
-    """1 for a wrong class. A tie counts as a guess among the tied, and NaN logits are wrong."""
-    winners = logits == logits.max(-1, keepdims=True)
-    right = jnp.take_along_axis(winners, targets[..., None], axis=-1)[..., 0]
-    return 1 - right / jnp.maximum(winners.sum(-1), 1)
 
 
 def task_loss(key: Array, learner: Learner, state: PyTree, task: Task, loss: Loss) -> Array:
@@ -104,7 +97,7 @@ def measure_gap(
         learner: Any learner.
         environment: Draws the tasks.
         loss: What is scored, whatever loss the learner trains on.
-        num_tasks: N.
+        num_tasks: The tasks to train on. N counts only those that the steps reach.
         steps: Outer steps in each run.
         runs: Independent meta-trainings.
         task_batch: Distinct tasks in a step; by default all N.
@@ -145,17 +138,20 @@ def measure_gap(
             step, learner.init(init_key, example_tasks, trunk_params), jnp.arange(steps)
         )
 
-        def mean_over(tasks: Task) -> Array:
+        def mean_over(tasks: Task, where: Array | None = None) -> Array:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(score_key, tasks.id)
             return jax.vmap(lambda key, task: task_loss(key, learner, state, task, loss))(
                 keys, tasks
-            ).mean()
+            ).mean(where=where)
 
-        picked = jax.random.permutation(pick_key, num_tasks)[:scored_tasks]
+        is_visited = jnp.zeros(num_tasks, bool).at[order].set(True)
+        shuffled = jax.random.permutation(pick_key, num_tasks)
+        picked = shuffled[jnp.argsort(~is_visited[shuffled], stable=True)[:scored_tasks]]
         fresh = _fresh_tasks(fresh_key, environment, num_tasks + jnp.arange(scored_tasks), joint)
         return (
-            mean_over(training_tasks(task_key, environment, picked)),
+            mean_over(training_tasks(task_key, environment, picked), is_visited[picked]),
             mean_over(fresh),
+            is_visited.sum(),
             history,
             state,
         )
@@ -165,7 +161,7 @@ def measure_gap(
         *losses, states = map_runs(Partial(run, environment, trunk_params))(keys)
         return *losses, jax.tree.map(lambda leaf: leaf[0], states)
 
-    train, test, history, state = jax.device_get(
+    train, test, visited, history, state = jax.device_get(
         run_all(jax.random.split(key, runs), environment, trunk_params)
     )
     if not all(np.isfinite(values).all() for values in (train, test, *history.values())):
@@ -176,7 +172,7 @@ def measure_gap(
         history=history,
         state=state,
         example_tasks=example_tasks,
-        num_tasks=num_tasks,
+        num_tasks=int(visited.min()),
     )
 
 

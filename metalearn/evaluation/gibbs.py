@@ -8,23 +8,28 @@ from jax import Array
 from metalearn.bounds import gibbs_error_linear_head
 from metalearn.bounds.numerics import root
 from metalearn.learners import PacBayesLearner
+from metalearn.models.decisions import zero_one_loss
 from metalearn.models.network import fixed_features, linear_head
 from metalearn.tasks import Examples, Gaussian
 
 _BLOCK = 32
 _EXAMPLES_PER_DRAW = 4
+RIVALS = 11
+"""A certificate integrates over this many classes besides the label, and bounds the rest."""
 
 
 def head_errors(
-    posterior: Gaussian, features: Array, targets: Array, *, nodes: int | None
+    posterior: Gaussian, features: Array, targets: Array, *, nodes: int | None, rivals: int | None
 ) -> Array:
-    """Each example's chance of an error over the head's weights. `nodes` None is exact."""
+    """Each example's `bounds.gibbs_error_linear_head`, over the head's weights."""
     means = linear_head(posterior.mean["head"], features)
     stds = root(linear_head(jnp.square(posterior.std["head"]), jnp.square(features)))
 
     def error(example: tuple[Array, Array, Array]) -> Array:
         mean, std, label = example
-        return gibbs_error_linear_head(mean_logits=mean, logit_std=std, label=label, nodes=nodes)
+        return gibbs_error_linear_head(
+            mean_logits=mean, logit_std=std, label=label, nodes=nodes, rivals=rivals
+        )
 
     examples = means, stds, targets
     # The exact rule's memory grows with the square of the number of classes.
@@ -46,18 +51,26 @@ def gibbs_error(
     The head is integrated out. A random trunk is drawn afresh for every 32 examples, which makes
     the result an unbiased estimate.
     """
-    count, examples = len(examples.mask), examples.zero_padding()
+    examples = examples.zero_padding()
+    rows = examples.replace(inputs=jnp.arange(len(examples.mask)))
+    return gibbs_error_of_rows(key, learner, posterior, rows, examples.inputs)
+
+
+def gibbs_error_of_rows(
+    key: Array, learner: PacBayesLearner, posterior: Gaussian, rows: Examples, inputs: Array
+) -> Array:
+    """The same, for examples that hold row numbers of `inputs`. It copies one block at a time."""
+    count = len(rows.mask)
     blocks = jnp.arange(count + -count % _BLOCK).clip(max=count - 1).reshape(-1, _BLOCK)
 
-    def block_errors(key_and_rows: tuple[Array, Array]) -> Array:
-        key, rows = key_and_rows
-        block = examples.take(rows)
-        features = drawn_features(key, learner.model, posterior, block.inputs)
-        return head_errors(posterior, features, block.targets, nodes=32)
+    def block_errors(key_and_places: tuple[Array, Array]) -> Array:
+        key, places = key_and_places
+        block = rows.take(places)
+        features = drawn_features(key, learner.model, posterior, inputs[block.inputs])
+        return head_errors(posterior, features, block.targets, nodes=32, rivals=None)
 
     errors = jax.lax.map(block_errors, (jax.random.split(key, len(blocks)), blocks))
-    present = examples.memberships().any(0)
-    return examples.class_means(errors.reshape(-1, 1)[:count]).sum() / present.sum()
+    return rows.replace(balanced=True).average(errors.ravel()[:count])
 
 
 def drawn_error(
@@ -73,6 +86,6 @@ def drawn_error(
 
 
 def mean_weights_error(learner: PacBayesLearner, gaussian: Gaussian, examples: Examples) -> Array:
-    """The share of real examples that the mean weights get wrong. NaN logits are wrong."""
+    """The share of real examples that the mean weights get wrong."""
     logits = learner.predict(gaussian, examples.inputs)
-    return examples.average((logits.argmax(-1) != examples.targets) | jnp.isnan(logits).any(-1))
+    return examples.average(zero_one_loss(logits, examples.targets))

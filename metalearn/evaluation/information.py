@@ -62,7 +62,8 @@ def gap_bounds(
         state: Its state after training.
         example_tasks: The shapes of a batch of training tasks, with no padding. If they have no
             queries, or the learner ignores them, every bound includes the within-task term.
-        num_tasks: N, the size of the fixed set of training tasks.
+        num_tasks: N, the distinct tasks that training visited. With a `history`, it is cut to
+            the most that the steps can have held.
         history: The steps' info from several runs, as [runs, steps], which is averaged before the
             logarithm. Without it, the estimates are the state's sums from one run.
         loss_range: The width of the interval that the scored loss lies in. 1 suits the 0-1 loss.
@@ -78,6 +79,8 @@ def gap_bounds(
         history = {}
     elif (steps := history["second_moment"].shape[1]) != state.steps:
         raise InputError(f"The history has {steps} steps, and the state has taken {state.steps}.")
+    elif steps:
+        num_tasks = min(num_tasks, int(history["task_batch"][0].sum()))
 
     with reporting_precision():
         shared: dict[str, Any] = {

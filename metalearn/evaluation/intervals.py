@@ -14,10 +14,16 @@ class Interval(NamedTuple):
 
 
 def binomial_upper_bound(errors: int, count: int, delta: float) -> float:
-    """The exact (Clopper-Pearson) bound on a risk that gave `errors` errors in `count` trials."""
-    from scipy.special import betaincinv
+    """Bounds the mean risk of `count` independent trials, of which `errors` failed.
 
-    return 1.0 if errors == count else float(betaincinv(errors + 1, count - errors, 1 - delta))
+    It is Clopper and Pearson's bound, but at least (errors + 1)/count. Trials of unequal risk, such
+    as those of different classes, need that floor.
+    """
+    from scipy.special import betainccinv
+
+    if errors == count:
+        return 1.0
+    return max(float(betainccinv(errors + 1, count - errors, delta)), (errors + 1) / count)
 
 
 def mean_interval(values: ArrayLike) -> Interval:

@@ -4,17 +4,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from metalearn.learners import Learner, PacBayesLearner
+from metalearn.models.decisions import zero_one_loss
 from metalearn.tasks import Examples, PyTree, Task
 
 
 def accuracy(logits: Array, examples: Examples) -> Array:
-    """The share of real examples whose class has the largest logit, or NaN if a logit isn't finite.
-
-    Ties count as a random guess among the tied classes, so a head of zeros scores chance.
-    """
-    winners = logits == logits.max(-1, keepdims=True)
-    credit = (winners * examples.memberships()).sum(-1) / winners.sum(-1)
-    return examples.average(jnp.where(jnp.isfinite(logits).all(-1), credit, jnp.nan))
+    """One less the mean `zero_one_loss` of the real examples, or NaN if a logit isn't finite."""
+    is_right = 1 - zero_one_loss(logits, examples.targets)
+    return examples.average(jnp.where(jnp.isfinite(logits).all(-1), is_right, jnp.nan))
 
 
 def score_task(key: Array, learner: Learner, state: PyTree, task: Task) -> dict[str, Array]:

@@ -16,11 +16,12 @@ from jax import Array
 
 from metalearn import bounds
 from metalearn.errors import InputError
-from metalearn.evaluation.gibbs import drawn_features, head_errors
+from metalearn.evaluation.balancing import class_offsets, is_uneven
+from metalearn.evaluation.gibbs import RIVALS, drawn_features, head_errors
 from metalearn.learners import PacBayesLearner
 from metalearn.learners.optimizers import descend
 from metalearn.models.network import fixed_features
-from metalearn.tasks import Breakdown, Examples, Gaussian, PyTree
+from metalearn.tasks import Breakdown, Examples, Gaussian, PyTree, safe_divisor
 
 _TRUNK_BATCH = 32
 
@@ -72,6 +73,11 @@ class CertificateOptions:
                 raise InputError(
                     f"A certificate's {name} must be {words}, not {getattr(self, name)!r}."
                 )
+
+    @property
+    def fits_prior_part(self) -> bool:
+        """Whether the prior is centred on a fit."""
+        return self.fit_prior and self.prior_fraction > 0
 
     def bound(self, *, error: Array, kl: Array, num_samples: Array, sampled: bool) -> Breakdown:
         """The certificate's formula: both what the posterior minimises and what is reported."""
@@ -129,16 +135,40 @@ def split_support(
 ) -> tuple[Examples, Examples]:
     """The prior part and the certified part, as masks over the same rows.
 
-    A random permutation certifies equally many of each class, and the prior gets all the rest.
+    A random permutation certifies equally many of each class, and the prior gets all the rest. That
+    part is `balanced`, because the certified error is.
     """
-    members = support.memberships()
-    smallest = members.sum(0).min()
+    smallest = support.memberships().sum(0).min()
     withheld = jnp.clip(jnp.round(prior_fraction * smallest), prior_fraction > 0, smallest - 1)
-    order = jnp.argsort(support.random_priorities(key))
-    ranks = (jnp.cumsum(members[order], axis=0) * members[order]).sum(-1)[jnp.argsort(order)]
-    certified = support.mask & (ranks <= smallest - withheld)
-    prior_part = support.replace(mask=support.mask & ~certified)
-    return prior_part.zero_padding(), support.replace(mask=certified).zero_padding()
+    certified = support.mask & (support.class_ranks(key) <= smallest - withheld)
+    prior_part = support.replace(mask=support.mask & ~certified, balanced=True)
+    return prior_part.zero_padding(), support.replace(mask=certified, balanced=False).zero_padding()
+
+
+class SplitShape(NamedTuple):
+    """What the labels alone say of a split. It is static, so that no work is done in vain.
+
+    Attributes:
+        certified: The number of certified examples.
+        uneven: Whether the prior part's classes are so unequal that they need offsets.
+    """
+
+    certified: int
+    uneven: bool
+
+    @classmethod
+    def of(cls, support: Examples, prior_fraction: float) -> "SplitShape":
+        """The shape of one task's split, whatever its key."""
+        count, uneven = _measure_split(support.replace(inputs=None, codes=None), prior_fraction)
+        return cls(int(count), bool(uneven))
+
+
+@partial(jax.jit, static_argnums=1)
+def _measure_split(labels: Examples, prior_fraction: float) -> tuple[Array, Array]:
+    _, certified = split_support(jax.random.key(0), labels, prior_fraction)
+    # With no prior part, it is the hold-out bound's half that is fitted.
+    fitted, _ = split_support(jax.random.key(0), labels, prior_fraction or 0.5)
+    return certified.mask.sum(), is_uneven(fitted)
 
 
 def prior_centre(
@@ -146,12 +176,21 @@ def prior_centre(
     learner: PacBayesLearner,
     state: PyTree,
     prior_part: Examples,
-    options: CertificateOptions,
+    *,
+    fit: bool,
+    uneven: bool,
 ) -> Gaussian:
     """The Gaussian that the grid of priors is built around, from the prior part alone."""
-    if options.fit_prior and options.prior_fraction > 0:
-        return learner.adapt(key, state, prior_part)
-    return learner.prior(state, prior_part)
+
+    def learn(key: Array, part: Examples) -> Gaussian:
+        return learner.adapt(key, state, part) if fit else learner.prior(state, part)
+
+    if not uneven:
+        return learn(key, prior_part)
+    fit_key, fold_key = jax.random.split(key)
+    centre = learn(fit_key, prior_part)
+    offsets = class_offsets(fold_key, learner, partial(learn, fit_key), prior_part)
+    return centre.replace(mean=centre.mean | {"head": centre.mean["head"].at[:, -1].add(offsets)})
 
 
 def minimise_certificate(
@@ -176,7 +215,8 @@ def minimise_certificate(
         if random_trunk:
             batch = certified.subsample(row_key, batch_size)
             features = drawn_features(trunk_key, learner.model, posterior, batch.inputs)
-        return batch.average(head_errors(posterior, features, batch.targets, nodes=12))
+        errors = head_errors(posterior, features, batch.targets, nodes=12, rivals=RIVALS)
+        return batch.average(errors)
 
     def bound(error: Array, kl: Array) -> Array:
         return options.bound(error=error, kl=kl, num_samples=count, sampled=random_trunk).total
@@ -216,7 +256,8 @@ def minimise_certificate(
 def _with_noise(centre: Gaussian, noise: Array, random_trunk: bool) -> Gaussian:
     """Rescales the head's deviations to suit its size, since scaling a head changes no label."""
     head, std = centre.mean["head"], centre.std["head"]
-    length = jnp.sqrt(head.var(0).sum())
+    scale = safe_divisor(head)
+    length = scale * jnp.sqrt((head / scale).var(0).sum())
     # Learned variances keep their proportions. A learner with no noise has none to keep.
     shape = jnp.where(std.min() > 0, std / jnp.sqrt(jnp.square(std).mean()), 1)
     trunk_std = centre.std["trunk"] if random_trunk else optax.tree.zeros_like(centre.std["trunk"])

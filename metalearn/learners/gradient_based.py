@@ -11,8 +11,9 @@ from jax import Array
 from jax.tree_util import Partial
 
 from metalearn.learners.base_learners import Adapted, BaseLearner
-from metalearn.learners.interface import Info, blank_examples, check_ids, flagged, owned, task_keys
+from metalearn.learners.interface import Info, blank_examples, owned, task_keys
 from metalearn.learners.outer_rules import OuterRule
+from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
 from metalearn.tasks import Examples, PyTree, Task, TaskMap, placed
 
 TaskUpdate: TypeAlias = Callable[
@@ -58,23 +59,28 @@ class GradientLearner:
         return self.update(self.base, key, weights, support, scored)
 
     def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
-        """One outer step. Repeated ids raise or, under `jit`, change nothing and report NaN."""
-        valid = check_ids(jnp.asarray(tasks.id))
+        """One outer step.
+
+        Repeated ids, and labels that are no class, raise. Under `jit` they change nothing and
+        report NaN, as does an update that isn't finite.
+        """
+        valid = check_ids(jnp.asarray(tasks.id)) & check_labels(tasks.support)
+        valid &= check_labels(None if self.joint else tasks.query)
         shared_key, keys = task_keys(key, tasks.id)
         update = Partial(
             lambda weights, key, task: self.task_update(key, weights, task), state.weights
         )
         updates, losses = self.map_tasks(update)(keys, tasks)
         stepped, info = self.outer.apply(shared_key, state, updates)
+        valid &= all_finite(stepped.weights)
         info = flagged({"objective": losses.mean(), **info}, valid)
         return placed(self.map_tasks, (optax.tree.where(valid, stepped, state), info))
 
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Adapted:
         """What the base learner makes of one new task."""
-        support = support.zero_padding()
-        return self.base.freeze(
-            self.base.fit(key, self.outer.output(state), support, training=False), support
-        )
+        valid, support = check_labels(support), support.zero_padding()
+        weights = self.base.fit(key, self.outer.output(state), support, training=False)
+        return flagged(self.base.freeze(weights, support), valid)
 
     def predict(self, adapted: Adapted, inputs: Array) -> Array:
         """[inputs, classes] logits, or the outputs of a regression."""

@@ -21,8 +21,8 @@ class InnerLoop:
         step_size: η.
         steps: In meta-training.
         test_steps: In `adapt`; by default `steps`.
-        optimizer: Takes the place of plain SGD, and sees clip(∇loss) less the noise over η. To
-            differentiate through `optax.adam`, set its `eps_root`.
+        optimizer: Takes the place of plain SGD, and sees clip(∇loss) less the noise over η. Where
+            it has no derivative, as `optax.adam` at a zero gradient, that counts as zero.
         project: Applied to the weights after each step, such as `optax.projections` gives.
         remat: Whether second-order gradients recompute each step instead of storing it.
         pull: λ, in a penalty (λ/2)·‖W − U‖² toward the starting weights U.
@@ -65,6 +65,8 @@ class InnerLoop:
             if self.noise_std:
                 noise = standard_normal_like(jax.random.fold_in(key, number), weights)
                 gradient = optax.tree.add_scale(gradient, -self.noise_std / self.step_size, noise)
+            if self.optimizer is not None:
+                gradient = jax.tree.map(_guarded_at_zero, gradient)
             weights, moments = descend(optimizer, gradient, weights, moments)
             return (number + 1, self.project(weights) if self.project else weights, moments), None
 
@@ -72,3 +74,15 @@ class InnerLoop:
         carry = jnp.int32(0), start, optimizer.init(start)
         (_, weights, _), _ = jax.lax.scan(body, carry, length=self.num_steps(training=training))
         return weights
+
+
+@jax.custom_vjp
+def _guarded_at_zero(gradient: Array) -> Array:
+    """The identity. Adaptive optimisers take √(gradient²), whose derivative at zero is NaN."""
+    return gradient
+
+
+_guarded_at_zero.defvjp(
+    lambda gradient: (gradient, jnp.abs(gradient) < 1e-15),
+    lambda is_zero, slope: (jnp.where(is_zero & ~jnp.isfinite(slope), 0, slope),),
+)

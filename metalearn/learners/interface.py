@@ -42,25 +42,6 @@ def task_keys(key: Array, task_ids: Array) -> tuple[Array, Array]:
     return shared_key, jax.vmap(jax.random.fold_in, (None, 0))(per_task_key, task_ids)
 
 
-def check_ids(ids: Array, num_tasks: int | None = None) -> Array:
-    """Whether a batch's ids are distinct and in range. Outside `jit` it raises if they aren't."""
-    if ids.ndim != 1:
-        raise ValueError(f"`step` takes a batch of tasks, but the ids have shape {ids.shape}.")
-    ordered = jnp.sort(ids)
-    valid = (ordered[0] >= 0) & (jnp.diff(ordered) > 0).all()
-    if num_tasks is not None:
-        valid &= ordered[-1] < num_tasks
-    if not isinstance(valid, jax.core.Tracer) and not valid:
-        limit = "" if num_tasks is None else f" to {num_tasks - 1}, as num_tasks is {num_tasks}"
-        raise ValueError(f"A batch needs distinct task ids from 0{limit}, not {ids}.")
-    return valid
-
-
-def flagged(info: Info, valid: Array) -> Info:
-    """The info of a step, or NaN throughout if its ids weren't valid."""
-    return {name: jnp.where(valid, value, jnp.nan) for name, value in info.items()}
-
-
 def blank_examples(example_tasks: Task) -> Examples:
     """One task's support as zeros, from a batch of arrays or of their shapes."""
     return jax.tree.map(
@@ -75,6 +56,26 @@ def owned(state: PyTree) -> PyTree:
 
 
 def mean_loss(loss: Loss, outputs: Array, examples: Examples) -> Array:
-    """The mean loss of the real examples."""
-    losses = loss(outputs, examples.targets)
+    """The mean loss of the real examples. For one output, targets may be [examples] too."""
+    targets = examples.targets
+    if _pairs_every_row_with_every_target(loss, outputs, targets):
+        if outputs.shape != (*targets.shape, 1):
+            raise ValueError(
+                f"This loss broadcasts outputs of shape {outputs.shape} against targets of shape "
+                f"{targets.shape}. Give targets as [examples, outputs], and a loss of those shapes."
+            )
+        targets = targets[:, None]
+    losses = loss(outputs, targets)
     return examples.average(losses.reshape(len(losses), -1).sum(-1))
+
+
+def _pairs_every_row_with_every_target(loss: Loss, outputs: Array, targets: Array) -> bool:
+    """A loss that pairs each row with its own target can't take more rows than targets."""
+    if outputs.shape[-1] not in {1, len(targets)}:
+        return False
+    more_rows = jax.ShapeDtypeStruct((len(outputs) + 1, *outputs.shape[1:]), outputs.dtype)
+    try:
+        losses = jax.eval_shape(lambda *pair: loss(*pair), more_rows, targets)
+    except (AssertionError, IndexError, TypeError, ValueError):
+        return False
+    return len(targets) > 1 and losses.shape[:1] != targets.shape[:1]

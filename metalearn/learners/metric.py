@@ -71,6 +71,8 @@ def _nearest_prototype(support: Examples, features: Array) -> Array:
 
 def _attention(support: Examples, features: Array, *, sharpness: float) -> Array:
     scores = sharpness * to_unit_length(features) @ to_unit_length(support.inputs).T
+    if support.balanced:
+        scores += jnp.log(jnp.where(support.mask, support.weights(), 1))
     return jax.nn.logsumexp(
         jnp.where(support.memberships().T > 0, scores[:, None], _NEVER), axis=-1
     )

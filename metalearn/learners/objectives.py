@@ -39,8 +39,8 @@ class ObjectiveInputs:
 
     @property
     def num_samples(self) -> Array:
-        """Each task's number of real examples."""
-        return self.support.mask.sum(-1).clip(min=1)
+        """Each task's `Examples.effective_count`."""
+        return self.support.effective_count().clip(min=1)
 
     @property
     def sq_distances(self) -> Array:

@@ -19,8 +19,6 @@ from metalearn.learners.interface import (
     Info,
     Loss,
     blank_examples,
-    check_ids,
-    flagged,
     mean_loss,
     owned,
     task_keys,
@@ -28,6 +26,7 @@ from metalearn.learners.interface import (
 from metalearn.learners.objectives import Objective, ObjectiveInputs, evaluate
 from metalearn.learners.optimizers import descend, trunk_and_head
 from metalearn.learners.priors import PriorPredictor
+from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
 from metalearn.models.network import fixed_features, init_trunk, linear_head, measure_features
 from metalearn.tasks import (
     Examples,
@@ -102,8 +101,9 @@ class PacBayesLearner:
     Attributes:
         model: The Flax trunk that each task adapts. None learns a head on frozen features.
         optimizer: Moves the shared parameters.
-        num_tasks: n, the number of training tasks. A batch's ids must be distinct and below it.
-            Otherwise `step` raises or, under `jit`, changes nothing and reports NaN.
+        num_tasks: n, the number of training tasks. A batch's ids must be distinct and below it,
+            and its labels below `num_classes`. Otherwise `step` raises or, under `jit`, changes
+            nothing and reports NaN.
         prior_predictor: Gives the prior mean of each task's head.
         objective: What `step` minimises.
         learn_variances: Whether priors and posteriors learn a variance for each weight. That fixes
@@ -169,7 +169,7 @@ class PacBayesLearner:
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """One step on the shared parameters and on this batch's stored posteriors."""
         ids, support = jnp.asarray(tasks.id), tasks.support.zero_padding()
-        valid = check_ids(ids, self.num_tasks)
+        valid = check_ids(ids, self.num_tasks) & check_labels(tasks.support)
         shared_key, keys = task_keys(key, ids)
         stored = state.posteriors, state.posterior_moments
         posteriors, moments = jax.tree.map(lambda leaf: leaf[ids], stored)
@@ -202,6 +202,7 @@ class PacBayesLearner:
         old_shared = state.shared, state.shared_moments
         shared = descend(self.optimizer, shared_gradient, *old_shared)
         rows = jax.vmap(partial(descend, self._posterior_optimizer))(gradients, posteriors, moments)
+        valid &= all_finite((shared[0], rows[0]))
         shared = optax.tree.where(valid, shared, old_shared)
         destinations = jnp.where(valid, ids, len(state.posteriors.mean["head"]))
         stored = jax.tree.map(
@@ -212,14 +213,15 @@ class PacBayesLearner:
 
     def prior(self, state: PacBayesState, examples: Examples) -> Gaussian:
         """The prior that one task's examples lead to, with their normalisation statistics."""
-        examples = examples.zero_padding()
-        return self._with_statistics(self._predicted_prior(state.shared, examples), examples)
+        valid, examples = check_labels(examples), examples.zero_padding()
+        prior = flagged(self._predicted_prior(state.shared, examples), valid)
+        return self._with_statistics(prior, examples)
 
     def fit(
         self, key: Array, state: PacBayesState, prior: Gaussian, examples: Examples
     ) -> Gaussian:
         """The posterior that descent reaches from `prior`, with these examples' statistics."""
-        examples = examples.zero_padding()
+        valid, examples = check_labels(examples), examples.zero_padding()
         steps = self.adaptation.steps
         optimizer = self.adaptation.optimizer or trunk_and_head(
             trunk=optax.adam(optax.cosine_decay_schedule(1e-4, max(steps, 1))),
@@ -250,7 +252,7 @@ class PacBayesLearner:
         start = self._parameters(prior)
         keys = jax.random.split(key, steps)
         (params, _), _ = jax.lax.scan(update, (start, optimizer.init(start)), keys)
-        return self._with_statistics(gaussian(params), examples)
+        return self._with_statistics(flagged(gaussian(params), valid), examples)
 
     def adapt(self, key: Array, state: PacBayesState, support: Examples) -> Gaussian:
         """The posterior of one new task: `fit`, from the `prior` of the same examples."""

@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 
 from metalearn.learners.interface import Info
 from metalearn.learners.optimizers import descend
+from metalearn.models.decisions import zero_one_loss
 from metalearn.models.network import as_float, linear_head, measure_features
 from metalearn.models.normalisation import STATISTICS
 from metalearn.tasks import Examples, PyTree, TaskMap
@@ -53,7 +54,7 @@ def classification_loss(trunk: nn.Module, *, feature_scale: float = 1.0) -> Grou
         features, _ = measure_features(trunk, params["trunk"], group.inputs, group.mask)
         logits = linear_head(params["head"], feature_scale * features)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, group.targets)
-        accuracy = group.average(logits.argmax(-1) == group.targets)
+        accuracy = group.average(1 - zero_one_loss(logits, group.targets))
         return group.average(losses), {"accuracy": accuracy}
 
     return loss

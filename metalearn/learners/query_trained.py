@@ -8,11 +8,12 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from metalearn.learners.interface import Info, check_ids, flagged, mean_loss
+from metalearn.learners.interface import Info, mean_loss
 from metalearn.learners.objectives import penalised_loss
 from metalearn.learners.optimizers import descend
 from metalearn.learners.pac_bayes import PacBayesLearner, PacBayesState, Parameters
 from metalearn.learners.priors import PriorPredictor, lcc_prior
+from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
 from metalearn.tasks import Task, placed
 
 
@@ -20,6 +21,7 @@ class _QueryTrained(PacBayesLearner):
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """One step on the loss of each task's prior, on that task's queries."""
         valid = check_ids(jnp.asarray(tasks.id))
+        valid &= check_labels(tasks.support) & check_labels(tasks.query)
 
         def query_loss(shared: Parameters, task: Task) -> Array:
             if task.query is None:
@@ -30,6 +32,7 @@ class _QueryTrained(PacBayesLearner):
 
         per_task = self.map_tasks(Partial(jax.value_and_grad(query_loss), state.shared))(tasks)
         loss, gradient = jax.tree.map(lambda leaf: leaf.mean(0), per_task)
+        valid &= all_finite(gradient)
         old = state.shared, state.shared_moments
         shared, moments = optax.tree.where(valid, descend(self.optimizer, gradient, *old), old)
         stepped = state._replace(shared=shared, shared_moments=moments)

@@ -33,7 +33,7 @@ class ShrunkMean:
         own = self.alpha * _mean(tasks.support)
         bias = (_mean(scored) - own).mean() / (1 - self.alpha)
         predictions = own + (1 - self.alpha) * bias
-        losses = scored.average(jnp.square(predictions[:, None] - scored.targets[..., 0]))
+        losses = scored.average(jnp.square(predictions[:, None] - _values(scored)))
         return bias, {"objective": losses.mean()}
 
     def adapt(self, key: Array, state: Array, support: Examples) -> Array:
@@ -46,4 +46,8 @@ class ShrunkMean:
 
 
 def _mean(examples: Examples) -> Array:
-    return examples.average(examples.targets[..., 0])
+    return examples.average(_values(examples))
+
+
+def _values(examples: Examples) -> Array:
+    return examples.targets.reshape(examples.mask.shape)

@@ -1,6 +1,8 @@
 """Runs any Flax trunk and the linear head. A trunk of None passes the inputs through."""
 
 import inspect
+from collections.abc import Callable
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -8,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from metalearn.models.normalisation import STATISTICS
-from metalearn.tasks import PyTree
+from metalearn.models.tracing import reads_bytes
+from metalearn.tasks import PyTree, safe_divisor
 
 _LANES = 8
 
@@ -33,9 +36,8 @@ def measure_features(
     if trunk is None:
         return _as_features(inputs), {}
     mask = jnp.ones(len(inputs), bool) if mask is None else mask
-    features, measured = trunk.apply(
-        {"params": params}, inputs, **mask_argument(trunk, mask), mutable=[STATISTICS]
-    )
+    options = {**mask_argument(trunk, mask), "mutable": [STATISTICS]}
+    features, measured = _on_floats(partial(trunk.apply, {"params": params}, **options), inputs)
     return _as_features(features), measured.get(STATISTICS, {})
 
 
@@ -46,8 +48,17 @@ def fixed_features(
     if trunk is None:
         return _as_features(inputs)
     variables = {"params": params, STATISTICS: statistics}
-    features = trunk.apply(variables, inputs, **mask_argument(trunk, jnp.ones(len(inputs), bool)))
-    return _as_features(features)
+    options = mask_argument(trunk, jnp.ones(len(inputs), bool))
+    return _as_features(_on_floats(partial(trunk.apply, variables, **options), inputs))
+
+
+def _on_floats(apply: Callable[[Array], PyTree], inputs: Array) -> PyTree:
+    """Hands a trunk floats of at least 32 bits, and 8-bit pixels from 0 to 1."""
+    if jnp.issubdtype(inputs.dtype, jnp.floating):
+        return apply(inputs.astype(jnp.promote_types(inputs.dtype, jnp.float32)))
+    # Scaling twice would be as wrong as not scaling.
+    is_unscaled = inputs.dtype == jnp.uint8 and not reads_bytes(apply, inputs)
+    return apply(as_float(inputs) if is_unscaled else inputs)
 
 
 def linear_head(head: Array, features: Array) -> Array:
@@ -84,7 +95,8 @@ def flatten(inputs: Array) -> Array:
 
 
 def to_unit_length(rows: Array) -> Array:
-    """Each row scaled to length one. A row of zeros stays as it is."""
+    """Each row scaled to length one, from any length. A row of zeros stays as it is."""
+    rows = rows / safe_divisor(rows, axis=-1)
     return rows * lax.rsqrt(jnp.square(rows).sum(-1, keepdims=True) + 1e-12)
 
 

@@ -16,6 +16,7 @@ from metalearn.data.dataset import fingerprints
 from metalearn.data.forms import conform, image_shape
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import Certificate, NoCertificateError
+from metalearn.evaluation.balancing import adapt_balanced
 from metalearn.evaluation.certificate import check_certifiable
 from metalearn.evaluation.posterior import has_random_trunk
 from metalearn.learners import Learner
@@ -31,11 +32,13 @@ from metalearn.runs.model import (
     build_learner,
     first_state,
 )
+from metalearn.runs.progress import progress
 from metalearn.runs.settings import checked
 from metalearn.tasks import Examples, PyTree
 
 _MOST_REPEATS = 0.02
-"""Real collections hold a few duplicates. Above this share, a certificate is withheld."""
+"""Real collections hold a few duplicates. Above this share of a class, there is no certificate."""
+_ENCODED_AT_A_TIME = 1024
 _NAMED = 10
 
 
@@ -59,7 +62,8 @@ def adapt(
         out: A new folder to save the classifier in.
         delta: The chance that the certificate is wrong; by default the run's.
         seed: Seeds the split and the fitting. The best of several seeds is not certified.
-        certify: False fits all the examples with the run's own adaptation, and certifies nothing.
+        certify: False fits all the examples, and certifies nothing. Either way, each class counts
+            equally in the fit, whatever its size.
         certify_head_only: Holds an adapted trunk fixed, so that the mean weights have a guarantee
             too; by default as in the run.
 
@@ -86,26 +90,35 @@ def adapt(
         raise InputError(
             f"The run in {folder.path} is damaged. Give its command again, to mend what it can."
         ) from error
-    # As in `predict`, so that the features that are certified are those that are used.
-    with jax.default_matmul_precision("highest"):
-        inputs, codes = jax.jit(Encoder.__call__)(assemble_encoder(config, stages), support.inputs)
+    inputs, codes = _encoded(assemble_encoder(config, stages), support.inputs)
     targets, mask = jnp.asarray(support.labels, jnp.int32), jnp.ones(len(inputs), bool)
     examples = Examples(inputs, targets, mask, codes, num_classes=len(sizes))
     learner = build_learner(config)
     try:
         adapted, entries = _certified(key, config, learner, state, examples, support, folder)
     except NoCertificateError as reason:
-        adapted = jax.jit(learner.adapt)(key, state, examples)
-        entries = {"no_certificate": str(reason)}
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(adapted)):
+        with progress("fit", 0, 1):
+            adapted, offsets = jax.device_get(adapt_balanced(key, learner, state, examples))
+        entries = {"no_certificate": str(reason), "offsets": offsets.tolist()}
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves((adapted, entries["offsets"]))):
         raise FloatingPointError("The adapted weights aren't finite. Check the inputs' scale.")
 
-    classifier = new_classifier(
-        config, stages["trunk"], adapted, classes=sizes, **entries, inputs=form, seed=int(seed)
-    )
+    entries |= {"balanced": True, "inputs": form, "seed": int(seed)}
+    classifier = new_classifier(config, stages["trunk"], adapted, classes=sizes, **entries)
     if out is not None:
         classifier.save(out)
     return classifier
+
+
+def _encoded(encoder: Encoder, rows: np.ndarray) -> tuple[Array, Array | None]:
+    encode, size, blocks = jax.jit(Encoder.__call__), min(len(rows), _ENCODED_AT_A_TIME), []
+    # As in `predict`, so that the features that are certified are those that are used.
+    with progress("encode", 0, len(rows)) as show, jax.default_matmul_precision("highest"):
+        for first in range(0, len(rows), size):
+            block = rows[np.arange(first, first + size).clip(max=len(rows) - 1)]
+            blocks.append(jax.device_get(encode(encoder, block)))
+            show(min(first + size, len(rows)))
+    return jax.tree.map(lambda *parts: jnp.asarray(np.concatenate(parts)[: len(rows)]), *blocks)
 
 
 def _class_sizes(config: Config, support: Dataset) -> dict[str, int]:
@@ -164,10 +177,12 @@ def _certified(
     options = certificate_options(config)
     pac_bayes = check_certifiable(learner, examples, options)
     caveat = _check_independent(support, folder.seen())
-    found = evaluation.certify(key, learner, state, examples, options)
+    with progress("certificate", 0, 1):
+        found = evaluation.certify(key, learner, state, examples, options)
     return found.posterior, {
         "certificate": {field.name: getattr(found, field.name) for field in fields(Certificate)},
         "caveat": caveat,
+        "offsets": [0.0] * examples.num_classes,  # The posterior's biases hold them.
         "kl": found.kl,
         "num_samples": int(found.certified.sum()),
         "holdout_bound": found.holdout_bound,
@@ -186,15 +201,21 @@ def _check_independent(support: Dataset, seen: np.ndarray) -> str:
             f"Some examples were in the run's training data: {_describe(rows, support)}. "
             "Remove them, and adapt again."
         )
-    repeats = np.ones(len(hashes), bool)
-    repeats[np.unique(hashes, return_index=True)[1]] = False
+    _, firsts, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
+    originals = firsts[copy_of]
+    repeats = originals != np.arange(len(hashes))
+    # An input that is in two classes counts against both.
+    repeats[originals[support.labels[originals] != support.labels]] = True
     if not repeats.any():
         return ""
     found = f"Some examples repeat others: {_describe(repeats, support)}."
-    if repeats.mean() > _MOST_REPEATS:
+    sizes, repeated = np.bincount(support.labels), np.bincount(support.labels, repeats)
+    if (is_over := repeated > np.round(_MOST_REPEATS * sizes)).any():
+        worst = is_over.argmax()
         raise NoCertificateError(
-            f"{found} Remove them if they are copies. If they repeat by chance, use "
-            "`metalearn.certify`."
+            f"{found} That is {repeated[worst]:.0f} of the {sizes[worst]} in class "
+            f"{support.class_names[worst]!r}. Remove them if they are copies. If they repeat by "
+            "chance, use `metalearn.certify`."
         )
     return f"{found} If they are copies, they aren't independent: remove them, and adapt again."
 

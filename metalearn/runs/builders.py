@@ -119,7 +119,7 @@ def _noise(config: Config) -> dict[str, Any]:
         step_sizes=1.0,
         steps=config.schedule_steps,
         dim=1e12,
-        num_tasks=config.train_tasks,
+        num_tasks=config.target_tasks or config.train_tasks,
         variance=0.25,
     )
     return {"noise_std": float(noise)}

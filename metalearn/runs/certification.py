@@ -21,17 +21,20 @@ from metalearn.evaluation.certificate import (
     gather_evidence,
     is_vacuous,
 )
-from metalearn.evaluation.posterior import has_random_trunk
+from metalearn.evaluation.gibbs import RIVALS, gibbs_error_of_rows
+from metalearn.evaluation.posterior import SplitShape, has_random_trunk
 from metalearn.learners import Learner, PacBayesLearner
 from metalearn.runs.config import Config
 from metalearn.runs.context import RunContext
 from metalearn.runs.meta_testing import score_in_blocks
 from metalearn.runs.methods import method_of
+from metalearn.runs.progress import progress
 from metalearn.runs.stages import stream_key
 from metalearn.tasks import PyTree, placed, without_rows
 from metalearn.training import gathered
 from metalearn.training.hosts import to_host
 
+_ENVIRONMENT_DRAWS = 2000
 _TERMS = ("empirical", "monte_carlo", "complexity")
 _SCORES = ("bound", "kl", "holdout", "gibbs_risk", "accuracy", "num_samples", *_TERMS)
 
@@ -60,9 +63,10 @@ def certify_tasks(
     """The `certificate` entry of `result.json`, or else the reason for `no_certificate`."""
     config, options = run.config, certificate_options(run.config)
     try:
-        pac_bayes = check_certifiable(learner, source.task(0).support, options)
+        pac_bayes = check_certifiable(learner, support := source.task(0).support, options)
     except NoCertificateError as reason:
         return {"no_certificate": str(reason)}
+    shape = SplitShape.of(support, options.prior_fraction)
     map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
     state, source = placed(map_tasks, (state, source))
     key, _ = jax.random.split(stream_key(config, "certificate"))
@@ -70,7 +74,7 @@ def certify_tasks(
     @jax.jit
     def examine_block(state: PyTree, source: TaskSource, ids: Array) -> PyTree:
         def examine(state: PyTree, source: TaskSource, task_id: Array) -> PyTree:
-            return examine_task(key, pac_bayes, state, source, task_id, options)
+            return examine_task(key, pac_bayes, state, source, task_id, options, shape)
 
         return map_tasks(Partial(examine, without_rows(state), source))(ids)
 
@@ -89,6 +93,7 @@ def certify_tasks(
         }
 
     scores = score_in_blocks(run, "certificate", score, _SCORES, identity)
+    integrated = "exact" if config.ways <= RIVALS + 1 else "bounded"
     certificate = {
         "mean": scores["bound"].mean(),
         "per_task": scores["bound"].tolist(),
@@ -97,7 +102,7 @@ def certify_tasks(
         "predictor": PREDICTOR,
         "population": "for each task by itself, the class-balanced error on all the images of its "
         "classes outside the prior part",
-        "gibbs_error": "sampled" if has_random_trunk(pac_bayes, options) else "exact",
+        "gibbs_error": "sampled" if has_random_trunk(pac_bayes, options) else integrated,
         "num_samples": int(scores["num_samples"][0]),
         "mean_terms": {name: scores[name].mean() for name in _TERMS},
         "mean_kl": scores["kl"].mean(),
@@ -119,22 +124,23 @@ def examine_task(
     source: TaskSource,
     task_id: Array,
     options: CertificateOptions,
+    shape: SplitShape,
 ) -> PyTree:
     """One task's evidence, and how its certified posterior really does."""
     evidence_key, risk_key = jax.random.split(jax.random.fold_in(key, task_id))
     episode = jax.tree.map(lambda leaf: leaf[0], source.episodes(task_id[None]))
     support = gather_examples(episode.support, source.inputs, source.codes)
     query = gather_examples(episode.query, source.inputs)
-    evidence = gather_evidence(evidence_key, learner, state, support, options)
+    evidence = gather_evidence(evidence_key, learner, state, support, options, shape)
 
-    prior_rows = jnp.where(
-        evidence.certified.mask.reshape(episode.support.shape), -1, episode.support
-    )
+    prior_rows = jnp.where(evidence.rows.reshape(episode.support.shape), -1, episode.support)
     members = source.pool.members[episode.classes]
     in_prior_part = (members[:, :, None] == prior_rows[:, None]).any(-1)
-    population = gather_examples(jnp.where(in_prior_part, -1, members), source.inputs)
+    row_numbers = jnp.arange(len(source.inputs))
+    population = gather_examples(jnp.where(in_prior_part, -1, members), row_numbers)
+    risk = gibbs_error_of_rows(risk_key, learner, evidence.posterior, population, source.inputs)
     return evidence, {
-        "gibbs_risk": evaluation.gibbs_error(risk_key, learner, evidence.posterior, population),
+        "gibbs_risk": risk,
         "accuracy": evaluation.accuracy(learner.predict(evidence.posterior, query.inputs), query),
     }
 
@@ -167,9 +173,17 @@ def certify_environments(
         _, key = jax.random.split(stream_key(config, "certificate"))
         options = certificate_options(config)
         try:
-            entries["environment_kl_kl"] = asdict(
-                evaluation.certify_environment(key, learner, gathered(state), train_source, options)
-            )
+            with progress("environment", 0, _ENVIRONMENT_DRAWS) as show:
+                found = evaluation.certify_environment(
+                    key,
+                    learner,
+                    gathered(state),
+                    train_source,
+                    options,
+                    draws=_ENVIRONMENT_DRAWS,
+                    progress=show,
+                )
+            entries["environment_kl_kl"] = asdict(found)
         except NoCertificateError as error:
             entries["environment_kl_kl"] = {"no_certificate": str(error)}
     return {"environment_certificates": entries}

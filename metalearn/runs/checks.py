@@ -1,5 +1,6 @@
 """Refuses a run that can't work, before any long work starts."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -24,6 +25,8 @@ from metalearn.training.hosts import largest_on_any_host, on_first_host
 
 GROUP_SIZE = 32
 """Pre-training normalises this many images together. It is much faster on a CPU than more."""
+
+logger = logging.getLogger(__name__)
 
 
 def check_settings(config: Config) -> None:
@@ -107,6 +110,16 @@ def check_data(config: Config, train: Dataset, test: Dataset) -> None:
                 f"{flag(name)} is {getattr(config, name)}, but the training classes have only "
                 f"{len(train.labels)} examples. Lower it."
             )
+
+
+def warn_of_scale(config: Config, form: Form) -> None:
+    """Only features that reach no network are scaled before anything is learned from them."""
+    largest = max(map(abs, form["range"]))
+    if not (config.trunk == "none" and config.unit_length) and not 1e-3 < largest < 1e4:
+        logger.warning(
+            "The largest input is %g, and these settings learn well only near 1. Rescale the data.",
+            largest,
+        )
 
 
 def check_sizes(config: Config, stages: Stages, form: Form, examples: int) -> None:

@@ -1,38 +1,37 @@
 """A classifier for one task: its predictions, its guarantee, and its folder."""
 
-import hashlib
-import json
 import os
 import shutil
 import uuid
 from dataclasses import asdict, dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 
 from metalearn.data import FrozenTrunk
 from metalearn.data.arrays import checked_inputs
-from metalearn.data.dataset import fingerprints
 from metalearn.data.forms import conform, read_inputs
-from metalearn.errors import InputError
+from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import Certificate
-from metalearn.evaluation.certificate import is_vacuous, round_up
+from metalearn.evaluation.certificate import confidence, is_vacuous, round_up
 from metalearn.learners import Learner, PacBayesLearner
+from metalearn.models.decisions import predicted_class
+from metalearn.runs import records
 from metalearn.runs.config import Config
 from metalearn.runs.model import blank_stages, blank_state, blank_support, build_learner
+from metalearn.runs.prediction import predict_logits
 from metalearn.runs.settings import checked
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 
-FORMAT = 1
+FORMAT = 2
 
 _RECORD = "classifier.json"
-_BLOCK = 32
 
 
 class Predictions(NamedTuple):
@@ -85,7 +84,7 @@ class Classifier:
         # Where a linear head's mean errs, so does at least half of a symmetric posterior.
         bound = certificate.bound if gibbs else 2 * certificate.bound
         return (
-            f"With probability {1 - certificate.delta:g}, the error of "
+            f"With probability {confidence(certificate.delta)}, the error of "
             f"{'the Gibbs classifier' if gibbs else 'the mean weights'} is at most "
             f"{round_up(bound)}{'' if gibbs else ' (twice the certificate)'}"
             f"{', which is vacuous' * is_vacuous(bound, len(self.class_names))}. "
@@ -116,28 +115,29 @@ class Classifier:
             names = [str(row) for row in range(len(rows))]
         rows = conform(rows, self._record["inputs"])
 
-        size = len(rows) if self._config.transductive else _BLOCK
-        blocks = np.arange(len(rows) + -len(rows) % size).clip(max=len(rows) - 1).reshape(-1, size)
-        hashes = fingerprints(rows).view("<u4").reshape(-1, 2)
-        probabilities = np.concatenate(
-            [
-                _probabilities(self._learner, gibbs, key, self._weights, rows[block], hashes[block])
-                for block in blocks
-            ]
-        )[: len(rows)]
-        if not (finite := np.isfinite(probabilities).all(1)).all():
+        logits = predict_logits(
+            key if gibbs else None,
+            self._learner,
+            self._weights,
+            rows,
+            together=self._config.transductive,
+            exact_head=self.certificate is not None and not self._record["random_trunk"],
+        )
+        logits = logits + self._record["offsets"]
+        if not (finite := np.isfinite(logits).all(1)).all():
             raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
         class_names = self.class_names
-        return Predictions(names, [class_names[i] for i in probabilities.argmax(1)], probabilities)
+        labels = [class_names[number] for number in predicted_class(logits)]
+        return Predictions(names, labels, softmax(logits, axis=1).astype(np.float32))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a new folder, which appears whole or not at all."""
         target = check_vacant(path)
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-        content = {"format": FORMAT, **self._record, "digest": _digest(self._record)}
+        content = records.sealed({"format": FORMAT, **self._record})
         try:
             Checkpoints(partial / "weights").save(0, self._weights)
-            (partial / _RECORD).write_text(json.dumps(content, indent=2) + "\n")
+            (partial / _RECORD).write_bytes(records.encoded(content))
             partial.rename(target)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -200,24 +200,6 @@ def check_vacant(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-@jax.default_matmul_precision("highest")
-def _probabilities(
-    learner: Any, gibbs: bool, key: Array, weights: PyTree, rows: Array, hashes: Array
-) -> Array:
-    trunk, adapted = weights["frozen"], weights["adapted"]
-    inputs = rows if trunk is None else trunk(rows)
-
-    def with_own_draw(row_and_hash: tuple[Array, Array]) -> Array:
-        row, (low, high) = row_and_hash
-        drawn = adapted.sample(jax.random.fold_in(jax.random.fold_in(key, low), high))
-        return learner.predict(adapted.replace(mean=drawn), row[None])[0]
-
-    if gibbs:
-        return jax.nn.softmax(jax.lax.map(with_own_draw, (inputs, hashes)))
-    return jax.nn.softmax(learner.predict(adapted, inputs))
-
-
 def _weights(config: Config, trunk: FrozenTrunk, adapted: PyTree) -> PyTree:
     return {"frozen": None if config.adapt_trunk else trunk, "adapted": adapted}
 
@@ -226,6 +208,7 @@ def _blank_weights(record: dict[str, Any]) -> PyTree:
     config, form, sizes = Config(**record["settings"]), record["inputs"], record["classes"]
     stages = blank_stages(config, form)
     support = blank_support(config, stages, form, ways=len(sizes), count=sum(sizes.values()))
+    support = support.replace(balanced=record["balanced"])
     state = blank_state(config, stages, form)
     adapted = jax.eval_shape(build_learner(config).adapt, jax.random.key(0), state, support)
     return _weights(config, stages["trunk"], adapted)
@@ -235,20 +218,19 @@ def _read_record(folder: Path) -> dict[str, Any]:
     if not os.path.isfile(path := folder / _RECORD):
         raise InputError(f"{folder} is not a classifier. Make one with `metalearn adapt`.")
     try:
-        record = json.loads(path.read_bytes())
-        if (version := record.pop("format")) > FORMAT:
-            raise InputError(
-                f"{folder} has format {version}, and this release reads up to {FORMAT}. "
-                "Upgrade metalearn."
-            )
-        if record.pop("digest") != _digest(record):
-            raise ValueError("The record doesn't match its digest.")
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged or was edited. Restore it, or adapt again.") from error
+        record = records.read_record(path, newest=FORMAT, sealed_since=1)
+    except DamagedError as error:
+        raise InputError(f"{error} Restore it, or adapt again.") from error
+    return _from_format_1(record) if record.pop("format") == 1 else record
+
+
+def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Its fit wasn't balanced, and extreme features weren't brought to unit length."""
+    record = record | {"balanced": False, "offsets": [0.0] * len(record["classes"])}
+    settings, largest = record["settings"], max(map(abs, record["inputs"]["range"]))
+    if settings["unit_length"] and not 1e-4 < largest < 1e17 and record.pop("certificate", None):
+        record["no_certificate"] = (
+            "An earlier release scaled features of this magnitude wrongly, so the one that it "
+            "gave doesn't cover these predictions. Train and adapt again."
+        )
     return record
-
-
-def _digest(record: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(record).encode()).hexdigest()

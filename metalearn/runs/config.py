@@ -43,7 +43,11 @@ class Config:
         15, "Of a training task; follows --queries. 0 gives joint sets.", least=0
     )
     train_tasks: int = setting(
-        100, "The size of the fixed set of tasks; 0 draws fresh ones.", trains="meta", least=0
+        100,
+        "The size of the fixed set of tasks; 0 draws fresh ones. A noisy method's default is as "
+        "many as its steps visit.",
+        trains="meta",
+        least=0,
     )
 
     # Trunk
@@ -140,6 +144,13 @@ class Config:
     target_bound: float = setting(
         0.0,
         "Picks the noise for this Lemma 4 at --schedule-steps, less any within-task term.",
+        trains="meta",
+        least=0,
+    )
+    target_tasks: int = setting(
+        0,
+        "The N in that bound; follows the training tasks that --schedule-steps visit. "
+        "0 is all of --train-tasks.",
         trains="meta",
         least=0,
     )

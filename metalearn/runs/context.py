@@ -1,25 +1,17 @@
-"""What every stage of a run works with: its settings, folder, devices and progress bars."""
+"""What every stage of a run works with: its settings, folder and devices."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 from jax import Array
-from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeElapsedColumn,
-    TimeRemainingColumn,
-)
 
 from metalearn.errors import InputError
 from metalearn.runs.config import Config
 from metalearn.runs.folder import RunFolder
+from metalearn.runs.progress import progress
 from metalearn.tasks import PyTree, TaskMap
 from metalearn.training import chunked, sharded, train
 from metalearn.training.loop import Sampler, Step
@@ -49,7 +41,6 @@ class RunContext:
     config: Config
     folder: RunFolder
     devices: Sequence[Any]
-    console: Console
 
     def chunk_size(self, *, runs_trunk: bool) -> int:
         """Tasks at a time on each device."""
@@ -60,18 +51,6 @@ class RunContext:
         """The map across tasks that suits the devices and the work."""
         on_each = chunked(self.chunk_size(runs_trunk=runs_trunk))
         return on_each if len(self.devices) == 1 else sharded(self.devices, on_each)
-
-    @contextmanager
-    def progress(self, label: str, done: int, total: int) -> Iterator[Callable[..., None]]:
-        """Shows a bar, and yields a function of the steps done and an optional note."""
-        if not self.console.is_terminal:
-            self.console.print(f"{label}: at {done} of {total}")
-        columns = [TextColumn("{task.description:<12}"), BarColumn(20), MofNCompleteColumn()]
-        columns += [TimeElapsedColumn(), TimeRemainingColumn(), TextColumn("{task.fields[note]}")]
-        with Progress(*columns, console=self.console, refresh_per_second=2) as bar:
-            task = bar.add_task(label, total=total, completed=done, note="")
-            yield lambda done, note="": bar.update(task, completed=done, note=note)
-            bar.update(task, completed=total)
 
     def train(
         self,
@@ -88,7 +67,7 @@ class RunContext:
         checkpoints = self.folder.checkpoints(stage)
         start, state = checkpoints.restore(state) or (0, state)
         self.folder.rewind_metrics(stage, start)
-        with self.progress(stage, start, steps) as show:
+        with progress(stage, start, steps) as show:
 
             def log(done: int, info: dict[str, float]) -> None:
                 self.folder.log([{"stage": stage, "step": done, **info}])

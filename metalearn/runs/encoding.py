@@ -25,6 +25,7 @@ from metalearn.runs.checks import GROUP_SIZE
 from metalearn.runs.context import RunContext
 from metalearn.runs.folder import RunFolder, restore_or_discard
 from metalearn.runs.model import Stages, trunk_module
+from metalearn.runs.progress import notes_console, progress
 from metalearn.runs.stages import stream_key
 from metalearn.runs.text import printable
 from metalearn.tasks import Examples, PyTree, placed
@@ -46,7 +47,7 @@ def train_stages(
             stages[stage] = saved[1]
             continue
         if (source := reuse.get(stage)) and (saved := source.finished(stage).restore(blank)):
-            run.console.print(printable(f"{stage}: reused from {source.path}"))
+            notes_console().print(printable(f"{stage}: reused from {source.path}"))
             run.folder.rewind_metrics(stage, 0)
             run.folder.log(line for line in source.metrics() if line["stage"] == stage)
             stages[stage] = saved[1]
@@ -162,7 +163,7 @@ def _fit_on_images(
 def _learn_anchors(run: RunContext, points: Array) -> Array:
     config = run.config
     kmeans_key, order_key, loop_key = jax.random.split(stream_key(config, "anchors"), 3)
-    with run.progress("k-means", 0, 1):
+    with progress("k-means", 0, 1):
         anchors = coding.kmeans_anchors(kmeans_key, points, config.anchors)
     if config.coder == "closed-form":
         return anchors

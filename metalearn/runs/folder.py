@@ -1,12 +1,12 @@
 """The run folder. A kill at any moment leaves it in a state that can be resumed."""
 
 import io
-import json
 import logging
 import os
 import shutil
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,34 @@ import tomli_w
 
 from metalearn.data.arrays import READ_ERRORS
 from metalearn.errors import DamagedError, InputError
+from metalearn.runs import records
+from metalearn.runs.settings import are_settings
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 from metalearn.training.hosts import on_first_host
 
-FORMAT = 1
+FORMAT = 2
 
 _LOCK = ".lock"
 _RECORD = "run.json"
+_SPARE = ".run.json.spare"
 _RESULT = "result.json"
 _SEEN = "seen.npz"
+
+# Files of format 1 have no digest, so all that can be checked is their shape.
+_DATA = {
+    "name": str,
+    "synthetic": bool,
+    "digest": str,
+    "inputs": {"shape": [int], "dtype": str, "range": [float]},
+    "classes": {"train": [str], "val": [str], "test": [str]},
+}
+_SCORES = {"mean": float, "per_task": [float]}
+_MEASURES = {
+    "accuracy": _SCORES,
+    "prior_accuracy": _SCORES,
+    "certificate": _SCORES | {"delta": float, "vacuous_tasks": int},
+}
 
 logger = logging.getLogger(__name__)
 
@@ -36,47 +54,46 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self._metrics = self.path / "metrics.jsonl"
+        self._has_warned = False
 
     @on_first_host
     def record(self) -> dict[str, Any] | None:
         """The run's format, data and settings, or None if no run has begun here."""
-        path = self.path / _RECORD
-        if not os.path.isfile(path):
+        path, spare = self.path / _RECORD, self.path / _SPARE
+        if not (os.path.isfile(path) or os.path.isfile(spare)):
             return None
-        try:
-            record = json.loads(path.read_bytes())
-            if record["format"] > FORMAT:
-                raise InputError(
-                    f"{self.path} has format {record['format']}, and this release reads up to "
-                    f"{FORMAT}. Upgrade metalearn."
-                )
-            return {key: record[key] for key in ("format", "data", "settings")}
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        record = _whole_record(path)
+        if record is None and (record := _whole_record(spare)) and not self._has_warned:
+            logger.warning("%s is damaged or missing. Using its spare copy.", path)
+            self._has_warned = True
+        if record is None:
             raise InputError(
-                f"{path} is not a run's record. Restore it, or use another folder."
-            ) from error
+                f"{path} is damaged, or is not a run's record. Restore it, or use another folder."
+            )
+        return record
 
     def result(self) -> dict[str, Any]:
         """The content of `result.json`, if it is of the run's last command."""
         if (record := self.record()) is None:
             raise InputError(f"{self.path} is not a run folder. Make one with `metalearn run`.")
+        path, remedy = self.path / _RESULT, "Give the run's command again."
+        unfinished = InputError(
+            f"The run in {self.path} is unfinished, or its {_RESULT} is damaged. {remedy}"
+        )
+        if not os.path.isfile(path):
+            raise unfinished
         try:
-            result = json.loads((self.path / _RESULT).read_bytes())
-            is_current = result["settings"].items() <= record["settings"].items()
-            is_current &= result["data"] == record["data"] and "per_task" in result["accuracy"]
-            is_current &= "first_task" in result
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            is_current = False
-        if not is_current:
-            raise InputError(
-                f"The run in {self.path} is unfinished, or its {_RESULT} is damaged. "
-                "Give its command again."
-            )
+            result = records.read_record(path, newest=FORMAT, sealed_since=2)
+        except DamagedError as error:
+            raise InputError(f"{error} {remedy}") from error
+        if not _is_result_of(result, record):
+            raise unfinished
         return result
 
-    def write_result(self, result: Mapping[str, Any]) -> None:
-        """Marks the run as finished."""
-        self._write_json(_RESULT, result)
+    def write_result(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        """Marks the run as finished, and returns what the file holds."""
+        self.write(_RESULT, records.encoded(content := records.sealed(result)))
+        return content
 
     @on_first_host
     def check_available(self) -> None:
@@ -112,7 +129,9 @@ class RunFolder:
     @on_first_host
     def begin(self, settings: Mapping[str, Any], data: Mapping[str, Any], seen: np.ndarray) -> None:
         """Records what is being run. `config.toml` is a copy to read, edit or pass to --config."""
-        self._write_json(_RECORD, {"format": FORMAT, "data": data, "settings": settings})
+        record = records.sealed({"format": FORMAT, "data": data, "settings": settings})
+        for name in (_RECORD, _SPARE):
+            self.write(name, records.encoded(record))
         self.write("config.toml", tomli_w.dumps(settings).encode())
         np.savez(buffer := io.BytesIO(), fingerprints=np.unique(seen))
         self.write(_SEEN, buffer.getvalue())
@@ -121,8 +140,9 @@ class RunFolder:
     def seen(self) -> np.ndarray:
         """The fingerprints of the training classes' inputs."""
         try:
-            with np.load(self.path / _SEEN, allow_pickle=False) as archive:
-                return archive["fingerprints"]
+            # Unlike np.load, this reads to the end, where the checksum is compared.
+            with zipfile.ZipFile(self.path / _SEEN) as archive:
+                return np.load(io.BytesIO(archive.read("fingerprints.npy")), allow_pickle=False)
         except (KeyError, *READ_ERRORS) as error:
             raise InputError(
                 f"{self.path / _SEEN} is missing or damaged. Give the run's command again."
@@ -145,27 +165,30 @@ class RunFolder:
 
     @on_first_host
     def metrics(self) -> list[dict[str, Any]]:
-        """The logged lines, without any that a kill or a full disk cut short."""
-        lines = self._metrics.read_bytes().split(b"\n")[:-1] if self._metrics.exists() else []
-        entries = []
-        for line in lines:
-            with suppress(ValueError):
-                entries.append(json.loads(line))
-        return entries
+        """The logged entries."""
+        return [entry for _, entry in self._whole_lines()]
 
     @on_first_host
     def log(self, entries: Iterable[Mapping[str, Any]]) -> None:
         """Appends lines, which reach the disk before any checkpoint that follows them."""
-        _write(self._metrics, "ab", _json_lines(entries))
+        _write(self._metrics, "ab", b"".join(map(records.log_line, entries)))
 
     @on_first_host
     def rewind_metrics(self, stage: str, step: int) -> None:
         """Drops a stage's lines after `step`, which a resumed run is about to write again."""
-        kept = [line for line in self.metrics() if line["stage"] != stage or line["step"] <= step]
-        self.write(self._metrics.name, _json_lines(kept))
+        lines = self._whole_lines()
+        kept = (line for line, entry in lines if entry["stage"] != stage or entry["step"] <= step)
+        self.write(self._metrics.name, b"".join(kept))
 
-    def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
-        self.write(name, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+    def _whole_lines(self) -> list[tuple[bytes, dict[str, Any]]]:
+        lines = io.BytesIO(self._metrics.read_bytes() if self._metrics.exists() else b"")
+        whole = []
+        for number, line in enumerate(lines, 1):
+            if entry := records.logged_entry(line):
+                whole.append((line, entry))
+            else:
+                logger.warning("Line %d of %s is damaged, and is left out.", number, self._metrics)
+        return whole
 
     @on_first_host
     def write(self, name: str, content: bytes) -> None:
@@ -221,5 +244,24 @@ def _partial(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
 
 
-def _json_lines(entries: Iterable[Mapping[str, Any]]) -> bytes:
-    return "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+def _whole_record(path: Path) -> dict[str, Any] | None:
+    try:
+        record = records.read_record(path, newest=FORMAT, sealed_since=2)
+    except (DamagedError, FileNotFoundError):
+        return None
+    is_shaped = records.has_shape(record, {"data": _DATA, "settings": dict})
+    is_whole = is_shaped and record["data"]["inputs"]["dtype"] in {"uint8", "float32"}
+    return record if is_whole and are_settings(record["settings"]) else None
+
+
+def _is_result_of(result: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
+    measures = {name: shape for name, shape in _MEASURES.items() if name in {*result, "accuracy"}}
+    shape = {"method": str, "first_task": str, "settings": dict, "data": dict, **measures}
+    return (
+        records.has_shape(result, shape)
+        and result["settings"].items() <= record["settings"].items()
+        and result["data"] == record["data"]
+        and all(
+            np.isclose(np.mean(result[name]["per_task"]), result[name]["mean"]) for name in measures
+        )
+    )

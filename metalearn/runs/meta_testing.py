@@ -16,6 +16,7 @@ from metalearn.evaluation import mean_interval, score_task
 from metalearn.learners import Learner
 from metalearn.runs.context import RunContext
 from metalearn.runs.folder import restore_or_discard
+from metalearn.runs.progress import progress
 from metalearn.runs.stages import stream_key
 from metalearn.tasks import PyTree, Task, placed, without_rows
 from metalearn.training.hosts import to_host
@@ -79,7 +80,7 @@ def score_in_blocks(
     scores = {name: np.zeros(count) for name in names}
     start, scores = restore_or_discard(checkpoints, scores) or (0, scores)
     blocks_per_save = max(1, config.checkpoint_every // max(1, config.adapt_steps))
-    with run.progress(stage, start, count) as show, HeldSignals() as signals:
+    with progress(stage, start, count) as show, HeldSignals() as signals:
         for block, first in enumerate(range(start, count, size), 1):
             done = min(first + size, count)
             # The last block is a whole one too, so that one compiled program serves them all.

@@ -1,6 +1,9 @@
 """The meta-training stage."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from metalearn.data import TaskSource
@@ -29,6 +32,12 @@ def meta_train(run: RunContext, learner: Learner, source: TaskSource, state: PyT
     return run.train(
         "meta", loop_key, learner.step, state, sample=sample, data=data, steps=config.steps
     )
+
+
+def visited_tasks(config: Config) -> np.ndarray:
+    """The ids of the tasks that `--steps` steps train on. With no step, those of the first."""
+    _, order_key, _ = meta_keys(config)
+    return np.unique(task_order(order_key, replace(config, steps=max(config.steps, 1))))
 
 
 def task_order(key: Array, config: Config) -> Array:

@@ -33,6 +33,7 @@ class Method:
         objectives: The values that `--objective` may take. The first is the default.
         defaults: Settings that differ from `Config`'s.
         trunk_defaults: Further ones, for when the method learns the trunk.
+        former_defaults: Those of earlier releases. A run that has one keeps it when it resumes.
         meta_trains: Whether there is anything to meta-learn.
         least_tasks: The smallest fixed set of training tasks it needs. 0 allows fresh episodes.
         reads_codes: Whether it needs anchors.
@@ -45,6 +46,7 @@ class Method:
     objectives: tuple[str, ...]
     defaults: dict[str, Any] = field(default_factory=dict)
     trunk_defaults: dict[str, Any] = field(default_factory=dict)
+    former_defaults: dict[str, Any] = field(default_factory=dict)
     meta_trains: bool = True
     least_tasks: int = 0
     reads_codes: bool = False
@@ -105,7 +107,8 @@ def _noisy(factory: Any) -> Method:
     return replace(
         _gradient_based(factory),
         build=builders.gradient_based(factory, with_noise=True),
-        defaults=_ON_FEATURES | {"train_tasks": 100_000, "target_bound": 0.19},
+        defaults=_ON_FEATURES | {"task_batch": 100, "target_bound": 0.19},
+        former_defaults={"task_batch": 50},
         least_tasks=1,
         noisy=True,
     )

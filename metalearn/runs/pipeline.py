@@ -1,6 +1,7 @@
 """One run, from settings to `result.json`."""
 
 import hashlib
+import logging
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -10,7 +11,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from rich.console import Console
 
 from metalearn.data import (
     Dataset,
@@ -32,6 +32,7 @@ from metalearn.runs.checks import (
     check_settings,
     check_sizes,
     reusable_stages,
+    warn_of_scale,
 )
 from metalearn.runs.config import MACHINE_SETTINGS, Config
 from metalearn.runs.context import RunContext, find_devices
@@ -43,12 +44,15 @@ from metalearn.runs.meta_training import meta_train
 from metalearn.runs.methods import method_of, training_queries
 from metalearn.runs.model import Stages, assemble_encoder, blank_stages, build_learner, first_state
 from metalearn.runs.plots import draw_plots
+from metalearn.runs.progress import notes_console, progress
 from metalearn.runs.settings import read_config_file, resolve
-from metalearn.runs.stages import encoder_settings, stream_key
+from metalearn.runs.stages import encoder_settings, scoring_changes, stream_key
 from metalearn.runs.text import printable
-from metalearn.training.hosts import is_first_host, on_first_host
+from metalearn.training.hosts import on_first_host
 
 _PACKAGES = ("metalearn", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+logger = logging.getLogger(__name__)
 
 
 def run(
@@ -95,33 +99,27 @@ class Sweep:
         check_settings(config)
         check_peers(config, data)
         check_data(config, train, test)
+        warn_of_scale(config, data["inputs"])
         blanks = blank_stages(config, data["inputs"])
         check_sizes(config, blanks, data["inputs"], len(train.labels) + len(test.labels))
-        console = Console(
-            stderr=True,
-            markup=False,
-            emoji=False,
-            highlight=False,
-            soft_wrap=True,
-            quiet=not is_first_host(),
-        )
         reuse = {}
         if source is not None:
             reusable, reasons = reusable_stages(source, config, data)
             reuse = dict.fromkeys(reusable, source)
             for reason in reasons:
-                console.print(printable(f"Not reused, {reason}."))
+                notes_console().print(printable(f"Not reused, {reason}."))
 
-        context = RunContext(config, folder, devices, console)
+        context = RunContext(config, folder, devices)
         with folder.locked():
             check_resume(folder, config, data)
+            if changes := scoring_changes(config, earlier):
+                logger.info("Since the last command, %s.", "; ".join(changes))
             folder.begin(asdict(config), data, fingerprints(train.inputs))
             stages = train_stages(context, train, blanks, reuse)
             encoder = assemble_encoder(config, stages)
             sources = self._task_sources(context, encoder, train, test, data["digest"])
             result = _learn_and_test(context, stages, *sources, data)
-            _write_result(folder, result)
-        return result
+            return _write_result(folder, result)
 
     def _task_sources(
         self, run: RunContext, encoder: Encoder, train: Dataset, test: Dataset, digest: str
@@ -132,7 +130,7 @@ class Sweep:
         def source(part: str, dataset: Dataset, **shape: Any) -> TaskSource:
             name = repr((encoding, dataset.class_names))
             if name not in self._encoded:
-                with run.progress(f"encode {part}", 0, len(dataset.labels)):
+                with progress(f"encode {part}", 0, len(dataset.labels)):
                     encoded = jax.jit(Encoder.__call__)(encoder, dataset.inputs)
                     self._encoded[name] = jax.block_until_ready(encoded)
             key = stream_key(config, f"{part} tasks")
@@ -146,10 +144,10 @@ class Sweep:
 
 
 @on_first_host
-def _write_result(folder: RunFolder, result: dict[str, Any]) -> None:
+def _write_result(folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
     for name, image in draw_plots(result, folder.metrics()).items():
         folder.write(name, image)
-    folder.write_result(result)
+    return folder.write_result(result)
 
 
 def _take_folder(name: str, settings: dict[str, Any]) -> RunFolder | None:

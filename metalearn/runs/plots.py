@@ -1,6 +1,7 @@
 """A run's plots, as PNG files."""
 
 import io
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -48,9 +49,10 @@ def _training(metrics: Sequence[Mapping[str, Any]]) -> "Figure":
         lines = [line for line in metrics if line["stage"] == stage]
         steps = [line["step"] for line in lines]
         for name in (name for name in lines[0] if name not in {"stage", "step", "task_batch"}):
+            values = [line.get(name, math.nan) for line in lines]
             style = {"marker": "." if len(lines) < 20 else "", "linewidth": 1}
-            axes.plot(steps, [line[name] for line in lines], label=name.replace("_", " "), **style)
-        axes.set(title=_TITLES[stage], xlabel="step", ylabel="value on the step's batch")
+            axes.plot(steps, values, label=name.replace("_", " "), **style)
+        axes.set(title=_TITLES.get(stage, stage), xlabel="step", ylabel="value on the step's batch")
         axes.set_ylim(bottom=0)
         axes.legend()
     return figure

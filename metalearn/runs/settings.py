@@ -80,10 +80,37 @@ def resolve(
         values |= method.trunk_defaults
     if "noise" in chosen or chosen.get("sgld"):
         values["target_bound"] = 0.0
+    if earlier and earlier["method"] == name:
+        values |= method.former_defaults.items() & earlier.items()
     values |= chosen
     followers = {follower: values[leader] for follower, leader in FOLLOWS.items()}
     followers["schedule_steps"] = earlier["schedule_steps"] if earlier else max(values["steps"], 1)
-    return Config(**values | followers | chosen)
+    values |= followers | chosen
+    if method.noisy:
+        values |= _noisy_task_counts(values, chosen, earlier) | chosen
+    return Config(**values)
+
+
+def _noisy_task_counts(
+    values: Mapping[str, Any], chosen: Mapping[str, Any], earlier: Mapping[str, Any] | None
+) -> dict[str, int]:
+    """A bound's N may count only tasks that training visits."""
+    if earlier:
+        return {name: earlier.get(name, 0) for name in ("train_tasks", "target_tasks")}
+    steps = values["schedule_steps"]
+    tasks = chosen.get("train_tasks", steps * values["task_batch"])
+    batch = max(min(values["task_batch"], tasks), 1)
+    # An epoch drops its last partial batch, so only whole batches are sure to be visited.
+    return {"train_tasks": tasks, "target_tasks": min(steps, tasks // batch) * batch}
+
+
+def are_settings(saved: Mapping[str, Any]) -> bool:
+    """Whether every entry is a setting with a value that it may have."""
+    try:
+        resolve(saved)
+    except InputError:
+        return False
+    return saved.get("objective") in METHODS[saved.get("method", Config.method)].objectives
 
 
 def checked(name: str, value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from metalearn.runs.config import Config
+from metalearn.runs.config import MACHINE_SETTINGS, Config
 from metalearn.runs.methods import method_of
 from metalearn.runs.settings import FOLLOWS, flag
 
@@ -64,4 +64,14 @@ def differences(stage: str, config: Config, other: Mapping[str, Any]) -> list[st
         f"was {found[name]} and is now {wanted[name]}"
         for name in _settings_of(stage, config)
         if found[name] != wanted[name]
+    ]
+
+
+def scoring_changes(config: Config, earlier: Mapping[str, Any] | None) -> list[str]:
+    """In words, the settings that a resumed run's result may change by."""
+    wanted, left_out = asdict(config), {"data", "split", *MACHINE_SETTINGS}
+    return [
+        f"{flag(name)} was {value} and is now {wanted[name]}"
+        for name, value in (earlier or {}).items()
+        if name not in left_out and value != wanted[name]
     ]

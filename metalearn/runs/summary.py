@@ -99,7 +99,10 @@ def _information(information: Mapping[str, Any]) -> list[RenderableType]:
     for name, label in bounds.items():
         bound = information["bounds"][name]
         table.add_row(label, round_up(float(bound["value"])) + " vacuous" * bound["vacuous"], "")
-    notes = [f"The last three bound {information['covers']}. The accuracy above is not covered."]
+    notes = [
+        f"Lemma 4 bounds {information['covers']}. The two estimates put one run's values in place "
+        "of expectations, so they guarantee nothing. The accuracy above is not covered."
+    ]
     if (within := information["bounds"]["lemma_4"]["terms"].get("within_task")) is not None:
         notes.append(f"Each includes a within-task term of {round_up(float(within))}.")
     if within == "inf":

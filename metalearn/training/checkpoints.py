@@ -5,7 +5,6 @@ import hashlib
 import json
 import logging
 import os
-import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -22,6 +21,7 @@ from metalearn.training.mapping import gathered
 FORMAT = 1
 _KEPT = 2
 _OVERHEAD = 2**18
+_LOST_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
 logger = logging.getLogger(__name__)
 
@@ -64,11 +64,9 @@ class Checkpoints:
             with self._manager(writing=True) as manager:
                 manager.save(step, args=ocp.args.Composite(**items))
         except (OSError, ValueError) as error:
-            # TensorStore reports the system's error as text in a ValueError.
-            found = re.search(r"os_error_code='(\d+)'", str(error))
-            if not (number := int(found[1]) if found else getattr(error, "errno", None)):
-                raise
-            raise OSError(number, os.strerror(number), str(self.folder / str(step))) from error
+            # TensorStore reports the system's errors as ValueError.
+            cause = _system_fault(error) or OSError(errno.EIO, f"The write failed ({error})")
+            raise OSError(cause.errno, cause.strerror, str(self.folder / str(step))) from error
         for old in self.steps()[:-_KEPT]:
             shutil.rmtree(self.folder / str(old))
 
@@ -80,6 +78,7 @@ class Checkpoints:
 
         Raises:
             InputError: If all are damaged, or one has a newer format or fits another template.
+            OSError: If the files can't be read just now. Nothing is renamed.
         """
         without_spare_rows = map_task_rows(
             lambda leaf, count: jax.ShapeDtypeStruct((count, *leaf.shape[1:]), leaf.dtype), template
@@ -95,10 +94,8 @@ class Checkpoints:
         damaged: dict[int, Exception] = {}
         for step in reversed(self.steps()):
             try:
-                arrays = self._read(step, expected)
-            except InputError:
-                raise
-            except Exception as error:  # Orbax has no one error for a damaged file.
+                arrays = self._read_or_find_damage(step, expected)
+            except DamagedError as error:
                 damaged[step] = error
                 continue
             for newer in damaged:
@@ -116,6 +113,27 @@ class Checkpoints:
             ) from damaged[max(damaged)]
         return None
 
+    def _read_or_find_damage(
+        self, step: int, expected: dict[str, list[Any]]
+    ) -> dict[str, np.ndarray]:
+        """Orbax has no one error for damage, and can hide the system's.
+
+        So a checkpoint is damaged only if it fails twice, while its files can be read.
+        """
+        folder = self.folder / str(step)
+        for _ in range(2):
+            try:
+                return self._read(step, expected)
+            except (InputError, MemoryError):
+                raise
+            except Exception as error:
+                if fault := _system_fault(error):
+                    raise OSError(fault.errno, fault.strerror, str(folder)) from error
+                failure = error
+            for path in filter(Path.is_file, folder.rglob("*")):
+                path.read_bytes()
+        raise DamagedError(f"{folder} is damaged.") from failure
+
     def _read(self, step: int, expected: dict[str, list[Any]]) -> dict[str, np.ndarray]:
         import orbax.checkpoint as ocp
 
@@ -124,7 +142,7 @@ class Checkpoints:
         if manifest["format"] > FORMAT:
             raise InputError(
                 f"{path} has format {manifest['format']}, and this release reads up to {FORMAT}. "
-                "Upgrade metalearn."
+                "Upgrade metalearn. If no newer release wrote it, it is damaged: remove it."
             )
         arrays = {name: np.empty(*spec) for name, spec in manifest["arrays"].items()}
         if stored := _storable(arrays):
@@ -170,6 +188,15 @@ class Checkpoints:
             "state": ocp.StandardCheckpointHandler(multiprocessing_options=alone),
         }
         return ocp.CheckpointManager(self.folder, options=options, item_handlers=handlers)
+
+
+def _system_fault(error: BaseException | None) -> OSError | None:
+    """The system's error behind another, unless it only says that a file is lost."""
+    while error is not None:
+        if isinstance(error, OSError) and error.errno not in {None, *_LOST_FILE}:
+            return error
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def _like(template: Any, array: np.ndarray) -> Any:

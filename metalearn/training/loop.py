@@ -16,6 +16,11 @@ from metalearn.training.signals import HeldSignals
 Step = Callable[[Array, PyTree, PyTree], tuple[PyTree, dict[str, Array]]]
 Sampler = Callable[[Array, Array, PyTree], PyTree]
 
+_AT_THE_START = (
+    "As nothing was learned yet, check the inputs and their scale, that labels run from 0 to "
+    "num_classes − 1, that task ids are distinct, and any inner learning rate."
+)
+
 
 def train(
     key: Array,
@@ -78,7 +83,8 @@ def train(
             reached, state, arrays = advance(key, state, data, np.int32(done), np.int32(stop))
             done, info = int(reached), {name: float(value) for name, value in arrays.items()}
             if not np.isfinite(list(info.values())).all():
-                raise FloatingPointError(f"Step {done} gave {info}. Try a lower learning rate.")
+                advice = _AT_THE_START if done == 1 else "Try a lower learning rate."
+                raise FloatingPointError(f"Step {done} gave {info}. {advice}")
             if done % log_every == 0:
                 log(done, info)
             stopping = signals.has_come()

@@ -51,3 +51,26 @@ def test_extreme_noise_has_the_limiting_value_and_finite_gradients(std, expected
     )
     assert float(value) == pytest.approx(expected, abs=1e-5)
     chex.assert_tree_all_finite(slopes)
+
+
+@jax.jit
+def exact_and_from_above(means, stds, label):
+    logits = {"mean_logits": means, "logit_std": stds, "label": label}
+    return gibbs_error_linear_head(**logits), gibbs_error_linear_head(**logits, rivals=4)
+
+
+@given(seed=st.integers(0, 999), spread=st.sampled_from([0, 1, 3, 30]), lead=st.floats(-3, 8))
+def test_bounding_the_far_classes_never_understates_the_error(seed, spread, lead):
+    random = np.random.RandomState(seed)
+    means, stds = spread * random.normal(size=20), np.exp(0.5 * random.normal(size=20))
+    means[7] = means.max() + lead
+    with jax.enable_x64(True):
+        exact, upper = map(float, exact_and_from_above(means, stds, 7))
+    pairwise = norm.sf((means[7] - means) / np.hypot(stds[7], stds))
+    assert (
+        exact - 1e-9 <= upper <= min(exact + np.sort(np.delete(pairwise, 7))[:-4].sum(), 1) + 1e-9
+    )
+
+
+def test_a_label_that_is_no_class_gives_nan():
+    assert np.isnan(exact_and_from_above(np.zeros(20), 1.0, 20)).all()

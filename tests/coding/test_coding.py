@@ -100,3 +100,14 @@ def test_kmeans_finds_separated_clusters():
     centres = np.array([[-10.0], [0.0], [10.0]])
     points = np.concatenate([centres - 1, centres + 1])
     np.testing.assert_allclose(np.sort(kmeans_anchors(jax.random.key(0), points, 3), 0), centres)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e20])
+@pytest.mark.parametrize("coder", [closed_form_codes, sparse_codes])
+def test_codes_are_the_same_at_any_scale(coder, scale):
+    points = jnp.asarray(np.random.RandomState(0).normal(size=(12, 4)))
+
+    def codes(points):
+        return coder(points, kmeans_anchors(jax.random.key(0), points, 3))
+
+    np.testing.assert_allclose(codes(scale * points), codes(points), atol=1e-4)

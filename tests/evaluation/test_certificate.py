@@ -232,3 +232,44 @@ def test_a_diverged_posterior_gets_no_number():
     support = SUPPORT.replace(inputs=SUPPORT.inputs * np.nan)
     with pytest.raises(FloatingPointError, match="isn't finite"):
         metalearn.certify(KEY, *trained(), support, replace(OPTIONS, tradeoff=0.6))
+
+
+@pytest.mark.parametrize(
+    ("errors", "count", "expected"),
+    [
+        (0, 15, (0.181036272522, 1 / 15)),
+        (3, 50, (0.147837176364, 0.08)),
+        (23, 125, (0.250489465185, 0.192)),
+    ],
+)
+def test_the_hold_out_bounds_values(errors, count, expected):
+    assert [binomial_upper_bound(errors, count, delta) for delta in (0.05, 0.5)] == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize("delta", [0.05, 0.3, 0.5, 0.9])
+@pytest.mark.parametrize("each", [1, 2, 5])
+def test_the_hold_out_bound_covers_two_classes_of_any_risks(delta, each):
+    counts, risks = np.arange(each + 1), np.linspace(0, 1, 101)
+    bounds = np.array(
+        [[binomial_upper_bound(a + b, 2 * each, delta) for a in counts] for b in counts]
+    )
+    chances = binom.pmf(counts, each, risks[:, None])
+    fails = bounds < (risks[:, None] + risks)[..., None, None] / 2 - 1e-12
+    assert np.einsum("pa,qb,pqab->pq", chances, chances, fails).max() <= delta + 1e-12
+
+
+@pytest.mark.parametrize(
+    ("delta", "words"), [(0.05, "0.95"), (1e-7, "0.9999999"), (1e-30, "1 − 1e-30")]
+)
+def test_a_confidence_is_never_rounded_up(delta, words):
+    found = metalearn.evaluation.certify_heldout_tasks([0.1], ways=2, delta=delta)
+    assert str(found).startswith(f"With probability {words}, ")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_trunk_in_half_precision_is_refused(dtype):
+    learner = metalearn.scratch(metalearn.models.MLP((3,), dtype=jnp.dtype(dtype)))
+    with pytest.raises(NoCertificateError, match=f"computes in {dtype}"):
+        metalearn.certify(KEY, learner, learner.init(KEY, TASKS), SUPPORT)

@@ -18,6 +18,7 @@ from metalearn.evaluation import (
 from metalearn.evaluation import certificate as certificate_module
 from metalearn.evaluation.certificate import conclude, gather_evidence
 from metalearn.learners import Adaptation
+from tests.helpers import pick
 
 KEY = jax.random.key(0)
 WIDTH, ATOMS, SHOTS = 12, 100, 20
@@ -64,7 +65,8 @@ def lml():
 
 
 def certify_many(learner, state, tasks, options):
-    gather = jax.vmap(lambda key, support: gather_evidence(key, learner, state, support, options))
+    shape = posterior.SplitShape.of(pick(tasks.support, 0), options.prior_fraction)
+    gather = jax.vmap(lambda key, each: gather_evidence(key, learner, state, each, options, shape))
     evidence = jax.device_get(jax.jit(gather)(jax.random.split(KEY, len(tasks.id)), tasks.support))
     rows = (jax.tree.map(lambda leaf, row=row: leaf[row], evidence) for row in tasks.id)
     return evidence.posterior, np.array([conclude(row, options).bound for row in rows])
@@ -95,7 +97,8 @@ def test_task_certificates_cover_the_true_gibbs_risk(lml, options, random_labels
 
 def test_that_test_catches_a_prior_that_saw_the_certified_samples(lml, monkeypatch):
     def leaky_split(key, support, fraction):
-        return support, posterior.split_support(key, support, fraction)[1]
+        certified = posterior.split_support(key, support, fraction)[1]
+        return certified, certified
 
     monkeypatch.setattr(certificate_module, "split_support", leaky_split)
     tasks, atoms = environment(200, seed=2, random_labels=True)
@@ -159,7 +162,8 @@ def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperp
 
     # The jointly trained posteriors play no part.
     wiped = state._replace(posteriors=jax.tree.map(lambda leaf: leaf * np.nan, state.posteriors))
-    assert (
-        certify_environment(jax.random.key(seed), learner, wiped, tasks, options, draws=500)
-        == found
+    done = []
+    again = certify_environment(
+        jax.random.key(seed), learner, wiped, tasks, options, draws=500, progress=done.append
     )
+    assert (again, done) == (found, list(range(10, 501, 10)))

@@ -203,9 +203,10 @@ def test_a_pac_bayes_learners_gap_can_be_measured_too():
     assert found.gap.value > 3 * found.gap.standard_error
 
 
-def test_the_zero_one_loss_shares_ties_and_fails_nan():
+def test_the_zero_one_loss_gives_ties_to_the_first_class_and_fails_nan():
     logits = jnp.array([[1.0, 0.0], [1.0, 0.0], [0.0, 0.0], [np.nan, 0.0]])
-    assert zero_one_loss(logits, jnp.array([0, 1, 0, 0])).tolist() == [0, 1, 0.5, 1]
+    assert zero_one_loss(logits, jnp.array([0, 1, 0, 0])).tolist() == [0, 1, 0, 1]
+    assert np.isnan(zero_one_loss(logits, jnp.array([2, -1, 2, -1]))).all()
 
 
 def test_the_environments_follow_their_laws():
@@ -228,3 +229,24 @@ def test_the_environments_follow_their_laws():
     assert (amplitudes.min(), amplitudes.max(), parts[:, 1].min()) == pytest.approx(
         (0.1, 5, 0), abs=0.02
     )
+
+
+def test_only_the_tasks_that_training_visits_are_counted_and_scored():
+    class Memoriser:
+        """Errs on every task but those whose first input it has been trained on."""
+
+        def init(self, key, tasks, trunk_params):
+            return jnp.full((3, 2), jnp.inf)
+
+        def step(self, key, seen, tasks):
+            return jnp.roll(seen, 1, 0).at[0].set(tasks.support.inputs[:, 0, 0]), {}
+
+        def adapt(self, key, seen, support):
+            return (seen != support.inputs[0, 0]).all()
+
+        def predict(self, is_new, inputs):
+            return jnp.full((len(inputs), 1), is_new, float)
+
+    sizes = {"num_tasks": 50, "task_batch": 2, "steps": 3, "runs": 2}
+    found = measure_gap(KEY, Memoriser(), SinusoidTasks(), loss=lambda y, t: y + 0 * t, **sizes)
+    assert (found.num_tasks, found.train.value, found.test.value) == (6, 0, 1)

@@ -17,10 +17,10 @@ def test_the_interval_is_students():
     assert mean_interval([0.5]) == (0.5, None)
 
 
-def test_accuracy_shares_ties_skips_padding_and_shows_divergence():
+def test_accuracy_gives_ties_to_the_first_class_skips_padding_and_shows_divergence():
     logits = jnp.array([[2.0, 1.0], [2.0, 1.0], [0.0, 0.0], [np.nan, 0.0]])
     examples = Examples(logits, jnp.array([0, 1, 0, 0]), jnp.arange(4) < 3, num_classes=2)
-    assert accuracy(logits, examples) == pytest.approx(0.5)
+    assert accuracy(logits, examples) == pytest.approx(2 / 3)
     assert np.isnan(accuracy(logits, examples.replace(mask=jnp.ones(4, bool))))
 
 

@@ -2,8 +2,12 @@ import json
 
 import pytest
 
+from metalearn.bounds import noisy_iterates_bound
 from metalearn.cli import main
 from metalearn.runs import run
+from metalearn.runs.meta_training import visited_tasks
+from metalearn.runs.model import build_learner
+from metalearn.runs.settings import resolve
 from tests.helpers import fingerprint, flags
 
 NOISY = {"method": "noisy-maml", "train_tasks": 50, "gap_tasks": 60}
@@ -51,7 +55,11 @@ def test_a_noisy_run_meets_its_target_and_its_sums_survive_a_resume(
     )
 
     halfway = run(out=tmp_path / "resumed", **shared | {"steps": 10})["information"]["bounds"]
-    assert halfway["lemma_4"]["value"] == pytest.approx(bounds["lemma_4"] / 2**0.5)
+    # Half the steps gather half the information, about half as many tasks.
+    assert (halfway["lemma_4"]["value"], information["num_tasks"]) == (
+        pytest.approx(bounds["lemma_4"]),
+        40,
+    )
     run(out=tmp_path / "resumed", **shared)
     assert fingerprint(tmp_path / "resumed") == fingerprint(tmp_path / "unbroken")
 
@@ -94,3 +102,35 @@ def test_joint_sets_add_the_within_task_term(original, settings, tmp_path, capsy
 def test_mistakes_are_explained(settings, tmp_path, capsys, change, message):
     assert main(flags(out=tmp_path, **settings | NOISY | change)) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("change", [{}, {"steps": 70}, {"adapt_trunk": True}, {"task_batch": 7}])
+def test_the_defaults_visit_every_task_that_they_declare(change):
+    config = resolve({"method": "noisy-maml"} | change)
+    assert len(visited_tasks(config)) == config.train_tasks == config.target_tasks
+
+
+def test_a_run_with_the_former_defaults_keeps_them_and_is_bounded_for_what_it_visited():
+    former = {
+        "method": "noisy-maml",
+        "train_tasks": 100_000,
+        "task_batch": 50,
+        "schedule_steps": 1000,
+    }
+    config = resolve({"method": "noisy-maml"}, former)
+    assert (config.train_tasks, config.task_batch, len(visited_tasks(config))) == (
+        100_000,
+        50,
+        50_000,
+    )
+    noise = build_learner(config).outer.noise_std
+    bound = noisy_iterates_bound(
+        clip_norm=1,
+        step_sizes=1,
+        noise_stds=noise,
+        dim=1189,
+        num_tasks=50_000,
+        variance=0.25,
+        repeats=1000,
+    )
+    assert bound.total == pytest.approx(0.268, abs=5e-4)

@@ -9,7 +9,12 @@ from scipy.stats import ttest_rel
 from metalearn.cli import main
 from metalearn.errors import InputError
 from metalearn.runs import report, run
+from metalearn.runs.records import sealed
 from tests.helpers import refusal
+
+
+def resealed(content):
+    return sealed({key: value for key, value in content.items() if key != "digest"})
 
 
 def edited(original, folder, change):
@@ -18,8 +23,8 @@ def edited(original, folder, change):
     result, record = (json.loads((folder / n).read_text()) for n in ("result.json", "run.json"))
     change(result)
     record["settings"] |= result["settings"]
-    (folder / "run.json").write_text(json.dumps(record | {"data": result["data"]}))
-    (folder / "result.json").write_text(json.dumps(result))
+    (folder / "run.json").write_text(json.dumps(resealed(record | {"data": result["data"]})))
+    (folder / "result.json").write_text(json.dumps(resealed(result)))
     return folder
 
 
@@ -62,7 +67,7 @@ def test_names_stay_text_and_vacuous_certificates_are_shown(
     original, tmp_path, capsys, monkeypatch
 ):
     def certified(delta, bounds):
-        entry = {"per_task": bounds, "delta": delta, "vacuous_tasks": 1}
+        entry = {"mean": np.mean(bounds), "per_task": bounds, "delta": delta, "vacuous_tasks": 1}
         return lambda result: result.update(certificate=entry)
 
     monkeypatch.chdir(tmp_path)
@@ -96,7 +101,7 @@ def test_what_is_not_a_finished_run_is_named(original, finished, tmp_path, capsy
 
     record = json.loads((finished / "run.json").read_text())
     record["settings"]["steps"] += 10
-    (finished / "run.json").write_text(json.dumps(record))
+    (finished / "run.json").write_text(json.dumps(resealed(record)))
     assert "unfinished" in refusal(capsys, "report", finished, out=out)
     (finished / "result.json").write_bytes(np.arange(9).tobytes())
     assert "damaged" in refusal(capsys, "report", finished, out=out)

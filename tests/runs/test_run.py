@@ -16,7 +16,7 @@ from tests.helpers import contents, fingerprint, flags, refusal, write_images, w
 
 def test_the_run_folder_holds_what_is_promised(original):
     result = json.loads((original / "result.json").read_text())
-    assert (result["format"], result["method"]) == (1, "lml")
+    assert (result["format"], result["method"]) == (2, "lml")
     assert [len(names) for names in result["data"]["classes"].values()] == [8, 2, 2]
     for name in ("accuracy", "prior_accuracy"):
         assert len(result[name]["per_task"]) == 3
@@ -200,9 +200,9 @@ def test_folders_that_are_busy_foreign_or_newer_are_left_alone(
     assert contents(finished) == before
     assert "holds files but no run" in refusal(capsys, out=tmp_path, **settings)
     assert [path.name for path in tmp_path.iterdir()] == ["finished"]
-    (finished / "run.json").write_text('{"format": 2}')
+    (finished / "run.json").write_text('{"format": 99}')
     before = contents(finished)
-    assert "has format 2" in refusal(capsys, out=finished, **settings)
+    assert "has format 99" in refusal(capsys, out=finished, **settings)
     assert contents(finished) == before
 
 

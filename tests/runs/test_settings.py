@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from metalearn import InputError, cli
+from metalearn.cli import commands
 from metalearn.learners import task_keys
 from metalearn.runs.checks import check_settings
 from metalearn.runs.settings import read_config_file, resolve
@@ -19,7 +20,7 @@ def test_only_typed_flags_override_a_file(monkeypatch):
         assert settings == {"config": "c.toml", "ways": 5, "adapt_trunk": False, "head_lr": 0.5}
         raise InputError("checked")
 
-    monkeypatch.setattr(cli, "run", stop)
+    monkeypatch.setattr(commands, "run", stop)
     assert (
         cli.main(["run", "--config", "c.toml", "--ways=5", "--no-adapt-trunk", "--head_lr", ".5"])
         == 2

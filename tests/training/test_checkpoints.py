@@ -1,8 +1,10 @@
+import errno
 import json
 
 import chex
 import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 from metalearn import InputError
@@ -79,3 +81,18 @@ def test_a_newer_format_is_refused(checkpoints):
 def test_an_old_step_is_not_silently_dropped(checkpoints):
     with pytest.raises(ValueError, match="is at step 3"):
         checkpoints.save(3, state(0))
+
+
+@pytest.mark.parametrize("hidden", [False, True], ids=["plain", "as TensorStore reports it"])
+def test_a_passing_fault_is_not_taken_for_damage(checkpoints, monkeypatch, hidden):
+    restore = ocp.CheckpointManager.restore
+
+    def fail_once(self, *arguments, **options):
+        monkeypatch.setattr(ocp.CheckpointManager, "restore", restore)
+        raise ValueError("UNAVAILABLE") if hidden else OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr(ocp.CheckpointManager, "restore", fail_once)
+    if not hidden:
+        with pytest.raises(OSError, match="Stale"):
+            checkpoints.restore(state(0))
+    chex.assert_trees_all_equal(checkpoints.restore(state(0)), (3, state(3)))

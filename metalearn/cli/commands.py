@@ -1,20 +1,21 @@
 """The `metalearn` command: flags in, one call to `runs`, messages out."""
 
+import errno
 import io
 import logging
 import os
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import jax
 import tyro
 from rich.console import Console
 
+from metalearn.cli.stopping import Stopped, StopRequest
 from metalearn.errors import InputError
 from metalearn.runs import Classifier, adapt, report, run
 from metalearn.runs.config import Config, setting
@@ -23,6 +24,12 @@ from metalearn.runs.reporting import summarise_comparison
 from metalearn.runs.summary import summarise, summarise_classifier
 from metalearn.runs.text import printable, write_csv
 from metalearn.training.hosts import has_peers, is_first_host
+
+_SAVED = "What was saved before is whole."
+_OUT_OF_MEMORY = (
+    "Out of memory. Use fewer or smaller examples or, in a run, lower --chunk-size, --task-batch "
+    "or --batch-size."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,28 +119,29 @@ class _Report:
         _say(f"Wrote comparison.csv and comparison.png to {self.out}.")
 
 
-class _Terminated(BaseException):
-    """Is to SIGTERM as `KeyboardInterrupt` is to Ctrl-C."""
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs the command line, and returns the exit status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+def parse(arguments: Sequence[str]) -> Any:
+    """The command that these words ask for."""
     commands: dict[str, Any] = {
         "run": _Run,
         "adapt": _Adapt,
         "predict": _Predict,
         "report": _Report,
     }
-    command = tyro.extras.subcommand_cli_from_dict(commands, prog="metalearn", args=arguments)
+    return tyro.extras.subcommand_cli_from_dict(commands, prog="metalearn", args=arguments)
+
+
+def execute(arguments: Sequence[str], stop: StopRequest, resumes: str) -> int:
+    """Runs a command, turns its failures into messages, and returns the exit status."""
+    command = parse(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    resumes = " The same command resumes the run." * isinstance(command, _Run)
     try:
-        with _notes_shown(), _sigterm_raising():
+        with _notes_shown(), stop.raising():
             cache_compiled_programs()
             command.execute(_typed(command, arguments))
             sys.stdout.flush()
+    except Stopped:
+        return _fail(stop.message, status=stop.status)
     except InputError as error:
         return _fail(str(error), status=2)
     except FloatingPointError as error:
@@ -141,20 +149,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `metalearn predict ... | head`. Python flushes again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
-        return _fail(f"{cause}. What was saved before is whole.{resumes}", status=1)
-    except KeyboardInterrupt:
-        return _fail(f"Interrupted.{resumes}", status=128 + signal.SIGINT)
-    except _Terminated:
-        return _fail(f"Terminated.{resumes}", status=128 + signal.SIGTERM)
-    except Exception:
+    except Exception as error:
+        if _is_out_of_memory(error):
+            return _fail(f"{_OUT_OF_MEMORY} {_SAVED}{resumes}", status=1)
+        if isinstance(error, OSError):
+            cause = error.strerror or error
+            where = f"{error.filename}: " if error.filename else ""
+            return _fail(f"{where}{cause}. {_SAVED}{resumes}", status=1)
         if not has_peers():
             raise
         traceback.print_exc()
         # Python's own exit would wait for the other processes, and one of them may be gone.
         os._exit(_fail(f"This process failed, or lost another.{resumes}", status=1))
     return 0
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, jax.errors.JaxRuntimeError):
+        # XLA reports a failure within a running program as INTERNAL, and names it only in words.
+        return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+    return isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
 
 
 def _typed(command: Any, arguments: Sequence[str]) -> dict[str, Any]:
@@ -180,21 +194,6 @@ def _notes_shown() -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
-
-
-@contextmanager
-def _sigterm_raising() -> Iterator[None]:
-    def terminate(*details: object) -> None:
-        raise _Terminated
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _say(message: str) -> None:

@@ -1,0 +1,17 @@
+"""The `metalearn` command: flags in, one call to `runs`, messages out."""
+
+import sys
+from collections.abc import Sequence
+
+from metalearn.cli.stopping import StopRequest
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command line, and returns the exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    resumes = " The same command resumes the run." if "run" in arguments[:1] else ""
+    with StopRequest(resumes) as stop:
+        # This takes seconds, so Ctrl-C must be looked after first.
+        from metalearn.cli.commands import execute
+
+        return execute(arguments, stop, resumes)

@@ -1,0 +1,70 @@
+"""Learning for the class-balanced error, from classes of unequal size.
+
+Weighting the loss is not enough. With many features, a fit separates a small class's few examples
+whatever they weigh, and then misses its new ones. So each class's logit also gets an offset, which
+is fitted to cross-validated logits.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from metalearn.learners import Learner
+from metalearn.tasks import Examples, PyTree
+
+_FOLDS = 3
+_ROUNDS = 100
+_EVEN_ENOUGH = 1.5
+"""Up to this ratio of class sizes, offsets gain nothing for the fits that they cost."""
+
+
+def is_uneven(examples: Examples) -> Array:
+    """Whether one task's classes need offsets."""
+    sizes = examples.memberships().sum(0)
+    return (sizes.min() > 0) & (sizes.max() > _EVEN_ENOUGH * sizes.min())
+
+
+def adapt_balanced(
+    key: Array, learner: Learner, state: PyTree, support: Examples
+) -> tuple[PyTree, Array]:
+    """What any learner makes of a task if its classes count equally, and its logits' offsets."""
+    return _adapt(key, learner, state, support.replace(balanced=True), bool(is_uneven(support)))
+
+
+def class_offsets(
+    key: Array, learner: Learner, fit: Callable[[Examples], PyTree], examples: Examples
+) -> Array:
+    """[classes] to add to the logits of `fit(examples)`. They are zero unless it `is_uneven`."""
+    examples = examples.replace(balanced=True).zero_padding()
+    members = examples.memberships()
+    folds = examples.class_ranks(key) % _FOLDS
+    is_alone = members @ members.sum(0) == 1
+
+    def held_out_logits(logits: Array, fold: Array) -> tuple[Array, None]:
+        adapted = fit(examples.replace(mask=examples.mask & ((folds != fold) | is_alone)))
+        predicted = learner.predict(adapted, examples.inputs).astype(logits.dtype)
+        return jnp.where((folds == fold)[:, None], predicted, logits), None
+
+    logits, _ = jax.lax.scan(held_out_logits, jnp.zeros(members.shape), jnp.arange(_FOLDS))
+
+    def even_out(_: int, offsets: Array) -> Array:
+        # At the least balanced cross-entropy, every class is predicted equally often.
+        shares = examples.average(jax.nn.softmax(logits + offsets).T)
+        return offsets - jnp.log(len(offsets) * shares.clip(min=1e-30))
+
+    offsets = jax.lax.fori_loop(0, _ROUNDS, even_out, jnp.zeros(examples.num_classes))
+    return jnp.where(is_uneven(examples), offsets, 0)
+
+
+@partial(jax.jit, static_argnums=(1, 4))
+def _adapt(
+    key: Array, learner: Learner, state: PyTree, support: Examples, uneven: bool
+) -> tuple[PyTree, Array]:
+    if not uneven:
+        return learner.adapt(key, state, support), jnp.zeros(support.num_classes)
+    fit_key, fold_key = jax.random.split(key)
+    fit = partial(learner.adapt, fit_key, state)
+    return fit(support), class_offsets(fold_key, learner, fit, support)
