@@ -12,7 +12,7 @@ from jax import Array
 from metalearn import Examples, coding, data, training
 from metalearn.evaluation import accuracy
 from metalearn.learners import PriorPredictor, query_trained_lml
-from metalearn.learners.priors import required_codes
+from metalearn.learners.pac_bayes.priors import required_codes
 from metalearn.runs.adaptation import trained_parts
 from metalearn.runs.config import Config
 from metalearn.runs.folder import RunFolder

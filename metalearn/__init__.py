@@ -7,16 +7,21 @@ if TYPE_CHECKING:
     from metalearn import bounds, coding, data, evaluation, learners, models, training
     from metalearn.errors import InputError
     from metalearn.evaluation import certify
-    from metalearn.learners.biased_regularisation import biased_regularisation
-    from metalearn.learners.lml import lml
-    from metalearn.learners.maml import fomaml, maml
-    from metalearn.learners.metric import matching, proto
-    from metalearn.learners.ml_a import ml_a
-    from metalearn.learners.ml_am import ml_am
-    from metalearn.learners.ml_pl import ml_pl
-    from metalearn.learners.noisy import noisy, noisy_fomaml, noisy_maml, noisy_reptile
-    from metalearn.learners.reptile import reptile
-    from metalearn.learners.scratch import scratch
+    from metalearn.learners.gradient_based.biased_regularisation import biased_regularisation
+    from metalearn.learners.gradient_based.maml import fomaml, maml
+    from metalearn.learners.gradient_based.metric import matching, proto
+    from metalearn.learners.gradient_based.noisy import (
+        noisy,
+        noisy_fomaml,
+        noisy_maml,
+        noisy_reptile,
+    )
+    from metalearn.learners.gradient_based.reptile import reptile
+    from metalearn.learners.pac_bayes.lml import lml
+    from metalearn.learners.pac_bayes.ml_a import ml_a
+    from metalearn.learners.pac_bayes.ml_am import ml_am
+    from metalearn.learners.pac_bayes.ml_pl import ml_pl
+    from metalearn.learners.pac_bayes.scratch import scratch
     from metalearn.tasks import Breakdown, Examples, Gaussian, Task
 
 __all__ = [
@@ -53,16 +58,16 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "errors": ["InputError"],
     "evaluation": ["certify"],
-    "learners.biased_regularisation": ["biased_regularisation"],
-    "learners.lml": ["lml"],
-    "learners.maml": ["fomaml", "maml"],
-    "learners.metric": ["matching", "proto"],
-    "learners.ml_a": ["ml_a"],
-    "learners.ml_am": ["ml_am"],
-    "learners.ml_pl": ["ml_pl"],
-    "learners.noisy": ["noisy", "noisy_fomaml", "noisy_maml", "noisy_reptile"],
-    "learners.reptile": ["reptile"],
-    "learners.scratch": ["scratch"],
+    "learners.gradient_based.biased_regularisation": ["biased_regularisation"],
+    "learners.pac_bayes.lml": ["lml"],
+    "learners.gradient_based.maml": ["fomaml", "maml"],
+    "learners.gradient_based.metric": ["matching", "proto"],
+    "learners.pac_bayes.ml_a": ["ml_a"],
+    "learners.pac_bayes.ml_am": ["ml_am"],
+    "learners.pac_bayes.ml_pl": ["ml_pl"],
+    "learners.gradient_based.noisy": ["noisy", "noisy_fomaml", "noisy_maml", "noisy_reptile"],
+    "learners.gradient_based.reptile": ["reptile"],
+    "learners.pac_bayes.scratch": ["scratch"],
     "tasks": ["Breakdown", "Examples", "Gaussian", "Task"],
 }
 

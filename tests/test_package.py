@@ -13,7 +13,7 @@ from tests.helpers import TINY_RUN, stripes, write_folders
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"errors", "tasks"},
+    {"errors", "files", "tasks"},
     {"bounds", "models", "coding"},
     {"learners", "data", "training"},
     {"evaluation"},

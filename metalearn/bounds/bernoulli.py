@@ -185,7 +185,9 @@ def _coprime(first: int, second: int) -> tuple[int, int]:
 def _check_size(points: int, alpha: Fraction) -> None:
     if points > _LARGEST_LATTICE:
         nearby = min(alpha.limit_denominator(20), Fraction(19, 20))
-        simpler = f"an alpha with a small denominator, such as '{nearby}', or " * (nearby != alpha)
+        simpler = (
+            f"an alpha with a small denominator, such as '{nearby}', or " if nearby != alpha else ""
+        )
         raise InputError(
             f"With alpha = {alpha}, the exact computation needs {points:,} lattice points, and its "
             f"limit is {_LARGEST_LATTICE:,}. Use {simpler}fewer tasks or samples."

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -65,9 +64,9 @@ def read_npz(path: Path) -> Dataset:
                 f"'y_train', but holds {list(archive)[:8]}. {_ADVICE}"
             )
         inputs, labels = (
-            [archive[key] for key in keys.values()] for keys in (input_keys, label_keys)
+            [_read(archive, key) for key in keys.values()] for keys in (input_keys, label_keys)
         )
-        class_names = archive.get("class_names")
+        class_names = _read(archive, "class_names") if "class_names" in archive else None
         if len(inputs) == 1:
             return dataset_from_arrays(inputs[0], labels[0], class_names, name=path.name)
         for key, part, own_labels in zip(input_keys.values(), inputs, labels, strict=True):
@@ -84,10 +83,10 @@ def read_npz(path: Path) -> Dataset:
 def read_npz_inputs(path: Path) -> tuple[list[str], np.ndarray]:
     """The names of a file's rows, and its inputs. It needs no labels."""
     with _opened(path) as archive:
-        keys = list(_find(archive, _INPUT_KEYS).values()) or list(archive) * (len(archive) == 1)
+        keys = list(archive if len(archive) == 1 else _find(archive, _INPUT_KEYS).values())
         if not keys:
             raise InputError(f"{path} must hold an array 'x', but holds {list(archive)[:8]}.")
-        parts = {key: checked_inputs(archive[key], path.name) for key in keys}
+        parts = {key: checked_inputs(_read(archive, key), path.name) for key in keys}
         names = [
             f"{key}[{row}]" if len(parts) > 1 else str(row)
             for key, part in parts.items()
@@ -131,24 +130,35 @@ def _opened(path: Path) -> Iterator[NpzFile]:
     try:
         with zipfile.ZipFile(path) as members:
             arrays = (name for name in members.namelist() if name.endswith(".npy"))
-            size = sum(_size_in_memory(members.open(name)) for name in arrays)
+            size = sum(_size_in_memory(*_shape_and_dtype(members, name)) for name in arrays)
         check_memory(size, f"The arrays of {path}", _FEWER)
         with np.load(path, allow_pickle=False) as archive:
             yield archive
     except InputError:
         raise
     except READ_ERRORS as error:
-        pickled = "allow_pickle" in str(error)
-        cause = "it holds Python objects, which are never unpickled" if pickled else error
-        raise InputError(f"{path} can't be read ({cause}). {_ADVICE}") from error
+        raise InputError(f"{path} can't be read ({error}). {_ADVICE}") from error
 
 
-def _size_in_memory(member: IO[bytes]) -> int:
-    """From an array's header. All but integer images become float32."""
-    with member:
+def _read(archive: NpzFile, key: str) -> np.ndarray:
+    assert archive.zip is not None
+    if _shape_and_dtype(archive.zip, f"{key}.npy")[1].hasobject:
+        raise ValueError("it holds Python objects, which are never unpickled")
+    return archive[key]
+
+
+def _shape_and_dtype(members: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype]:
+    if name not in members.namelist():
+        raise ValueError(f"it has no array {name}")
+    with members.open(name) as member:
         is_first_version = npy.read_magic(member) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         shape, _, dtype = read_header(member)
+    return shape, dtype
+
+
+def _size_in_memory(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    """All but integer images become float32."""
     stays_bytes = len(shape) > 2 and dtype.kind in "iu"
     return math.prod(shape) * max(dtype.itemsize, 1 if stays_bytes else 4)
 

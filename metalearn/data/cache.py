@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import os
-import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 import platformdirs
 
 from metalearn.data.arrays import READ_ERRORS
+from metalearn.files import appearing_whole
 
 _DECODER = 1
 """Raise this when decoding changes, to leave older entries behind."""
@@ -40,10 +40,8 @@ def cached_arrays(
 
     arrays = decode()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            np.savez(partial := Path(scratch, path.name), allow_pickle=False, stamp=stamp, **arrays)
-            partial.replace(path)
+        with appearing_whole(path) as partial:
+            np.savez(partial, allow_pickle=False, stamp=stamp, **arrays)
     except OSError as error:
         logger.warning(
             "Can't cache the images in %s: %s. Set METALEARN_CACHE to another folder.",

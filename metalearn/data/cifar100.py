@@ -5,7 +5,6 @@ import hashlib
 import io
 import logging
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
@@ -22,6 +21,7 @@ from metalearn.data.images import Shape
 from metalearn.data.memory import check_memory
 from metalearn.data.prepared import import_tfds, read_prepared_folder
 from metalearn.errors import InputError
+from metalearn.files import appearing_whole
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz"
 SHA256 = "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"
@@ -40,12 +40,11 @@ def read_cifar100(archive: Path | None, shape: Shape | None) -> Dataset:
     if not prepared.is_dir():
         try:
             prepared.parent.mkdir(parents=True, exist_ok=True)
-            with (
-                filelock.FileLock(prepared.parent / ".lock"),
-                tempfile.TemporaryDirectory(dir=prepared.parent) as scratch,
-            ):
+            with filelock.FileLock(prepared.parent / ".lock"):
                 if not prepared.is_dir():  # Another process may have held the lock for this.
-                    _prepare(archive or _download(Path(scratch)), Path(scratch)).rename(prepared)
+                    with appearing_whole(prepared) as partial:
+                        scratch = partial.parent
+                        _prepare(archive or _download(scratch), scratch).rename(partial)
         except OSError as error:
             raise InputError(
                 f"Can't prepare CIFAR-100 in {prepared.parent}: {error.strerror or error}. "

@@ -62,6 +62,11 @@ def fingerprints(inputs: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
+def is_seen(inputs: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Whether each input is one of those whose `fingerprints` are `seen`."""
+    return np.isin(fingerprints(inputs), seen)
+
+
 def class_name(value: object) -> str:
     """A label as text, without outer spaces. Accents are composed, as macOS stores them apart."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -105,4 +105,4 @@ def _is_hidden(name: str) -> bool:
 def _report(root: Path, skipped: Counter[str]) -> None:
     if total := skipped.total():
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted((+skipped).items()))
-        logger.warning("Skipped %d file%s in %s: %s.", total, "s" * (total > 1), root, kinds)
+        logger.warning("Skipped %d file%s in %s: %s.", total, "s" if total > 1 else "", root, kinds)

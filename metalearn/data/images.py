@@ -103,7 +103,7 @@ def _for_each(
         if isinstance(result, Exception)
     ]
     if failures:
-        more = f", and {len(failures) - _NAMED} more" * (len(failures) > _NAMED)
+        more = f", and {len(failures) - _NAMED} more" if len(failures) > _NAMED else ""
         raise InputError(
             f"Can't read {len(failures)} of {len(files)} images: {'; '.join(failures[:_NAMED])}"
             f"{more}. Replace or remove them."

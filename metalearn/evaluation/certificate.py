@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from metalearn import bounds
+from metalearn.data.dataset import fingerprints, is_seen
 from metalearn.errors import InputError
 from metalearn.evaluation.gibbs import RIVALS, drawn_error, head_errors, mean_weights_error
 from metalearn.evaluation.intervals import binomial_upper_bound
@@ -60,7 +61,7 @@ class Certificate:
         )
         return (
             f"With probability {confidence(self.delta)}, the error is at most "
-            f"{round_up(self.bound)}{', which is vacuous' * self.vacuous} ({terms}).\n"
+            f"{round_up(self.bound)}{', which is vacuous' if self.vacuous else ''} ({terms}).\n"
             f"Predictor: {self.predictor}.\nCovers: {self.population}."
         )
 
@@ -327,9 +328,9 @@ def _check_unseen(support: Examples, seen_inputs: Array) -> None:
             f"seen_inputs has {seen.dtype} rows of shape {seen.shape[1:]}, and the support has "
             f"{inputs.dtype} rows of shape {inputs.shape[1:]}. Give both in the same form."
         )
-    rows = {row.tobytes() for row in inputs[np.asarray(support.mask)]}
-    if shared := rows.intersection(row.astype(inputs.dtype).tobytes() for row in seen):
+    real = inputs[np.asarray(support.mask)]
+    if shared := is_seen(real, fingerprints(seen.astype(inputs.dtype, copy=False))).sum():
         raise NoCertificateError(
-            f"The prior has already seen {len(shared)} of these samples in training, so they can't "
+            f"The prior has already seen {shared} of these samples in training, so they can't "
             "certify it. Remove them from the support."
         )

@@ -97,7 +97,8 @@ def certify_environment(
         key: Seeds the splits and the draws.
         learner: The learner that was trained.
         state: Its state. `state.centre` must not depend on `tasks`.
-        tasks: Independent tasks: a batch of all of them, or a source of `learner.num_tasks`.
+        tasks: Independent tasks: a batch of all of them, or a source of `learner.num_tasks`. For
+            a learner with no such number, only a source's first task counts.
         options: The base learner's, with a `kl_cap` of 10 if they have none. Like the two below,
             they are fixed beforehand.
         hyper_std: Of the hyperprior and the hyperposterior. By default the learner's.
@@ -114,7 +115,7 @@ def certify_environment(
     if draws < 1:
         raise InputError(f"draws must be at least 1, not {draws}.")
     if isinstance(tasks, TaskSource):
-        count, supports = learner.num_tasks, tasks.tasks(jnp.arange(1)).support
+        count, supports = learner.num_tasks or 1, tasks.tasks(jnp.arange(1)).support
     else:
         count, supports = len(tasks.id), tasks.support
     check_certifiable(learner, supports, options)

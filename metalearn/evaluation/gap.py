@@ -1,7 +1,6 @@
 """Measures the meta-generalisation gap of any learner, over many independent meta-trainings."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,25 +10,12 @@ from jax.tree_util import Partial
 
 from metalearn.data import Environment, TaskSource
 from metalearn.errors import InputError
+from metalearn.evaluation.intervals import Mean
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss, mean_loss
 from metalearn.tasks import PyTree, Task, TaskMap
 from metalearn.training import batch_order
 from metalearn.training.loop import step_keys
-
-
-class Mean(NamedTuple):
-    """A mean of independent values, and its standard error. One value has none."""
-
-    value: float
-    standard_error: float | None
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Mean":
-        """The mean of these values."""
-        values = np.asarray(values, np.float64)
-        error = float(values.std(ddof=1) / np.sqrt(values.size)) if values.size > 1 else None
-        return cls(float(values.mean()), error)
 
 
 @dataclass(frozen=True, kw_only=True)

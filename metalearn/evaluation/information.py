@@ -15,11 +15,11 @@ from jax import Array
 from metalearn import bounds
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
-from metalearn.evaluation.gap import Mean
+from metalearn.evaluation.intervals import Mean
 from metalearn.learners import GradientLearner, Learner, NoisyState
-from metalearn.learners.base_learners import FineTuning
+from metalearn.learners.gradient_based.base_learners import FineTuning
+from metalearn.learners.gradient_based.outer_rules import NoisyRule
 from metalearn.learners.interface import blank_examples
-from metalearn.learners.outer_rules import NoisyRule
 from metalearn.tasks import Task
 
 

@@ -6,6 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
+class Mean(NamedTuple):
+    """A mean of independent values, and its standard error. One value has none."""
+
+    value: float
+    standard_error: float | None
+
+    @classmethod
+    def of(cls, values: ArrayLike) -> "Mean":
+        """The mean of these values."""
+        values = np.asarray(values, np.float64)
+        error = float(values.std(ddof=1) / np.sqrt(values.size)) if values.size > 1 else None
+        return cls(float(values.mean()), error)
+
+
 class Interval(NamedTuple):
     """A mean, and the half-width of its 95% interval. One value gives no half-width."""
 
@@ -30,8 +44,7 @@ def mean_interval(values: ArrayLike) -> Interval:
     """Student's interval for independent values. Pass differences for a paired comparison."""
     from scipy.special import stdtrit
 
-    values = np.asarray(values, np.float64)
-    if values.size < 2:
-        return Interval(float(values.mean()), None)
-    standard_error = values.std(ddof=1) / np.sqrt(values.size)
-    return Interval(float(values.mean()), float(stdtrit(values.size - 1, 0.975) * standard_error))
+    mean, error = Mean.of(values)
+    if error is None:
+        return Interval(mean, None)
+    return Interval(mean, float(stdtrit(np.size(values) - 1, 0.975) * error))

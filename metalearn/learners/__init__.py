@@ -1,25 +1,25 @@
 """Meta-learners as pure functions, and the parts to build your own from."""
 
-from metalearn.learners.bound_objectives import (
+from metalearn.learners.gradient_based.inner_loop import InnerLoop
+from metalearn.learners.gradient_based.learner import GradientLearner
+from metalearn.learners.gradient_based.outer_rules import NoisyState, sgld_noise
+from metalearn.learners.interface import Learner, task_keys
+from metalearn.learners.optimizers import trunk_and_head
+from metalearn.learners.pac_bayes.bound_objectives import (
     bound_objective,
     theorem_1_objective,
     theorem_2_objective,
 )
-from metalearn.learners.gradient_based import GradientLearner
-from metalearn.learners.inner_loop import InnerLoop
-from metalearn.learners.interface import Learner, task_keys
-from metalearn.learners.objectives import Objective, ObjectiveInputs, penalised_loss
-from metalearn.learners.optimizers import trunk_and_head
-from metalearn.learners.outer_rules import NoisyState, sgld_noise
-from metalearn.learners.pac_bayes import Adaptation, PacBayesLearner, PacBayesState
-from metalearn.learners.priors import (
+from metalearn.learners.pac_bayes.learner import Adaptation, PacBayesLearner, PacBayesState
+from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, penalised_loss
+from metalearn.learners.pac_bayes.priors import (
     PriorPredictor,
     global_prior,
     lcc_prior,
     nearest_mean_prior,
     zero_prior,
 )
-from metalearn.learners.query_trained import query_trained_lml
+from metalearn.learners.pac_bayes.query_trained import query_trained_lml
 from metalearn.learners.shrunk_mean import ShrunkMean
 
 __all__ = [

@@ -20,8 +20,8 @@ from metalearn.learners import (
     sgld_noise,
     trunk_and_head,
 )
-from metalearn.learners.noisy import noisy
-from metalearn.learners.scratch import scratch
+from metalearn.learners.gradient_based.noisy import noisy
+from metalearn.learners.pac_bayes.scratch import scratch
 from metalearn.models import Adapter
 from metalearn.runs.config import Config
 from metalearn.tasks import TaskMap

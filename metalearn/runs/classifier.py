@@ -1,8 +1,6 @@
 """A classifier for one task: its predictions, its guarantee, and its folder."""
 
 import os
-import shutil
-import uuid
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +17,7 @@ from metalearn.data.forms import conform, read_inputs
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import Certificate
 from metalearn.evaluation.certificate import confidence, is_vacuous, round_up
+from metalearn.files import appearing_whole
 from metalearn.learners import Learner, PacBayesLearner
 from metalearn.models.decisions import predicted_class
 from metalearn.runs import records
@@ -132,15 +131,10 @@ class Classifier:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a new folder, which appears whole or not at all."""
-        target = check_vacant(path)
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
         content = records.sealed({"format": FORMAT, **self._record})
-        try:
+        with appearing_whole(check_vacant(path)) as partial:
             Checkpoints(partial / "weights").save(0, self._weights)
             (partial / _RECORD).write_bytes(records.encoded(content))
-            partial.rename(target)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

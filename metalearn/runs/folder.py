@@ -16,6 +16,7 @@ import tomli_w
 
 from metalearn.data.arrays import READ_ERRORS
 from metalearn.errors import DamagedError, InputError
+from metalearn.files import append, is_leftover, write_whole
 from metalearn.runs import records
 from metalearn.runs.settings import are_settings
 from metalearn.tasks import PyTree
@@ -171,7 +172,7 @@ class RunFolder:
     @on_first_host
     def log(self, entries: Iterable[Mapping[str, Any]]) -> None:
         """Appends lines, which reach the disk before any checkpoint that follows them."""
-        _write(self._metrics, "ab", b"".join(map(records.log_line, entries)))
+        append(self._metrics, b"".join(map(records.log_line, entries)))
 
     @on_first_host
     def rewind_metrics(self, stage: str, step: int) -> None:
@@ -196,19 +197,9 @@ class RunFolder:
         write_whole(self.path / name, content)
 
     def _check_ours(self) -> None:
-        ours = {_LOCK, _partial(self.path / _RECORD).name}
-        if self.record() is None and set(os.listdir(self.path)) - ours:
+        others = [name for name in os.listdir(self.path) if name != _LOCK and not is_leftover(name)]
+        if self.record() is None and others:
             raise InputError(f"{self.path} holds files but no run. Give a new or empty --out.")
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Replaces a file in one move, so that it is never seen half written."""
-    partial = _partial(path)
-    try:
-        _write(partial, "wb", content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def restore_or_discard(checkpoints: Checkpoints, template: PyTree) -> tuple[int, PyTree] | None:
@@ -228,20 +219,6 @@ def _set_aside(checkpoints: Checkpoints) -> None:
     aside.mkdir()
     for step in map(str, checkpoints.steps()):
         (checkpoints.folder / step).rename(aside / step)
-
-
-def _write(path: Path, mode: str, content: bytes) -> None:
-    try:
-        with path.open(mode) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:  # A failed write doesn't name its file.
-        raise OSError(error.errno, error.strerror, str(path)) from error
-
-
-def _partial(path: Path) -> Path:
-    return path.with_name(f".{path.name}.partial")
 
 
 def _whole_record(path: Path) -> dict[str, Any] | None:

@@ -13,13 +13,13 @@ from metalearn.learners import (
     theorem_1_objective,
     theorem_2_objective,
 )
-from metalearn.learners.lml import lml
-from metalearn.learners.maml import fomaml, maml
-from metalearn.learners.metric import matching, proto
-from metalearn.learners.ml_a import ml_a
-from metalearn.learners.ml_am import STARTING_NOISE, ml_am
-from metalearn.learners.ml_pl import ml_pl
-from metalearn.learners.reptile import reptile
+from metalearn.learners.gradient_based.maml import fomaml, maml
+from metalearn.learners.gradient_based.metric import matching, proto
+from metalearn.learners.gradient_based.reptile import reptile
+from metalearn.learners.pac_bayes.lml import lml
+from metalearn.learners.pac_bayes.ml_a import ml_a
+from metalearn.learners.pac_bayes.ml_am import STARTING_HYPER_STD, STARTING_WEIGHT_STD, ml_am
+from metalearn.learners.pac_bayes.ml_pl import ml_pl
 from metalearn.runs import builders
 from metalearn.runs.config import Config
 
@@ -67,6 +67,7 @@ _END_TO_END = {
     "inner_steps": 5,
     "gap_tasks": 200,
 }
+STARTING_NOISE = {"weight_std": STARTING_WEIGHT_STD, "hyper_std": STARTING_HYPER_STD}
 _ON_FEATURES = {"steps": 1000, "task_batch": 50, "trunk_lr": 4e-3, "head_lr": 1e-4}
 
 

@@ -153,6 +153,9 @@ class Checkpoints:
         if _digest(arrays) != manifest["digest"]:
             raise ValueError("The arrays don't match their digest.")
 
+        arrays = {
+            name: x for name, x in arrays.items() if name in expected or not _retired(name, x)
+        }
         found = _describe(arrays)
         for name in sorted(found | expected):
             if found.get(name) != expected.get(name):
@@ -188,6 +191,13 @@ class Checkpoints:
             "state": ocp.StandardCheckpointHandler(multiprocessing_options=alone),
         }
         return ocp.CheckpointManager(self.folder, options=options, item_handlers=handlers)
+
+
+def _retired(name: str, array: np.ndarray) -> bool:
+    """Learners that store no posteriors used to save one row of them, which nothing read."""
+    return array.shape[:1] == (1,) and bool(
+        {"posteriors", "posterior_moments"} & {*name.split("/")}
+    )
 
 
 def _system_fault(error: BaseException | None) -> OSError | None:

@@ -14,8 +14,8 @@ import optax
 
 from metalearn import bounds
 from metalearn.bounds.divergences import sq_distance
-from metalearn.learners.objectives import Objective, ObjectiveInputs
-from metalearn.learners.priors import required_codes
+from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs
+from metalearn.learners.pac_bayes.priors import required_codes
 from metalearn.tasks import Breakdown
 
 

@@ -10,9 +10,9 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from metalearn.learners.base_learners import Adapted, BaseLearner
+from metalearn.learners.gradient_based.base_learners import Adapted, BaseLearner
+from metalearn.learners.gradient_based.outer_rules import OuterRule
 from metalearn.learners.interface import Info, blank_examples, owned, task_keys
-from metalearn.learners.outer_rules import OuterRule
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
 from metalearn.tasks import Examples, PyTree, Task, TaskMap, placed
 

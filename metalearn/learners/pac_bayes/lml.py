@@ -1,13 +1,14 @@
 """Localized Meta-Learning."""
 
-from typing import Any
-
 import flax.linen as nn
+import jax
 import optax
 
-from metalearn.learners.objectives import Objective, penalised_loss
-from metalearn.learners.pac_bayes import PacBayesLearner
-from metalearn.learners.priors import PriorPredictor, lcc_prior
+from metalearn.learners.interface import Loss
+from metalearn.learners.pac_bayes.learner import DEFAULT_ADAPTATION, Adaptation, PacBayesLearner
+from metalearn.learners.pac_bayes.objectives import Objective, penalised_loss
+from metalearn.learners.pac_bayes.priors import PriorPredictor, lcc_prior
+from metalearn.tasks import TaskMap
 
 
 def lml(
@@ -19,7 +20,15 @@ def lml(
     task_penalty: float = 1.0,
     prior_predictor: PriorPredictor | None = None,
     objective: Objective | None = None,
-    **options: Any,
+    learn_variances: bool = False,
+    loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
+    weight_std: float = 0.01,
+    hyper_std: float = 0.01,
+    batch_size: int | None = None,
+    posterior_optimizer: optax.GradientTransformation | None = None,
+    adaptation: Adaptation = DEFAULT_ADAPTATION,
+    transductive: bool = False,
+    map_tasks: TaskMap = jax.vmap,
 ) -> PacBayesLearner:
     """Learns to predict each task's prior from that task's own examples.
 
@@ -35,7 +44,8 @@ def lml(
         task_penalty: α₂.
         prior_predictor: Replaces G·V, which needs `Examples.codes`.
         objective: Replaces the objective above, and so both penalties.
-        **options: Any other field of `metalearn.learners.PacBayesLearner`.
+
+    The other arguments are the fields of `metalearn.learners.PacBayesLearner`.
     """
     return PacBayesLearner(
         model,
@@ -44,5 +54,13 @@ def lml(
         prior_predictor=prior_predictor or lcc_prior(),
         objective=objective
         or penalised_loss(task_penalty=task_penalty, hyper_penalty=hyper_penalty),
-        **options,
+        learn_variances=learn_variances,
+        loss=loss,
+        weight_std=weight_std,
+        hyper_std=hyper_std,
+        batch_size=batch_size,
+        posterior_optimizer=posterior_optimizer,
+        adaptation=adaptation,
+        transductive=transductive,
+        map_tasks=map_tasks,
     )

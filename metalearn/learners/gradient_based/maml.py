@@ -1,18 +1,17 @@
 """Model-agnostic meta-learning, of second and of first order."""
 
 from dataclasses import replace
-from typing import Any
 
 import flax.linen as nn
 import jax
 import optax
 from jax import Array
 
-from metalearn.learners.base_learners import BaseLearner, FineTuning
-from metalearn.learners.gradient_based import GradientLearner, through_adaptation
-from metalearn.learners.inner_loop import InnerLoop
+from metalearn.learners.gradient_based.base_learners import BaseLearner, FineTuning
+from metalearn.learners.gradient_based.inner_loop import InnerLoop
+from metalearn.learners.gradient_based.learner import GradientLearner, through_adaptation
+from metalearn.learners.gradient_based.outer_rules import PlainRule
 from metalearn.learners.interface import Loss
-from metalearn.learners.outer_rules import PlainRule
 from metalearn.tasks import Examples, PyTree, TaskMap
 
 
@@ -52,13 +51,29 @@ def maml(
 
 
 def fomaml(
-    model: nn.Module | None, optimizer: optax.GradientTransformation, **options: Any
+    model: nn.Module | None,
+    optimizer: optax.GradientTransformation,
+    *,
+    inner: InnerLoop | None = None,
+    loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
+    head_bias: bool = True,
+    transductive: bool = False,
+    map_tasks: TaskMap = jax.vmap,
 ) -> GradientLearner:
-    """First-order MAML: the gradient is taken at the adapted weights. See `maml` for the options.
+    """First-order MAML: the gradient is taken at the adapted weights.
 
-    Its memory doesn't grow with the inner steps.
+    Its memory doesn't grow with the inner steps. The arguments are those of `maml`.
     """
-    return replace(maml(model, optimizer, **options), update=_at_adapted_weights)
+    learner = maml(
+        model,
+        optimizer,
+        inner=inner,
+        loss=loss,
+        head_bias=head_bias,
+        transductive=transductive,
+        map_tasks=map_tasks,
+    )
+    return replace(learner, update=_at_adapted_weights)
 
 
 def _at_adapted_weights(

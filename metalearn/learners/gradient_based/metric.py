@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from metalearn.learners.base_learners import Comparison, MetricLearner
-from metalearn.learners.gradient_based import GradientLearner, through_adaptation
-from metalearn.learners.outer_rules import PlainRule
+from metalearn.learners.gradient_based.base_learners import Comparison, MetricLearner
+from metalearn.learners.gradient_based.learner import GradientLearner, through_adaptation
+from metalearn.learners.gradient_based.outer_rules import PlainRule
 from metalearn.models.network import to_unit_length
 from metalearn.tasks import Examples, TaskMap
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from metalearn.learners.inner_loop import InnerLoop
+from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.interface import Loss, mean_loss
 from metalearn.models.network import fixed_features, init_trunk, linear_head, measure_features
 from metalearn.tasks import Examples, PyTree

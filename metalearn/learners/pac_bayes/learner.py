@@ -7,7 +7,7 @@ of *Localized Meta-Learning*. An adapted trunk has a global prior; the head's pr
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -23,9 +23,9 @@ from metalearn.learners.interface import (
     owned,
     task_keys,
 )
-from metalearn.learners.objectives import Objective, ObjectiveInputs, evaluate
 from metalearn.learners.optimizers import descend, trunk_and_head
-from metalearn.learners.priors import PriorPredictor
+from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, evaluate
+from metalearn.learners.pac_bayes.priors import PriorPredictor
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
 from metalearn.models.network import fixed_features, init_trunk, linear_head, measure_features
 from metalearn.tasks import (
@@ -56,20 +56,23 @@ class PacBayesState(NamedTuple):
 
     `centre` is the hyperprior's mean: where the shared parameters started. `posteriors` and their
     optimiser state have one row for each of the `num_tasks` training tasks. On several devices the
-    rows are dealt out, and spare ones make the shares equal.
+    rows are dealt out, and spare ones make the shares equal. A learner that stores no posteriors
+    has None for these three.
     """
 
     centre: Parameters
     shared: Parameters
     shared_moments: PyTree
-    posteriors: Parameters
+    posteriors: PyTree
     posterior_moments: PyTree
-    num_tasks: TaskCount
+    num_tasks: TaskCount | None
 
     def map_task_rows(self, function: Callable[[Any, int], Any]) -> Self:
         """This state with `function(leaf, n)` for each leaf that has a row for each task."""
+        if (count := self.num_tasks) is None:
+            return self
         posteriors, moments = jax.tree.map(
-            lambda leaf: function(leaf, self.num_tasks.value),
+            lambda leaf: function(leaf, count.value),
             (self.posteriors, self.posterior_moments),
         )
         return self._replace(posteriors=posteriors, posterior_moments=moments)
@@ -94,6 +97,9 @@ class Adaptation:
     objective: Objective | None = None
 
 
+DEFAULT_ADAPTATION = Adaptation()
+
+
 @dataclass(frozen=True, eq=False)
 class PacBayesLearner:
     """A learner of Gaussian priors. `metalearn.lml` and the other factories fill it in.
@@ -103,7 +109,7 @@ class PacBayesLearner:
         optimizer: Moves the shared parameters.
         num_tasks: n, the number of training tasks. A batch's ids must be distinct and below it,
             and its labels below `num_classes`. Otherwise `step` raises or, under `jit`, changes
-            nothing and reports NaN.
+            nothing and reports NaN. It is None for a learner that stores no posteriors.
         prior_predictor: Gives the prior mean of each task's head.
         objective: What `step` minimises.
         learn_variances: Whether priors and posteriors learn a variance for each weight. That fixes
@@ -124,7 +130,7 @@ class PacBayesLearner:
     model: nn.Module | None
     optimizer: optax.GradientTransformation
     _: KW_ONLY
-    num_tasks: int
+    num_tasks: int | None
     prior_predictor: PriorPredictor
     objective: Objective
     learn_variances: bool = False
@@ -133,12 +139,14 @@ class PacBayesLearner:
     hyper_std: float = 0.01
     batch_size: int | None = None
     posterior_optimizer: optax.GradientTransformation | None = None
-    adaptation: Adaptation = Adaptation()
+    adaptation: Adaptation = DEFAULT_ADAPTATION
     transductive: bool = False
     map_tasks: TaskMap = jax.vmap
 
+    stores_posteriors: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
-        if self.num_tasks < 1:
+        if self.stores_posteriors and (self.num_tasks is None or self.num_tasks < 1):
             raise ValueError(
                 "This learner stores a posterior for each training task, so it needs a fixed set "
                 f"of them: num_tasks must be at least 1, not {self.num_tasks}."
@@ -158,12 +166,7 @@ class PacBayesLearner:
         predictor = self.prior_predictor.init(predictor_key, examples, head_shape)
         posterior = self._parameters(Gaussian(weights, _filled(weights, self.weight_std)))
         shared = Parameters({"trunk": trunk_params, "head": predictor}, posterior.log_variance)
-        posteriors, posterior_moments = jax.tree.map(
-            lambda leaf: jnp.broadcast_to(leaf, (self.num_tasks, *leaf.shape)),
-            (posterior, self._posterior_optimizer.init(posterior)),
-        )
-        moments = self.optimizer.init(shared)
-        rows = posteriors, posterior_moments, TaskCount(self.num_tasks)
+        moments, rows = self.optimizer.init(shared), self._first_rows(posterior)
         return placed(self.map_tasks, owned(PacBayesState(shared, shared, moments, *rows)))
 
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
@@ -271,6 +274,15 @@ class PacBayesLearner:
     def _posterior_optimizer(self) -> optax.GradientTransformation:
         return self.posterior_optimizer or self.optimizer
 
+    def _first_rows(self, posterior: Parameters) -> tuple[PyTree, PyTree, TaskCount | None]:
+        if (count := self.num_tasks) is None:
+            return None, None, None
+        posteriors, moments = jax.tree.map(
+            lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)),
+            (posterior, self._posterior_optimizer.init(posterior)),
+        )
+        return posteriors, moments, TaskCount(count)
+
     def _parameters(self, gaussian: Gaussian) -> Parameters:
         log_variance = jax.tree.map(lambda std: 2 * jnp.log(std), gaussian.std)
         return Parameters(gaussian.mean, log_variance if self.learn_variances else None)
@@ -310,7 +322,7 @@ class PacBayesLearner:
             shared=state.shared,
             centre=state.centre,
             hyper_std=self.hyper_std,
-            num_tasks=self.num_tasks,
+            num_tasks=self.num_tasks or len(batch["losses"]),
             **batch,
         )
 

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
+import jax
 import optax
 
 from metalearn import bounds
-from metalearn.learners.bound_objectives import bound_objective
-from metalearn.learners.objectives import Objective
-from metalearn.learners.pac_bayes import PacBayesLearner
-from metalearn.learners.priors import global_prior
-from metalearn.tasks import Breakdown
+from metalearn.learners.interface import Loss
+from metalearn.learners.pac_bayes.bound_objectives import bound_objective
+from metalearn.learners.pac_bayes.learner import DEFAULT_ADAPTATION, Adaptation, PacBayesLearner
+from metalearn.learners.pac_bayes.objectives import Objective
+from metalearn.learners.pac_bayes.priors import global_prior
+from metalearn.tasks import Breakdown, TaskMap
 
-STARTING_NOISE: dict[str, Any] = {"weight_std": math.exp(-10 / 2), "hyper_std": 1e-3}
+STARTING_WEIGHT_STD = math.exp(-10 / 2)
 """Log-variances start at −10."""
+STARTING_HYPER_STD = 1e-3
 
 
 def ml_am(
@@ -26,7 +28,14 @@ def ml_am(
     bound: Callable[..., Breakdown] = bounds.ml_am_mcallester,
     complexity_weight: float = 1.0,
     objective: Objective | None = None,
-    **options: Any,
+    loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
+    weight_std: float = STARTING_WEIGHT_STD,
+    hyper_std: float = STARTING_HYPER_STD,
+    batch_size: int | None = None,
+    posterior_optimizer: optax.GradientTransformation | None = None,
+    adaptation: Adaptation = DEFAULT_ADAPTATION,
+    transductive: bool = False,
+    map_tasks: TaskMap = jax.vmap,
 ) -> PacBayesLearner:
     """Learns one global prior, with a mean and a variance for each weight, by minimising a bound.
 
@@ -37,7 +46,8 @@ def ml_am(
         bound: `bounds.ml_am_mcallester`, `bounds.ml_am_seeger`, or another two-level bound.
         complexity_weight: Multiplies the bound's complexity terms. Tune it on validation classes.
         objective: Replaces the bound and its weight.
-        **options: Any other field of `metalearn.learners.PacBayesLearner`.
+
+    The other arguments are the fields of `metalearn.learners.PacBayesLearner`.
     """
     return PacBayesLearner(
         model,
@@ -46,5 +56,12 @@ def ml_am(
         prior_predictor=global_prior(),
         objective=objective or bound_objective(bound, complexity_weight=complexity_weight),
         learn_variances=True,
-        **STARTING_NOISE | options,
+        loss=loss,
+        weight_std=weight_std,
+        hyper_std=hyper_std,
+        batch_size=batch_size,
+        posterior_optimizer=posterior_optimizer,
+        adaptation=adaptation,
+        transductive=transductive,
+        map_tasks=map_tasks,
     )

@@ -1,23 +1,29 @@
 """LML's prior predictor, trained on held-out queries. This is our own variant of the paper's."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from metalearn.learners.interface import Info, mean_loss
-from metalearn.learners.objectives import penalised_loss
+from metalearn.learners.interface import Info, Loss, mean_loss
 from metalearn.learners.optimizers import descend
-from metalearn.learners.pac_bayes import PacBayesLearner, PacBayesState, Parameters
-from metalearn.learners.priors import PriorPredictor, lcc_prior
+from metalearn.learners.pac_bayes.learner import (
+    DEFAULT_ADAPTATION,
+    Adaptation,
+    PacBayesLearner,
+    PacBayesState,
+    Parameters,
+)
+from metalearn.learners.pac_bayes.objectives import penalised_loss
+from metalearn.learners.pac_bayes.priors import PriorPredictor, lcc_prior
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
-from metalearn.tasks import Task, placed
+from metalearn.tasks import Task, TaskMap, placed
 
 
 class _QueryTrained(PacBayesLearner):
+    stores_posteriors = False
+
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """One step on the loss of each task's prior, on that task's queries."""
         valid = check_ids(jnp.asarray(tasks.id))
@@ -44,7 +50,15 @@ def query_trained_lml(
     *,
     task_penalty: float = 10.0,
     prior_predictor: PriorPredictor | None = None,
-    **options: Any,
+    learn_variances: bool = False,
+    loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
+    weight_std: float = 0.01,
+    hyper_std: float = 0.01,
+    batch_size: int | None = None,
+    posterior_optimizer: optax.GradientTransformation | None = None,
+    adaptation: Adaptation = DEFAULT_ADAPTATION,
+    transductive: bool = False,
+    map_tasks: TaskMap = jax.vmap,
 ) -> PacBayesLearner:
     """Learns to predict, from a task's support, a head that does well on its queries.
 
@@ -57,14 +71,23 @@ def query_trained_lml(
         optimizer: Moves the predictor's parameters.
         task_penalty: α₂, on a new task.
         prior_predictor: By default `lcc_prior(class_means=True)`.
-        **options: Other fields of `metalearn.learners.PacBayesLearner`, such as `adaptation` and
-            `map_tasks`. There is no `num_tasks`, and training has no noise.
+
+    The other arguments are the fields of `metalearn.learners.PacBayesLearner`. They add no
+    noise to training.
     """
     return _QueryTrained(
         None,
         optimizer,
-        num_tasks=1,
+        num_tasks=None,
         prior_predictor=prior_predictor or lcc_prior(class_means=True),
         objective=penalised_loss(task_penalty=task_penalty),
-        **options,
+        learn_variances=learn_variances,
+        loss=loss,
+        weight_std=weight_std,
+        hyper_std=hyper_std,
+        batch_size=batch_size,
+        posterior_optimizer=posterior_optimizer,
+        adaptation=adaptation,
+        transductive=transductive,
+        map_tasks=map_tasks,
     )

@@ -1,0 +1,1 @@
+"""Learners of Gaussian priors and posteriors: LML and its baselines."""
