@@ -1,16 +1,23 @@
 """The frozen maps that turn images into what a learner reads."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax import struct
+from flax import nnx, struct
 from jax import Array
 
 from metalearn.coding import closed_form_codes
-from metalearn.models.network import fixed_features, measure_features
+from metalearn.models.network import (
+    fixed_features,
+    measure_features,
+    measured_part,
+    stored_part,
+    unbound,
+)
 from metalearn.tasks import PyTree
 
 _BLOCK = 32
@@ -25,12 +32,20 @@ class FrozenTrunk(struct.PyTreeNode):
     statistics: PyTree
 
     @classmethod
-    def measured_on(cls, module: nn.Module, params: PyTree, images: Array) -> Self:
-        """Freezes a module, with statistics averaged over batches of shuffled `images`."""
-        size = min(128, len(images))
-        batches = images[: len(images) // size * size].reshape(-1, size, *images.shape[1:])
-        measured = jax.lax.map(lambda batch: measure_features(module, params, batch)[1], batches)
-        return cls(module, params, jax.tree.map(lambda leaf: leaf.mean(0), measured))
+    def measured_on(
+        cls,
+        module: nn.Module | nnx.Module,
+        params: PyTree,
+        images: Array,
+        statistics: PyTree = None,
+    ) -> Self:
+        """Freezes a module, with statistics averaged over batches of shuffled `images`.
+
+        The stored `statistics` that `models.init_trunk` gave are kept as they are.
+        """
+        measure = partial(measure_features, module, params, statistics=statistics)
+        measured = mean_over_batches(lambda batch: measured_part(measure(batch)[1]), images)
+        return cls(unbound(module)[0], params, measured | (stored_part(statistics) or {}))
 
     def __call__(self, images: Array) -> Array:
         """[images, features], each row a function of its own image alone."""
@@ -61,6 +76,13 @@ class Encoder(struct.PyTreeNode):
             return inputs, None
         points = inputs if self.embedder is None else self.embedder(images)
         return inputs, _in_blocks(lambda block: self.coder(block, anchors), points)
+
+
+def mean_over_batches(measure: Callable[[Array], PyTree], images: Array) -> PyTree:
+    """The mean of a function of a batch, over whole batches of the images."""
+    size = min(128, len(images))
+    batches = images[: len(images) // size * size].reshape(-1, size, *images.shape[1:])
+    return jax.tree.map(lambda leaf: leaf.mean(0).astype(leaf.dtype), jax.lax.map(measure, batches))
 
 
 def _in_blocks(function: Callable[[Array], Array], rows: Array) -> Array:

@@ -313,8 +313,8 @@ def _check_precision(learner: PacBayesLearner, state: PyTree, support: Examples)
     inputs = support.inputs[:2]
     if jnp.issubdtype(inputs.dtype, jnp.floating):  # The trunk is handed them so.
         inputs = inputs.astype(float)
-    params = state.shared.mean["trunk"]
-    if narrow := narrow_floats(partial(measure_features, learner.model), params, inputs):
+    measure = partial(measure_features, learner.model, statistics=state.statistics)
+    if narrow := narrow_floats(measure, state.shared.mean["trunk"], inputs):
         raise NoCertificateError(
             f"The trunk computes in {' and '.join(narrow)}. Certify the same state with a float32 "
             "copy of the learner: dataclasses.replace(learner, model=...)."

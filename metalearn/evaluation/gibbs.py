@@ -1,6 +1,5 @@
 """The 0-1 error of the Gibbs classifier, which draws fresh weights for each input."""
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -9,7 +8,7 @@ from metalearn.bounds import gibbs_error_linear_head
 from metalearn.bounds.numerics import root
 from metalearn.learners import PacBayesLearner
 from metalearn.models.decisions import zero_one_loss
-from metalearn.models.network import fixed_features, linear_head
+from metalearn.models.network import Model, fixed_features, linear_head
 from metalearn.tasks import Examples, Gaussian
 
 _BLOCK = 32
@@ -36,9 +35,7 @@ def head_errors(
     return jax.vmap(error)(examples) if nodes else jax.lax.map(error, examples)
 
 
-def drawn_features(
-    key: Array, model: nn.Module | None, posterior: Gaussian, inputs: Array
-) -> Array:
+def drawn_features(key: Array, model: Model, posterior: Gaussian, inputs: Array) -> Array:
     """Features under one draw of the trunk's weights, and the posterior's fixed statistics."""
     return fixed_features(model, posterior.sample(key)["trunk"], posterior.statistics, inputs)
 

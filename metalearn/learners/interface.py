@@ -42,6 +42,11 @@ def task_keys(key: Array, task_ids: Array) -> tuple[Array, Array]:
     return shared_key, jax.vmap(jax.random.fold_in, (None, 0))(per_task_key, task_ids)
 
 
+def dropout_keys(key: Array, task_ids: Array) -> Array:
+    """Another key for each task, from the same step's key, and independent of `task_keys`."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.split(key, 3)[2], task_ids)
+
+
 def blank_examples(example_tasks: Task) -> Examples:
     """One task's support as zeros, from a batch of arrays or of their shapes."""
     return jax.tree.map(

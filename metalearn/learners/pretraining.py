@@ -13,12 +13,12 @@ from jax.tree_util import Partial
 from metalearn.learners.interface import Info
 from metalearn.learners.optimizers import descend
 from metalearn.models.decisions import zero_one_loss
-from metalearn.models.network import as_float, linear_head, measure_features
+from metalearn.models.network import as_float, linear_head, pretraining_features
 from metalearn.models.normalisation import STATISTICS
 from metalearn.tasks import Examples, PyTree, TaskMap
 
-GroupLoss = Callable[[PyTree, Examples], tuple[Array, Info]]
-"""From parameters and one group of examples to a loss, and other figures to report."""
+GroupLoss = Callable[[PyTree, Array, Examples], tuple[Array, Info]]
+"""From parameters, a key and one group of examples to a loss, and other figures to report."""
 
 
 class PretrainingState(NamedTuple):
@@ -40,18 +40,20 @@ def pretraining_step(
         key: Array, state: PretrainingState, groups: Examples
     ) -> tuple[PretrainingState, Info]:
         differentiate = Partial(jax.value_and_grad(loss, has_aux=True), state.params)
-        results = map_groups(differentiate)(groups)
+        results = map_groups(differentiate)(jax.random.split(key, len(groups.mask)), groups)
         (value, info), gradient = jax.tree.map(lambda leaf: leaf.mean(0), results)
         return PretrainingState(*descend(optimizer, gradient, *state)), {"objective": value, **info}
 
     return step
 
 
-def classification_loss(trunk: nn.Module, *, feature_scale: float = 1.0) -> GroupLoss:
+def classification_loss(
+    trunk: nn.Module, statistics: PyTree, *, feature_scale: float = 1.0
+) -> GroupLoss:
     """Cross-entropy, for parameters `{"trunk": ..., "head": [classes, features + 1]}`."""
 
-    def loss(params: PyTree, group: Examples) -> tuple[Array, Info]:
-        features, _ = measure_features(trunk, params["trunk"], group.inputs, group.mask)
+    def loss(params: PyTree, key: Array, group: Examples) -> tuple[Array, Info]:
+        features, _ = pretraining_features(trunk, params["trunk"], statistics, group.inputs, key)
         logits = linear_head(params["head"], feature_scale * features)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, group.targets)
         accuracy = group.average(1 - zero_one_loss(logits, group.targets))
@@ -63,7 +65,7 @@ def classification_loss(trunk: nn.Module, *, feature_scale: float = 1.0) -> Grou
 def reconstruction_loss(autoencoder: nn.Module) -> GroupLoss:
     """The mean squared error of the reconstructed pixels."""
 
-    def loss(params: PyTree, group: Examples) -> tuple[Array, Info]:
+    def loss(params: PyTree, key: Array, group: Examples) -> tuple[Array, Info]:
         decoded, _ = autoencoder.apply(
             {"params": params}, group.inputs, group.mask, method="reconstruct", mutable=[STATISTICS]
         )

@@ -1,55 +1,157 @@
-"""Runs any Flax trunk and the linear head. A trunk of None passes the inputs through."""
+"""Runs any Flax trunk and the linear head. A trunk of None passes the inputs through.
 
-import inspect
-from collections.abc import Callable
-from functools import partial
+A trunk's weights come in two parts. Its *params* are learned. Its *statistics* are not: they are
+what `MaskedBatchNorm` has measured, and any stored collections, such as stock batch norm's.
+"""
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax import Array, lax
 
+from metalearn.models.calling import BATCH_STATS, stock_layers, wanted_arguments
+from metalearn.models.from_nnx import as_linen
 from metalearn.models.normalisation import STATISTICS
 from metalearn.models.tracing import reads_bytes
 from metalearn.tasks import PyTree, safe_divisor
 
+Model: TypeAlias = nn.Module | nnx.Module | None
+"""A Linen or NNX module from a batch of inputs to features, or None for the inputs themselves."""
+
+_STORED = "stored collections"
 _LANES = 8
 
 
-def init_trunk(key: Array, trunk: nn.Module | None, inputs: Array) -> PyTree:
-    """Random parameters for a trunk that reads batches like `inputs`."""
+def init_trunk(
+    key: Array, trunk: Model, inputs: Array, variables: PyTree = None
+) -> tuple[PyTree, PyTree]:
+    """A trunk's first params, and its stored statistics or None.
+
+    Args:
+        key: Seeds random params.
+        trunk: An NNX module, or a Linen one that is bound to variables, starts from its own.
+        inputs: A batch like those that it will read.
+        variables: Pre-trained ones: all the collections, as from `module.init`, or only the params.
+    """
     if trunk is None:
-        return {}
-    variables = trunk.init(key, inputs, **mask_argument(trunk, jnp.ones(len(inputs), bool)))
-    if unknown := sorted(set(variables) - {"params", STATISTICS}):
-        raise ValueError(
-            f"The trunk keeps the Flax collections {unknown}, which would be shared across tasks. "
-            "Replace nn.BatchNorm with metalearn.models.MaskedBatchNorm, or use nn.LayerNorm."
-        )
-    return variables.get("params", {})
+        return {} if variables is None else variables, None
+    module, own = unbound(trunk)
+    if variables is None:
+        variables = own
+    if variables is None:
+        arguments = wanted_arguments(module, mask=jnp.ones(len(inputs), bool), train=False)
+        with stock_layers(dropout=False):
+            variables = {"params": {}} | dict(module.init(key, inputs, **arguments))
+    if not (isinstance(variables, Mapping) and "params" in variables):
+        return variables, None
+    stored = dict(flax.core.unfreeze(dict(variables)))
+    params, _ = stored.pop("params"), stored.pop(STATISTICS, None)
+    return params, {_STORED: stored} if stored else None
 
 
 def measure_features(
-    trunk: nn.Module | None, params: PyTree, inputs: Array, mask: Array | None = None
+    trunk: Model,
+    params: PyTree,
+    inputs: Array,
+    mask: Array | None = None,
+    *,
+    statistics: PyTree = None,
+    dropout_key: Array | None = None,
 ) -> tuple[Array, PyTree]:
-    """Features normalised by the statistics of these very inputs, and those statistics."""
-    if trunk is None:
-        return _as_features(inputs), {}
-    mask = jnp.ones(len(inputs), bool) if mask is None else mask
-    options = {**mask_argument(trunk, mask), "mutable": [STATISTICS]}
-    features, measured = _on_floats(partial(trunk.apply, {"params": params}, **options), inputs)
-    return _as_features(features), measured.get(STATISTICS, {})
+    """Features normalised by the statistics of these very inputs, and those statistics.
+
+    Args:
+        trunk: The module.
+        params: Its params.
+        inputs: [examples, ...]. 8-bit pixels are scaled to [0, 1].
+        mask: [examples], False on padding.
+        statistics: Earlier ones. Their stored part is used as it is, and is passed on.
+        dropout_key: Turns dropout on.
+    """
+    stored = stored_part(statistics)
+    features, measured = _apply(trunk, params, stored, inputs, mask, dropout_key, [STATISTICS])
+    return features, {**measured.get(STATISTICS, {}), **(stored or {})}
 
 
 def fixed_features(
-    trunk: nn.Module | None, params: PyTree, statistics: PyTree, inputs: Array
+    trunk: Model,
+    params: PyTree,
+    statistics: PyTree,
+    inputs: Array,
+    *,
+    dropout_key: Array | None = None,
 ) -> Array:
     """Features under given statistics, so that each row depends on its own input alone."""
+    return _apply(trunk, params, statistics, inputs, None, dropout_key, [])[0]
+
+
+def pretraining_features(
+    trunk: Model, params: PyTree, statistics: PyTree, inputs: Array, dropout_key: Array | None
+) -> tuple[Array, PyTree]:
+    """Features with stock batch norm measuring too, and the stored statistics that it finds."""
+    stored, mutable = stored_part(statistics), [STATISTICS, BATCH_STATS]
+    features, measured = _apply(trunk, params, stored, inputs, None, dropout_key, mutable)
+    if BATCH_STATS in measured:
+        stored = {_STORED: stored[_STORED] | {BATCH_STATS: measured[BATCH_STATS]}}
+    return features, stored
+
+
+def stored_part(statistics: PyTree) -> PyTree:
+    """The statistics that no task's examples change, or None."""
+    return {_STORED: statistics[_STORED]} if _STORED in (statistics or {}) else None
+
+
+def measured_part(statistics: PyTree) -> PyTree:
+    """The statistics that come from a task's examples."""
+    return {name: tree for name, tree in (statistics or {}).items() if name != _STORED}
+
+
+def as_variables(params: PyTree, statistics: PyTree) -> PyTree:
+    """What `init_trunk` turns back into these params and their stored statistics."""
+    return {"params": params, **statistics[_STORED]} if stored_part(statistics) else params
+
+
+def unbound(trunk: nn.Module | nnx.Module) -> tuple[nn.Module, PyTree]:
+    """The trunk as a plain Linen module, and the variables that it was bound to or None."""
+    module = as_linen(trunk)
+    return (module, None) if module.scope is None else module.unbind()
+
+
+def _apply(
+    trunk: Model,
+    params: PyTree,
+    statistics: PyTree,
+    inputs: Array,
+    mask: Array | None,
+    dropout_key: Array | None,
+    mutable: Sequence[str],
+) -> tuple[Array, PyTree]:
     if trunk is None:
-        return _as_features(inputs)
-    variables = {"params": params, STATISTICS: statistics}
-    options = mask_argument(trunk, jnp.ones(len(inputs), bool))
-    return _as_features(_on_floats(partial(trunk.apply, variables, **options), inputs))
+        return _as_features(inputs), {}
+    module, _ = unbound(trunk)
+    stored = (statistics or {}).get(_STORED, {})
+    variables = {"params": params, STATISTICS: measured_part(statistics), **stored}
+    mask = jnp.ones(len(inputs), bool) if mask is None else mask
+    arguments = wanted_arguments(module, mask=mask, train=dropout_key is not None)
+    if dropout_key is not None:  # Flax serves a stream of any other name from "params".
+        streams = jax.random.split(dropout_key)
+        arguments["rngs"] = {"dropout": streams[0], "params": streams[1]}
+
+    def apply(inputs: Array) -> PyTree:
+        with stock_layers(dropout=dropout_key is not None):
+            return module.apply(variables, inputs, mutable=mutable, **arguments)
+
+    try:
+        features, measured = _on_floats(apply, inputs)
+    except flax.errors.ScopeCollectionNotFound as error:
+        error.add_note("Give a pre-trained trunk all its variables, and not only its params.")
+        raise
+    return _as_features(features), measured
 
 
 def _on_floats(apply: Callable[[Array], PyTree], inputs: Array) -> PyTree:
@@ -82,11 +184,6 @@ def _thin_product_jvp(
     by_class = lax.optimization_barrier(jnp.tensordot(moved_weights, features, (1, -1)))
     change = jnp.moveaxis(by_class, 0, -1) + moved_features @ weights.T
     return _thin_product(features, weights), change
-
-
-def mask_argument(trunk: nn.Module, mask: Array | None) -> dict[str, PyTree]:
-    """The keyword argument that hands `mask` to a trunk, if the trunk takes one."""
-    return {"mask": mask} if "mask" in inspect.signature(trunk.__call__).parameters else {}
 
 
 def flatten(inputs: Array) -> Array:

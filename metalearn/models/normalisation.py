@@ -13,8 +13,8 @@ STATISTICS = "statistics"
 class MaskedBatchNorm(nn.Module):
     """Batch normalisation that ignores padding and keeps no running average.
 
-    Use it in your own trunk in place of `nn.BatchNorm`, and give the trunk's `__call__` a `mask`
-    argument to pass on.
+    Each task measures it on its own support, where `nn.BatchNorm` keeps its stored statistics. Give
+    the trunk's `__call__` a `mask` argument to pass on.
     """
 
     epsilon: float = 1e-5

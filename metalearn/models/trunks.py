@@ -6,8 +6,10 @@ import flax.linen as nn
 from jax import Array
 from jax.typing import DTypeLike
 
+from metalearn.models.calling import wanted_arguments
 from metalearn.models.convolution import convolve
-from metalearn.models.network import as_float, flatten, mask_argument, to_unit_length
+from metalearn.models.from_nnx import as_linen
+from metalearn.models.network import as_float, flatten, to_unit_length
 from metalearn.models.normalisation import PooledBatchNorm, measured_mean
 
 
@@ -72,6 +74,7 @@ class UnitLength(nn.Module):
     trunk: nn.Module
 
     @nn.compact
-    def __call__(self, inputs: Array, mask: Array | None = None) -> Array:
-        features = flatten(self.trunk(inputs, **mask_argument(self.trunk, mask)))
+    def __call__(self, inputs: Array, mask: Array | None = None, train: bool = False) -> Array:
+        trunk = as_linen(self.trunk)
+        features = flatten(trunk(inputs, **wanted_arguments(trunk, mask=mask, train=train)))
         return to_unit_length(features - measured_mean(self, "centre", features, mask))

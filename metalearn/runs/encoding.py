@@ -73,7 +73,7 @@ def _train_network(run: RunContext, stage: str, module: nn.Module, train: Datase
 def _pretrain_trunk(run: RunContext, key: Array, module: nn.Module, train: Dataset) -> PyTree:
     config = run.config
     init_key, training_key = jax.random.split(key)
-    params = jax.jit(partial(init_trunk, trunk=module))(init_key, inputs=train.inputs[:2])
+    params, _ = jax.jit(partial(init_trunk, trunk=module))(init_key, inputs=train.inputs[:2])
     if config.pretrain_epochs == 0 or config.trunk == "none":
         return params
     steps = config.pretrain_epochs * (len(train.labels) // config.pretrain_batch)
@@ -92,6 +92,7 @@ def _pretrain_trunk(run: RunContext, key: Array, module: nn.Module, train: Datas
         },
         loss=classification_loss(
             trunk_module(config, training=True),
+            None,
             feature_scale=_UNIT_SCALE if config.unit_length else 1.0,
         ),
         optimizer=optax.chain(

@@ -28,7 +28,7 @@ def blank_stages(config: Config, form: Mapping[str, Any]) -> dict[str, Any]:
     inputs, needed = _blank_inputs(form, 2), training_stages(config)
 
     def untrained(module: nn.Module, inputs: Array) -> FrozenTrunk:
-        params = init_trunk(jax.random.key(0), module, inputs)
+        params, _ = init_trunk(jax.random.key(0), module, inputs)
         return FrozenTrunk.measured_on(module, params, inputs)
 
     stages = {"trunk": jax.eval_shape(partial(untrained, trunk_module(config)), inputs)}

@@ -90,14 +90,14 @@ class ReadsFloats(nn.Module):
 @pytest.mark.parametrize("trunk", [ReadsFloats(), ScalesItsPixels()])
 def test_pixels_are_scaled_exactly_once(trunk):
     pixels = np.arange(0, 240, 20, np.uint8).reshape(3, 4)
-    params = init_trunk(KEY, trunk, pixels)
+    params, _ = init_trunk(KEY, trunk, pixels)
     features, _ = measure_features(trunk, params, pixels)
     np.testing.assert_allclose(features, pixels / 255 @ params["dense"]["kernel"], atol=1e-6)
 
 
 def test_an_embedding_still_gets_its_bytes():
     tokens, trunk = np.uint8([[2], [0]]), nn.Embed(3, 4)
-    params = init_trunk(KEY, trunk, tokens)
+    params, _ = init_trunk(KEY, trunk, tokens)
     features, _ = measure_features(trunk, params, tokens)
     np.testing.assert_array_equal(features, np.asarray(params["embedding"])[[2, 0]])
 

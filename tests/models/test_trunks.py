@@ -1,5 +1,4 @@
 import chex
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +15,7 @@ IMAGES = jnp.asarray(np.random.RandomState(0).randint(0, 256, (6, 28, 28, 1)), j
 
 def test_conv4_matches_stock_layers_in_features_and_gradients():
     # Large offsets make some scales negative, where pooling before normalising would differ.
-    params = randomised(jax.jit(lambda: init_trunk(KEY, Conv4(4), IMAGES))(), scale=1.0)
+    params = randomised(jax.jit(lambda: init_trunk(KEY, Conv4(4), IMAGES)[0])(), scale=1.0)
 
     def outcome(model):
         def total(params):
@@ -30,7 +29,7 @@ def test_conv4_matches_stock_layers_in_features_and_gradients():
 
 def test_statistics_ignore_masked_images_and_reproduce_the_features():
     model = UnitLength(Conv4(4))
-    params = jax.jit(lambda: init_trunk(KEY, model, IMAGES))()
+    params, _ = jax.jit(lambda: init_trunk(KEY, model, IMAGES))()
     measure = jax.jit(measure_features, static_argnums=0)
     features, statistics = measure(model, params, IMAGES[:4])
     _, masked = measure(model, params, IMAGES, jnp.arange(6) < 4)
@@ -41,7 +40,7 @@ def test_statistics_ignore_masked_images_and_reproduce_the_features():
 
 
 def test_mlp_is_dense_layers_on_scaled_pixels():
-    params = init_trunk(KEY, MLP((3,)), IMAGES)
+    params, _ = init_trunk(KEY, MLP((3,)), IMAGES)
     expected = np.maximum(np.reshape(IMAGES, (6, -1)) / 255 @ params["Dense_0"]["kernel"], 0)
     np.testing.assert_allclose(measure_features(MLP((3,)), params, IMAGES)[0], expected, atol=1e-5)
 
@@ -66,11 +65,6 @@ def test_autoencoders_have_the_papers_layers(side, kernels):
         assert (
             sorted(layer["kernel"].size for layer in half.values() if "kernel" in layer) == expected
         )
-
-
-def test_running_statistics_are_refused_with_the_remedy():
-    with pytest.raises(ValueError, match="MaskedBatchNorm"):
-        init_trunk(KEY, nn.Sequential([nn.BatchNorm(use_running_average=False)]), jnp.ones((2, 3)))
 
 
 def test_small_images_are_refused():

@@ -4,14 +4,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.interface import Loss, mean_loss
-from metalearn.models.network import fixed_features, init_trunk, linear_head, measure_features
+from metalearn.models.network import Model, fixed_features, linear_head, measure_features
 from metalearn.tasks import Examples, PyTree
 
 
@@ -43,10 +42,14 @@ class BaseLearner(Protocol):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _OnTrunk(ABC):
-    model: nn.Module | None
+class OnTrunk(ABC):
+    """A base learner with a Flax trunk. Its last two fields are set for one call at a time."""
+
+    model: Model
     loss: Loss
     transductive: bool
+    statistics: PyTree = None
+    dropout_key: Array | None = None
 
     @abstractmethod
     def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array: ...
@@ -54,44 +57,53 @@ class _OnTrunk(ABC):
     def score(self, adapted: Adapted, examples: Examples) -> Array:
         return mean_loss(self.loss, self.predict(adapted, examples.inputs, examples.mask), examples)
 
-    def _trunk(self, key: Array, examples: Examples, trunk_params: PyTree) -> PyTree:
-        return (
-            init_trunk(key, self.model, examples.inputs) if trunk_params is None else trunk_params
+    def _measure(self, weights: PyTree, examples: Examples, dropout_key: Array | None) -> PyTree:
+        return measure_features(
+            self.model,
+            weights["trunk"],
+            examples.inputs,
+            examples.mask,
+            statistics=self.statistics,
+            dropout_key=dropout_key,
         )
 
-    def _measure(self, weights: PyTree, examples: Examples) -> tuple[Array, PyTree]:
-        return measure_features(self.model, weights["trunk"], examples.inputs, examples.mask)
-
     def _features(self, adapted: Adapted, inputs: Array, mask: Array | None) -> Array:
+        params, statistics, key = adapted.weights["trunk"], adapted.statistics, self._key("query")
         if self.transductive:
-            return measure_features(self.model, adapted.weights["trunk"], inputs, mask)[0]
-        return fixed_features(self.model, adapted.weights["trunk"], adapted.statistics, inputs)
+            return measure_features(
+                self.model, params, inputs, mask, statistics=statistics, dropout_key=key
+            )[0]
+        return fixed_features(self.model, params, statistics, inputs, dropout_key=key)
+
+    def _key(self, use: str) -> Array | None:
+        if self.dropout_key is None:
+            return None
+        return jax.random.fold_in(self.dropout_key, ("fit", "support", "query").index(use))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FineTuning(_OnTrunk):
+class FineTuning(OnTrunk):
     """Gradient descent on the trunk and on a linear head that starts at zero."""
 
     inner: InnerLoop
     head_bias: bool
 
     def init(self, key: Array, examples: Examples, trunk_params: PyTree) -> PyTree:
-        weights = {"trunk": self._trunk(key, examples, trunk_params)}
-        features, _ = jax.eval_shape(self._measure, weights, examples)
+        weights = {"trunk": trunk_params}
+        features, _ = jax.eval_shape(self._measure, weights, examples, None)
         return weights | {
             "head": jnp.zeros((examples.num_classes, features.shape[1] + self.head_bias))
         }
 
     def fit(self, key: Array, weights: PyTree, support: Examples, *, training: bool) -> PyTree:
-        def loss(weights: PyTree) -> Array:
-            return mean_loss(
-                self.loss, self._outputs(weights, self._measure(weights, support)[0]), support
-            )
+        def loss(weights: PyTree, dropout_key: Array | None = None) -> Array:
+            features, _ = self._measure(weights, support, dropout_key)
+            return mean_loss(self.loss, self._outputs(weights, features), support)
 
-        return self.inner.run(key, loss, weights, training=training)
+        return self.inner.run(key, loss, weights, training=training, loss_key=self._key("fit"))
 
     def freeze(self, weights: PyTree, support: Examples) -> Adapted:
-        return Adapted(weights, self._measure(weights, support)[1])
+        return Adapted(weights, self._measure(weights, support, self._key("support"))[1])
 
     def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
         return self._outputs(adapted.weights, self._features(adapted, inputs, mask))
@@ -108,19 +120,19 @@ class Comparison(Protocol):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MetricLearner(_OnTrunk):
+class MetricLearner(OnTrunk):
     """Changes no weight: it keeps the support's features, and compares queries with them."""
 
     compare: Comparison
 
     def init(self, key: Array, examples: Examples, trunk_params: PyTree) -> PyTree:
-        return {"trunk": self._trunk(key, examples, trunk_params)}
+        return {"trunk": trunk_params}
 
     def fit(self, key: Array, weights: PyTree, support: Examples, *, training: bool) -> PyTree:
         return weights
 
     def freeze(self, weights: PyTree, support: Examples) -> Adapted:
-        features, statistics = self._measure(weights, support)
+        features, statistics = self._measure(weights, support, self._key("support"))
         return Adapted(
             weights, statistics, support.replace(inputs=features, codes=None).zero_padding()
         )

@@ -51,17 +51,29 @@ class InnerLoop:
         return self.steps if training or self.test_steps is None else self.test_steps
 
     def run(
-        self, key: Array, loss: Callable[[PyTree], Array], start: PyTree, *, training: bool
+        self,
+        key: Array,
+        loss: Callable[..., Array],
+        start: PyTree,
+        *,
+        training: bool,
+        loss_key: Array | None = None,
     ) -> PyTree:
-        """The weights after descending `loss` from `start`. They are differentiable in `start`."""
+        """The weights after descending `loss` from `start`. They are differentiable in `start`.
+
+        Given a `loss_key`, the loss takes a new key at each step, after the weights.
+        """
         optimizer = self.optimizer or optax.sgd(self.step_size)
 
-        def penalised(weights: PyTree) -> Array:
-            return loss(weights) + (self.pull / 2 * sq_distance(weights, start) if self.pull else 0)
+        def penalised(weights: PyTree, number: Array) -> Array:
+            keys = () if loss_key is None else (jax.random.fold_in(loss_key, number),)
+            return loss(weights, *keys) + (
+                self.pull / 2 * sq_distance(weights, start) if self.pull else 0
+            )
 
         def update(carry: PyTree, _: None) -> tuple[PyTree, None]:
             number, weights, moments = carry
-            gradient = clip_to_norm(jax.grad(penalised)(weights), self.clip_norm)
+            gradient = clip_to_norm(jax.grad(penalised)(weights, number), self.clip_norm)
             if self.noise_std:
                 noise = standard_normal_like(jax.random.fold_in(key, number), weights)
                 gradient = optax.tree.add_scale(gradient, -self.noise_std / self.step_size, noise)

@@ -1,8 +1,8 @@
 """The step that gradient-based learners share: an update for each task, under an outer rule."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,11 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from metalearn.learners.gradient_based.base_learners import Adapted, BaseLearner
+from metalearn.learners.gradient_based.base_learners import Adapted, BaseLearner, OnTrunk
 from metalearn.learners.gradient_based.outer_rules import OuterRule
-from metalearn.learners.interface import Info, blank_examples, owned, task_keys
+from metalearn.learners.interface import Info, blank_examples, dropout_keys, owned, task_keys
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
+from metalearn.models.network import init_trunk
 from metalearn.tasks import Examples, PyTree, Task, TaskMap, placed
 
 TaskUpdate: TypeAlias = Callable[
@@ -44,19 +45,38 @@ class GradientLearner:
     map_tasks: TaskMap = jax.vmap
 
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
-        """The first state, from the shapes of a batch of tasks and any pre-trained parameters."""
-        weights = self.base.init(key, blank_examples(example_tasks), trunk_params)
+        """The first state, from the shapes of a batch of tasks and any pre-trained variables."""
+        examples, statistics = blank_examples(example_tasks), None
+        if isinstance(self.base, OnTrunk):
+            trunk_params, statistics = init_trunk(
+                key, self.base.model, examples.inputs, trunk_params
+            )
+        weights = self._base(statistics).init(key, examples, trunk_params)
         if not jax.tree.leaves(weights):
             raise ValueError(
                 "This learner has no weights to learn. Give it a model with parameters."
             )
-        return placed(self.map_tasks, owned(self.outer.init(weights)))
+        state = self.outer.init(weights)
+        if statistics is not None:
+            state = state._replace(statistics=statistics)
+        return placed(self.map_tasks, owned(state))
 
-    def task_update(self, key: Array, weights: PyTree, task: Task) -> tuple[PyTree, Array]:
-        """One task's descent direction for the shared weights, and its loss."""
+    def task_update(
+        self,
+        key: Array,
+        weights: PyTree,
+        task: Task,
+        *,
+        statistics: PyTree = None,
+        dropout_key: Array | None = None,
+    ) -> tuple[PyTree, Array]:
+        """One task's descent direction for the shared weights, and its loss.
+
+        A trunk with stock batch norm needs the state's `statistics`. A key turns dropout on.
+        """
         support = task.support.zero_padding()
         scored = support if self.joint or task.query is None else task.query.zero_padding()
-        return self.update(self.base, key, weights, support, scored)
+        return self.update(self._base(statistics, dropout_key), key, weights, support, scored)
 
     def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
         """One outer step.
@@ -67,10 +87,14 @@ class GradientLearner:
         valid = check_ids(jnp.asarray(tasks.id)) & check_labels(tasks.support)
         valid &= check_labels(None if self.joint else tasks.query)
         shared_key, keys = task_keys(key, tasks.id)
-        update = Partial(
-            lambda weights, key, task: self.task_update(key, weights, task), state.weights
-        )
-        updates, losses = self.map_tasks(update)(keys, tasks)
+
+        def update(
+            weights: PyTree, stored: PyTree, key: Array, dropout: Array, task: Task
+        ) -> PyTree:
+            return self.task_update(key, weights, task, statistics=stored, dropout_key=dropout)
+
+        update_all = self.map_tasks(Partial(update, state.weights, _statistics(state)))
+        updates, losses = update_all(keys, dropout_keys(key, tasks.id), tasks)
         stepped, info = self.outer.apply(shared_key, state, updates)
         valid &= all_finite(stepped.weights)
         info = flagged({"objective": losses.mean(), **info}, valid)
@@ -79,12 +103,23 @@ class GradientLearner:
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Adapted:
         """What the base learner makes of one new task."""
         valid, support = check_labels(support), support.zero_padding()
-        weights = self.base.fit(key, self.outer.output(state), support, training=False)
-        return flagged(self.base.freeze(weights, support), valid)
+        base = self._base(_statistics(state))
+        weights = base.fit(key, self.outer.output(state), support, training=False)
+        return flagged(base.freeze(weights, support), valid)
 
     def predict(self, adapted: Adapted, inputs: Array) -> Array:
         """[inputs, classes] logits, or the outputs of a regression."""
         return self.base.predict(adapted, inputs)
+
+    def _base(self, statistics: PyTree, dropout_key: Array | None = None) -> Any:
+        if not isinstance(self.base, OnTrunk):
+            return self.base
+        return replace(self.base, statistics=statistics, dropout_key=dropout_key)
+
+
+def _statistics(state: PyTree) -> PyTree:
+    """A user's own outer rule may have a state without any."""
+    return getattr(state, "statistics", None)
 
 
 def through_adaptation(

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import flax.linen as nn
 import jax
 import optax
 from jax import Array
@@ -12,11 +11,12 @@ from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.gradient_based.learner import GradientLearner, through_adaptation
 from metalearn.learners.gradient_based.outer_rules import PlainRule
 from metalearn.learners.interface import Loss
+from metalearn.models.network import Model
 from metalearn.tasks import Examples, PyTree, TaskMap
 
 
 def maml(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     inner: InnerLoop | None = None,
@@ -51,7 +51,7 @@ def maml(
 
 
 def fomaml(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     inner: InnerLoop | None = None,

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -11,7 +10,7 @@ from jax import Array
 from metalearn.learners.gradient_based.base_learners import Comparison, MetricLearner
 from metalearn.learners.gradient_based.learner import GradientLearner, through_adaptation
 from metalearn.learners.gradient_based.outer_rules import PlainRule
-from metalearn.models.network import to_unit_length
+from metalearn.models.network import Model, to_unit_length
 from metalearn.tasks import Examples, TaskMap
 
 _NEVER = -1e9
@@ -19,7 +18,7 @@ _NEVER = -1e9
 
 
 def proto(
-    model: nn.Module,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     transductive: bool = False,
@@ -33,7 +32,7 @@ def proto(
 
 
 def matching(
-    model: nn.Module,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     sharpness: float = 10.0,
@@ -51,7 +50,7 @@ def matching(
 
 
 def _metric_learner(
-    model: nn.Module,
+    model: Model,
     optimizer: optax.GradientTransformation,
     compare: Comparison,
     transductive: bool,

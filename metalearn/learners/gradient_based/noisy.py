@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import flax.linen as nn
 import jax
 import optax
 
@@ -14,6 +13,7 @@ from metalearn.learners.gradient_based.maml import fomaml, maml
 from metalearn.learners.gradient_based.outer_rules import NoisyRule, Schedule
 from metalearn.learners.gradient_based.reptile import reptile, toward_adapted_weights
 from metalearn.learners.interface import Loss
+from metalearn.models.network import Model
 from metalearn.tasks import PyTree, TaskMap
 
 
@@ -52,7 +52,7 @@ def noisy(
 
 
 def noisy_maml(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     noise_std: Schedule,
@@ -87,7 +87,7 @@ def noisy_maml(
 
 
 def noisy_fomaml(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     noise_std: Schedule,
@@ -122,7 +122,7 @@ def noisy_fomaml(
 
 
 def noisy_reptile(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     noise_std: Schedule,

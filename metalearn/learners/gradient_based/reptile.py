@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import flax.linen as nn
 import jax
 import optax
 from jax import Array
@@ -12,11 +11,12 @@ from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.gradient_based.learner import GradientLearner
 from metalearn.learners.gradient_based.maml import maml
 from metalearn.learners.interface import Loss
+from metalearn.models.network import Model
 from metalearn.tasks import Examples, PyTree, TaskMap
 
 
 def reptile(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     joint: bool = True,

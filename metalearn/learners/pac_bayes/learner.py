@@ -9,16 +9,17 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn.learners.interface import (
     Info,
     Loss,
     blank_examples,
+    dropout_keys,
     mean_loss,
     owned,
     task_keys,
@@ -27,7 +28,13 @@ from metalearn.learners.optimizers import descend, trunk_and_head
 from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, evaluate
 from metalearn.learners.pac_bayes.priors import PriorPredictor
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
-from metalearn.models.network import fixed_features, init_trunk, linear_head, measure_features
+from metalearn.models.network import (
+    Model,
+    fixed_features,
+    init_trunk,
+    linear_head,
+    measure_features,
+)
 from metalearn.tasks import (
     Examples,
     Gaussian,
@@ -57,7 +64,8 @@ class PacBayesState(NamedTuple):
     `centre` is the hyperprior's mean: where the shared parameters started. `posteriors` and their
     optimiser state have one row for each of the `num_tasks` training tasks. On several devices the
     rows are dealt out, and spare ones make the shares equal. A learner that stores no posteriors
-    has None for these three.
+    has None for these three. `statistics` are those that the trunk stores, as stock batch norm
+    does. Nothing changes them.
     """
 
     centre: Parameters
@@ -66,6 +74,7 @@ class PacBayesState(NamedTuple):
     posteriors: PyTree
     posterior_moments: PyTree
     num_tasks: TaskCount | None
+    statistics: PyTree = None
 
     def map_task_rows(self, function: Callable[[Any, int], Any]) -> Self:
         """This state with `function(leaf, n)` for each leaf that has a row for each task."""
@@ -105,7 +114,8 @@ class PacBayesLearner:
     """A learner of Gaussian priors. `metalearn.lml` and the other factories fill it in.
 
     Attributes:
-        model: The Flax trunk that each task adapts. None learns a head on frozen features.
+        model: The Flax trunk that each task adapts. None learns a head on frozen features. Its
+            dropout acts in `step` alone.
         optimizer: Moves the shared parameters.
         num_tasks: n, the number of training tasks. A batch's ids must be distinct and below it,
             and its labels below `num_classes`. Otherwise `step` raises or, under `jit`, changes
@@ -127,7 +137,7 @@ class PacBayesLearner:
         map_tasks: Maps the trunk's work across tasks. `metalearn.training` has others.
     """
 
-    model: nn.Module | None
+    model: Model
     optimizer: optax.GradientTransformation
     _: KW_ONLY
     num_tasks: int | None
@@ -153,21 +163,18 @@ class PacBayesLearner:
             )
 
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PacBayesState:
-        """The first state, from the shapes of a batch of tasks and any pre-trained parameters."""
+        """The first state, from the shapes of a batch of tasks and any pre-trained variables."""
         trunk_key, predictor_key = jax.random.split(key)
         examples = blank_examples(example_tasks)
-        if trunk_params is None:
-            trunk_params = init_trunk(trunk_key, self.model, examples.inputs)
-        features, _ = jax.eval_shape(
-            partial(measure_features, self.model), trunk_params, examples.inputs
-        )
-        head_shape = (examples.num_classes, features.shape[1] + 1)
+        trunk_params, statistics = init_trunk(trunk_key, self.model, examples.inputs, trunk_params)
+        head_shape = self._head_shape(trunk_params, statistics, examples)
         weights = {"trunk": trunk_params, "head": jnp.zeros(head_shape)}
         predictor = self.prior_predictor.init(predictor_key, examples, head_shape)
         posterior = self._parameters(Gaussian(weights, _filled(weights, self.weight_std)))
         shared = Parameters({"trunk": trunk_params, "head": predictor}, posterior.log_variance)
         moments, rows = self.optimizer.init(shared), self._first_rows(posterior)
-        return placed(self.map_tasks, owned(PacBayesState(shared, shared, moments, *rows)))
+        state = PacBayesState(shared, shared, moments, *rows, statistics)
+        return placed(self.map_tasks, owned(state))
 
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """One step on the shared parameters and on this batch's stored posteriors."""
@@ -177,13 +184,20 @@ class PacBayesLearner:
         stored = state.posteriors, state.posterior_moments
         posteriors, moments = jax.tree.map(lambda leaf: leaf[ids], stored)
 
-        def sampled_loss(posterior: Parameters, key: Array, examples: Examples) -> Array:
-            return self._sampled_loss(key, self._gaussian(posterior), examples)
+        def sampled_loss(
+            statistics: PyTree,
+            posterior: Parameters,
+            examples: Examples,
+            key: Array,
+            dropout: Array,
+        ) -> Array:
+            gaussian = self._gaussian(posterior).replace(statistics=statistics)
+            return self._sampled_loss(key, gaussian, examples, dropout)
 
         def objective(shared: Parameters, posteriors: Parameters, losses: Array) -> PyTree:
             noise = standard_normal_like(shared_key, shared)
             drawn = optax.tree.add_scale(shared, self.hyper_std, noise)
-            predict_priors = jax.vmap(self._predicted_prior, (None, 0))
+            predict_priors = jax.vmap(partial(self._predicted_prior, state.statistics), (None, 0))
             batch = self._objective_inputs(
                 state._replace(shared=shared),
                 losses=losses,
@@ -196,7 +210,10 @@ class PacBayesLearner:
 
         # Each loss is differentiated inside the map, so that no task's activations outlive it.
         # The chain rule then joins those gradients to the objective, whatever its form.
-        losses, slopes = self.map_tasks(jax.value_and_grad(sampled_loss))(posteriors, keys, support)
+        loss_and_slope = Partial(jax.value_and_grad(sampled_loss, argnums=1), state.statistics)
+        losses, slopes = self.map_tasks(loss_and_slope)(
+            posteriors, support, keys, dropout_keys(key, ids)
+        )
         (shared_gradient, direct, loss_weights), info = jax.grad(
             objective, argnums=(0, 1, 2), has_aux=True
         )(state.shared, posteriors, losses)
@@ -211,14 +228,19 @@ class PacBayesLearner:
         stored = jax.tree.map(
             lambda old, new: old.at[destinations].set(new, mode="drop"), stored, rows
         )
-        stepped = PacBayesState._make((state.centre, *shared, *stored, state.num_tasks))
+        stepped = state._replace(
+            shared=shared[0],
+            shared_moments=shared[1],
+            posteriors=stored[0],
+            posterior_moments=stored[1],
+        )
         return placed(self.map_tasks, (stepped, flagged(info, valid)))
 
     def prior(self, state: PacBayesState, examples: Examples) -> Gaussian:
         """The prior that one task's examples lead to, with their normalisation statistics."""
         valid, examples = check_labels(examples), examples.zero_padding()
-        prior = flagged(self._predicted_prior(state.shared, examples), valid)
-        return self._with_statistics(prior, examples)
+        prior = flagged(self._predicted_prior(state.statistics, state.shared, examples), valid)
+        return self._with_statistics(state, prior, examples)
 
     def fit(
         self, key: Array, state: PacBayesState, prior: Gaussian, examples: Examples
@@ -237,8 +259,9 @@ class PacBayesLearner:
             )
 
         def objective(params: Parameters, key: Array) -> Array:
+            posterior = gaussian(params).replace(statistics=state.statistics)
             task = {
-                "losses": self._sampled_loss(key, gaussian(params), examples),
+                "losses": self._sampled_loss(key, posterior, examples, dropout_key=None),
                 "posteriors": gaussian(params),
                 "priors": prior,
                 "mean_priors": prior,
@@ -255,7 +278,7 @@ class PacBayesLearner:
         start = self._parameters(prior)
         keys = jax.random.split(key, steps)
         (params, _), _ = jax.lax.scan(update, (start, optimizer.init(start)), keys)
-        return self._with_statistics(flagged(gaussian(params), valid), examples)
+        return self._with_statistics(state, flagged(gaussian(params), valid), examples)
 
     def adapt(self, key: Array, state: PacBayesState, support: Examples) -> Gaussian:
         """The posterior of one new task: `fit`, from the `prior` of the same examples."""
@@ -265,7 +288,9 @@ class PacBayesLearner:
         """The outputs of a prior's or a posterior's mean weights."""
         trunk_params = adapted.mean["trunk"]
         if self.transductive:
-            features, _ = measure_features(self.model, trunk_params, inputs)
+            features, _ = measure_features(
+                self.model, trunk_params, inputs, statistics=adapted.statistics
+            )
         else:
             features = fixed_features(self.model, trunk_params, adapted.statistics, inputs)
         return linear_head(adapted.mean["head"], features)
@@ -292,11 +317,17 @@ class PacBayesLearner:
             return Gaussian(params.mean, _filled(params.mean, self.weight_std))
         return Gaussian(params.mean, jax.tree.map(lambda x: jnp.exp(x / 2), params.log_variance))
 
-    def _predicted_prior(self, shared: Parameters, examples: Examples) -> Gaussian:
-        features, _ = jax.eval_shape(
-            partial(measure_features, self.model), shared.mean["trunk"], examples.inputs
-        )
-        shape = (examples.num_classes, features.shape[1] + 1)
+    def _head_shape(
+        self, params: PyTree, statistics: PyTree, examples: Examples
+    ) -> tuple[int, int]:
+        measure = partial(measure_features, self.model)
+        features, _ = jax.eval_shape(measure, params, examples.inputs, statistics=statistics)
+        return examples.num_classes, features.shape[1] + 1
+
+    def _predicted_prior(
+        self, statistics: PyTree, shared: Parameters, examples: Examples
+    ) -> Gaussian:
+        shape = self._head_shape(shared.mean["trunk"], statistics, examples)
         head = self.prior_predictor.predict(shared.mean["head"], examples, shape)
         if head.shape != shape:
             raise ValueError(
@@ -305,16 +336,27 @@ class PacBayesLearner:
             )
         return self._gaussian(shared._replace(mean={"trunk": shared.mean["trunk"], "head": head}))
 
-    def _with_statistics(self, gaussian: Gaussian, examples: Examples) -> Gaussian:
-        trunk_params = gaussian.mean["trunk"]
-        _, statistics = measure_features(self.model, trunk_params, examples.inputs, examples.mask)
+    def _with_statistics(
+        self, state: PacBayesState, gaussian: Gaussian, examples: Examples
+    ) -> Gaussian:
+        measure = partial(measure_features, self.model, statistics=state.statistics)
+        _, statistics = measure(gaussian.mean["trunk"], examples.inputs, examples.mask)
         return gaussian.replace(statistics=statistics)
 
-    def _sampled_loss(self, key: Array, posterior: Gaussian, examples: Examples) -> Array:
+    def _sampled_loss(
+        self, key: Array, posterior: Gaussian, examples: Examples, dropout_key: Array | None
+    ) -> Array:
         weight_key, batch_key = jax.random.split(key)
         examples = examples.subsample(batch_key, self.batch_size)
         weights = posterior.sample(weight_key)
-        features, _ = measure_features(self.model, weights["trunk"], examples.inputs, examples.mask)
+        features, _ = measure_features(
+            self.model,
+            weights["trunk"],
+            examples.inputs,
+            examples.mask,
+            statistics=posterior.statistics,
+            dropout_key=dropout_key,
+        )
         return mean_loss(self.loss, linear_head(weights["head"], features), examples)
 
     def _objective_inputs(self, state: PacBayesState, **batch: PyTree) -> ObjectiveInputs:

@@ -1,6 +1,5 @@
 """Localized Meta-Learning."""
 
-import flax.linen as nn
 import jax
 import optax
 
@@ -8,11 +7,12 @@ from metalearn.learners.interface import Loss
 from metalearn.learners.pac_bayes.learner import DEFAULT_ADAPTATION, Adaptation, PacBayesLearner
 from metalearn.learners.pac_bayes.objectives import Objective, penalised_loss
 from metalearn.learners.pac_bayes.priors import PriorPredictor, lcc_prior
+from metalearn.models.network import Model
 from metalearn.tasks import TaskMap
 
 
 def lml(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     num_tasks: int,

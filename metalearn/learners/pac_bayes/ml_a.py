@@ -1,6 +1,5 @@
 """ML-A: LML's objective with one prior for all tasks."""
 
-import flax.linen as nn
 import jax
 import optax
 
@@ -9,11 +8,12 @@ from metalearn.learners.pac_bayes.learner import DEFAULT_ADAPTATION, Adaptation,
 from metalearn.learners.pac_bayes.lml import lml
 from metalearn.learners.pac_bayes.objectives import Objective
 from metalearn.learners.pac_bayes.priors import global_prior
+from metalearn.models.network import Model
 from metalearn.tasks import TaskMap
 
 
 def ml_a(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     num_tasks: int,

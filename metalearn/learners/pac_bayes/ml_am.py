@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 
-import flax.linen as nn
 import jax
 import optax
 
@@ -13,6 +12,7 @@ from metalearn.learners.pac_bayes.bound_objectives import bound_objective
 from metalearn.learners.pac_bayes.learner import DEFAULT_ADAPTATION, Adaptation, PacBayesLearner
 from metalearn.learners.pac_bayes.objectives import Objective
 from metalearn.learners.pac_bayes.priors import global_prior
+from metalearn.models.network import Model
 from metalearn.tasks import Breakdown, TaskMap
 
 STARTING_WEIGHT_STD = math.exp(-10 / 2)
@@ -21,7 +21,7 @@ STARTING_HYPER_STD = 1e-3
 
 
 def ml_am(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     num_tasks: int,

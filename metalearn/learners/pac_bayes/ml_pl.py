@@ -1,6 +1,5 @@
 """ML-PL: the method of Pentina and Lampert (2014)."""
 
-import flax.linen as nn
 import jax
 import optax
 
@@ -9,11 +8,12 @@ from metalearn.learners.interface import Loss
 from metalearn.learners.pac_bayes.learner import DEFAULT_ADAPTATION, Adaptation, PacBayesLearner
 from metalearn.learners.pac_bayes.ml_am import STARTING_HYPER_STD, STARTING_WEIGHT_STD, ml_am
 from metalearn.learners.pac_bayes.objectives import Objective
+from metalearn.models.network import Model
 from metalearn.tasks import TaskMap
 
 
 def ml_pl(
-    model: nn.Module | None,
+    model: Model,
     optimizer: optax.GradientTransformation,
     *,
     num_tasks: int,

@@ -32,7 +32,7 @@ class _QueryTrained(PacBayesLearner):
         def query_loss(shared: Parameters, task: Task) -> Array:
             if task.query is None:
                 raise ValueError("This learner trains on queries, and these tasks have none.")
-            prior = self._predicted_prior(shared, task.support.zero_padding())
+            prior = self._predicted_prior(None, shared, task.support.zero_padding())
             query = task.query.zero_padding()
             return mean_loss(self.loss, self.predict(prior, query.inputs), query)
 

@@ -1,6 +1,5 @@
 """The baseline with no meta-learning."""
 
-import flax.linen as nn
 import jax
 import optax
 from jax import Array
@@ -14,6 +13,7 @@ from metalearn.learners.pac_bayes.learner import (
 )
 from metalearn.learners.pac_bayes.objectives import penalised_loss
 from metalearn.learners.pac_bayes.priors import PriorPredictor, zero_prior
+from metalearn.models.network import Model
 from metalearn.tasks import Task, TaskMap
 
 
@@ -26,7 +26,7 @@ class _Scratch(PacBayesLearner):
 
 
 def scratch(
-    model: nn.Module | None,
+    model: Model,
     *,
     task_penalty: float = 0.35,
     prior_predictor: PriorPredictor | None = None,
