@@ -6,19 +6,16 @@ It scores every attempt on validation classes. Then `lml_best.toml` and its riva
 tries for their penalty there, and are compared once on test classes. Those runs resume.
 """
 
-import json
 from pathlib import Path
 from typing import Literal
 
 import tyro
 
-from experiments.figures import RESULTS, Row
+from experiments.figures import RESULTS, Row, write_json
 from experiments.prior_attempts import validation_curves
-from experiments.study import Settings, Study, paired, pooled
-from metalearn.runs.folder import write_whole
-from metalearn.runs.settings import read_config_file
+from experiments.study import CONFIGS, Settings, Study, paired, pooled, read_settings
 
-BEST = Path(__file__).with_name("configs") / "lml_best.toml"
+BEST = CONFIGS / "lml_best.toml"
 PENALTIES = (0.35, 3.0, 30.0, 0.1)
 SCALES: dict[str, Settings] = {
     "paper": {"tasks": 5000, "queries": 50, "steps": (100, 200, 400, 800, 1600)},
@@ -43,9 +40,7 @@ def main(
         "scratch": {"method": "scratch"},
         "nearest mean": {"method": "scratch", "scratch_prior": "nearest-mean"},
         "lml": {"method": "lml"},
-        "lml_best": {
-            key: value for key, value in read_config_file(BEST).items() if key not in shape
-        },
+        "lml_best": {key: value for key, value in read_settings(BEST).items() if key not in shape},
     }
     grid = [{"adapt_penalty": penalty} for penalty in PENALTIES]
     found = {name: study.tuned(grid, **settings) for name, settings in contenders.items()}
@@ -58,8 +53,7 @@ def main(
             "lead_over_nearest_mean": paired(result, results["nearest mean"]),
         }
     numbers = {"scale": scale, "shots": shots, "attempts": attempts, "test": found}
-    out.mkdir(parents=True, exist_ok=True)
-    write_whole(out / "better_priors.json", (json.dumps(numbers, indent=1) + "\n").encode())
+    write_json(out / "better_priors.json", numbers)
     return numbers
 
 

@@ -47,10 +47,16 @@ def draw_intervals(
 
 def save(figure: Figure, numbers: Row, out: Path, name: str) -> Row:
     """Writes `name.png` and `name.json`, and returns the numbers."""
-    out.mkdir(parents=True, exist_ok=True)
+    write_json(out / f"{name}.json", numbers)
     figure.savefig(out / f"{name}.png", dpi=100)
-    (out / f"{name}.json").write_text(json.dumps(numbers, indent=1) + "\n")
     return numbers
+
+
+def write_json(path: Path, numbers: Row) -> str:
+    """Writes the numbers, and returns the file's text."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text := json.dumps(numbers, indent=1) + "\n")
+    return text
 
 
 def bernoulli_figure(

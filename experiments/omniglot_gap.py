@@ -12,10 +12,11 @@ import numpy as np
 import tyro
 
 from experiments.figures import RESULTS, Row, draw, panels, save
-from metalearn.evaluation.gap import Mean
+from experiments.study import CONFIGS
+from metalearn.evaluation import Mean
 from metalearn.runs import Sweep
 
-CONFIG = Path(__file__).with_name("configs") / "omniglot_noisy_maml.toml"
+CONFIG = CONFIGS / "omniglot_noisy_maml.toml"
 BOUNDS = {
     "lemma_4": "Lemma 4",
     "second_moment": "second-moment estimate",

@@ -9,16 +9,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from metalearn import Examples, coding, data, training
+from metalearn import Examples, Task, coding, data, runs, training
 from metalearn.evaluation import accuracy
 from metalearn.learners import PriorPredictor, query_trained_lml
-from metalearn.learners.pac_bayes.priors import required_codes
-from metalearn.runs.adaptation import trained_parts
-from metalearn.runs.config import Config
-from metalearn.runs.folder import RunFolder
-from metalearn.runs.model import assemble_encoder
-from metalearn.runs.stages import stream_key
-from metalearn.tasks import PyTree, Task
 
 
 class Attempt(NamedTuple):
@@ -55,7 +48,7 @@ def predictor(attempt: Attempt, anchors: Array, locality: float) -> PriorPredict
     """The attempt as a map from a support to a head. Its constants set relative learning rates."""
     width = anchors.shape[1]
 
-    def init(key: Array, examples: Examples, shape: tuple[int, int]) -> PyTree:
+    def init(key: Array, examples: Examples, shape: tuple[int, int]) -> Any:
         return {
             "V": jnp.pad(8.0 * attempt.nearest_start * anchors, [(0, 0), (0, 1)]),
             "anchors": jnp.zeros_like(anchors),
@@ -64,8 +57,9 @@ def predictor(attempt: Attempt, anchors: Array, locality: float) -> PriorPredict
             "log_rate": jnp.log(0.6),
         }
 
-    def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
-        features, codes = examples.inputs, required_codes(examples)
+    def predict(params: Any, examples: Examples, shape: tuple[int, int]) -> Array:
+        features, codes = examples.inputs, examples.codes
+        assert codes is not None
         if attempt.anchors:
             moved = anchors + 0.03 * params["anchors"]
             codes = coding.closed_form_codes(features, moved, locality=locality)
@@ -89,28 +83,14 @@ def validation_curves(
     run: Path, *, shots: int, queries: int, tasks: int, steps: tuple[int, ...]
 ) -> Iterator[tuple[str, dict[int, float]]]:
     """Each attempt's accuracy after each number of steps, on the encoder of a finished LML run."""
-    record = RunFolder(run).record()
-    assert record is not None, f"{run} is not a run."
-    config = Config(**record["settings"])
-    stages, _ = trained_parts(RunFolder(run), config, record["data"]["inputs"])
-    encoder = assemble_encoder(config, stages)
-    assert encoder.anchors is not None
-    image_shape = (config.image_size,) * 2 if config.image_size else None
-    dataset = data.load_dataset(config.data, image_shape=image_shape)
-    split = data.load_split(config.split, dataset.class_names)
-
-    def source(classes: tuple[str, ...], stream: str, queries: int) -> data.TaskSource:
-        part = dataset.select(classes)
-        encoded = jax.jit(data.Encoder.__call__)(encoder, part.inputs)
-        shape: dict[str, Any] = {"ways": config.ways, "shots": shots, "queries": queries}
-        return data.TaskSource(stream_key(config, stream), data.class_pool(part), *encoded, **shape)
-
-    old = source(split.train, "train tasks", config.queries)
-    new = jax.jit(data.TaskSource.tasks)(
-        source(split.val, "test tasks", queries), jnp.arange(tasks)
-    )
+    trained = runs.load(run)
+    config, anchors = trained.config, trained.encoder.anchors
+    assert anchors is not None, f"{run} is not a run of LML."
+    old = trained.tasks("train").replace(shots=shots, queries=config.queries)
+    validation = trained.tasks("val").replace(shots=shots, queries=queries)
+    new = jax.jit(data.TaskSource.tasks)(validation, jnp.arange(tasks))
     for name, attempt in ATTEMPTS.items():
-        yield name, _curve(predictor(attempt, encoder.anchors, config.locality), old, new, steps)
+        yield name, _curve(predictor(attempt, anchors, config.locality), old, new, steps)
 
 
 def _curve(
@@ -121,7 +101,7 @@ def _curve(
     def sample(key: Array, number: Array, source: data.TaskSource) -> Task:
         return source.tasks(8 * number + jnp.arange(8))
 
-    def score(state: PyTree, task: Any) -> Array:
+    def score(state: Any, task: Any) -> Array:
         logits = learner.predict(learner.prior(state, task.support), task.query.inputs)
         return accuracy(logits, task.query)
 

@@ -15,10 +15,8 @@ from typing import Literal, NamedTuple
 import tyro
 
 from experiments.figures import RESULTS, Row, draw_intervals, panels, save
-from experiments.study import Study, pooled
-from metalearn.runs.settings import read_config_file
+from experiments.study import CONFIGS, Study, pooled, read_settings
 
-CONFIGS = Path(__file__).with_name("configs")
 CPU_RATE = 3e-3
 
 
@@ -51,7 +49,7 @@ def main(
     """Adds the curve of one config to `published.json`. Each point doubles the steps."""
     if name not in SETTINGS:
         raise SystemExit(f"There is no setting {name!r}. Choose from: {', '.join(SETTINGS)}.")
-    settings = read_config_file(CONFIGS / f"{name}.toml") | {"data": data}
+    settings = read_settings(CONFIGS / f"{name}.toml") | {"data": data}
     settings["split"] = split or settings.get("split", "default")
     if scale == "cpu":
         settings |= {"steps": SETTINGS[name].cpu_steps, "trunk_lr": CPU_RATE, "head_lr": CPU_RATE}

@@ -4,25 +4,24 @@ import hashlib
 import json
 import tomllib
 from collections.abc import Container, Sequence
-from dataclasses import asdict, fields
+from contextlib import suppress
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from experiments.figures import write_json
 from metalearn.evaluation import mean_interval
-from metalearn.runs import Sweep
-from metalearn.runs.comparison import task_differences
-from metalearn.runs.config import Config
-from metalearn.runs.folder import write_whole
-from metalearn.runs.settings import FOLLOWS, resolve
-from metalearn.runs.stages import ENCODER_STAGES
+from metalearn.runs import Config, Sweep, resolve
 
 Settings = dict[str, Any]
 Result = dict[str, Any]
 
+CONFIGS = Path(__file__).with_name("configs")
 _STAGE_OF = {field.name: field.metadata["trains"] for field in fields(Config)}
-_ENCODER = {"encoder_seed", *(name for name in _STAGE_OF if _STAGE_OF[name] in ENCODER_STAGES)}
+_LEADER_OF = {field.name: field.metadata["follows"] for field in fields(Config)}
+_ENCODER = {"encoder_seed", *(name for name in _STAGE_OF if _STAGE_OF[name] not in {None, "meta"})}
 _TRAINING = {"data", "split", "train_queries", *_ENCODER, *filter(_STAGE_OF.get, _STAGE_OF)}
 
 
@@ -40,14 +39,12 @@ class Study:
         """The content of a variant's `result.json`."""
         settings = self.settings | changes
         saved = self._out / f"{_name(settings)}.json"
-        if saved.exists():
+        with suppress(FileNotFoundError, json.JSONDecodeError):  # A kill may have cut it short.
             result = json.loads(saved.read_bytes())
-            if result["settings"].items() <= asdict(resolve(settings)).items():
+            if result["settings"].items() <= asdict(_resolved(settings)).items():
                 return result
-        folder = self._folder(settings)
-        self._sweep.run(out=folder, reuse=self._run, **settings)
-        write_whole(saved, (folder / "result.json").read_bytes())
-        return json.loads(saved.read_bytes())
+        result = self._sweep.run(out=self._folder(settings), reuse=self._run, **settings)
+        return json.loads(write_json(saved, result))
 
     def with_encoder(self, **changes: Any) -> "Study":
         """A study on a new trunk and anchors, which are trained once for all its variants."""
@@ -90,17 +87,33 @@ def paired(
     """The same for each run's lead over its rival, on the same tasks."""
     leads = []
     for result, rival in zip(results, rivals, strict=True):
-        if changes := task_differences(result, rival):
-            raise ValueError(f"These runs can't be paired: {changes}.")
+        if _tasks_of(result) != _tasks_of(rival):
+            raise ValueError("These runs were scored on different tasks, so they can't be paired.")
         leads.append(np.subtract(result[name]["per_task"], rival[name]["per_task"]))
     return mean_interval(leads)._asdict()
 
 
+def read_settings(path: Path) -> Settings:
+    """The content of one of our config files."""
+    return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+def _tasks_of(result: Result) -> tuple[Any, ...]:
+    return result["data"], result["first_task"], result["settings"]["queries"]
+
+
+def _resolved(settings: Settings) -> Config:
+    """Without the data, which would be read for each variant."""
+    return replace(
+        resolve(**settings | {"data": None}), data=str(settings.get("data", Config.data))
+    )
+
+
 def _chosen_settings(run: Path) -> Settings:
     """A run's encoder, and what else differs from the defaults. Each method has its own."""
-    saved = tomllib.loads((run / "config.toml").read_text(encoding="utf-8"))
-    followers = FOLLOWS | {"schedule_steps": "steps"}
-    defaults = asdict(resolve({})) | {name: saved[leader] for name, leader in followers.items()}
+    saved = read_settings(run / "config.toml")
+    followers = _LEADER_OF | {"schedule_steps": "steps"}
+    defaults = asdict(resolve()) | {name: saved[lead] for name, lead in followers.items() if lead}
     del saved["evaluate_on"]
     return {
         name: value
@@ -111,7 +124,7 @@ def _chosen_settings(run: Path) -> Settings:
 
 def _name(settings: Settings, counted: Container[str] = _STAGE_OF) -> str:
     """The same for all settings that resolve alike, and after a release adds a setting."""
-    config = resolve(settings)
+    config = _resolved(settings)
     changed = {
         name: value
         for name, value in asdict(config).items()

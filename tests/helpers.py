@@ -1,5 +1,9 @@
 """Small tasks and data files for the tests."""
 
+import re
+import shutil
+from pathlib import Path
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -10,6 +14,7 @@ from metalearn import Examples, Task
 from metalearn.cli import main
 from metalearn.coding import closed_form_codes
 from metalearn.models import MaskedBatchNorm
+from metalearn.runs.stages.planning import Request, new_plan
 
 WIDTH = 4
 ANCHORS = np.random.RandomState(1).normal(size=(6, WIDTH))
@@ -145,3 +150,19 @@ def fingerprint(folder):
         manifest = stage / str(last) / "manifest" / "metadata"
         files[str(manifest.relative_to(folder))] = manifest.read_bytes()
     return files
+
+
+def plan_for(settings, earlier=None):
+    return new_plan(Request.of(settings), None, earlier)
+
+
+def resolve(settings):
+    return plan_for(settings).config
+
+
+def write_outside_code(folder):
+    """The guide's `ridge.py`, and `anil.py`."""
+    guide = (Path(__file__).parents[1] / "docs/your-own.md").read_text()
+    (folder / "ridge.py").write_text(re.search(r"# ridge.py\n.*?(?=```)", guide, re.DOTALL)[0])
+    shutil.copy(Path(__file__).parent / "runs/outside/anil.py", folder)
+    return folder

@@ -10,7 +10,7 @@ import signal
 import sys
 
 from metalearn.cli import main
-from metalearn.runs.folder import RunFolder
+from metalearn.runs.store.folder import RunFolder
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(

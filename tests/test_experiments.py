@@ -8,8 +8,9 @@ import pytest
 from experiments import better_priors, certificate_table, figure_4, figure_5, figure_7, figures
 from experiments.benchmarks import adapted_step, against_pytorch, growth, scaling
 from experiments.benchmarks.workloads import common, in_jax
-from metalearn.runs.settings import read_config_file, resolve
+from metalearn.runs.settings import read_config_file
 from metalearn.training import chunked
+from tests.helpers import resolve
 
 
 @pytest.mark.parametrize(

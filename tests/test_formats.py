@@ -14,12 +14,16 @@ import numpy as np
 import pytest
 
 from metalearn.data import dataset_from_arrays
-from metalearn.runs import Classifier, adapt, classifier, folder, run
+from metalearn.runs import Classifier, adapt, run
+from metalearn.runs.classifiers import classifier
+from metalearn.runs.store import folder
 from metalearn.training import checkpoints
 from tests.helpers import stripes, write_images
+from tests.models.own_trunks import Stock
 
 FORMATS = Path(__file__).with_name("formats")
 NEW_IMAGES = stripes(2, 3).reshape(6, 16, 16)
+OWN_CODE = {"anil": {"method": "tests.runs.outside.anil:method", "trunk": Stock()}}
 
 
 def test_the_current_formats_have_samples():
@@ -33,7 +37,9 @@ def name_of(sample):
 
 @pytest.mark.parametrize("sample", sorted(FORMATS.glob("classifiers/*/*")), ids=name_of)
 def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
-    loaded = Classifier.load(shutil.copytree(sample, tmp_path / "classifier"))
+    loaded = Classifier.load(
+        shutil.copytree(sample, tmp_path / "c"), **OWN_CODE.get(sample.name, {})
+    )
     expected = json.loads((sample / "expected.json").read_text())
     found = loaded.predict(NEW_IMAGES)
     assert found.labels == expected["labels"]
@@ -47,8 +53,9 @@ def test_a_saved_run_resumes_to_its_own_result(sample, tmp_path, monkeypatch, ca
     write_images("stripes.npz")
     shutil.copytree(sample, "run")
     support = dataset_from_arrays(NEW_IMAGES, list("aaabbb"))
-    assert adapt("run", support=support, certify=sample.name == "lml").class_sizes == (3, 3)
-    result = run(out="run", config=sample / "config.toml")
+    own = OWN_CODE.get(sample.name, {})
+    assert adapt("run", support=support, certify=sample.name == "lml", **own).class_sizes == (3, 3)
+    result = run(out="run", config=sample / "config.toml", **own)
     saved, progress = json.loads((sample / "result.json").read_text()), capsys.readouterr().err
     assert "meta: at 20 of 20" in progress
     assert "trunk" not in progress

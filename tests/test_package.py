@@ -8,31 +8,68 @@ from pathlib import Path
 import pytest
 
 from metalearn.cli import main
-from metalearn.runs.methods import METHODS
+from metalearn.runs.stages.planning import Request
 from tests.helpers import TINY_RUN, stripes, write_folders
+from tests.surface import surface
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    {"errors", "files", "tasks"},
-    {"bounds", "models", "coding"},
-    {"learners", "data", "training"},
-    {"evaluation"},
-    {"runs"},
-    {"cli"},
-    {"__init__", "__main__"},
-]
+LAYERS = {
+    "metalearn": [
+        {"errors", "files", "tasks"},
+        {"bounds", "models", "coding"},
+        {"learners", "data", "training"},
+        {"evaluation"},
+        {"runs"},
+        {"cli"},
+        {"__init__", "__main__"},
+    ],
+    "metalearn.runs": [
+        {"text"},
+        {"own_code", "progress"},
+        {"settings", "descriptions"},
+        {"methods", "trunks", "sources", "store"},
+        {"stages"},
+        {"evaluators"},
+        {"pipeline", "transfer", "classifiers", "reports"},
+        {"__init__"},
+    ],
+    "metalearn.learners": [
+        {"interface", "optimizers", "validity"},
+        {"pac_bayes", "gradient_based", "pretraining", "shrunk_mean"},
+        {"__init__"},
+    ],
+}
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
 
 
-def test_imports_run_downward():
-    level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    for path in (ROOT / "metalearn").rglob("*.py"):
-        own = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("metalearn"):
-                for alias in node.names:
-                    other = f"{node.module}.{alias.name}".split(".")[1]
-                    assert other == own or level[other] < level[own], f"{path} imports {other}"
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_run_downward(package):
+    level = {name: number for number, layer in enumerate(LAYERS[package]) for name in layer}
+    folder = ROOT.joinpath(*package.split("."))
+    for path in folder.rglob("*.py"):
+        own = path.relative_to(folder).parts[0].removesuffix(".py")
+        for name in (name for name in imports(path) if name.startswith(f"{package}.")):
+            other = name.removeprefix(f"{package}.").split(".")[0]
+            assert other == own or level[other] < level[own], f"{path} imports {name}"
+
+
+def test_the_public_surface_is_the_recorded_one():
+    assert list(surface()) == (ROOT / "tests/surface.txt").read_text().splitlines()
+
+
+def test_the_experiments_import_only_public_names():
+    lines = (ROOT / "tests/surface.txt").read_text().splitlines()
+    public = {"metalearn.runs", *(line.partition("(")[0] for line in lines)}
+    used = {name for path in ROOT.glob("experiments/**/*.py") for name in imports(path)}
+    assert {name for name in used if name.startswith("metalearn.")} <= public
 
 
 def test_importing_has_no_side_effects():
@@ -52,6 +89,8 @@ def run_page(page, namespace):
     """Runs a page's Python and, in the guide, its commands."""
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
+            if named := re.match(r"# (\w+\.py)\n", block):
+                Path(named[1]).write_text(block)
             exec(block, namespace)
         elif page.name == "your-own.md":
             for line in block.splitlines():
@@ -74,6 +113,9 @@ def test_the_readme_and_each_page_that_goes_on_from_it_run_and_learn(
     for folder, classes in {"collection": 12, "labelled": 3, "photos": 1}.items():
         images = stripes(classes, 12, seed=classes)
         write_folders(tmp_path / folder, {f"class {i}": each for i, each in enumerate(images)})
-    for name, value in TINY_RUN.items():
-        monkeypatch.setitem(METHODS["lml"].defaults, name, value)
+    if page.name == "your-own.md":
+        tiny = {name: TINY_RUN[name] for name in TINY_RUN.keys() - {"trunk"}}
+        tiny |= {"validation_tasks": 3, "queries": 30}
+        of = Request.of
+        monkeypatch.setattr(Request, "of", lambda given: of(tiny | given))
     run_page(page, dict(readme))

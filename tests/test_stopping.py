@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from metalearn import InputError
-from metalearn.cli import commands, main
+from metalearn.cli import main
 from metalearn.data import load_dataset, memory
 
 SIGNAL_WHILE_IMPORTING = """
@@ -32,7 +32,7 @@ def run_with(monkeypatch, capsys):
     """The status and the message of a run that does only the given work."""
 
     def command(work):
-        monkeypatch.setattr(commands, "run", lambda **settings: work())
+        monkeypatch.setattr("metalearn.cli.run.run", lambda **settings: work())
         return main(["run"]), capsys.readouterr().err
 
     return command

@@ -19,18 +19,16 @@ from experiments import (
     tune,
 )
 from experiments.study import Study, paired
-from metalearn.runs import pipeline, run
-from metalearn.runs.checks import check_settings
-from metalearn.runs.methods import training_queries
-from metalearn.runs.settings import resolve
-from tests.helpers import TINY_RUN, write_images, write_vectors
+from metalearn.runs import run
+from metalearn.runs.evaluators import results
+from tests.helpers import TINY_RUN, plan_for, write_images, write_vectors
 
 TINY = TINY_RUN | {"trunk": "none", "pretrain_epochs": 0}
 
 
 @pytest.fixture(autouse=True)
 def _no_plots_in_runs(monkeypatch):
-    monkeypatch.setattr(pipeline, "draw_plots", lambda result, metrics: {})
+    monkeypatch.setattr(results, "draw_plots", lambda result, metrics: {})
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +62,8 @@ def test_every_method_gets_the_same_images_of_a_task(trunk, scale):
         assert len(grid) >= size.tries
         study, fewest = SimpleNamespace(settings=shared), size.train_tasks[0]
         settings = training_tasks._training(study, method, fewest, "random", size)
-        check_settings(config := resolve(shared | settings | grid[0]))
-        assert config.train_ways * (config.train_shots + training_queries(config)) == 250
+        ways, shots, queries = plan_for(shared | settings | grid[0]).shape("train")
+        assert ways * (shots + queries) == 250
 
 
 def test_accuracy_against_the_anchors(folders, tmp_path, monkeypatch):

@@ -18,9 +18,7 @@ from jax import Array
 
 import metalearn
 from metalearn.models import Conv4
-from metalearn.models.network import as_float
-from metalearn.tasks import PyTree, TaskMap
-from metalearn.training import chunked
+from metalearn.training import TaskMap, chunked
 
 
 class StockConv4(nn.Module):
@@ -33,7 +31,7 @@ class StockConv4(nn.Module):
         convolution = nn.Conv(self.filters, (3, 3), use_bias=False, parent=None)
         norm = nn.BatchNorm(use_running_average=False, parent=None)
         unused = {"mean": jnp.zeros(self.filters), "var": jnp.ones(self.filters)}
-        params, hidden = self.variables["params"], as_float(images)
+        params, hidden = self.variables["params"], images
         for block in range(4):
             convolved = convolution.apply({"params": {"kernel": params[f"kernel_{block}"]}}, hidden)
             variables = {"params": params[f"norm_{block}"], "batch_stats": unused}
@@ -42,7 +40,7 @@ class StockConv4(nn.Module):
         return hidden
 
 
-def workload(*, tasks: int, images: int, filters: int) -> tuple[PyTree, metalearn.Task]:
+def workload(*, tasks: int, images: int, filters: int) -> tuple[Any, metalearn.Task]:
     """Conv4's parameters, and a batch of random tasks."""
     image_key, code_key, init_key = jax.random.split(jax.random.key(0), 3)
     support = metalearn.Examples(
@@ -57,7 +55,7 @@ def workload(*, tasks: int, images: int, filters: int) -> tuple[PyTree, metalear
 
 
 def stepper(
-    model: nn.Module, map_tasks: TaskMap, num_tasks: int, params: PyTree, batch: metalearn.Task
+    model: nn.Module, map_tasks: TaskMap, num_tasks: int, params: Any, batch: metalearn.Task
 ) -> Callable[[], Any]:
     """A function that takes one more step, and returns the state."""
     learner = metalearn.lml(model, optax.adam(1e-4), num_tasks=num_tasks, map_tasks=map_tasks)
@@ -73,7 +71,7 @@ def stepper(
     return advance
 
 
-def gradient_error(filters: int, params: PyTree, batch: metalearn.Task) -> float:
+def gradient_error(filters: int, params: Any, batch: metalearn.Task) -> float:
     """How far our gradient is from the stock one, as a share of its length."""
     # In float32, rounding flips a few of the pooling's near-ties, which hides smaller differences.
     with jax.enable_x64(True):

@@ -6,17 +6,16 @@ python -m experiments.benchmarks.scaling > experiments/results/scaling.json
 import json
 import multiprocessing
 import tempfile
-import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
+from tensorboardX.proto.event_pb2 import Event
 
 from experiments.benchmarks.workloads.common import peak_memory_mb
 from metalearn.runs import run
-from metalearn.runs.folder import RunFolder
 
 BASE = {"train_tasks": 100, "test_tasks": 200, "chunk_size": 25, "steps": 1000}
 CHANGES = [
@@ -27,19 +26,26 @@ CHANGES = [
 ]
 
 
+def read_events(folder: Path) -> Iterator[Event]:
+    """A run's TensorBoard events. A record is a length and an event, each with a checksum."""
+    content = b"".join(path.read_bytes() for path in folder.iterdir())
+    while content:
+        end = 12 + int.from_bytes(content[:8], "little")
+        yield Event.FromString(content[12:end])
+        content = content[end + 4 :]
+
+
 def measure(change: dict[str, int]) -> dict[str, Any]:
-    """One run's median time for a step, from the times of its log lines, and its peak memory."""
+    """One run's median time for a step, from the times of its events, and its peak memory."""
     settings: dict[str, Any] = BASE | change
-    logged: list[float] = []
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(
-            RunFolder, "log", side_effect=lambda *_: logged.append(time.perf_counter())
-        ),
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         features = np.random.default_rng(0).standard_normal((10_000, 128), np.float32)
         np.savez(data := Path(folder, "data.npz"), x=features, y=np.arange(10_000) % 100)
-        run(out=Path(folder, "run"), data=data, certify=False, **settings)
+        run(out=Path(folder, "run"), data=data, certify=False, tensorboard=True, **settings)
+        events = list(read_events(Path(folder, "run", "tensorboard")))
+    logged = [
+        x.wall_time for x in events for value in x.summary.value if value.tag == "meta/objective"
+    ]
     step_ms = 1000 * np.median(np.diff(logged)) / 10
     return settings | {"milliseconds_per_step": step_ms, "peak_memory_mb": peak_memory_mb()}
 

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 
@@ -52,6 +53,18 @@ def dataset_from_arrays(
     inputs = checked_inputs(inputs, name)
     given_names = None if class_names is None else np.asarray(class_names)
     return Dataset(name, inputs, *_classes(np.asarray(labels), given_names, len(inputs), name))
+
+
+def checked_dataset(dataset: Dataset) -> Dataset:
+    """A data set that may have been put together by hand, with its arrays checked."""
+    inputs, labels = checked_inputs(dataset.inputs, dataset.name), np.asarray(dataset.labels)
+    names = class_names_from(dataset.class_names, dataset.name)
+    if labels.shape != (len(inputs),) or not np.isin(labels, range(len(names))).all():
+        raise InputError(
+            f"Each input of {dataset.name} needs a label that is a position in its class_names. "
+            "Make it with metalearn.data.dataset_from_arrays."
+        )
+    return replace(dataset, inputs=inputs, labels=labels.astype(np.int32), class_names=names)
 
 
 def read_npz(path: Path) -> Dataset:

@@ -3,15 +3,18 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from metalearn.data.arrays import read_npz_inputs
+from metalearn.data.arrays import checked_dataset, read_npz_inputs
+from metalearn.data.dataset import Dataset
 from metalearn.data.folders import read_images
 from metalearn.data.images import Shape, resize_images
 from metalearn.data.memory import check_memory
+from metalearn.data.sources import load_dataset
 from metalearn.errors import InputError
 
 Form = Mapping[str, Any]
@@ -48,6 +51,14 @@ def read_inputs(source: str | os.PathLike[str], form: Form) -> tuple[list[str], 
     if shape := image_shape(form, path):
         return read_images(path, shape)
     return read_npz_inputs(path)
+
+
+def read_labelled(source: str | os.PathLike[str] | Dataset, form: Form) -> Dataset:
+    """A data set, or what `load_dataset` reads, in this form."""
+    if not isinstance(source, Dataset):
+        source = load_dataset(source, image_shape=image_shape(form, source))
+    dataset = checked_dataset(source)
+    return replace(dataset, inputs=conform(dataset.inputs, form))
 
 
 def conform(inputs: np.ndarray, form: Form) -> np.ndarray:

@@ -13,6 +13,8 @@ from metalearn.data.images import resize_images
 from metalearn.data.prepared import read_prepared
 from metalearn.errors import InputError
 
+_ARCHIVES = (".tar.gz", ".tgz")
+
 
 def load_dataset(
     source: str | os.PathLike[str], *, image_shape: tuple[int, ...] | None = None
@@ -27,7 +29,7 @@ def load_dataset(
             become 96×96.
     """
     if source == "glyphs":
-        return _resized(draw_glyphs(), image_shape)
+        return resized(draw_glyphs(), image_shape)
     if source == "cifar100":
         return read_cifar100(None, image_shape)
     if isinstance(source, str) and source.startswith("tfds:"):
@@ -40,14 +42,23 @@ def load_dataset(
             f"There is no data file or folder {os.fspath(source)!r} to read. "
             "Give class folders, an .npz file, tfds:NAME, cifar100 or glyphs."
         )
-    if path.name.lower().endswith((".tar.gz", ".tgz")):
+    if path.name.lower().endswith(_ARCHIVES):
         return read_cifar100(path, image_shape)
     if path.suffix.lower() in {".zip", ".tar"}:
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    return _resized(read_npz(path), image_shape)
+    return resized(read_npz(path), image_shape)
 
 
-def _resized(dataset: Dataset, shape: tuple[int, ...] | None) -> Dataset:
+def holds_images(source: str) -> bool:
+    """Whether its name alone shows that a source holds images."""
+    is_named = source in {"glyphs", "cifar100"} or source.startswith("tfds:")
+    return (
+        is_named or source.lower().endswith(_ARCHIVES) or os.path.isdir(os.path.expanduser(source))
+    )
+
+
+def resized(dataset: Dataset, shape: tuple[int, ...] | None) -> Dataset:
+    """The data set with images of this shape, or as it is if that is None."""
     if shape is None:
         return dataset
     if dataset.inputs.ndim == 2:

@@ -14,7 +14,7 @@ from metalearn.evaluation.environment import (
 from metalearn.evaluation.gap import GapMeasurement, measure_gap
 from metalearn.evaluation.gibbs import gibbs_error
 from metalearn.evaluation.information import GapBound, gap_bounds
-from metalearn.evaluation.intervals import Interval, mean_interval
+from metalearn.evaluation.intervals import Interval, Mean, mean_interval
 from metalearn.evaluation.meta_test import accuracy, score_task
 from metalearn.evaluation.posterior import CertificateOptions
 from metalearn.models.decisions import zero_one_loss
@@ -25,6 +25,7 @@ __all__ = [
     "GapBound",
     "GapMeasurement",
     "Interval",
+    "Mean",
     "NoCertificateError",
     "TaskCertificate",
     "accuracy",

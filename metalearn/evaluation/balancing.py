@@ -31,7 +31,8 @@ def adapt_balanced(
     key: Array, learner: Learner, state: PyTree, support: Examples
 ) -> tuple[PyTree, Array]:
     """What any learner makes of a task if its classes count equally, and its logits' offsets."""
-    return _adapt(key, learner, state, support.replace(balanced=True), bool(is_uneven(support)))
+    adapt = jax.jit(partial(_adapt, learner, bool(is_uneven(support))))
+    return adapt(key, state, support.replace(balanced=True))
 
 
 def class_offsets(
@@ -59,9 +60,8 @@ def class_offsets(
     return jnp.where(is_uneven(examples), offsets, 0)
 
 
-@partial(jax.jit, static_argnums=(1, 4))
 def _adapt(
-    key: Array, learner: Learner, state: PyTree, support: Examples, uneven: bool
+    learner: Learner, uneven: bool, key: Array, state: PyTree, support: Examples
 ) -> tuple[PyTree, Array]:
     if not uneven:
         return learner.adapt(key, state, support), jnp.zeros(support.num_classes)

@@ -45,6 +45,11 @@ class GapBound:
     vacuous: bool
 
 
+def is_noisy(learner: Learner) -> bool:
+    """Whether `metalearn.noisy` wrapped this learner."""
+    return isinstance(learner, GradientLearner) and isinstance(learner.outer, NoisyRule)
+
+
 def gap_bounds(
     learner: Learner,
     state: NoisyState,

@@ -53,7 +53,9 @@ def classification_loss(
     """Cross-entropy, for parameters `{"trunk": ..., "head": [classes, features + 1]}`."""
 
     def loss(params: PyTree, key: Array, group: Examples) -> tuple[Array, Info]:
-        features, _ = pretraining_features(trunk, params["trunk"], statistics, group.inputs, key)
+        features, _ = pretraining_features(
+            trunk, params["trunk"], statistics, group.inputs, group.mask, key
+        )
         logits = linear_head(params["head"], feature_scale * features)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, group.targets)
         accuracy = group.average(1 - zero_one_loss(logits, group.targets))

@@ -91,11 +91,16 @@ def fixed_features(
 
 
 def pretraining_features(
-    trunk: Model, params: PyTree, statistics: PyTree, inputs: Array, dropout_key: Array | None
+    trunk: Model,
+    params: PyTree,
+    statistics: PyTree,
+    inputs: Array,
+    mask: Array | None = None,
+    dropout_key: Array | None = None,
 ) -> tuple[Array, PyTree]:
     """Features with stock batch norm measuring too, and the stored statistics that it finds."""
     stored, mutable = stored_part(statistics), [STATISTICS, BATCH_STATS]
-    features, measured = _apply(trunk, params, stored, inputs, None, dropout_key, mutable)
+    features, measured = _apply(trunk, params, stored, inputs, mask, dropout_key, mutable)
     if BATCH_STATS in measured:
         stored = {_STORED: stored[_STORED] | {BATCH_STATS: measured[BATCH_STATS]}}
     return features, stored

@@ -1,8 +1,26 @@
 """What the command line does: runs, reports and classifiers. Only these names are public."""
 
-from metalearn.runs.adaptation import adapt
-from metalearn.runs.classifier import Classifier, Predictions
-from metalearn.runs.pipeline import Sweep, run
-from metalearn.runs.reporting import report
+from metalearn.runs.classifiers.adaptation import adapt
+from metalearn.runs.classifiers.classifier import Classifier, Predictions
+from metalearn.runs.methods.method import Method
+from metalearn.runs.pipeline import Sweep, resolve, run
+from metalearn.runs.reports.report import report
+from metalearn.runs.settings import Config
+from metalearn.runs.stages.loading import load
+from metalearn.runs.store.trained_run import TrainedRun
+from metalearn.runs.transfer import score
 
-__all__ = ["Classifier", "Predictions", "Sweep", "adapt", "report", "run"]
+__all__ = [
+    "Classifier",
+    "Config",
+    "Method",
+    "Predictions",
+    "Sweep",
+    "TrainedRun",
+    "adapt",
+    "load",
+    "report",
+    "resolve",
+    "run",
+    "score",
+]

@@ -20,6 +20,6 @@ def write_csv(file: TextIO, rows: Iterable[Sequence[str]]) -> None:
 
     def as_text(cell: str) -> str:
         is_formula = _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-        return "'" * bool(is_formula) + printable(cell)
+        return printable(f"'{cell}" if is_formula else cell)
 
     csv.writer(file, lineterminator="\n").writerows(map(as_text, row) for row in rows)

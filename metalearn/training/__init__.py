@@ -1,7 +1,17 @@
 """The training loop, checkpoints, and ways to map across tasks."""
 
+from metalearn.tasks import TaskMap, placed
 from metalearn.training.checkpoints import Checkpoints
 from metalearn.training.loop import batch_order, train
 from metalearn.training.mapping import chunked, gathered, sharded
 
-__all__ = ["Checkpoints", "batch_order", "chunked", "gathered", "sharded", "train"]
+__all__ = [
+    "Checkpoints",
+    "TaskMap",
+    "batch_order",
+    "chunked",
+    "gathered",
+    "placed",
+    "sharded",
+    "train",
+]

@@ -35,6 +35,8 @@ def train(
     checkpoint_every: int = 500,
     log: Callable[[int, dict[str, float]], None] = lambda done, info: None,
     log_every: int = 10,
+    validate: Callable[[int, PyTree], None] | None = None,
+    validate_every: int = 500,
 ) -> PyTree:
     """Takes `state` from `start` steps done to `steps` done, and returns it.
 
@@ -54,6 +56,9 @@ def train(
         checkpoint_every: It changes no result.
         log: Called with the steps done and that step's info, every `log_every` steps.
         log_every: Also the most steps that are sent to the device at once.
+        validate: Called with the steps done and the state, every `validate_every` steps and before
+            that step's checkpoint. The next step uses the state up, so copy what you keep of it.
+        validate_every: It changes no result.
 
     Raises:
         FloatingPointError: At the first step whose info isn't finite. That state isn't saved.
@@ -77,9 +82,10 @@ def train(
         )
 
     (key, data), done = placed_beside(state, (key, data)), start
+    periods = [log_every, checkpoint_every, *([validate_every] if validate else [])]
     with HeldSignals(enabled=checkpoints is not None) as signals:
         while done < steps:
-            stop = min(steps, *((done // n + 1) * n for n in (log_every, checkpoint_every)))
+            stop = min(steps, *((done // n + 1) * n for n in periods))
             reached, state, arrays = advance(key, state, data, np.int32(done), np.int32(stop))
             done, info = int(reached), {name: float(value) for name, value in arrays.items()}
             if not np.isfinite(list(info.values())).all():
@@ -87,6 +93,8 @@ def train(
                 raise FloatingPointError(f"Step {done} gave {info}. {advice}")
             if done % log_every == 0:
                 log(done, info)
+            if validate and done % validate_every == 0:
+                validate(done, state)
             stopping = signals.has_come()
             due = stopping or done % checkpoint_every == 0 or done == steps
             if checkpoints is not None and due:

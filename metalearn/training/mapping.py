@@ -54,6 +54,13 @@ def gathered(tree: PyTree) -> PyTree:
     return map_task_rows(lambda leaf, count: leaf[:count], to_host(tree))
 
 
+def dealt(map_tasks: TaskMap, tasks: PyTree) -> PyTree:
+    """A batch split among the map's devices, so that even a plain `vmap` over it uses them all."""
+    if not isinstance(map_tasks, _Sharded):
+        return tasks
+    return jax.lax.with_sharding_constraint(tasks, NamedSharding(map_tasks.mesh, _DEALT))
+
+
 def placed_beside(state: PyTree, tree: PyTree) -> PyTree:
     """The arrays on the devices that hold `state`, so that no call has to copy them there."""
     for leaf in jax.tree.leaves(state):

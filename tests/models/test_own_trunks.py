@@ -59,7 +59,7 @@ def test_dropout_needs_a_key_and_no_row_depends_on_another(kind):
 @pytest.mark.parametrize("kind", TRUNKS)
 def test_pretraining_measures_what_stock_batch_norm_then_stores(kind):
     params, statistics = init_trunk(KEY, trunk := kind(), INPUTS)
-    features, stored = pretraining_features(trunk, params, statistics, INPUTS, None)
+    features, stored = pretraining_features(trunk, params, statistics, INPUTS)
     np.testing.assert_allclose(np.arctanh(features).var(0), 1, atol=1e-3)
     np.testing.assert_allclose(fixed_features(trunk, params, stored, INPUTS), features, atol=1e-5)
 
@@ -70,7 +70,7 @@ def test_an_nnx_module_keeps_its_own_weights_and_is_not_changed():
     before = jax.tree.map(jnp.copy, nnx.state(module, nnx.BatchStat))
     params, statistics = init_trunk(KEY, module, INPUTS)
     found = fixed_features(module, params, statistics, INPUTS)
-    pretraining_features(module, params, statistics, INPUTS, KEY)
+    pretraining_features(module, params, statistics, INPUTS, dropout_key=KEY)
     chex.assert_trees_all_equal(nnx.state(module, nnx.BatchStat), before)
     assert not module.drop.deterministic
     module.eval()

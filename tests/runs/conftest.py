@@ -1,9 +1,11 @@
+import runpy
 import shutil
 
 import pytest
 
-from metalearn.runs import pipeline, run
-from tests.helpers import TINY_RUN, write_images
+from metalearn.runs import run
+from metalearn.runs.evaluators import results
+from tests.helpers import TINY_RUN, write_images, write_outside_code, write_vectors
 
 
 @pytest.fixture(scope="session")
@@ -22,10 +24,27 @@ def original(tmp_path_factory, settings):
 def _plots_only_where_checked(request, monkeypatch):
     """Drawing is a third of a tiny run. `original` is made before this, and has its plots."""
     if not request.node.get_closest_marker("plots"):
-        monkeypatch.setattr(pipeline, "draw_plots", lambda result, metrics: {})
+        monkeypatch.setattr(results, "draw_plots", lambda result, metrics: {})
 
 
 @pytest.fixture
 def finished(tmp_path, original):
     """A copy of a finished run, to change at will."""
     return shutil.copytree(original, tmp_path / "finished")
+
+
+@pytest.fixture(scope="session")
+def on_vectors(tmp_path_factory):
+    """Settings with no trunk, which compile fastest."""
+    data = write_vectors(tmp_path_factory.mktemp("data") / "vectors.npz")
+    return TINY_RUN | {"data": data, "trunk": "none", "pretrain_epochs": 0}
+
+
+@pytest.fixture(scope="session")
+def outside(tmp_path_factory):
+    return write_outside_code(tmp_path_factory.mktemp("outside"))
+
+
+@pytest.fixture(scope="session")
+def ridge(outside):
+    return runpy.run_path(outside / "ridge.py")["Ridge"]

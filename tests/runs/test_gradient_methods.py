@@ -5,10 +5,9 @@ import pytest
 from metalearn.bounds import noisy_iterates_bound
 from metalearn.cli import main
 from metalearn.runs import run
-from metalearn.runs.meta_training import visited_tasks
-from metalearn.runs.model import build_learner
-from metalearn.runs.settings import resolve
-from tests.helpers import fingerprint, flags
+from metalearn.runs.stages.meta_training import visited_tasks
+from metalearn.runs.stages.parts import build_learner
+from tests.helpers import fingerprint, flags, plan_for, resolve
 
 NOISY = {"method": "noisy-maml", "train_tasks": 50, "gap_tasks": 60}
 
@@ -117,13 +116,13 @@ def test_a_run_with_the_former_defaults_keeps_them_and_is_bounded_for_what_it_vi
         "task_batch": 50,
         "schedule_steps": 1000,
     }
-    config = resolve({"method": "noisy-maml"}, former)
+    config = (plan := plan_for({"method": "noisy-maml"}, former)).config
     assert (config.train_tasks, config.task_batch, len(visited_tasks(config))) == (
         100_000,
         50,
         50_000,
     )
-    noise = build_learner(config).outer.noise_std
+    noise = build_learner(plan).outer.noise_std
     bound = noisy_iterates_bound(
         clip_norm=1,
         step_sizes=1,

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from metalearn.runs import run
-from metalearn.runs.folder import RunFolder
+from metalearn.runs.store.folder import RunFolder
 from tests import processes
 from tests.helpers import flags, refusal
 

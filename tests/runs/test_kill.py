@@ -4,11 +4,9 @@ import signal
 
 import pytest
 
-from metalearn.runs.folder import RunFolder
-from metalearn.runs.settings import resolve
-from metalearn.runs.stages import training_stages
+from metalearn.runs.store.folder import RunFolder
 from tests import processes
-from tests.helpers import TINY_RUN, fingerprint, flags, write_images
+from tests.helpers import TINY_RUN, fingerprint, flags, plan_for, write_images
 
 LIGHT = TINY_RUN | {
     "pretrain_epochs": 3,
@@ -33,7 +31,7 @@ EVERYTHING = LIGHT | {
     "settings", [LIGHT, pytest.param(EVERYTHING, marks=pytest.mark.slow)], ids=["light", "all"]
 )
 def test_a_run_killed_in_every_stage_ends_bit_identical(tmp_path, settings):
-    stages = training_stages(resolve(settings))
+    stages = plan_for(settings).stages
     settings = settings | {"data": write_images(tmp_path / "stripes.npz", count=8, side=32)}
 
     def attempt(folder, fatal_save):

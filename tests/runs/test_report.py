@@ -1,15 +1,17 @@
 import csv
 import json
 import shutil
+from itertools import combinations
 
 import numpy as np
 import pytest
-from scipy.stats import ttest_rel
+from scipy.stats import ttest_1samp, ttest_rel
 
 from metalearn.cli import main
 from metalearn.errors import InputError
 from metalearn.runs import report, run
-from metalearn.runs.records import sealed
+from metalearn.runs.reports.plot import comparison_figure
+from metalearn.runs.store.records import sealed
 from tests.helpers import refusal
 
 
@@ -45,7 +47,7 @@ def test_two_methods_are_paired_as_scipy_pairs_them(original, settings, tmp_path
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda result: result["settings"].update(seed=1), "--seed is 1 and 0"),
+        (lambda result: result["settings"].update(seed=1, steps=9), "--seed is 1 and 0"),
         (lambda result: result["settings"].update(shots=5), "--shots is 5 and 4"),
         (lambda result: result["settings"].update(queries=9), "--queries is 9 and 3"),
         (lambda result: result["settings"].update(test_tasks=9), "--test-tasks is 9 and 3"),
@@ -105,3 +107,61 @@ def test_what_is_not_a_finished_run_is_named(original, finished, tmp_path, capsy
     assert "unfinished" in refusal(capsys, "report", finished, out=out)
     (finished / "result.json").write_bytes(np.arange(9).tobytes())
     assert "damaged" in refusal(capsys, "report", finished, out=out)
+
+
+@pytest.fixture
+def seeded(original, tmp_path):
+    """Three seeds each of two settings, in mixed order, and each one's mean accuracy."""
+    means = {
+        (0, 1.0): 0.5,
+        (0, 2.0): 0.6,
+        (1, 2.0): 0.7,
+        (2, 1.0): 0.8,
+        (1, 1.0): 0.55,
+        (2, 2.0): 0.85,
+    }
+
+    def change(result, seed, penalty):
+        result["settings"].update(seed=seed, encoder_seed=seed, task_penalty=penalty)
+        mean = means[seed, penalty]
+        result["accuracy"] = {"mean": mean, "per_task": [mean - 0.1, mean, mean + 0.1]}
+        result["first_task"] = str(seed)
+        if penalty == 2:
+            del result["prior_accuracy"]
+
+    return [
+        edited(
+            original,
+            tmp_path / f"{'long ' * 20}{key}",
+            lambda result, key=key: change(result, *key),
+        )
+        for key in means
+    ]
+
+
+def test_seeds_are_grouped_and_paired_seed_by_seed(seeded, tmp_path, capsys, monkeypatch):
+    first, second, _ = [row for row in report(seeded) if "seeds" in row]
+    assert (first["seeds"], "difference" in first) == (3, False)
+    for prefix, values in (("mean", [0.6, 0.7, 0.85]), ("difference", [0.1, 0.15, 0.05])):
+        half = second["ci95" if prefix == "mean" else "difference_ci95"]
+        expected = ttest_1samp(values, 0).confidence_interval()
+        assert (second[prefix] - half, second[prefix] + half) == pytest.approx(expected)
+    monkeypatch.setenv("COLUMNS", "400")
+    assert main(["report", *map(str, seeded), "--out", str(tmp_path / "report")]) == 0
+    assert capsys.readouterr().out.count("over 3 seeds") == 3
+    with pytest.raises(InputError, match="--seed is 2 and 0"):
+        report([seeded[0], seeded[5]])
+
+
+def test_the_plot_has_no_empty_panel_and_no_overprinted_label(seeded):
+    for paired in (True, False):
+        figure = comparison_figure(report(seeded if paired else seeded[:2], paired=paired))
+        figure.draw_without_rendering()
+        assert [bool(axes.containers) for axes in figure.axes] == [True] * (3 if paired else 2)
+        labels = [axes.title for axes in figure.axes]
+        for axes in figure.axes:
+            low, high = axes.get_xlim()
+            labels += [x for x in axes.get_xticklabels() if low <= x.get_position()[0] <= high]
+            labels += axes.get_yticklabels()
+        boxes = [label.get_window_extent() for label in labels]
+        assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))

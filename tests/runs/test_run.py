@@ -7,11 +7,19 @@ import numpy as np
 import pytest
 
 from metalearn.cli import main
-from metalearn.runs import Sweep, pipeline, run
-from metalearn.runs.folder import RunFolder
-from metalearn.runs.meta_training import task_order
-from metalearn.runs.settings import resolve
-from tests.helpers import contents, fingerprint, flags, refusal, write_images, write_vectors
+from metalearn.runs import Sweep, load, run
+from metalearn.runs.sources import find_source
+from metalearn.runs.stages.meta_training import task_order
+from metalearn.runs.store.folder import RunFolder
+from tests.helpers import (
+    contents,
+    fingerprint,
+    flags,
+    refusal,
+    resolve,
+    write_images,
+    write_vectors,
+)
 
 
 def test_the_run_folder_holds_what_is_promised(original):
@@ -95,23 +103,20 @@ def test_only_matching_stages_are_reused(original, settings, tmp_path, capsys):
     assert "Not reused, anchors: --anchors was 3" in printed
 
 
-def test_every_method_sees_the_same_test_tasks(original, settings, tmp_path, monkeypatch):
-    seen, meta_test = [], pipeline.meta_test
-
-    def spy(run, learner, state, source, identity):
-        seen.append(source.episodes(np.arange(3)))
-        return meta_test(run, learner, state, source, identity)
-
-    monkeypatch.setattr(pipeline, "meta_test", spy)
+def test_every_method_sees_the_same_test_tasks(original, settings, tmp_path):
     variants = [
         {"method": "scratch", "train_tasks": 0},
         {"method": "ml-a", "train_tasks": 3},
         {"method": "lml", "adapt_trunk": True, "train_ways": 3},
     ]
+    first = load(original)
     for variant in variants:
-        run(out=tmp_path / variant["method"], reuse=original, **settings | variant)
-    for episodes in seen[1:]:
-        assert jax.tree.all(jax.tree.map(np.array_equal, episodes, seen[0]))
+        result = run(
+            out=(out := tmp_path / variant["method"]), reuse=original, **settings | variant
+        )
+        assert result["first_task"] == first.result["first_task"]
+        episodes = (each.tasks().episodes(np.arange(3)) for each in (first, load(out)))
+        assert jax.tree.all(jax.tree.map(np.array_equal, *episodes))
 
 
 def test_a_sweep_encodes_once_and_changes_no_result(original, settings, tmp_path, capsys):
@@ -207,9 +212,12 @@ def test_folders_that_are_busy_foreign_or_newer_are_left_alone(
 
 
 def test_classes_are_rotated_after_the_split(settings):
-    config = resolve(settings | {"rotate_classes": True})
-    plain, turned = (pipeline._load(each) for each in (resolve(settings), config))
-    for before, after in zip(plain[:2], turned[:2], strict=True):
+    sources = (
+        find_source(None, settings | {"rotate_classes": turns, "data": str(settings["data"])})
+        for turns in (False, True)
+    )
+    plain, turned = ([source.examples(part) for part in ("train", "test")] for source in sources)
+    for before, after in zip(plain, turned, strict=True):
         assert len(after.class_names) == 4 * len(before.class_names)
         upside_down = after.select([f"{before.class_names[1]} at 180°"]).inputs
         np.testing.assert_array_equal(upside_down, before.inputs[before.labels == 1, ::-1, ::-1])

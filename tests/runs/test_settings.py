@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 
 from metalearn import InputError, cli
-from metalearn.cli import commands
 from metalearn.learners import task_keys
-from metalearn.runs.checks import check_settings
-from metalearn.runs.settings import read_config_file, resolve
-from metalearn.runs.stages import STREAMS, stream_key
+from metalearn.runs.settings import read_config_file
+from metalearn.runs.stages.plan import STREAMS, stream_key
 from metalearn.training.loop import step_keys
+from tests.helpers import resolve
 
 CONFIGS = sorted((Path(__file__).parents[2] / "experiments" / "configs").glob("*.toml"))
 
@@ -20,7 +19,7 @@ def test_only_typed_flags_override_a_file(monkeypatch):
         assert settings == {"config": "c.toml", "ways": 5, "adapt_trunk": False, "head_lr": 0.5}
         raise InputError("checked")
 
-    monkeypatch.setattr(commands, "run", stop)
+    monkeypatch.setattr("metalearn.cli.run.run", stop)
     assert (
         cli.main(["run", "--config", "c.toml", "--ways=5", "--no-adapt-trunk", "--head_lr", ".5"])
         == 2
@@ -66,13 +65,13 @@ def test_bad_settings_are_explained(chosen, message):
 )
 def test_the_options_beyond_the_paper_say_what_they_need(chosen, message):
     with pytest.raises(InputError, match=message):
-        check_settings(resolve(chosen))
+        resolve(chosen)
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
 def test_shipped_configs_are_valid(path):
     settings = read_config_file(path)
-    check_settings(config := resolve(settings))
+    config = resolve(settings)
     assert all(getattr(config, name) == value for name, value in settings.items())
 
 

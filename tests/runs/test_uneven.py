@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from metalearn.data import dataset_from_arrays
-from metalearn.runs import Classifier, adapt, records, run
+from metalearn.runs import Classifier, adapt, run
+from metalearn.runs.store import records
 
 WIDTH = 96
 FORMATS = Path(__file__).parents[1] / "formats"

@@ -18,8 +18,7 @@ from experiments.figure_7 import squared_probability_error
 from metalearn import Examples, Task
 from metalearn.learners import Adaptation, InnerLoop, Learner
 from metalearn.models import Conv4
-from metalearn.tasks import PyTree, TaskMap, placed, without_rows
-from metalearn.training import chunked, sharded
+from metalearn.training import TaskMap, chunked, placed, sharded
 
 
 def build(workload: str, version: str, *, exact: bool) -> Job:
@@ -66,11 +65,11 @@ def _frozen_tasks(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[
         adaptation=Adaptation(steps=common.ADAPT_STEPS, optimizer=optax.adam(common.ADAPT_RATE)),
     )
     tasks, key = _tasks(arrays), jax.random.key(0)
-    state = without_rows(learner.init(key, tasks))
+    state = learner.init(key, tasks)._replace(posteriors=None, posterior_moments=None)
     mean = {"trunk": {}, "head": jnp.asarray(arrays["predictor"])}
     state = state._replace(shared=state.shared._replace(mean=mean))
 
-    def query_loss(state: PyTree, task: Any) -> Array:
+    def query_loss(state: Any, task: Any) -> Array:
         adapted = learner.adapt(jax.random.fold_in(key, task.id), state, task.support)
         logits = learner.predict(adapted, task.query.inputs)
         return optax.softmax_cross_entropy_with_integer_labels(logits, task.query.targets).mean()

@@ -1,0 +1,20 @@
+"""What the commands share."""
+
+import sys
+from dataclasses import dataclass
+
+from metalearn.runs.settings.schema import setting
+from metalearn.runs.text import printable
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnCode:
+    """A saved folder imports nothing by itself, so name again what you brought to the run."""
+
+    method: str | None = setting(None, "Your own method, as pkg.module:name.")
+    trunk: str | None = setting(None, "Your own trunk, as pkg.module:name.")
+
+
+def say(message: str) -> None:
+    """Prints a note."""
+    print(printable(message), file=sys.stderr)

@@ -1,0 +1,27 @@
+"""`metalearn report`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import tyro
+from rich.console import Console
+
+from metalearn.cli.common import say
+from metalearn.runs import report
+from metalearn.runs.reports.tables import summarise_comparison
+from metalearn.runs.settings.schema import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Compare finished runs, with paired differences on the same tasks."""
+
+    runs: tyro.conf.Positional[tuple[str, ...]]
+    """The runs' folders. The first is the baseline. Those that differ only in seed are grouped."""
+    out: str = setting("report", "The folder for comparison.csv and comparison.png.")
+    paired: bool = setting(True, "Without differences, the runs' tasks may differ.")
+
+    def execute(self, typed: dict[str, Any]) -> None:
+        rows = report(self.runs, out=self.out, paired=self.paired)
+        Console().print(summarise_comparison(rows))
+        say(f"Wrote comparison.csv and comparison.png to {self.out}.")

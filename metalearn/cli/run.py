@@ -1,0 +1,55 @@
+"""`metalearn run`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console
+
+from metalearn.cli.launch import join_processes
+from metalearn.runs import run
+from metalearn.runs.reports.summary import summarise
+from metalearn.runs.settings import names_in, schema
+from metalearn.runs.settings.schema import setting
+from metalearn.training.hosts import is_first_host
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Hosts:
+    """For a run in several processes."""
+
+    distributed: bool = setting(False, "Join the other processes of a Slurm job or a TPU pod.")
+    coordinator: str | None = setting(None, "To join them by hand: the first one's HOST:PORT.")
+    processes: int | None = setting(None, "With --coordinator: how many there are.")
+    process_id: int | None = setting(None, "With --coordinator: this one's number, from 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(schema.Main):
+    """Meta-train, then learn and score new tasks. Give the same command again to resume."""
+
+    out: str | None = setting(None, "The run folder. Required.")
+    config: str | None = setting(None, "A TOML file of these settings. Flags override it.")
+    reuse: str | None = setting(
+        None, "A run whose finished trunk, auto-encoder and anchors to copy."
+    )
+    data: schema.Data
+    tasks: schema.Tasks
+    trunk: schema.Trunk
+    pretraining: schema.Pretraining
+    coding: schema.Coding
+    meta_training: schema.MetaTraining
+    learning: schema.Learning
+    pac_bayes: schema.PacBayes
+    adaptation: schema.Adaptation
+    inner_loop: schema.InnerLoop
+    noise: schema.Noise
+    guarantees: schema.Guarantees
+    machine: schema.Machine
+    hosts: _Hosts
+
+    def execute(self, typed: dict[str, Any]) -> None:
+        details = self.hosts.coordinator, self.hosts.processes, self.hosts.process_id
+        if self.hosts.distributed or details != (None, None, None):
+            join_processes(*details)
+        result = run(**{name: typed[name] for name in typed if name not in names_in(_Hosts)})
+        Console(quiet=not is_first_host()).print(summarise(result))

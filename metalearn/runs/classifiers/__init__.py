@@ -1,0 +1,1 @@
+"""A classifier for one task: learning it from a run, saving it, and predicting."""

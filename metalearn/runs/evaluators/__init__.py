@@ -1,0 +1,9 @@
+"""The table of evaluators, in the order in which they run and are shown."""
+
+from metalearn.runs.evaluators.accuracy import ACCURACY
+from metalearn.runs.evaluators.curves import CURVES
+from metalearn.runs.evaluators.environment_certificates import ENVIRONMENT_CERTIFICATES
+from metalearn.runs.evaluators.gap import GAP
+from metalearn.runs.evaluators.task_certificates import TASK_CERTIFICATES
+
+EVALUATORS = [ACCURACY, CURVES, GAP, TASK_CERTIFICATES, ENVIRONMENT_CERTIFICATES]

@@ -1,0 +1,73 @@
+"""The course of training: its curves, and the step that validation chose."""
+
+import math
+from typing import Any
+
+from rich.text import Text
+
+from metalearn.runs.evaluators.evaluator import Evaluator, Metrics, Result, Subject, new_figure
+from metalearn.runs.text import printable
+
+_TITLES = {
+    "trunk": "Pre-training",
+    "autoencoder": "Auto-encoder",
+    "anchors": "Anchors",
+    "meta": "Meta-training",
+}
+
+
+def _evaluate(subject: Subject, result: Result) -> Result:
+    validation = subject.training and subject.training.validation
+    return {"validation": validation} if validation else {}
+
+
+def _show(result: Result) -> list[Text]:
+    if (validation := result.get("validation")) is None:
+        return []
+    settings = result["settings"]
+    note = (
+        f"This is the state of step {validation['best_step']:,} of {settings['steps']:,}, which "
+        f"did best on validation tasks, at {validation['best_accuracy']:.1%}."
+    )
+    if settings["evaluate_on"] == "val":
+        note += " It was chosen on the tasks that are scored, so the accuracy is optimistic."
+    return [Text(note)]
+
+
+def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
+    figures = {}
+    if lines := [line for line in metrics if line["stage"] != "validation" and len(line) > 2]:
+        figures["training.png"] = _training(lines)
+    if "validation" in result:
+        figures["validation.png"] = _validation(result["validation"])
+    return figures
+
+
+def _training(metrics: Metrics) -> Any:
+    stages = list(dict.fromkeys(line["stage"] for line in metrics))
+    figure = new_figure(4 * len(stages))
+    for axes, stage in zip(figure.subplots(1, len(stages), squeeze=False)[0], stages, strict=True):
+        lines = [line for line in metrics if line["stage"] == stage]
+        steps = [line["step"] for line in lines]
+        for name in (name for name in lines[0] if name not in {"stage", "step", "task_batch"}):
+            values = [line.get(name, math.nan) for line in lines]
+            style = {"marker": "." if len(lines) < 20 else "", "linewidth": 1}
+            axes.plot(steps, values, label=printable(name).replace("_", " "), **style)
+        axes.set(title=_TITLES.get(stage, stage), xlabel="step", ylabel="value on the step's batch")
+        axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
+        for label in axes.legend().get_texts():  # A user's learner names its own terms.
+            label.set_parse_math(False)
+    return figure
+
+
+def _validation(validation: Result) -> Any:
+    figure, best = new_figure(), validation["best_step"]
+    axes = figure.subplots()
+    axes.plot(validation["steps"], validation["accuracy"], marker=".")
+    axes.plot(best, validation["best_accuracy"], "o", label=f"the state kept: step {best:,}")
+    axes.set(xlabel="meta-training step", ylabel="accuracy on validation tasks")
+    axes.legend(loc="lower right")
+    return figure
+
+
+CURVES = Evaluator(evaluate=_evaluate, show=_show, draw=_draw)

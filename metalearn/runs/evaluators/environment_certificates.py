@@ -1,0 +1,99 @@
+"""Certifies the expected error on a task that is yet to come. One that can't be given says why."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+
+import jax
+import numpy as np
+from rich.table import Table
+
+from metalearn import evaluation
+from metalearn.data import TaskSource
+from metalearn.evaluation import Certificate, NoCertificateError
+from metalearn.evaluation.certificate import round_up
+from metalearn.learners import PacBayesLearner
+from metalearn.runs.evaluators.evaluator import Evaluator, Result, Subject
+from metalearn.runs.progress import progress
+from metalearn.runs.settings.certificates import certificate_options
+from metalearn.runs.stages.plan import stream_key
+from metalearn.training import gathered
+
+_DRAWS = 2000
+_NO_CLASSES = "It needs episodes from a pool of classes."
+
+
+def _evaluate(subject: Subject, result: Result) -> Result:
+    makers: dict[str, Callable[[Subject, Result], Certificate]] = {
+        "heldout_tasks": _heldout_tasks,
+        "unseen_classes": _unseen_classes,
+    }
+    learner = subject.learner
+    if subject.training and isinstance(learner, PacBayesLearner) and learner.stores_posteriors:
+        makers["environment_kl_kl"] = _training_environment
+    entries = {}
+    for name, make in makers.items():
+        try:
+            entries[name] = asdict(make(subject, result))
+        except NoCertificateError as reason:
+            entries[name] = {"no_certificate": str(reason)}
+    return {"environment_certificates": entries}
+
+
+def _heldout_errors(subject: Subject, result: Result) -> np.ndarray:
+    if subject.run.config.evaluate_on != "test":
+        raise NoCertificateError("Validation classes are for tuning, so they aren't held out.")
+    return np.clip(1 - np.array(result["accuracy"]["per_task"]), 0, 1)
+
+
+def _heldout_tasks(subject: Subject, result: Result) -> Certificate:
+    config, errors = subject.run.config, _heldout_errors(subject, result)
+    found = evaluation.certify_heldout_tasks(errors, ways=config.ways, delta=config.delta)
+    if isinstance(subject.tasks, TaskSource):
+        return found
+    return replace(found, population="new tasks from the test source, if its tasks are independent")
+
+
+def _unseen_classes(subject: Subject, result: Result) -> Certificate:
+    config, errors = subject.run.config, _heldout_errors(subject, result)
+    if not isinstance(subject.tasks, TaskSource):
+        raise NoCertificateError(_NO_CLASSES)
+    if config.rotate_classes:
+        raise NoCertificateError("A class's rotations aren't independent classes.")
+    return evaluation.certify_unseen_classes(
+        errors, num_classes=len(subject.tasks.pool.sizes), ways=config.ways, delta=config.delta
+    )
+
+
+def _training_environment(subject: Subject, result: Result) -> Certificate:
+    assert subject.training is not None
+    assert isinstance(subject.learner, PacBayesLearner)
+    if not isinstance(tasks := subject.training.tasks, TaskSource):
+        raise NoCertificateError(_NO_CLASSES)
+    _, key = jax.random.split(stream_key(subject.run.config, "certificate"))
+    state, options = gathered(subject.state), certificate_options(subject.run.config)
+    with progress("environment", 0, _DRAWS) as show:
+        return evaluation.certify_environment(
+            key, subject.learner, state, tasks, options, draws=_DRAWS, progress=show
+        )
+
+
+def _show(result: Result) -> list[Table]:
+    if "environment_certificates" not in result:
+        return []
+    table = Table(
+        f"Expected error, at δ = {result['settings']['delta']:g}", "Certificate", "Covers"
+    )
+    for name, entry in result["environment_certificates"].items():
+        if "no_certificate" in entry:
+            table.add_row(name, "none", entry["no_certificate"])
+        else:
+            bound = round_up(entry["bound"])
+            table.add_row(
+                name, f"{bound} vacuous" if entry["vacuous"] else bound, entry["population"]
+            )
+    return [table]
+
+
+ENVIRONMENT_CERTIFICATES = Evaluator(
+    applies=lambda subject: subject.run.config.certify, evaluate=_evaluate, show=_show
+)

@@ -1,0 +1,127 @@
+"""What a run needs to know of an evaluator, and what it gives one to work on."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from rich.console import RenderableType
+
+from metalearn.learners import Learner
+from metalearn.runs.progress import progress
+from metalearn.runs.sources.source import Tasks
+from metalearn.runs.stages.context import RunContext
+from metalearn.runs.stages.scoring import block_size
+from metalearn.runs.store.folder import restore_or_discard
+from metalearn.tasks import PyTree
+from metalearn.training.hosts import to_host
+from metalearn.training.signals import HeldSignals
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Result: TypeAlias = Mapping[str, Any]
+Metrics: TypeAlias = Sequence[Mapping[str, Any]]
+
+
+class Training(NamedTuple):
+    """How a state came about: its tasks, the state it began as, and any `validation` entry."""
+
+    tasks: Tasks
+    first_state: Callable[[], PyTree]
+    validation: dict[str, Any] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """A trained learner, and the tasks to judge it on.
+
+    Attributes:
+        run: The settings, the folder and the devices.
+        learner: It maps across the run's devices.
+        state: The meta-learned state.
+        tasks: The new tasks.
+        training: None if nothing was trained, or if a finished run is scored on other data.
+        identity: The entries of the result that say what was run.
+    """
+
+    run: RunContext
+    learner: Learner
+    state: PyTree
+    tasks: Tasks
+    training: Training | None
+    identity: Result
+
+    def score_in_blocks(
+        self,
+        stage: str,
+        score: Callable[[np.ndarray], Mapping[str, Any]],
+        names: Sequence[str],
+        count: int | None = None,
+    ) -> dict[str, np.ndarray]:
+        """The scores that `score(ids)` gives `count` tasks, by default the test tasks.
+
+        They are saved on the way, and serve a later command with the same `identity`.
+        """
+        config, folder = self.run.config, self.run.folder
+        count, size = count or config.test_tasks, block_size(self.run, config.test_tasks)
+        digest = hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()
+        checkpoints = folder.checkpoints(f"{stage}-{digest[:12]}")
+        folder.drop_scores(stage, keep=checkpoints.folder.name)
+
+        scores = {name: np.zeros(count) for name in names}
+        start, scores = restore_or_discard(checkpoints, scores) or (0, scores)
+        blocks_per_save = max(1, config.checkpoint_every // max(1, config.adapt_steps))
+        with progress(stage, start, count) as show, HeldSignals() as signals:
+            for block, first in enumerate(range(start, count, size), 1):
+                done = min(first + size, count)
+                # The last block is a whole one too, so that one compiled program serves them all.
+                for name, values in score(np.arange(first, first + size, dtype=np.int32)).items():
+                    scores[name][first:done] = np.asarray(to_host(values))[: done - first]
+                    if not np.isfinite(scores[name][first:done]).all():
+                        raise FloatingPointError(
+                            f"The {name} of tasks {first} to {done - 1} isn't finite. "
+                            "Try a lower learning rate."
+                        )
+                stopping = signals.has_come()
+                if stopping or block % blocks_per_save == 0 or done == count:
+                    checkpoints.save(done, scores)
+                if stopping:
+                    signals.release()
+                show(done)
+        return scores
+
+
+class Measure(NamedTuple):
+    """An entry with `per_task` values, which `report` compares. A bound is rounded up."""
+
+    label: str
+    is_bound: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluator:
+    """One entry of the table. `show` and `draw` get every result, and skip those without its part.
+
+    Attributes:
+        applies: Whether it has anything to say of this run.
+        evaluate: Its entries of `result.json`. It is also given those of the evaluators before it.
+        show: Its tables and notes, for the terminal.
+        draw: Its plots, by file name, from the result and the logged metrics.
+        measures: Its entries that `report` compares.
+    """
+
+    applies: Callable[[Subject], bool] = lambda subject: True
+    evaluate: Callable[[Subject, Result], Result]
+    show: Callable[[Result], Sequence[RenderableType]]
+    draw: Callable[[Result, Metrics], Mapping[str, "Figure"]] = lambda result, metrics: {}
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+
+
+def new_figure(width: float = 7) -> "Figure":
+    """An empty plot. Matplotlib is slow to import, so that waits until now."""
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(max(width, 7), 4), layout="constrained")

@@ -1,0 +1,198 @@
+"""Certifies each test task, and measures the risk that its certificate bounds."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from metalearn import evaluation
+from metalearn.data import TaskSource
+from metalearn.data.episodes import gather_examples
+from metalearn.evaluation import CertificateOptions, NoCertificateError
+from metalearn.evaluation.certificate import (
+    PREDICTOR,
+    check_certifiable,
+    conclude,
+    gather_evidence,
+    is_vacuous,
+    round_up,
+)
+from metalearn.evaluation.gibbs import RIVALS, gibbs_error_of_rows
+from metalearn.evaluation.posterior import SplitShape, has_random_trunk
+from metalearn.learners import PacBayesLearner
+from metalearn.runs.evaluators.evaluator import (
+    Evaluator,
+    Measure,
+    Metrics,
+    Result,
+    Subject,
+    new_figure,
+)
+from metalearn.runs.settings.certificates import certificate_options
+from metalearn.runs.stages.plan import stream_key
+from metalearn.tasks import PyTree, placed, without_rows
+from metalearn.training.hosts import to_host
+
+_TERMS = ("empirical", "monte_carlo", "complexity")
+_SCORES = ("bound", "kl", "holdout", "gibbs_risk", "accuracy", "num_samples", *_TERMS)
+
+
+def _evaluate(subject: Subject, result: Result) -> Result:
+    try:
+        return {"certificate": _certify(subject)}
+    except NoCertificateError as reason:
+        return {"no_certificate": str(reason)}
+
+
+def _certify(subject: Subject) -> Result:
+    run, state, source = subject.run, subject.state, subject.tasks
+    config, options = run.config, certificate_options(run.config)
+    pac_bayes = check_certifiable(subject.learner, support := source.task(0).support, options)
+    if not isinstance(source, TaskSource):
+        raise NoCertificateError(
+            "A run can't tell whether your tasks' examples are independent. If they are, use "
+            "metalearn.certify."
+        )
+    shape = SplitShape.of(support, options.prior_fraction)
+    map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
+    state, source = placed(map_tasks, (state, source))
+    key, _ = jax.random.split(stream_key(config, "certificate"))
+
+    @jax.jit
+    def examine_block(state: PyTree, source: TaskSource, ids: Array) -> PyTree:
+        def examine(state: PyTree, source: TaskSource, task_id: Array) -> PyTree:
+            return examine_task(key, pac_bayes, state, source, task_id, options, shape)
+
+        return map_tasks(Partial(examine, without_rows(state), source))(ids)
+
+    def score(ids: np.ndarray) -> dict[str, Any]:
+        evidence, measured = to_host(examine_block(state, source, ids))
+        certificates = [
+            conclude(jax.tree.map(lambda leaf, row=row: leaf[row], evidence), options)
+            for row in range(len(ids))
+        ]
+        return measured | {
+            "bound": [each.bound for each in certificates],
+            "kl": [each.kl for each in certificates],
+            "holdout": [each.holdout_bound for each in certificates],
+            "num_samples": [each.certified.sum() for each in certificates],
+            **{name: [each.terms[name] for each in certificates] for name in _TERMS},
+        }
+
+    scores = subject.score_in_blocks("certificate", score, _SCORES)
+    integrated = "exact" if config.ways <= RIVALS + 1 else "bounded"
+    certificate = {
+        "mean": scores["bound"].mean(),
+        "per_task": scores["bound"].tolist(),
+        "delta": config.delta,
+        "vacuous_tasks": sum(is_vacuous(bound, config.ways) for bound in scores["bound"].tolist()),
+        "predictor": PREDICTOR,
+        "population": "for each task by itself, the class-balanced error on all the images of its "
+        "classes outside the prior part",
+        "gibbs_error": "sampled" if has_random_trunk(pac_bayes, options) else integrated,
+        "num_samples": int(scores["num_samples"][0]),
+        "mean_terms": {name: scores[name].mean() for name in _TERMS},
+        "mean_kl": scores["kl"].mean(),
+        "gibbs_risk_per_task": scores["gibbs_risk"].tolist(),
+        "holdout_mean": scores["holdout"].mean(),
+        "posterior_mean_accuracy": scores["accuracy"].mean(),
+    }
+    if config.evaluate_on == "val":
+        certificate["caveat"] = (
+            "Settings that were chosen on these validation tasks void these values."
+        )
+    return certificate
+
+
+def examine_task(
+    key: Array,
+    learner: PacBayesLearner,
+    state: PyTree,
+    source: TaskSource,
+    task_id: Array,
+    options: CertificateOptions,
+    shape: SplitShape,
+) -> PyTree:
+    """One task's evidence, and how its certified posterior really does."""
+    evidence_key, risk_key = jax.random.split(jax.random.fold_in(key, task_id))
+    episode = jax.tree.map(lambda leaf: leaf[0], source.episodes(task_id[None]))
+    support = gather_examples(episode.support, source.inputs, source.codes)
+    query = gather_examples(episode.query, source.inputs)
+    evidence = gather_evidence(evidence_key, learner, state, support, options, shape)
+
+    prior_rows = jnp.where(evidence.rows.reshape(episode.support.shape), -1, episode.support)
+    members = source.pool.members[episode.classes]
+    in_prior_part = (members[:, :, None] == prior_rows[:, None]).any(-1)
+    row_numbers = jnp.arange(len(source.inputs))
+    population = gather_examples(jnp.where(in_prior_part, -1, members), row_numbers)
+    risk = gibbs_error_of_rows(risk_key, learner, evidence.posterior, population, source.inputs)
+    return evidence, {
+        "gibbs_risk": risk,
+        "accuracy": evaluation.accuracy(learner.predict(evidence.posterior, query.inputs), query),
+    }
+
+
+def _show(result: Result) -> list[RenderableType]:
+    if "no_certificate" in result:
+        return [Text(f"No certificate for each task. {result['no_certificate']}")]
+    if (certificate := result.get("certificate")) is None:
+        return []
+    terms, risks = certificate["mean_terms"], certificate["gibbs_risk_per_task"]
+    table = Table(f"Each task's error, at δ = {certificate['delta']:g}", "Mean")
+    label = "Certificate"
+    if certificate["vacuous_tasks"]:
+        label += f" (vacuous on {certificate['vacuous_tasks']} of {len(risks)} tasks)"
+    table.add_row(label, round_up(certificate["mean"]), style="bold")
+    table.add_row(
+        f"  Gibbs error on {certificate['num_samples']} certified examples",
+        f"{terms['empirical']:.3f}",
+    )
+    if certificate["gibbs_error"] == "sampled":
+        table.add_row("  Monte-Carlo correction", f"{terms['monte_carlo']:.3f}")
+    table.add_row(
+        f"  Complexity, with KL {certificate['mean_kl']:.2f}", f"{terms['complexity']:.3f}"
+    )
+    table.add_row("Gibbs risk, measured on the population", f"{sum(risks) / len(risks):.3f}")
+    table.add_row("Hold-out bound, for its own classifier", round_up(certificate["holdout_mean"]))
+    notes = [
+        f"Predictor: {certificate['predictor']}.",
+        f"Its mean weights' accuracy on queries: {certificate['posterior_mean_accuracy']:.1%}.",
+        f"Covers: {certificate['population']}.",
+        *([certificate["caveat"]] if "caveat" in certificate else []),
+    ]
+    return [table, *map(Text, notes)]
+
+
+def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
+    if "certificate" not in result:
+        return {}
+    certificate, figure = result["certificate"], new_figure()
+    axes = figure.subplots()
+    risks, bounds = certificate["gibbs_risk_per_task"], certificate["per_task"]
+    axes.scatter(risks, bounds, s=10, label="a test task")
+    axes.axline((0, 0), slope=1, color="black", linewidth=1, label="a certificate below this fails")
+    if certificate["vacuous_tasks"]:
+        axes.axhline(
+            1 - 1 / result["settings"]["ways"], color="grey", linestyle=":", label="vacuous above"
+        )
+    axes.set(
+        xlabel="Gibbs risk, measured on the population",
+        ylabel=f"certificate at δ = {certificate['delta']:g}",
+    )
+    axes.legend(loc="lower right")
+    return {"certificate.png": figure}
+
+
+TASK_CERTIFICATES = Evaluator(
+    applies=lambda subject: subject.run.config.certify,
+    evaluate=_evaluate,
+    show=_show,
+    draw=_draw,
+    measures={"certificate": Measure("Certificate on a task's error", is_bound=True)},
+)

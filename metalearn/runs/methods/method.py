@@ -1,0 +1,58 @@
+"""What a run needs to know of a method."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from metalearn.learners import Learner
+from metalearn.models.network import Model
+from metalearn.runs.settings import Config
+from metalearn.tasks import TaskMap
+
+Settings = Mapping[str, Any]
+
+
+def _nothing_more(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
+    return {}
+
+
+def _anything_goes(config: Config) -> None:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Method:
+    """How a run's settings become a learner. The built-in methods are made of this too.
+
+    Attributes:
+        name: What reports call it.
+        build: `(config, model, map_tasks) -> learner`. `model` is the trunk with `--adapt-trunk`,
+            and else None, as the learner then reads frozen features. `map_tasks` stands in for
+            `jax.vmap` across tasks, and uses the run's devices.
+        reads: The settings that `build` reads, besides those of the data, the tasks, the trunk and
+            the steps. Any other gets a warning, doesn't block a resume, and reaches `build` at its
+            default. None reads all.
+        defaults: Settings that differ from `Config`'s.
+        trunk_defaults: Further ones, for `--adapt-trunk`.
+        derive: `(values, chosen, earlier) -> defaults` that depend on the other settings, on those
+            that the user chose, or on those of the run that is resumed, which may be None.
+        check: Raises `metalearn.InputError` for settings that can't work.
+        objectives: The methods that each other value of `--objective` picks.
+        meta_trains: Whether there is anything to meta-learn.
+        reads_codes: Whether its examples need local coordinate codes.
+        reads_queries: Whether its training tasks have queries.
+        fixes_ways: Whether it must be trained with as many ways as it is used with.
+    """
+
+    name: str
+    build: Callable[[Config, Model, TaskMap], Learner]
+    reads: Collection[str] | None = None
+    defaults: Settings = field(default_factory=dict)
+    trunk_defaults: Settings = field(default_factory=dict)
+    derive: Callable[[Settings, Settings, Settings | None], Settings] = _nothing_more
+    check: Callable[[Config], None] = _anything_goes
+    objectives: Mapping[str, "Method"] = field(default_factory=dict)
+    meta_trains: bool = True
+    reads_codes: bool = False
+    reads_queries: bool = True
+    fixes_ways: bool = False

@@ -1,0 +1,72 @@
+"""Makes a method of a user's bare learner, whose fields take the place of the settings."""
+
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import jax
+
+from metalearn.errors import InputError
+from metalearn.evaluation.information import is_noisy
+from metalearn.learners import PacBayesLearner
+from metalearn.models.network import Model
+from metalearn.runs.methods.common import check_fixed_tasks
+from metalearn.runs.methods.gradient_based import visited_counts
+from metalearn.runs.methods.method import Method, Settings
+from metalearn.runs.own_code import holds_network
+from metalearn.runs.settings import Config
+from metalearn.tasks import TaskMap
+
+FUNCTIONS = ("init", "step", "adapt", "predict")
+
+
+def method_around(learner: Any) -> Method:
+    """Trains on fresh tasks, unless the learner is of a kind that needs a fixed set."""
+    if lacking := [name for name in FUNCTIONS if not callable(getattr(learner, name, None))]:
+        raise InputError(
+            f"--method must be a name, a Method, or a learner with {', '.join(FUNCTIONS)}. "
+            f"This {type(learner).__name__} has no `{lacking[0]}`."
+        )
+    is_pac_bayes, has_network = isinstance(learner, PacBayesLearner), holds_network(learner)
+    posteriors = learner.num_tasks if is_pac_bayes else None
+    defaults: dict[str, Any] = {"steps": 1000, "train_tasks": posteriors or 0}
+    if has_network:
+        defaults["trunk"] = "none"
+    if getattr(learner, "transductive", False) or _base_is_transductive(learner):
+        defaults["transductive"] = True
+
+    def build(config: Config, model: Model, map_tasks: TaskMap) -> Any:
+        has_map = is_dataclass(learner) and any(x.name == "map_tasks" for x in fields(learner))
+        if has_map and learner.map_tasks is jax.vmap:
+            return replace(learner, map_tasks=map_tasks)
+        return learner
+
+    def derive(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
+        derived: dict[str, Any] = {"adapt_trunk": has_network and values["trunk"] == "none"}
+        if is_noisy(learner):
+            derived["train_tasks"] = visited_counts(values, chosen, earlier)["train_tasks"]
+        return derived
+
+    def check(config: Config) -> None:
+        if posteriors and config.train_tasks != posteriors:
+            raise InputError(
+                f"The learner's num_tasks is {posteriors}, and --train-tasks is "
+                f"{config.train_tasks}. Leave that out."
+            )
+        if is_noisy(learner):
+            check_fixed_tasks(config, 1, "bounds the gap to its training tasks")
+
+    return Method(
+        name=type(learner).__name__.lstrip("_"),
+        build=build,
+        reads=(),
+        defaults=defaults,
+        trunk_defaults={"unit_length": False},
+        derive=derive,
+        check=check,
+        reads_codes=is_pac_bayes,
+        reads_queries=not (posteriors or getattr(learner, "joint", False)),
+    )
+
+
+def _base_is_transductive(learner: Any) -> bool:
+    return getattr(getattr(learner, "base", None), "transductive", False)

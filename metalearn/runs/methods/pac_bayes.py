@@ -1,0 +1,221 @@
+"""The PAC-Bayes methods."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import optax
+
+from metalearn import bounds
+from metalearn.errors import InputError
+from metalearn.learners import (
+    Adaptation,
+    Learner,
+    Objective,
+    bound_objective,
+    lcc_prior,
+    nearest_mean_prior,
+    penalised_loss,
+    query_trained_lml,
+    theorem_1_objective,
+    theorem_2_objective,
+    trunk_and_head,
+)
+from metalearn.learners.pac_bayes.lml import lml
+from metalearn.learners.pac_bayes.ml_a import ml_a
+from metalearn.learners.pac_bayes.ml_am import STARTING_HYPER_STD, STARTING_WEIGHT_STD, ml_am
+from metalearn.learners.pac_bayes.ml_pl import ml_pl
+from metalearn.learners.pac_bayes.scratch import scratch
+from metalearn.models.network import Model
+from metalearn.runs.methods.common import (
+    OPTIMIZER,
+    check_fixed_tasks,
+    check_trunk,
+    meta_optimizer,
+    schedule,
+    tasks_per_step,
+)
+from metalearn.runs.methods.method import Method, Settings
+from metalearn.runs.settings import Config
+from metalearn.tasks import TaskMap
+
+# A step on a trunk costs far more than one on a head, so there are fewer, on smaller batches.
+_ON_TRUNKS = {"steps": 1200, "task_batch": 8, "batch_size": 32, "adapt_steps": 100}
+_STARTING_NOISE = {"weight_std": STARTING_WEIGHT_STD, "hyper_std": STARTING_HYPER_STD}
+_POSTERIOR = (
+    *("objective", "weight_std", "batch_size", "transductive"),
+    *("schedule", "adapt_steps", "adapt_head_lr", "adapt_trunk_lr"),
+)
+"""The settings that `_posterior_options` always reads."""
+
+
+class _Goal(NamedTuple):
+    """One value of `--objective`."""
+
+    name: str
+    build: Callable[[Config], Objective]
+    reads: tuple[str, ...]
+
+
+_PENALISED = _Goal(
+    "penalised",
+    lambda config: penalised_loss(
+        task_penalty=config.task_penalty, hyper_penalty=config.hyper_penalty
+    ),
+    ("task_penalty", "hyper_penalty", "adapt_penalty"),
+)
+
+
+def _weighted(name: str, objective: Callable[..., Objective], *arguments: Any) -> _Goal:
+    def build(config: Config) -> Objective:
+        return objective(*arguments, complexity_weight=config.complexity_weight)
+
+    return _Goal(name, build, ("complexity_weight",))
+
+
+def _with_posteriors(
+    name: str,
+    factory: Callable[..., Learner],
+    goal: _Goal,
+    *,
+    defaults: Settings | None = None,
+    reads: tuple[str, ...] = (),
+    least_tasks: int = 1,
+    is_localised: bool = False,
+) -> Method:
+    """A method that stores a posterior for each training task."""
+
+    def build(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
+        # A stored posterior is in one step of each epoch, and its schedule counts only those.
+        epochs = config.schedule_steps // (config.train_tasks // tasks_per_step(config))
+        return factory(
+            model,
+            meta_optimizer(config, config.schedule_steps),
+            posterior_optimizer=meta_optimizer(config, epochs),
+            objective=goal.build(config),
+            num_tasks=config.train_tasks,
+            hyper_std=config.hyper_std,
+            map_tasks=map_tasks,
+            **_posterior_options(config),
+            **({"prior_predictor": lcc_prior(class_means=True)} if config.class_means else {}),
+        )
+
+    def check(config: Config) -> None:
+        check_fixed_tasks(config, least_tasks, "stores a posterior for each training task")
+        if is_localised and goal.name == "theorem" and config.coder != "non-negative":
+            raise InputError("Theorem 2 needs codes of known diameter. Add --coder non-negative.")
+        _check_frozen(config)
+
+    return Method(
+        name=name,
+        build=build,
+        reads=(*OPTIMIZER, *_POSTERIOR, "hyper_std", *goal.reads, *reads),
+        defaults={"objective": goal.name, **(defaults or {})},
+        trunk_defaults=_ON_TRUNKS,
+        check=check,
+        reads_codes=is_localised,
+        reads_queries=False,
+        fixes_ways=not is_localised,
+    )
+
+
+def _build_on_queries(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
+    return query_trained_lml(
+        meta_optimizer(config, config.schedule_steps),
+        task_penalty=config.adapt_penalty,
+        prior_predictor=lcc_prior(class_means=config.class_means),
+        map_tasks=map_tasks,
+        **_posterior_options(config),
+    )
+
+
+def _check_on_queries(config: Config) -> None:
+    if config.train_queries == 0:
+        raise InputError("--objective queries needs --train-queries of at least 1.")
+    _check_frozen(config)
+
+
+def _build_scratch(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
+    # The scale matters only once the head is adapted, and suits unit-length features.
+    predictor = nearest_mean_prior(scale=5.0) if config.scratch_prior == "nearest-mean" else None
+    return scratch(model, prior_predictor=predictor, **_posterior_options(config))
+
+
+def _check_frozen(config: Config) -> None:
+    if config.adapt_trunk and (config.class_means or config.objective == "queries"):
+        raise InputError("--class-means and --objective queries need a frozen trunk.")
+    if config.adapt_trunk and config.scratch_prior != "zero":
+        raise InputError("--scratch-prior nearest-mean needs a frozen trunk.")
+    check_trunk(config)
+
+
+def _posterior_options(config: Config) -> dict[str, Any]:
+    rates = config.adapt_trunk_lr, config.adapt_head_lr
+    trunk, head = (optax.adam(schedule(config, rate, config.adapt_steps)) for rate in rates)
+    penalised = config.objective == "penalised"
+    adaptation = Adaptation(
+        steps=config.adapt_steps,
+        optimizer=trunk_and_head(trunk=trunk, head=head),
+        objective=penalised_loss(task_penalty=config.adapt_penalty) if penalised else None,
+    )
+    return {
+        "weight_std": config.weight_std,
+        "batch_size": config.batch_size or None,
+        "transductive": config.transductive,
+        "adaptation": adaptation,
+    }
+
+
+def _by_objective(default: Method, *others: Method) -> Method:
+    return replace(default, objectives={each.defaults["objective"]: each for each in others})
+
+
+def _ml_am(objective: str, bound: Callable[..., Any]) -> Method:
+    goal, defaults = _weighted(objective, bound_objective, bound), {"complexity_weight": 3.0}
+    return _with_posteriors(
+        "ml-am", ml_am, goal, defaults=_STARTING_NOISE | defaults, least_tasks=2
+    )
+
+
+LML = _by_objective(
+    _with_posteriors("lml", lml, _PENALISED, reads=("class_means",), is_localised=True),
+    _with_posteriors("lml", lml, _weighted("theorem", theorem_2_objective), is_localised=True),
+    Method(
+        name="lml",
+        build=_build_on_queries,
+        reads=(*OPTIMIZER, *_POSTERIOR, "adapt_penalty", "class_means"),
+        defaults={
+            "objective": "queries",
+            "train_tasks": 0,
+            "task_batch": 8,
+            "steps": 600,
+            "head_lr": 0.01,
+            "adapt_penalty": 3.0,
+        },
+        check=_check_on_queries,
+        reads_codes=True,
+    ),
+)
+ML_A = _by_objective(
+    _with_posteriors("ml-a", ml_a, _PENALISED),
+    _with_posteriors("ml-a", ml_a, _weighted("theorem", theorem_1_objective)),
+)
+ML_AM = _by_objective(
+    _ml_am("mcallester", bounds.ml_am_mcallester), _ml_am("seeger", bounds.ml_am_seeger)
+)
+ML_PL = _with_posteriors(
+    "ml-pl",
+    ml_pl,
+    _weighted("pentina-lampert", bound_objective, bounds.ml_pl),
+    defaults=_STARTING_NOISE | {"complexity_weight": 0.003},
+)
+SCRATCH = Method(
+    name="scratch",
+    build=_build_scratch,
+    reads=(*_POSTERIOR, "adapt_penalty", "scratch_prior"),
+    defaults={"objective": "penalised"},
+    trunk_defaults=_ON_TRUNKS,
+    check=_check_frozen,
+    meta_trains=False,
+    reads_queries=False,
+)

@@ -1,0 +1,85 @@
+"""Reads settings, and checks each one's type and range."""
+
+import difflib
+import math
+import operator
+import tomllib
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, get_args
+
+from metalearn.errors import InputError
+from metalearn.runs.settings.schema import FIELDS, Config
+
+_LIMITS = {
+    "least": ("at least", operator.ge),
+    "above": ("above", operator.gt),
+    "most": ("at most", operator.le),
+    "below": ("below", operator.lt),
+}
+_KINDS: dict[Any, tuple[str, Any]] = {
+    bool: ("true or false", bool),
+    int: ("a whole number", Integral),
+    float: ("a number", Real),
+    str: ("text", str),
+}
+
+
+def flag(name: str) -> str:
+    """A setting's name as it is typed on the command line."""
+    return "--" + name.replace("_", "-")
+
+
+def read_config_file(path: str | PathLike[str]) -> dict[str, Any]:
+    """The settings in a flat TOML file. Keys may be written with - or _."""
+    try:
+        entries = tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Can't read the config file {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    settings = {key.strip().replace("-", "_"): value for key, value in entries.items()}
+    if len(settings) < len(entries):
+        raise InputError(f"{path} gives a setting twice, once with - and once with _. Keep one.")
+    return settings
+
+
+def all_checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, if each is known, has the right type and is in range."""
+    if unknown := [name for name in settings if name not in FIELDS]:
+        raise InputError(f"There is no setting {unknown[0]!r}. {_suggest(unknown[0], FIELDS)}")
+    return {name: checked(name, value) for name, value in settings.items()}
+
+
+def checked(name: str, value: Any) -> Any:
+    """One setting's value, if it has the right type and is in range."""
+    field = FIELDS[name]
+    value = fspath(value) if isinstance(value, PathLike) else value
+    value = value.strip() if isinstance(value, str) else value
+    if choices := get_args(field.type):
+        if value not in choices:
+            raise InputError(
+                f"{flag(field.name)} must be one of {', '.join(choices)}, not {value!r}."
+            )
+        return value
+    description, kind = _KINDS[field.type]
+    mistyped = not isinstance(value, kind) or isinstance(value, bool) != (kind is bool)
+    if mistyped or (kind is Real and not math.isfinite(value)):
+        raise InputError(f"{flag(field.name)} must be {description}, not {value!r}.")
+    for limit, (words, holds) in _LIMITS.items():
+        if limit in field.metadata and not holds(value, field.metadata[limit]):
+            raise InputError(
+                f"{flag(field.name)} must be {words} {field.metadata[limit]}, not {value}."
+            )
+    if kind is Integral and value >= 2**31:
+        raise InputError(f"{flag(name)} must be below {2**31}, not {value}.")
+    if kind is str and value.encode(errors="replace").decode() != value:
+        raise InputError(f"{flag(name)} is not valid Unicode: {value!r}. Rename it.")
+    return type(getattr(Config, field.name))(value)
+
+
+def _suggest(name: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else "`metalearn run --help` lists them."

@@ -1,0 +1,160 @@
+"""Tasks from a user's own environment: any object with `sample(key, ids)`."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+from jax.tree_util import Partial
+
+from metalearn.data import Dataset, Encoder, Environment, Split
+from metalearn.data.arrays import checked_inputs
+from metalearn.data.forms import form_of
+from metalearn.errors import InputError
+from metalearn.learners.validity import check_labels
+from metalearn.runs import own_code
+from metalearn.runs.settings import schema
+from metalearn.runs.sources.source import Encode, Shape
+from metalearn.tasks import Examples, Task
+
+_SAMPLED_EXAMPLES = 4096
+
+
+class DrawnTasks(struct.PyTreeNode):
+    """An environment's tasks under one key, encoded as they are drawn."""
+
+    key: Array
+    sample: Partial
+    encoder: Encoder
+    queries: int = struct.field(pytree_node=False)
+
+    def tasks(self, ids: Array) -> Task:
+        """These tasks, as a batch."""
+        ids = jnp.asarray(ids)
+        drawn = self.sample(self.key, ids)
+        query = self._encoded(drawn.query) if self.queries else None
+        return Task(ids, self._encoded(drawn.support), query)
+
+    def task(self, task_id: Array | int) -> Task:
+        """One task, with no batch axis."""
+        return jax.tree.map(lambda leaf: leaf[0], self.tasks(jnp.asarray(task_id)[None]))
+
+    def _encoded(self, examples: Examples) -> Examples:
+        examples = examples.zero_padding()
+        rows = self.encoder(jax.lax.collapse(examples.inputs, 0, 2))
+        inputs, codes = jax.tree.map(lambda x: x.reshape(*examples.mask.shape, *x.shape[1:]), rows)
+        return examples.replace(
+            inputs=inputs, codes=codes, targets=examples.targets.astype("int32")
+        )
+
+
+class Environments:
+    """A `Source` of one environment for all parts, or of one for each."""
+
+    def __init__(self, given: Environment | Mapping[str, Environment]) -> None:
+        parts = given if isinstance(given, Mapping) else dict.fromkeys(Split._fields, given)
+        are_sources = all(callable(getattr(each, "sample", None)) for each in parts.values())
+        if not (parts and are_sources and parts.keys() <= {*Split._fields}):
+            raise InputError(
+                "data must be a path, a Dataset, an object with sample(key, ids), or a dict of "
+                "such objects under 'train', 'val' and 'test'."
+            )
+        self._parts, self._name = parts, type(next(iter(parts.values()))).__name__
+        self._samples: dict[str, Task] = {}
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        # Labels mean something only within a task, so there is no classifier to pre-train.
+        fixed = vars(schema.Data(data=self._name)) | {"pretrain_epochs": 0}
+        first = self._shape(next(iter(self._parts)))
+        tested = self._shape("test") if "test" in self._parts else first
+        trained = self._shape("train") if "train" in self._parts else first
+        return fixed | tested._asdict() | {"train_ways": trained.ways, "train_shots": trained.shots}
+
+    @property
+    def holds_vectors(self) -> bool:
+        return len(self.description["inputs"]["shape"]) == 1
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        fields = json.dumps(own_code.describe(dict(self._parts)), sort_keys=True)
+        first = "train" if "train" in self._parts else next(iter(self._parts))
+        return {
+            "name": self._name,
+            "synthetic": False,
+            "digest": hashlib.sha256(fields.encode()).hexdigest(),
+            "inputs": form_of(self.examples(first).inputs),
+            "classes": {part: [] for part in Split._fields},
+        }
+
+    def examples(self, part: str) -> Dataset:
+        support = self._sample(part).support
+        inputs, labels = support.inputs[support.mask], support.targets[support.mask]
+        checked = checked_inputs(inputs, self._name)
+        if (checked.shape, checked.dtype) != (inputs.shape, inputs.dtype):
+            raise InputError(
+                f"The tasks of {self._name} have {inputs.dtype} inputs, shaped {inputs.shape[1:]}. "
+                "Give float32 vectors, or [height, width, channels] images of uint8 or float32."
+            )
+        names = tuple(map(str, range(support.num_classes)))
+        return Dataset(self._name, checked, np.asarray(labels), names)
+
+    def check(self, part: str, shape: Shape) -> None:
+        if shape.queries and self._sample(part).query is None:
+            raise InputError(f"The {part} tasks of {self._name} need queries.")
+        found, wanted = self.examples(part).inputs.shape[1:], self.description["inputs"]["shape"]
+        if list(found) != wanted:
+            raise InputError(f"The {part} tasks have inputs of shape {found}, and others {wanted}.")
+
+    def tasks(
+        self, part: str, key: Array, shape: Shape, encoder: Encoder, encode: Encode
+    ) -> DrawnTasks:
+        own_key = jax.random.fold_in(key, Split._fields.index(part))
+        return DrawnTasks(own_key, self._sampler(part), encoder, shape.queries)
+
+    def first_task_digest(self, tasks: DrawnTasks) -> str:
+        return own_code.digest_of(jax.random.bits(tasks.key, (4,), "uint32"))
+
+    def _shape(self, part: str) -> Shape:
+        tasks = self._sample(part)
+        ways, count = tasks.support.num_classes, tasks.support.mask.shape[1]
+        queries = 1 if tasks.query is None else tasks.query.mask.shape[1]
+        return Shape(ways, -(-count // ways), -(-queries // ways))
+
+    def _sampler(self, part: str) -> Partial:
+        """A pytree's arrays stay arguments. Any other object is closed over."""
+        if part not in self._parts:
+            raise InputError(f"This run needs {part} tasks. Give data[{part!r}] too.")
+        environment = self._parts[part]
+        if jax.tree_util.all_leaves([environment]):
+            return Partial(environment.sample)
+        return Partial(type(environment).sample, environment)
+
+    def _sample(self, part: str) -> Task:
+        """Tasks that no run trains on or scores: their key is no seed's."""
+        if part not in self._samples:
+            sample = partial(self._sampler(part), jax.random.key(2**31))
+            try:
+                one = jax.eval_shape(sample, jnp.arange(1))
+                count = max(_SAMPLED_EXAMPLES // one.support.mask.shape[1], 1)
+                tasks = jax.device_get(jax.jit(sample)(jnp.arange(count)))
+                check_labels(tasks.support), check_labels(tasks.query)
+            except Exception as error:
+                raise InputError(
+                    f"{self._name}.sample(key, ids) must give a batch of Tasks under jax.jit, "
+                    f"but: {own_code.in_one_line(error)}."
+                ) from error
+            targets = tasks.support.targets
+            if targets.dtype.kind not in "iu" or targets.ndim != 2 or tasks.support.num_classes < 2:
+                raise InputError(
+                    f"A run scores classification, and {self._name} has no integer class labels. "
+                    "For regression, use the step functions and evaluation.measure_gap."
+                )
+            self._samples[part] = tasks
+        return self._samples[part]

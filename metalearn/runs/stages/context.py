@@ -1,0 +1,117 @@
+"""What every stage of a run works with: its settings, folder and devices."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax import Array
+
+from metalearn.errors import InputError
+from metalearn.runs.progress import progress
+from metalearn.runs.settings import Config
+from metalearn.runs.stages.plan import Plan
+from metalearn.runs.store.events import Events
+from metalearn.runs.store.folder import RunFolder
+from metalearn.tasks import PyTree, TaskMap
+from metalearn.training import chunked, sharded, train
+from metalearn.training.loop import Sampler, Step
+
+_HEADS_AT_A_TIME = 25
+_TRUNKS_AT_A_TIME = 8
+
+
+def find_devices(count: int) -> list[Any]:
+    """The first `count` devices of each process, or with 0 all of them.
+
+    The CPU is split into that many, if JAX has not started yet.
+    """
+    if count > 1:
+        with suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", count)
+    by_host = [jax.local_devices(index) for index in range(jax.process_count())]
+    if (fewest := min(map(len, by_host))) < count:
+        raise InputError(f"--devices is {count}, but JAX finds {fewest}. Lower it.")
+    return [device for devices in by_host for device in devices[: count or None]]
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """One run in progress."""
+
+    plan: Plan
+    folder: RunFolder
+    devices: Sequence[Any]
+    events: Events | None = None
+
+    @property
+    def config(self) -> Config:
+        """The settings."""
+        return self.plan.config
+
+    def log(self, entries: Sequence[Mapping[str, Any]]) -> None:
+        """Adds to the curves."""
+        self.folder.log(entries)
+        if self.events:
+            self.events.add(entries)
+
+    def rewind(self, stage: str, step: int) -> None:
+        """Drops a stage's curves after `step`, which a resumed run is about to log again."""
+        self.folder.rewind_metrics(stage, step)
+        if self.events:
+            self.events.restart(self.folder.metrics())
+
+    def chunk_size(self, *, runs_trunk: bool) -> int:
+        """Tasks at a time on each device."""
+        trunks = 1 if self.devices[0].platform == "cpu" else _TRUNKS_AT_A_TIME
+        return self.config.chunk_size or (trunks if runs_trunk else _HEADS_AT_A_TIME)
+
+    def task_map(self, *, runs_trunk: bool) -> TaskMap:
+        """The map across tasks that suits the devices and the work."""
+        on_each = chunked(self.chunk_size(runs_trunk=runs_trunk))
+        return on_each if len(self.devices) == 1 else sharded(self.devices, on_each)
+
+    def train(
+        self,
+        stage: str,
+        key: Array,
+        step: Step,
+        state: PyTree,
+        *,
+        sample: Sampler,
+        data: PyTree,
+        steps: int,
+        validate: Callable[[int, PyTree], None] | None = None,
+    ) -> PyTree:
+        """Trains a stage from its last checkpoint, or else from `state`."""
+        checkpoints = self.folder.checkpoints(stage)
+        start, state = checkpoints.restore(state) or (0, state)
+        self.rewind(stage, start)
+        if validate:  # A last step that was no multiple is scored again, if it is still the last.
+            self.rewind("validation", start - start % self.config.validate_every or -1)
+        with progress(stage, start, steps) as show:
+
+            def log(done: int, info: dict[str, float]) -> None:
+                self.log([{"stage": stage, "step": done, **info}])
+                show(done, f"objective {info['objective']:.4g}" if "objective" in info else "")
+
+            try:
+                return train(
+                    key,
+                    step,
+                    state,
+                    sample=sample,
+                    data=data,
+                    steps=steps,
+                    start=start,
+                    checkpoints=checkpoints,
+                    checkpoint_every=self.config.checkpoint_every,
+                    log=log,
+                    validate=validate,
+                    validate_every=self.config.validate_every,
+                )
+            except FloatingPointError as error:
+                raise FloatingPointError(
+                    f"The {stage} stage diverged. {error} That needs a new --out."
+                ) from None

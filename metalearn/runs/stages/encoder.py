@@ -1,0 +1,68 @@
+"""Makes the frozen encoder, stage by stage, and the tasks that are read through it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from jax import Array
+
+from metalearn.data import Dataset, Encoder, FrozenTrunk
+from metalearn.runs.progress import notes_console, progress
+from metalearn.runs.sources.source import Source, Tasks
+from metalearn.runs.stages.anchors import learn_anchors
+from metalearn.runs.stages.context import RunContext
+from metalearn.runs.stages.networks import train_autoencoder, train_trunk
+from metalearn.runs.stages.parts import Stages
+from metalearn.runs.stages.plan import ENCODER_STAGES, Plan, tasks_key
+from metalearn.runs.store.folder import RunFolder, restore_or_discard
+from metalearn.runs.text import printable
+from metalearn.training.hosts import has_peers
+
+Encodings = dict[str, tuple[Array, Array | None]]
+"""Encoded inputs and their codes, under a name for all that they depend on."""
+
+
+def train_stages(
+    run: RunContext, train: Dataset, blanks: Stages, reuse: Mapping[str, RunFolder]
+) -> dict[str, Any]:
+    """What each stage of the encoder ends with. It is loaded, reused or else trained."""
+    stages: dict[str, Any] = {}
+    for stage, blank in blanks.items():
+        if saved := restore_or_discard(run.folder.finished(stage), blank):
+            stages[stage] = saved[1]
+            continue
+        if (source := reuse.get(stage)) and (saved := source.finished(stage).restore(blank)):
+            notes_console().print(printable(f"{stage}: reused from {source.path}"))
+            run.rewind(stage, 0)
+            run.log([line for line in source.metrics() if line["stage"] == stage])
+            stages[stage] = saved[1]
+        elif stage == "anchors":
+            points = jax.jit(FrozenTrunk.__call__)(stages[run.config.embedding], train.inputs)
+            stages[stage] = learn_anchors(run, points)
+        else:
+            train_network = train_trunk if stage == "trunk" else train_autoencoder
+            stages[stage] = train_network(run, blank.module, train)
+        run.folder.finished(stage).save(0, stages[stage])
+        if has_peers():  # All go on from the first process's copy, whatever their rounding.
+            _, stages[stage] = run.folder.finished(stage).restore(blank) or (0, stages[stage])
+    return stages
+
+
+def encoded_tasks(
+    plan: Plan, source: Source, encoder: Encoder, encodings: Encodings, part: str
+) -> Tasks:
+    """A part's tasks. Its examples are encoded, unless `encodings` has them already."""
+    stages = [stage for stage in plan.stages if stage in ENCODER_STAGES]
+    names = ["adapt_trunk", *(name for stage in stages for name in plan.settings_of(stage))]
+    made_with = [getattr(plan.config, name) for name in names], plan.own.get("trunk")
+    data = source.description["digest"], source.description["classes"]["train"]
+
+    def encode(part: str, dataset: Dataset) -> tuple[Array, Array | None]:
+        name = repr((names, made_with, type(encoder.trunk), data, dataset.class_names))
+        if name not in encodings:
+            with progress(f"encode {part}", 0, len(dataset.labels)):
+                encoded = jax.jit(Encoder.__call__)(encoder, dataset.inputs)
+                encodings[name] = jax.block_until_ready(encoded)
+        return encodings[name]
+
+    return source.tasks(part, tasks_key(plan.config, part), plan.shape(part), encoder, encode)

@@ -1,0 +1,123 @@
+"""A run's plan: its settings, method and trunk, its stages, and what each one depends on."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+from jax import Array
+
+from metalearn.runs.methods.method import Method
+from metalearn.runs.own_code import Description
+from metalearn.runs.settings import FIELDS, Config, names_in, schema
+from metalearn.runs.sources.source import Shape
+from metalearn.runs.trunks import Trunk
+
+ENCODER_STAGES = ("trunk", "autoencoder", "anchors")
+
+STREAMS = (*ENCODER_STAGES, "meta", "train tasks", "test tasks", "adaptation", "certificate", "gap")
+"""A stream's position is folded into the seed. Append only: saved runs depend on the order."""
+
+LOCAL_SETTINGS = ("data", "split", *names_in(schema.Machine))
+"""These may differ between two commands that give the same result."""
+
+_ALWAYS_READ = (
+    *names_in(schema.Main, schema.Data, schema.Tasks, schema.Trunk, schema.Pretraining),
+    *names_in(schema.Guarantees, schema.Machine),
+    *("train_ways", "train_shots"),
+)
+_READ_TO_VALIDATE = (
+    *("ways", "shots", "queries", "validation_tasks", "transductive"),
+    *("test_inner_steps", *names_in(schema.Adaptation)),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What is run.
+
+    `own` describes the `method` and the `trunk`, if they are the user's. `changed` names the
+    settings that the user has moved from their defaults.
+    """
+
+    config: Config
+    method: Method
+    trunk: Trunk
+    own: Mapping[str, Description]
+    changed: tuple[str, ...] = ()
+
+    @property
+    def entries(self) -> dict[str, Any]:
+        """What a record keeps of it."""
+        return {"settings": asdict(self.config), **({"own": dict(self.own)} if self.own else {})}
+
+    @property
+    def stages(self) -> list[str]:
+        """The stages that train something, in order."""
+        needed = {
+            "trunk": True,
+            "autoencoder": self.method.reads_codes and self.config.embedding == "autoencoder",
+            "anchors": self.method.reads_codes,
+            "meta": self.method.meta_trains,
+        }
+        return [stage for stage, is_needed in needed.items() if is_needed]
+
+    @property
+    def validates(self) -> bool:
+        """Whether meta-training keeps its best state."""
+        return self.method.meta_trains and self.config.validate_every > 0
+
+    @cached_property
+    def settings_read(self) -> set[str]:
+        """The settings that the run and its method read. The others change nothing."""
+        method = self.method
+        names = {*_ALWAYS_READ, *(FIELDS if method.reads is None else method.reads)}
+        if method.meta_trains:
+            names |= {*names_in(schema.MetaTraining)} - {"train_queries"}
+        if method.reads_queries:
+            names.add("train_queries")
+        if method.reads_codes:
+            names.update(names_in(schema.Coding))
+        return names
+
+    @property
+    def ignored(self) -> list[str]:
+        """The changed settings that nothing reads."""
+        return [name for name in self.changed if name not in self.settings_read]
+
+    def settings_of(self, stage: str) -> list[str]:
+        """The settings that a stage's result depends on."""
+        stages = {stage, self.config.embedding} if stage == "anchors" else {stage}
+        names = [name for name, field in FIELDS.items() if field.metadata["trains"] in stages]
+        if stage in ENCODER_STAGES:
+            names += ["encoder_seed", "rotate_classes"]
+        elif self.method.reads_queries:
+            names += ["train_queries", "transductive"]
+        if stage == "meta" and self.validates:
+            names += _READ_TO_VALIDATE
+        return [name for name in names if name in self.settings_read]
+
+    def shape(self, part: str) -> Shape:
+        """Of a part's tasks. Training tasks without queries are joint sets."""
+        config = self.config
+        if part != "train":
+            return Shape(config.ways, config.shots, config.queries)
+        queries = config.train_queries if self.method.reads_queries else 0
+        return Shape(config.train_ways, config.train_shots, queries)
+
+
+def stream_key(config: Config, stream: str) -> Array:
+    """The key of one stream of randomness. No method or setting but the seed changes it."""
+    seed = config.encoder_seed if stream in ENCODER_STAGES else config.seed
+    return jax.random.fold_in(jax.random.key(seed), STREAMS.index(stream))
+
+
+def tasks_key(config: Config, part: str) -> Array:
+    """The key of a part's tasks."""
+    return stream_key(config, "train tasks" if part == "train" else "test tasks")
+
+
+def meta_keys(config: Config) -> Array:
+    """Meta-training's keys: of the first state, of the order of tasks, and of the steps."""
+    return jax.random.split(stream_key(config, "meta"), 3)

@@ -1,0 +1,154 @@
+"""From what a user asks for, or from what a folder holds, to a `Plan`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from os import PathLike
+from typing import Any, NamedTuple, Self
+
+from metalearn.errors import InputError
+from metalearn.runs import own_code
+from metalearn.runs.methods import METHODS, find_method, with_objective
+from metalearn.runs.methods.method import Settings
+from metalearn.runs.settings import FIELDS, Config, all_checked, flag, read_config_file
+from metalearn.runs.sources import Source
+from metalearn.runs.stages.plan import Plan
+from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.trunks import TRUNKS, find_trunk
+
+
+class Request(NamedTuple):
+    """The arguments of `run`, sorted.
+
+    Attributes:
+        chosen: The settings, each one checked.
+        objects: Any `method`, `trunk` and `data` that were given as objects.
+        folders: Any `out` and `reuse`. They aren't saved, as a run must be free to move.
+    """
+
+    chosen: dict[str, Any]
+    objects: dict[str, Any]
+    folders: dict[str, RunFolder]
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """Reads any `config` file, which the other arguments override."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        given = (read_config_file(given.pop("config")) if "config" in given else {}) | given
+        folders = {name: _folder(name, given.pop(name)) for name in ("out", "reuse") & given.keys()}
+        objects = {
+            name: given.pop(name)
+            for name in ("method", "trunk", "data")
+            if not isinstance(given.get(name, ""), str | PathLike | int | float | list)
+        }
+        return cls(all_checked(given), objects, folders)
+
+
+def new_plan(request: Request, source: Source | None, earlier: Settings | None = None) -> Plan:
+    """Fills in the settings that weren't chosen, and checks them together.
+
+    Args:
+        request: What the user asks for.
+        source: The data. None takes it to be images.
+        earlier: The settings of the run that is resumed.
+    """
+    chosen = request.chosen | _fixed_by(source, request.chosen)
+    method, own_method = find_method(request.objects.get("method", chosen.get("method", "lml")))
+    method = with_objective(method, chosen.get("objective"))
+    values = asdict(Config()) | all_checked(method.defaults)
+    if source and source.holds_vectors and values["trunk"] == Config.trunk:
+        values["trunk"] = "none"
+    trunk, own_trunk = find_trunk(request.objects.get("trunk", (values | chosen)["trunk"]))
+    values |= trunk.defaults
+    if (values | chosen)["adapt_trunk"]:
+        values |= all_checked(method.trunk_defaults)
+    names = {"method": method.name, "trunk": trunk.name}
+    chosen |= {role: names[role] for role in names.keys() & request.objects}
+
+    defaults = values | _followers(values | chosen, earlier)
+    defaults |= all_checked(method.derive(defaults | chosen, chosen, earlier))
+    own = {"method": own_method, "trunk": own_trunk}
+    described = {role: description for role, description in own.items() if description}
+    changed = tuple(name for name in request.chosen if chosen[name] != defaults[name])
+    plan = Plan(Config(**defaults | chosen), method, trunk, described, changed)
+    _check(plan)
+    return plan
+
+
+def saved_plan(record: Mapping[str, Any], where: object, *, method: Any, trunk: Any) -> Plan:
+    """The plan of a saved run or classifier. It imports only what the caller names."""
+    config, own = Config(**record["settings"]), record.get("own", {})
+    found: dict[str, Any] = {}
+    for role, given, table, find in (
+        ("method", method, METHODS, find_method),
+        ("trunk", trunk, TRUNKS, find_trunk),
+    ):
+        name = getattr(config, role)
+        if role in own:
+            found[role] = _same_as_saved(role, name, given, find, own[role], where)
+        elif name not in table:
+            raise InputError(f"{where} names a {role} {name!r}, which this release doesn't have.")
+        elif given is None or given == name:
+            found[role] = table[name]
+        else:
+            raise InputError(f"{where} has the built-in {role} {name}. Leave out {flag(role)}.")
+    try:
+        return Plan(config, with_objective(found["method"], config.objective), found["trunk"], own)
+    except InputError as error:
+        raise InputError(f"{where} is damaged: {error}") from error
+
+
+def _same_as_saved(
+    role: str, name: str, given: Any, find: Any, saved: own_code.Description, where: object
+) -> Any:
+    if given is None:
+        example = name if ":" in name else "pkg.module:name"
+        raise InputError(
+            f"{where} was made with your own {role}, {name}, and a saved folder never runs code by "
+            f"itself. Give it again: {flag(role)} {example}, or {role}=... in Python."
+        )
+    found, description = find(given)
+    # The folder has the trained weights, so those that a trunk starts from no longer matter.
+    description = dict(description or {"": given})
+    description.pop("starting weights", None)
+    if changes := own_code.changes(role, description, saved):
+        raise InputError(f"{where} was made with another {role}: {'; '.join(changes)}.")
+    return found
+
+
+def _folder(name: str, path: Any) -> RunFolder:
+    if not (path and isinstance(path, str | PathLike)):
+        raise InputError(f"--{name} must be the path of a folder, not {path!r}.")
+    return RunFolder(path)
+
+
+def _fixed_by(source: Source | None, chosen: Settings) -> dict[str, Any]:
+    fixed = all_checked(source.settings if source else {})
+    for name, value in fixed.items():
+        if name != "data" and chosen.get(name, value) != value:
+            raise InputError(
+                f"These tasks fix {flag(name)} at {value}, so it can't be {chosen[name]}. "
+                "Leave it out."
+            )
+    return fixed
+
+
+def _followers(values: Settings, earlier: Settings | None) -> dict[str, Any]:
+    leaders = {name: field.metadata["follows"] for name, field in FIELDS.items()}
+    horizon = (earlier or {}).get("schedule_steps", max(values["steps"], 1))
+    followers = {name: values[leader] for name, leader in leaders.items() if leader}
+    return followers | {"schedule_steps": horizon}
+
+
+def _check(plan: Plan) -> None:
+    config = plan.config
+    if unknown := [name for name in plan.method.reads or () if name not in FIELDS]:
+        raise InputError(f"{config.method} reads {unknown[0]!r}, and there is no such setting.")
+    for name in plan.ignored:
+        if needs := FIELDS[name].metadata["needs"]:
+            raise InputError(f"{flag(name)} needs {needs}.")
+    plan.method.check(config)
+    if plan.method.fixes_ways and config.train_ways != config.ways:
+        raise InputError(
+            f"{config.method} learns one head for all tasks, so --train-ways ({config.train_ways}) "
+            f"must equal --ways ({config.ways})."
+        )

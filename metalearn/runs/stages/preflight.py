@@ -1,0 +1,162 @@
+"""Refuses a run that can't work, before any long work starts."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import jax
+
+from metalearn.data.forms import Form
+from metalearn.data.memory import check_memory
+from metalearn.errors import InputError
+from metalearn.evaluation.information import is_noisy
+from metalearn.models.autoencoders import LAYERS
+from metalearn.runs import own_code
+from metalearn.runs.methods.common import tasks_per_step
+from metalearn.runs.settings import Config, flag
+from metalearn.runs.sources import Source
+from metalearn.runs.stages.contract import check_learner
+from metalearn.runs.stages.networks import GROUP_SIZE
+from metalearn.runs.stages.parts import (
+    Stages,
+    blank_examples,
+    blank_stages,
+    blank_state,
+    build_learner,
+)
+from metalearn.runs.stages.plan import Plan
+from metalearn.tasks import PyTree
+from metalearn.training.hosts import largest_on_any_host, on_first_host
+
+logger = logging.getLogger(__name__)
+
+
+def preflight(plan: Plan, source: Source) -> Stages:
+    """Checks the plan against the data and the machine, and gives the shapes of its stages."""
+    config = plan.config
+    _check_settings(plan)
+    _check_peers(config, source.description)
+    _check_data(plan, source)
+    form = source.description["inputs"]
+    _warn_of_scale(plan, form)
+    blanks = _traced_stages(plan, form)
+    if "method" in plan.own:
+        check_learner(plan, blanks, form)
+    examples = sum(len(source.examples(part).labels) for part in _parts_used(plan))
+    _check_sizes(plan, blanks, form, examples)
+    return blanks
+
+
+def _parts_used(plan: Plan) -> set[str]:
+    return {"train", plan.config.evaluate_on, *(["val"] if plan.validates else [])}
+
+
+def _check_settings(plan: Plan) -> None:
+    for name in plan.settings_read & {"pretrain_batch", "autoencoder_batch"}:
+        if (size := getattr(plan.config, name)) > GROUP_SIZE and size % GROUP_SIZE:
+            raise InputError(
+                f"{flag(name)} must be below {GROUP_SIZE} or a multiple of it, not {size}."
+            )
+    if plan.validates and is_noisy(build_learner(plan)):
+        raise InputError(
+            "A noisy method's bounds don't hold for a state that validation has chosen. "
+            "Leave out --validate-every, or use the method without noise."
+        )
+
+
+def _check_data(plan: Plan, source: Source) -> None:
+    """Data that is too small, or of the wrong shape, for the settings."""
+    config, stages = plan.config, plan.stages
+    for part in sorted(_parts_used(plan)):
+        if part != "train" or "meta" in stages:
+            source.check(part, plan.shape(part))
+    shape = tuple(source.description["inputs"]["shape"])
+    if "autoencoder" in stages:
+        _check_autoencoder(shape)
+    plan.trunk.check(config, shape)
+    if (count := len(source.examples("train").labels)) == 0:
+        raise InputError("The split has no training classes. Give it some.")
+    sizes = {
+        "pretrain_batch": config.pretrain_epochs > 0 and not plan.trunk.is_empty,
+        "autoencoder_batch": "autoencoder" in stages,
+        "anchors": "anchors" in stages,
+        "anchor_batch": "anchors" in stages and config.coder != "closed-form",
+    }
+    for name, is_used in sizes.items():
+        if is_used and getattr(config, name) > count:
+            raise InputError(
+                f"{flag(name)} is {getattr(config, name)}, but the training classes have only "
+                f"{count} examples. Lower it."
+            )
+
+
+def _check_autoencoder(shape: tuple[int, ...]) -> None:
+    if len(shape) == 1:
+        raise InputError(
+            "The data holds feature vectors, and --embedding autoencoder needs images."
+        )
+    if not (shape[0] == shape[1] and shape[0] in LAYERS):
+        raise InputError(
+            f"The auto-encoders read 32×32 or 96×96 images, not {shape[0]}×{shape[1]}. "
+            "Set --image-size, or use --embedding trunk."
+        )
+
+
+def _traced_stages(plan: Plan, form: Form) -> Stages:
+    try:
+        return blank_stages(plan, form)
+    except Exception as error:
+        if "trunk" not in plan.own:
+            raise
+        raise InputError(
+            f"The trunk must map a batch of inputs of shape {tuple(form['shape'])} to one array of "
+            f"features, but: {own_code.in_one_line(error)}."
+        ) from error
+
+
+def _warn_of_scale(plan: Plan, form: Form) -> None:
+    """Only features that reach no network are scaled before anything is learned from them."""
+    largest = max(map(abs, form["range"]))
+    is_scaled = plan.trunk.is_empty and plan.config.unit_length and not plan.config.adapt_trunk
+    if not is_scaled and not 1e-3 < largest < 1e4:
+        logger.warning(
+            "The largest input is %g, and these settings learn well only near 1. Rescale the data.",
+            largest,
+        )
+
+
+def _check_sizes(plan: Plan, stages: Stages, form: Form, examples: int) -> None:
+    """Settings whose arrays can't fit in memory. `stages` may hold only shapes."""
+
+    def size(tree: PyTree) -> int:
+        return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+    config = plan.config
+    state, batch = blank_state(plan, stages, form), tasks_per_step(config)
+    example = size(blank_examples(plan, stages, form, ways=1, count=1))
+    order = 8 * max(config.steps * batch, config.train_tasks, config.pretrain_epochs * examples)
+    # A gradient-based learner holds one update for each task of a batch.
+    copies = batch * size(state.weights) if hasattr(state, "weights") else 0
+    for needed, what, names in (
+        (size(stages), "The encoder", "--filters or --anchors"),
+        (size(state) + copies, "The learner's state", "--train-tasks, --task-batch or --filters"),
+        (examples * example, "The encoded examples", "--image-size, --filters or --anchors"),
+        (order, "The order of the batches", "--steps, --train-tasks or --pretrain-epochs"),
+        (
+            1000 * max(config.test_tasks, config.gap_tasks),
+            "The scores",
+            "--test-tasks or --gap-tasks",
+        ),
+    ):
+        check_memory(needed, what, f"Lower {names}.")
+
+
+def _check_peers(config: Config, data: Mapping[str, Any]) -> None:
+    """Processes of one run that were given other settings or data than the first."""
+    own = asdict(config) | {"data": data["digest"], "split": data["classes"]}
+    first, names = on_first_host(lambda: own)(), list(own)
+    differing = [number for number, name in enumerate(names, 1) if own[name] != first[name]]
+    if number := largest_on_any_host(max(differing, default=0)):
+        raise InputError(f"The processes differ in {flag(names[number - 1])}. Give all the same.")

@@ -1,0 +1,115 @@
+"""Whether what a folder holds is what this run would have made, and if not, why."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from metalearn.errors import InputError
+from metalearn.runs import own_code
+from metalearn.runs.settings import FIELDS, Config, flag
+from metalearn.runs.stages.plan import ENCODER_STAGES, LOCAL_SETTINGS, Plan
+from metalearn.runs.store.folder import RunFolder
+
+Record = Mapping[str, Any]
+
+
+def check_resume(folder: RunFolder, plan: Plan, data: Record) -> None:
+    """Refuses a folder whose run was trained on other data, with other settings, or for longer."""
+    if (record := folder.record()) is None:
+        return
+    if "trained_on" in record:
+        raise InputError(f"{folder.path} holds another run's scores. Give another --out.")
+    other_data = data_differences(data, record["data"])
+    changes = other_data + [
+        change for stage in plan.stages for change in _changes(stage, plan, record)
+    ]
+    if plan.validates and data["classes"]["val"] != record["data"]["classes"]["val"]:
+        changes.append("the split has other validation classes")
+    changes = _code_changes("method", plan, record) or changes
+    saved = (step for stage in ("meta", "best") for step in folder.checkpoints(stage).steps())
+    if (done := max(saved, default=0)) > plan.config.steps:
+        changes.append(f"--steps is {plan.config.steps}, but {done} are done")
+    if not changes:
+        return
+    advice = "For a new run, give another --out"
+    if other_data:
+        advice = f"{_to_score(folder)} {advice}"
+    elif not _changes("trunk", plan, record):
+        advice += f", and --reuse {folder.path} to share its stages"
+    raise InputError(
+        f"{folder.path} holds a run that differs from this one: "
+        f"{'; '.join(dict.fromkeys(changes))}. To resume it, change that back. {advice}."
+    )
+
+
+def reusable_stages(source: RunFolder, plan: Plan, data: Record) -> tuple[list[str], list[str]]:
+    """The stages that `source` has finished as this run would, and why it lacks the others."""
+    if (record := source.record()) is None:
+        raise InputError(f"--reuse needs a run folder, and {source.path} isn't one.")
+    other_data = data_differences(data, record["data"])
+    reusable, reasons = [], []
+    for stage in (stage for stage in plan.stages if stage in ENCODER_STAGES):
+        if not source.finished(stage).steps():
+            reasons.append(f"{stage}: it has not finished that stage")
+        elif changes := other_data or _changes(stage, plan, record):
+            reasons.append(f"{stage}: {', '.join(changes)}")
+        else:
+            reusable.append(stage)
+    if not reusable:
+        advice = "Match its settings, or leave out --reuse."
+        if other_data:
+            advice = f"{_to_score(source)} To train on this data, leave out --reuse."
+        raise InputError(
+            f"No stage of {source.path} can be reused ({'; '.join(reasons)}). {advice}"
+        )
+    return reusable, reasons
+
+
+def scoring_changes(plan: Plan, earlier: Record | None) -> list[str]:
+    """In words, the settings that a resumed run's result may change by."""
+    wanted = asdict(plan.config)
+    return [
+        f"{flag(name)} was {value} and is now {wanted[name]}"
+        for name, value in (earlier or {}).items()
+        if name in plan.settings_read - {*LOCAL_SETTINGS, *plan.own} and value != wanted[name]
+    ]
+
+
+def data_differences(data: Record, other: Record) -> list[str]:
+    """In words, why two descriptions are not of the same training data."""
+    if data["inputs"]["shape"] != other["inputs"]["shape"]:
+        return [f"inputs had shape {other['inputs']['shape']} and now {data['inputs']['shape']}"]
+    if data["digest"] != other["digest"]:
+        return [
+            f"the data was {other['name']} (digest {other['digest'][:12]}) "
+            f"and is now {data['name']} (digest {data['digest'][:12]})"
+        ]
+    if moved := set(data["classes"]["train"]) ^ set(other["classes"]["train"]):
+        return [f"the split has other training classes, such as {min(moved)!r}"]
+    return []
+
+
+def _to_score(folder: RunFolder) -> str:
+    return f"To score it on other data, use `metalearn score {folder.path} --data DATA --out NEW`."
+
+
+def _changes(stage: str, plan: Plan, record: Record) -> list[str]:
+    # A setting that is newer than the other run had its default there.
+    wanted, found = asdict(plan.config), asdict(Config()) | record["settings"]
+    names = plan.settings_of(stage)
+    changes = _code_changes("trunk", plan, record) if "trunk" in names else []
+    for name in (name for name in names if name not in {"method", "trunk"}):
+        leader = FIELDS[name].metadata["follows"]
+        subject = f"{flag(name)} (which follows {flag(leader)})" if leader else flag(name)
+        if found[name] != wanted[name]:
+            changes.append(f"{subject} was {found[name]} and is now {wanted[name]}")
+    return changes
+
+
+def _code_changes(role: str, plan: Plan, record: Record) -> list[str]:
+    """A user's own method or trunk is known by its fields, under whatever name it is given."""
+    now, before = plan.own.get(role), record.get("own", {}).get(role)
+    if now and before:
+        return own_code.changes(role, now, before)
+    was, wanted = record["settings"].get(role), getattr(plan.config, role)
+    return [f"{flag(role)} was {was} and is now {wanted}"] if now or before or was != wanted else []

@@ -1,0 +1,74 @@
+"""Scores validation tasks during meta-training, and keeps the best state."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from metalearn.errors import InputError
+from metalearn.learners import Learner
+from metalearn.runs.sources.source import Tasks
+from metalearn.runs.stages.context import RunContext
+from metalearn.runs.stages.scoring import Scorer, block_size
+from metalearn.runs.store.folder import RunFolder
+from metalearn.tasks import PyTree
+from metalearn.training.hosts import to_host
+
+
+class Validation:
+    """The best state is saved when it is found, so it may be newer than the last checkpoint.
+
+    A resumed run then repeats some steps, and finds none of them better.
+    """
+
+    def __init__(self, run: RunContext, learner: Learner, tasks: Tasks, state: PyTree) -> None:
+        self._run, self._score = run, Scorer(run, learner, tasks)
+        self._best_step, self._best_accuracy, _ = best_saved(run.folder, state) or (0, -math.inf, 0)
+
+    def __call__(self, step: int, state: PyTree) -> None:
+        """Scores the state, and saves it if it beats all before it."""
+        accuracy = self._measure(step, state)
+        if step > self._best_step and accuracy > self._best_accuracy:
+            best = {"accuracy": np.array(accuracy), "state": state}
+            self._run.folder.checkpoints("best").save(step, best)
+            self._best_step, self._best_accuracy = step, accuracy
+
+    def choose(self, last: PyTree) -> tuple[PyTree, dict[str, Any]]:
+        """The best state, and the `validation` entry of the result."""
+        config, saved = self._run.config, best_saved(self._run.folder, last)
+        if saved is None and config.steps >= config.validate_every:
+            raise InputError(
+                f"{self._run.folder.path} has lost its best checkpoint. "
+                "Restore it, or use a new --out."
+            )
+        candidates = [saved] if saved else []
+        # This one isn't saved, so that a run that goes on ends as an unbroken one would.
+        if config.steps % config.validate_every or config.steps == 0:
+            candidates.append((config.steps, self._measure(config.steps, last), last))
+        step, accuracy, state = max(candidates, key=lambda candidate: candidate[1])
+        curve = [line for line in self._run.folder.metrics() if line["stage"] == "validation"]
+        return state, {
+            "best_step": step,
+            "best_accuracy": accuracy,
+            "steps": [line["step"] for line in curve],
+            "accuracy": [line["accuracy"] for line in curve],
+        }
+
+    def _measure(self, step: int, state: PyTree) -> float:
+        count = self._run.config.validation_tasks
+        size = block_size(self._run, count)
+        blocks = np.arange(count + -count % size, dtype=np.int32).reshape(-1, size)
+        scores = [to_host(self._score(state, ids)["accuracy"]) for ids in blocks]
+        accuracy = float(np.concatenate(scores, dtype=np.float64)[:count].mean())
+        if not math.isfinite(accuracy):
+            raise FloatingPointError(
+                f"Step {step} gave validation scores that aren't finite. Try a lower learning rate."
+            )
+        self._run.log([{"stage": "validation", "step": step, "accuracy": accuracy}])
+        return accuracy
+
+
+def best_saved(folder: RunFolder, template: PyTree) -> tuple[int, float, PyTree] | None:
+    """The step, the accuracy and the state of the best checkpoint, if there is one."""
+    saved = folder.checkpoints("best").restore({"accuracy": np.zeros(()), "state": template})
+    return saved and (saved[0], float(saved[1]["accuracy"]), saved[1]["state"])

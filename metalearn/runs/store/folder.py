@@ -1,0 +1,261 @@
+"""The run folder. A kill at any moment leaves it in a state that can be resumed."""
+
+import io
+import logging
+import os
+import shutil
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import tomli_w
+
+from metalearn.data.arrays import READ_ERRORS
+from metalearn.errors import DamagedError, InputError
+from metalearn.files import append, is_leftover, write_whole
+from metalearn.runs.settings import all_checked
+from metalearn.runs.store import records
+from metalearn.tasks import PyTree
+from metalearn.training import Checkpoints
+from metalearn.training.hosts import on_first_host
+
+FORMAT = 2
+
+_LOCK = ".lock"
+_RECORD = "run.json"
+_SPARE = ".run.json.spare"
+_RESULT = "result.json"
+_SEEN = "seen.npz"
+
+# Files of format 1 have no digest, so all that can be checked is their shape.
+_DATA = {
+    "name": str,
+    "synthetic": bool,
+    "digest": str,
+    "inputs": {"shape": [int], "dtype": str, "range": [float]},
+    "classes": {"train": [str], "val": [str], "test": [str]},
+}
+_SCORES = {"mean": float, "per_task": [float]}
+_MEASURES = {
+    "accuracy": _SCORES,
+    "prior_accuracy": _SCORES,
+    "certificate": _SCORES | {"delta": float, "vacuous_tasks": int},
+}
+
+logger = logging.getLogger(__name__)
+
+
+class RunFolder:
+    """Reads and writes the files of one run. With several processes, the first does so for all."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self._metrics = self.path / "metrics.jsonl"
+        self._has_warned = False
+
+    @on_first_host
+    def record(self) -> dict[str, Any] | None:
+        """The run's format, data and settings, or None if no run has begun here."""
+        path, spare = self.path / _RECORD, self.path / _SPARE
+        if not (os.path.isfile(path) or os.path.isfile(spare)):
+            return None
+        record = _whole_record(path)
+        if record is None and (record := _whole_record(spare)) and not self._has_warned:
+            logger.warning("%s is damaged or missing. Using its spare copy.", path)
+            self._has_warned = True
+        if record is None:
+            raise InputError(
+                f"{path} is damaged, or is not a run's record. Restore it, or use another folder."
+            )
+        return record
+
+    def required_record(self) -> dict[str, Any]:
+        """The record of a folder that must hold a run."""
+        if (record := self.record()) is None:
+            raise InputError(f"{self.path} is not a run folder. Make one with `metalearn run`.")
+        return record
+
+    def result(self) -> dict[str, Any]:
+        """The content of `result.json`, if it is of the run's last command."""
+        record = self.required_record()
+        path, remedy = self.path / _RESULT, "Give the run's command again."
+        unfinished = InputError(
+            f"The run in {self.path} is unfinished, or its {_RESULT} is damaged. {remedy}"
+        )
+        if not os.path.isfile(path):
+            raise unfinished
+        try:
+            result = records.read_record(path, newest=FORMAT, sealed_since=2)
+        except DamagedError as error:
+            raise InputError(f"{error} {remedy}") from error
+        if not _is_result_of(result, record):
+            raise unfinished
+        return result
+
+    def write_result(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        """Marks the run as finished, and returns what the file holds."""
+        self.write(_RESULT, records.encoded(content := records.sealed(result)))
+        return content
+
+    @on_first_host
+    def check_available(self) -> None:
+        """Refuses a folder that is in use or holds other files, and creates nothing."""
+        if os.path.exists(self.path / _LOCK):
+            with self.locked():
+                return
+        if os.path.isdir(self.path):
+            self._check_ours()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Creates the folder if need be, and keeps other runs out of it."""
+        with ExitStack() as held:
+            self._lock(held)
+            yield
+
+    @on_first_host
+    def _lock(self, held: ExitStack) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._check_ours()
+            held.enter_context(filelock.FileLock(self.path / _LOCK).acquire(blocking=False))
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is using {self.path}. Stop it, or give another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Can't write to {self.path}: {error.strerror}. Give another --out."
+            ) from error
+
+    @on_first_host
+    def begin(self, record: Mapping[str, Any]) -> None:
+        """Records what is being run or scored."""
+        for name in (_RECORD, _SPARE):
+            self.write(name, records.encoded(records.sealed({"format": FORMAT, **record})))
+
+    @on_first_host
+    def begin_training(self, settings: Mapping[str, Any], seen: np.ndarray) -> None:
+        """Writes `config.toml`, a copy to read, edit or pass to --config, and the `seen` inputs."""
+        self.write("config.toml", tomli_w.dumps(settings).encode())
+        np.savez(buffer := io.BytesIO(), fingerprints=np.unique(seen))
+        self.write(_SEEN, buffer.getvalue())
+        self._metrics.touch()
+
+    def seen(self) -> np.ndarray:
+        """The fingerprints of the training classes' inputs."""
+        try:
+            # Unlike np.load, this reads to the end, where the checksum is compared.
+            with zipfile.ZipFile(self.path / _SEEN) as archive:
+                return np.load(io.BytesIO(archive.read("fingerprints.npy")), allow_pickle=False)
+        except (KeyError, *READ_ERRORS) as error:
+            raise InputError(
+                f"{self.path / _SEEN} is missing or damaged. Give the run's command again."
+            ) from error
+
+    def checkpoints(self, stage: str) -> Checkpoints:
+        """A stage's progress."""
+        return Checkpoints(self.path / "checkpoints" / stage)
+
+    @on_first_host
+    def drop_scores(self, stage: str, *, keep: str) -> None:
+        """Removes a stage's scores that were made with other settings."""
+        for path in (self.path / "checkpoints").glob(f"{stage}-*"):
+            if path.name != keep:
+                shutil.rmtree(path)
+
+    def finished(self, stage: str) -> Checkpoints:
+        """The frozen map that a stage ended with, saved as step 0."""
+        return Checkpoints(self.path / "encoder" / stage)
+
+    @on_first_host
+    def metrics(self) -> list[dict[str, Any]]:
+        """The logged entries."""
+        return [entry for _, entry in self._whole_lines()]
+
+    @on_first_host
+    def log(self, entries: Iterable[Mapping[str, Any]]) -> None:
+        """Appends lines, which reach the disk before any checkpoint that follows them."""
+        append(self._metrics, b"".join(map(records.log_line, entries)))
+
+    @on_first_host
+    def rewind_metrics(self, stage: str, step: int) -> None:
+        """Drops a stage's lines after `step`, which a resumed run is about to write again."""
+        lines = self._whole_lines()
+        kept = (line for line, entry in lines if entry["stage"] != stage or entry["step"] <= step)
+        self.write(self._metrics.name, b"".join(kept))
+
+    def _whole_lines(self) -> list[tuple[bytes, dict[str, Any]]]:
+        lines = io.BytesIO(self._metrics.read_bytes() if self._metrics.exists() else b"")
+        whole = []
+        for number, line in enumerate(lines, 1):
+            if entry := records.logged_entry(line):
+                whole.append((line, entry))
+            else:
+                logger.warning("Line %d of %s is damaged, and is left out.", number, self._metrics)
+        return whole
+
+    @on_first_host
+    def write(self, name: str, content: bytes) -> None:
+        """Replaces one of the run's files."""
+        write_whole(self.path / name, content)
+
+    def _check_ours(self) -> None:
+        others = [name for name in os.listdir(self.path) if name != _LOCK and not is_leftover(name)]
+        if self.record() is None and others:
+            raise InputError(f"{self.path} holds files but no run. Give a new or empty --out.")
+
+
+def restore_or_discard(checkpoints: Checkpoints, template: PyTree) -> tuple[int, PyTree] | None:
+    """Restores what a run can work out again, and so needn't stop for if it is damaged."""
+    try:
+        return checkpoints.restore(template)
+    except DamagedError:
+        _set_aside(checkpoints)
+        return None
+
+
+@on_first_host
+def _set_aside(checkpoints: Checkpoints) -> None:
+    logger.warning("%s is damaged, and will be made again.", checkpoints.folder)
+    aside = checkpoints.folder / "damaged"
+    shutil.rmtree(aside, ignore_errors=True)
+    aside.mkdir()
+    for step in map(str, checkpoints.steps()):
+        (checkpoints.folder / step).rename(aside / step)
+
+
+def _whole_record(path: Path) -> dict[str, Any] | None:
+    try:
+        record = records.read_record(path, newest=FORMAT, sealed_since=2)
+    except (DamagedError, FileNotFoundError):
+        return None
+    is_shaped = records.has_shape(record, {"data": _DATA, "settings": dict})
+    is_whole = is_shaped and record["data"]["inputs"]["dtype"] in {"uint8", "float32"}
+    return record if is_whole and _are_settings(record["settings"]) else None
+
+
+def _are_settings(saved: Mapping[str, Any]) -> bool:
+    try:
+        all_checked(saved)
+    except InputError:
+        return False
+    return True
+
+
+def _is_result_of(result: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
+    measures = {name: shape for name, shape in _MEASURES.items() if name in {*result, "accuracy"}}
+    shape = {"method": str, "first_task": str, "settings": dict, "data": dict, **measures}
+    return (
+        records.has_shape(result, shape)
+        and result["method"] == record["settings"].get("method")
+        and result["settings"].items() <= record["settings"].items()
+        and result["data"] == record["data"]
+        and all(
+            np.isclose(np.mean(result[name]["per_task"]), result[name]["mean"]) for name in measures
+        )
+    )
