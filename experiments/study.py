@@ -99,7 +99,8 @@ def read_settings(path: Path) -> Settings:
 
 
 def _tasks_of(result: Result) -> tuple[Any, ...]:
-    return result["data"], result["first_task"], result["settings"]["queries"]
+    settings = result["settings"]
+    return result["data"], result["first_task"], settings["evaluate_on"], settings["queries"]
 
 
 def _resolved(settings: Settings) -> Config:

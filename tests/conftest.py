@@ -1,3 +1,4 @@
+import gc
 import ipaddress
 import os
 import socket
@@ -23,6 +24,7 @@ import hypothesis
 import jax
 import pytest
 
+gc.set_threshold(50_000)  # Tracing makes many objects, and the default collects far too often.
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile(
@@ -49,7 +51,8 @@ def _loopback_only():
 @pytest.fixture(autouse=True, scope="session")
 def _compile_each_program_once(tmp_path_factory):
     """Most of a tiny run's time is compilation, and the tests repeat the same programs."""
-    folder = str(tmp_path_factory.mktemp("compiled"))
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if worker else base) / "compiled")  # The workers share it.
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder

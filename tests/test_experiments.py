@@ -22,6 +22,7 @@ def test_the_bernoulli_figures(script, sizes, tmp_path):
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".png"]
 
 
+@pytest.mark.slow
 def test_every_bound_of_figure_7_is_above_the_gap(tmp_path):
     (row,) = figure_7.main(tmp_path, runs=300, ratios=(1,))["rows"]
     trajectory = min(row["second_moment"], row["task_variance"])
@@ -29,6 +30,7 @@ def test_every_bound_of_figure_7_is_above_the_gap(tmp_path):
     assert 30 * trajectory < row["equation_49"] == pytest.approx(13.4974869826)
 
 
+@pytest.mark.slow
 def test_the_stock_layers_give_the_same_gradient():
     assert (
         adapted_step.gradient_error(2, *adapted_step.workload(tasks=2, images=3, filters=2)) < 1e-9
@@ -65,4 +67,4 @@ def test_the_growth_benchmark():
 
 def test_the_best_priors_config_is_what_was_measured():
     measured = json.loads((figures.RESULTS / "better_priors.json").read_text())["test"]["lml_best"]
-    assert measured["chosen"].items() <= read_config_file(better_priors.BEST).items()
+    assert measured["chosen"].items() <= vars(resolve(read_config_file(better_priors.BEST))).items()

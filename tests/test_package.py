@@ -114,8 +114,7 @@ def test_the_readme_and_each_page_that_goes_on_from_it_run_and_learn(
         images = stripes(classes, 12, seed=classes)
         write_folders(tmp_path / folder, {f"class {i}": each for i, each in enumerate(images)})
     if page.name == "your-own.md":
-        tiny = {name: TINY_RUN[name] for name in TINY_RUN.keys() - {"trunk"}}
-        tiny |= {"validation_tasks": 3, "queries": 30}
+        tiny = TINY_RUN | {"validation_tasks": 3, "queries": 30}
         of = Request.of
         monkeypatch.setattr(Request, "of", lambda given: of(tiny | given))
     run_page(page, dict(readme))

@@ -75,6 +75,7 @@ def test_accuracy_against_the_anchors(folders, tmp_path, monkeypatch):
     assert found["variants"]["scratch"]["prior_distance"]["mean"] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_search_for_a_better_prior(folders, tmp_path, monkeypatch):
     everything = prior_attempts.Attempt(*[True] * 5)
     monkeypatch.setattr(prior_attempts, "ATTEMPTS", {"all": everything})
@@ -87,7 +88,7 @@ def test_the_search_for_a_better_prior(folders, tmp_path, monkeypatch):
 
 def test_a_published_setting(tmp_path, monkeypatch):
     name, tiny = "omniglot_proto_1_shot", {"trunk": "mlp", "filters": 2, "test_tasks": 3}
-    config = published.read_config_file(published.CONFIGS / f"{name}.toml")
+    config = published.read_settings(published.CONFIGS / f"{name}.toml")
     (tmp_path / f"{name}.toml").write_text(tomli_w.dumps(config | tiny | {"train_ways": 6}))
     monkeypatch.setattr(published, "CONFIGS", tmp_path)
     monkeypatch.setitem(published.SETTINGS, name, published.Setting(0.9, 20))
@@ -99,6 +100,7 @@ def test_a_published_setting(tmp_path, monkeypatch):
     assert "rotations" in result["environment_certificates"]["unseen_classes"]["no_certificate"]
 
 
+@pytest.mark.slow
 def test_the_omniglot_figure(tmp_path):
     settings = TINY | {"method": "noisy-maml", "gap_tasks": 3}
     (config := tmp_path / "tiny.toml").write_text(tomli_w.dumps(settings))
@@ -108,6 +110,7 @@ def test_the_omniglot_figure(tmp_path):
     assert row["gap"] < row["lemma_4"]
 
 
+@pytest.mark.slow
 def test_tuning_the_table_and_coverage(folders, tmp_path, monkeypatch):
     baseline = certificate_table.BASELINE
     monkeypatch.setattr(tune, "METHODS", {"scratch": tune.METHODS["scratch"]})
@@ -121,5 +124,5 @@ def test_tuning_the_table_and_coverage(folders, tmp_path, monkeypatch):
 
 def test_a_study_does_not_pair_other_tasks(folders):
     study = Study(*folders)
-    with pytest.raises(ValueError, match="--evaluate-on"):
+    with pytest.raises(ValueError, match="different tasks"):
         paired([study.result()], [study.result(evaluate_on="val")])

@@ -125,5 +125,6 @@ def test_a_certificate_has_no_dropout():
 def test_resnet_12_has_the_weights_of_its_layers():
     images, widths = jnp.zeros((2, 32, 32, 3), jnp.uint8), (3, 64, 160, 320, 640)
     features, variables = jax.eval_shape(ResNet12().init_with_output, KEY, images)
+    size = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
     blocks = (10 * a * b + 18 * b * b + 8 * b for a, b in pairwise(widths))
-    assert (features.shape, optax.tree.size(variables["params"])) == ((2, 640), sum(blocks))
+    assert (features.shape, size) == ((2, 640), sum(blocks))

@@ -30,6 +30,7 @@ def launch_two(tmp_path, settings, *, number=0, step=0):
     ).read_text()
 
 
+@pytest.mark.slow
 def test_two_processes_lose_one_resume_and_match_one_process(settings, tmp_path):
     settings = settings | {"train_tasks": 5, "task_batch": 3, "steps": 40, "certify": True}
     settings |= {"checkpoint_every": 15}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from metalearn.cli import main
-from metalearn.runs import Sweep, load, run
+from metalearn.runs import Config, Sweep, load, run
 from metalearn.runs.sources import find_source
 from metalearn.runs.stages.meta_training import task_order
 from metalearn.runs.store.folder import RunFolder
@@ -16,7 +16,6 @@ from tests.helpers import (
     fingerprint,
     flags,
     refusal,
-    resolve,
     write_images,
     write_vectors,
 )
@@ -131,7 +130,7 @@ def test_a_sweep_encodes_once_and_changes_no_result(original, settings, tmp_path
 
 def test_training_tasks_are_a_fixed_set_unless_fresh_ones_are_asked_for():
     def distinct(train_tasks):
-        config = resolve({"train_tasks": train_tasks, "task_batch": 3, "steps": 50})
+        config = Config(train_tasks=train_tasks, task_batch=3, steps=50)
         return np.unique(task_order(jax.random.key(0), config)).tolist()
 
     assert distinct(7) == list(range(7))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -125,7 +126,7 @@ def test_logits_too_small_for_a_softmax_are_still_told_apart(trained):
     head = np.asarray(posterior.mean["head"]).copy()
     head[:, -1] = 1
     shifted = posterior.replace(mean=posterior.mean | {"head": jax.numpy.asarray(head)})
-    classifier = Classifier(classifier._record, classifier._weights | {"adapted": shifted})
+    classifier = replace(classifier, _weights=classifier._weights | {"adapted": shifted})
     assert balanced_error(classifier, draw) < 0.1
 
 
