@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from metalearn import bounds, coding, data, evaluation, learners, models, training
+    from metalearn import backbones, bounds, coding, data, evaluation, learners, models, training
     from metalearn.errors import InputError
-    from metalearn.evaluation import certify
+    from metalearn.evaluation import certify, certify_holdout
     from metalearn.learners.gradient_based.biased_regularisation import biased_regularisation
     from metalearn.learners.gradient_based.maml import fomaml, maml
     from metalearn.learners.gradient_based.metric import matching, proto
@@ -30,9 +30,11 @@ __all__ = [
     "Gaussian",
     "InputError",
     "Task",
+    "backbones",
     "biased_regularisation",
     "bounds",
     "certify",
+    "certify_holdout",
     "coding",
     "data",
     "evaluation",
@@ -57,7 +59,7 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "errors": ["InputError"],
-    "evaluation": ["certify"],
+    "evaluation": ["certify", "certify_holdout"],
     "learners.gradient_based.biased_regularisation": ["biased_regularisation"],
     "learners.pac_bayes.lml": ["lml"],
     "learners.gradient_based.maml": ["fomaml", "maml"],

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class DamagedError(InputError):
     """A folder has checkpoints, but none is whole."""
+
+
+class NoClassesError(InputError):
+    """Data that should be labelled has only inputs."""

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from metalearn.errors import InputError
+
 _PARTIAL = ".partial"
 
 
@@ -20,6 +22,13 @@ def appearing_whole(target: Path) -> Iterator[Path]:
         (scratch / target.name).replace(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def check_writable(target: Path) -> None:
+    """Refuses an `--out` that can't be made, before the work that it would hold."""
+    nearest = next(parent for parent in target.resolve().parents if os.path.exists(parent))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"Can't write to {nearest}. Give another --out.")
 
 
 def is_leftover(name: str) -> bool:

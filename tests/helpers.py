@@ -153,7 +153,7 @@ def fingerprint(folder):
 
 
 def plan_for(settings, earlier=None):
-    return new_plan(Request.of(settings), None, earlier)
+    return new_plan(Request.of(settings), None, earlier and {"settings": earlier})
 
 
 def resolve(settings):

@@ -13,7 +13,17 @@ from dataclasses import fields, is_dataclass
 from metalearn.cli import main
 from metalearn.cli.commands import COMMANDS
 
-PACKAGES = ("bounds", "coding", "data", "evaluation", "learners", "models", "runs", "training")
+PACKAGES = (
+    "backbones",
+    "bounds",
+    "coding",
+    "data",
+    "evaluation",
+    "learners",
+    "models",
+    "runs",
+    "training",
+)
 
 
 def signature(function):

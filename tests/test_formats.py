@@ -3,7 +3,7 @@
 The samples in `formats/` are never edited.
 A run is a finished tiny one on `write_images`'s data, without its plots and its test scores. A
 classifier comes with what it predicted for `NEW_IMAGES`.
-Orbax's `commit_success.txt` files held absolute paths, and are emptied.
+Orbax's `commit_success.txt` files held absolute paths, and are emptied. So did a backbone's name.
 """
 
 import json
@@ -18,6 +18,7 @@ from metalearn.runs import Classifier, adapt, run
 from metalearn.runs.classifiers import classifier
 from metalearn.runs.store import folder
 from metalearn.training import checkpoints
+from tests.backbones.tiny import write_checkpoint
 from tests.helpers import stripes, write_images
 from tests.models.own_trunks import Stock
 
@@ -37,14 +38,19 @@ def name_of(sample):
 
 @pytest.mark.parametrize("sample", sorted(FORMATS.glob("classifiers/*/*")), ids=name_of)
 def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
-    loaded = Classifier.load(
-        shutil.copytree(sample, tmp_path / "c"), **OWN_CODE.get(sample.name, {})
-    )
+    own = OWN_CODE.get(sample.name, {})
+    if sample.name == "backbone":
+        own = {"trunk": f"hf:{write_checkpoint(tmp_path / 'model', 'vit')}"}
+    loaded = Classifier.load(shutil.copytree(sample, tmp_path / "c"), **own)
     expected = json.loads((sample / "expected.json").read_text())
     found = loaded.predict(NEW_IMAGES)
     assert found.labels == expected["labels"]
     np.testing.assert_allclose(found.probabilities, expected["probabilities"], atol=1e-4)
     assert getattr(loaded.certificate, "bound", None) == expected["bound"]
+    if "error_bound" in expected:
+        assert loaded.error_bound == expected["error_bound"]
+    assert loaded.details().endswith(loaded.guarantee(gibbs=True))
+    assert loaded.guarantee() in str(loaded)
 
 
 @pytest.mark.parametrize("sample", sorted(FORMATS.glob("runs/*/*")), ids=name_of)

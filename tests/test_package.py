@@ -15,10 +15,11 @@ from tests.surface import surface
 ROOT = Path(__file__).parents[1]
 LAYERS = {
     "metalearn": [
-        {"errors", "files", "tasks"},
+        {"errors"},
+        {"files", "tasks"},
         {"bounds", "models", "coding"},
         {"learners", "data", "training"},
-        {"evaluation"},
+        {"evaluation", "backbones"},
         {"runs"},
         {"cli"},
         {"__init__", "__main__"},
@@ -26,7 +27,7 @@ LAYERS = {
     "metalearn.runs": [
         {"text"},
         {"own_code", "progress"},
-        {"settings", "descriptions"},
+        {"settings", "descriptions", "embedding"},
         {"methods", "trunks", "sources", "store"},
         {"stages"},
         {"evaluators"},
@@ -35,7 +36,7 @@ LAYERS = {
     ],
     "metalearn.learners": [
         {"interface", "optimizers", "validity"},
-        {"pac_bayes", "gradient_based", "pretraining", "shrunk_mean"},
+        {"pac_bayes", "gradient_based", "logistic", "pretraining", "shrunk_mean"},
         {"__init__"},
     ],
 }

@@ -16,6 +16,7 @@ import tyro
 
 from metalearn.cli.adapt import Adapt
 from metalearn.cli.common import say
+from metalearn.cli.embed import Embed
 from metalearn.cli.launch import cache_compiled_programs
 from metalearn.cli.predict import Predict
 from metalearn.cli.report import Report
@@ -30,6 +31,7 @@ COMMANDS: dict[str, Any] = {
     "score": Score,
     "adapt": Adapt,
     "predict": Predict,
+    "embed": Embed,
     "report": Report,
 }
 

@@ -12,7 +12,7 @@ class OwnCode:
     """A saved folder imports nothing by itself, so name again what you brought to the run."""
 
     method: str | None = setting(None, "Your own method, as pkg.module:name.")
-    trunk: str | None = setting(None, "Your own trunk, as pkg.module:name.")
+    trunk: str | None = setting(None, "Your own trunk, likewise; or hf:FOLDER, if that has moved.")
 
 
 def say(message: str) -> None:

@@ -11,6 +11,10 @@ from metalearn.runs import Classifier
 from metalearn.runs.settings.schema import setting
 from metalearn.runs.text import write_csv
 
+_ASSUMES = (
+    "Each class counts equally in that, and inputs must be like the examples it learned from."
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Predict:
@@ -20,7 +24,7 @@ class Predict:
     """The folder that `metalearn adapt` wrote."""
     inputs: str
     """An image, a folder of images, or an .npz file."""
-    gibbs: bool = setting(False, "Draw weights for each input, which is what is certified.")
+    gibbs: bool = setting(False, "From a PAC-Bayes run: draw weights for each input.")
     seed: int = setting(0, "Seeds those draws.")
     own_code: OwnCode
 
@@ -28,8 +32,8 @@ class Predict:
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
         found = classifier.predict(self.inputs, gibbs=self.gibbs, seed=self.seed)
         say(classifier.guarantee(gibbs=self.gibbs))
-        if certificate := classifier.certificate:
-            say(f"A certificate covers {certificate.population}.")
+        if classifier.certificate if self.gibbs else classifier.error_bound is not None:
+            say(_ASSUMES)
         probabilities = [f"{value:.6f}" for value in found.probabilities.max(1)]
         rows = zip(found.inputs, found.labels, probabilities, strict=True)
         write_csv(sys.stdout, [("input", "label", "probability"), *rows])

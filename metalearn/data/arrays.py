@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from metalearn.data.dataset import Dataset, class_names_from
 from metalearn.data.memory import check_memory
-from metalearn.errors import InputError
+from metalearn.errors import InputError, NoClassesError
 
 READ_ERRORS = (
     *(ValueError, OSError, EOFError, RuntimeError, SyntaxError),
@@ -72,7 +72,7 @@ def read_npz(path: Path) -> Dataset:
     with _opened(path) as archive:
         input_keys, label_keys = _find(archive, _INPUT_KEYS), _find(archive, _LABEL_KEYS)
         if not input_keys or input_keys.keys() != label_keys.keys():
-            raise InputError(
+            raise NoClassesError(
                 f"{path} must hold arrays 'x' and 'y', 'images' and 'labels', or 'x_train' and "
                 f"'y_train', but holds {list(archive)[:8]}. {_ADVICE}"
             )

@@ -26,6 +26,8 @@ class Dataset:
         class_names: One distinct name for each class.
         synthetic: Whether a program drew the inputs.
         files: Each input's path, if it was read from a file of its own.
+        origins: If a backbone made the inputs: a hash of the pixels that each came from. They
+            then stand for the content, as features differ between machines by rounding.
     """
 
     name: str
@@ -34,13 +36,16 @@ class Dataset:
     class_names: tuple[str, ...]
     synthetic: bool = False
     files: tuple[str, ...] = ()
+    origins: np.ndarray | None = None
 
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the content. It ignores the name, and how the file was compressed."""
         header = [self.inputs.shape, self.inputs.dtype.name, self.class_names]
         digest = hashlib.sha256(json.dumps(header).encode())
-        digest.update(np.ascontiguousarray(self.inputs).data)
+        digest.update(
+            np.ascontiguousarray(self.inputs if self.origins is None else self.origins).data
+        )
         digest.update(self.labels.astype("<i4").data)
         return digest.hexdigest()
 
@@ -51,9 +56,9 @@ class Dataset:
         labels = renumbered[self.labels]
         kept = labels >= 0
         files = tuple(itertools.compress(self.files, kept))
-        return type(self)(
-            self.name, self.inputs[kept], labels[kept], tuple(class_names), self.synthetic, files
-        )
+        origins = None if self.origins is None else self.origins[kept]
+        chosen = self.inputs[kept], labels[kept], tuple(class_names)
+        return type(self)(self.name, *chosen, self.synthetic, files, origins)
 
 
 def fingerprints(inputs: np.ndarray) -> np.ndarray:
@@ -62,9 +67,9 @@ def fingerprints(inputs: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def is_seen(inputs: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Whether each input is one of those whose `fingerprints` are `seen`."""
-    return np.isin(fingerprints(inputs), seen)
+def example_fingerprints(dataset: Dataset) -> np.ndarray:
+    """The `fingerprints` of a data set's inputs, or of the images that they came from."""
+    return fingerprints(dataset.inputs) if dataset.origins is None else dataset.origins
 
 
 def class_name(value: object) -> str:

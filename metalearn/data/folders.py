@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from metalearn.data.cache import cached_arrays
 from metalearn.data.dataset import Dataset, class_names_from
 from metalearn.data.images import ENDINGS, Shape, decode_images
-from metalearn.errors import InputError
+from metalearn.errors import InputError, NoClassesError
 
 _MADE_BY_ARCHIVERS = {"__MACOSX", "@eaDir"}
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -19,7 +20,18 @@ logger = logging.getLogger(__name__)
 
 
 def read_class_folders(root: Path, shape: Shape | None) -> Dataset:
-    """One class for each folder in `root`, or in the one folder that `root` wraps."""
+    """The images of `list_class_folders`, decoded."""
+    listed = list_class_folders(root)
+
+    def decode() -> dict[str, np.ndarray]:
+        return {"images": decode_images({str(file): file for file in listed.inputs}, shape)}
+
+    subject, files = ("folder", str(root.resolve()), shape), (x.absolute() for x in listed.inputs)
+    return replace(listed, inputs=cached_arrays(subject, files, decode)["images"])
+
+
+def list_class_folders(root: Path) -> Dataset:
+    """One class for each folder in `root`, or in the one folder that it wraps. Inputs are paths."""
     files, skipped = _find_images(root)
     parts = [file.relative_to(root).parts for file in files]
     depth = _class_depth(parts)
@@ -27,7 +39,7 @@ def read_class_folders(root: Path, shape: Shape | None) -> Dataset:
     skipped["outside any class folder"] = len(files) - len(classed)
     if not any(len(own) == depth + 2 for own in parts):
         found = f", but they lie like {Path(*parts[-1])}" if parts else ""
-        raise InputError(
+        raise NoClassesError(
             f"{root} has no class folders of images{found}. Give a folder that holds one folder "
             "for each class, with that class's images in it."
         )
@@ -46,23 +58,24 @@ def read_class_folders(root: Path, shape: Shape | None) -> Dataset:
         if folder.name not in folders and not _is_hidden(folder.name):
             logger.warning("Skipped the folder %s, which holds no image.", folder)
 
-    def decode() -> dict[str, np.ndarray]:
-        return {"images": decode_images({str(file): file for file in classed}, shape)}
-
-    subject = "folder", str(root.resolve()), shape
-    images = cached_arrays(subject, (file.absolute() for file in classed), decode)["images"]
     name = os.fsencode(root.resolve().name).decode(errors="replace")
-    return Dataset(name, images, labels.astype(np.int32), names, files=tuple(map(str, classed)))
+    paths = np.array(list(classed), object)
+    return Dataset(name, paths, labels.astype(np.int32), names, files=tuple(map(str, classed)))
 
 
 def read_images(path: Path, shape: Shape) -> tuple[list[str], np.ndarray]:
-    """The paths and pixels of one image file, or of all those in and below a folder."""
+    """The paths and pixels of the images of `list_images`."""
+    named = {str(file): file for file in list_images(path)}
+    return list(named), decode_images(named, shape)
+
+
+def list_images(path: Path) -> np.ndarray:
+    """The paths of one image file, or of all those in and below a folder."""
     files, skipped = _find_images(path) if path.is_dir() else ([path], Counter())
     if not files:
         raise InputError(f"{path} holds no file that ends in {', '.join(sorted(ENDINGS))}.")
     _report(path, skipped)
-    named = {str(file): file for file in files}
-    return list(named), decode_images(named, shape)
+    return np.array(files, object)
 
 
 def _find_images(root: Path) -> tuple[list[Path], Counter[str]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from metalearn.data.arrays import checked_dataset, read_npz_inputs
 from metalearn.data.dataset import Dataset
-from metalearn.data.folders import read_images
+from metalearn.data.folders import list_images, read_images
 from metalearn.data.images import Shape, resize_images
 from metalearn.data.memory import check_memory
 from metalearn.data.sources import load_dataset
@@ -45,12 +45,22 @@ def image_shape(form: Form, path: str | os.PathLike[str]) -> Shape | None:
 
 def read_inputs(source: str | os.PathLike[str], form: Form) -> tuple[list[str], np.ndarray]:
     """Names and inputs: an `.npz` file's rows by their number, or image files by their path."""
-    path = Path(source).expanduser()
-    if not (source and os.path.exists(path)):
-        raise InputError(f"There is no {os.fspath(source)!r}. Give an image, a folder or an .npz.")
-    if shape := image_shape(form, path):
+    if shape := image_shape(form, path := _existing(source)):
         return read_images(path, shape)
     return read_npz_inputs(path)
+
+
+def list_inputs(source: str | os.PathLike[str]) -> tuple[list[str], np.ndarray]:
+    """As `read_inputs`, but image files aren't decoded: their inputs are paths."""
+    if not (path := _existing(source)).is_dir() and path.suffix.lower() == ".npz":
+        return read_npz_inputs(path)
+    return list(map(str, paths := list_images(path))), paths
+
+
+def _existing(source: str | os.PathLike[str]) -> Path:
+    if not (source and os.path.exists(path := Path(source).expanduser())):
+        raise InputError(f"There is no {os.fspath(source)!r}. Give an image, a folder or an .npz.")
+    return path
 
 
 def read_labelled(source: str | os.PathLike[str] | Dataset, form: Form) -> Dataset:
@@ -59,6 +69,12 @@ def read_labelled(source: str | os.PathLike[str] | Dataset, form: Form) -> Datas
         source = load_dataset(source, image_shape=image_shape(form, source))
     dataset = checked_dataset(source)
     return replace(dataset, inputs=conform(dataset.inputs, form))
+
+
+def check_batch(images: np.ndarray, width: int) -> None:
+    """Refuses one colour image, which would pass for a batch of thin grey ones."""
+    if images.shape[2:] in {(3, 1), (4, 1)} and images.shape[2] != width:
+        raise InputError("This looks like one colour image. Give a batch of them, such as x[None].")
 
 
 def conform(inputs: np.ndarray, form: Form) -> np.ndarray:
@@ -81,8 +97,7 @@ def conform(inputs: np.ndarray, form: Form) -> np.ndarray:
             )
     if len(shape) == 1:
         return inputs
-    if inputs.shape[2:] in {(3, 1), (4, 1)} and inputs.shape[2] != shape[1]:
-        raise InputError("This looks like one colour image. Give a batch of them, such as x[None].")
+    check_batch(inputs, shape[1])
     if form["dtype"] == "uint8" and inputs.dtype != np.uint8:
         if inputs.min() < 0 or inputs.max() > 1:
             raise InputError(

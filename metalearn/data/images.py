@@ -2,9 +2,11 @@
 
 import io
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,9 +20,9 @@ MAX_PIXELS = 250_000_000
 DEFAULT_SIDE = 96
 ENDINGS = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif"),
-    *(".pbm", ".pgm", ".ppm", ".pnm"),
+    *(".heic", ".heif", ".pbm", ".pgm", ".ppm", ".pnm"),
 }
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "PPM")
 _TURNED = {5, 6, 7, 8}
 """The EXIF orientations that swap height and width."""
 _NAMED = 5
@@ -50,6 +52,45 @@ def decode_images(files: Mapping[str, Path | bytes], shape: Shape | None = None)
     return images
 
 
+def check_files(files: Mapping[str, Path]) -> None:
+    """Reads only their headers, and names those that are no image or are too large."""
+    with _without_pillows_limit():
+        _for_each(files, lambda row, image: _own_shape(image))
+
+
+def read_bytes(file: Path) -> bytes:
+    """A file's content."""
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise InputError(f"Can't read {file}: {error.strerror}.") from error
+
+
+def picture_of(name: str, content: bytes) -> Image.Image:
+    """One image at its own size, as a viewer would show it."""
+
+    def shown(row: int, image: Image.Image) -> Image.Image:
+        _own_shape(image)
+        return _as_shown(ImageOps.exif_transpose(image))
+
+    with _without_pillows_limit():
+        return _for_each({name: content}, shown)[0]
+
+
+def as_pictures(images: np.ndarray) -> list[Image.Image]:
+    """An array's grey or RGB images, of bytes or of floats from 0 to 1."""
+    if images.ndim != 4 or images.shape[3] not in {1, 3}:
+        raise InputError(
+            f"A backbone reads [examples, height, width, 1 or 3] images, not rows of shape "
+            f"{images.shape[1:]}. Feature vectors need no --trunk."
+        )
+    if images.dtype != np.uint8:
+        if images.min() < 0 or images.max() > 1:
+            raise InputError("A backbone reads images of uint8, or of floats from 0 to 1.")
+        images = np.rint(255 * images).astype(np.uint8)
+    return [Image.fromarray(x[..., 0] if x.shape[2] == 1 else x) for x in images]
+
+
 def resize_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     """Images of bytes or floats at another size and, if `shape` says so, grey or in colour."""
     height, width, channels = (*shape, images.shape[3])[:3]
@@ -62,7 +103,7 @@ def resize_images(images: np.ndarray, shape: Shape) -> np.ndarray:
         return images
     _check_size(len(images), (height, width, channels, images.itemsize))
     if images.dtype == np.uint8 and images.shape[3] in {1, 3}:
-        pictures = (Image.fromarray(x[..., 0] if x.shape[2] == 1 else x) for x in images)
+        pictures = (as_pictures(image[None])[0] for image in images)
         return np.stack([_fitted(picture, (height, width, channels)) for picture in pictures])
     if channels < images.shape[3]:
         images = images @ np.array([[0.299], [0.587], [0.114]], np.float32)
@@ -79,8 +120,7 @@ def _for_each(
     files: Mapping[str, Path | bytes], action: Callable[[int, Image.Image], Found]
 ) -> list[Found]:
     """Opens each image for `action`, and names those that fail."""
-    Image.init()
-    formats = [name for name in _FORMATS if name in Image.OPEN]
+    formats = _readable_formats()
 
     def attempt(row: int, file: Path | bytes) -> Found | Exception:
         try:
@@ -104,11 +144,20 @@ def _for_each(
     ]
     if failures:
         more = f", and {len(failures) - _NAMED} more" if len(failures) > _NAMED else ""
+        count = f" {len(failures)} of {len(files)} images:" if len(files) > 1 else ""
         raise InputError(
-            f"Can't read {len(failures)} of {len(files)} images: {'; '.join(failures[:_NAMED])}"
-            f"{more}. Replace or remove them."
+            f"Can't read{count} {'; '.join(failures[:_NAMED])}{more}. Replace or remove them."
         )
     return [result for result in results if not isinstance(result, Exception)]
+
+
+@cache
+def _readable_formats() -> list[str]:
+    from pillow_heif import register_heif_opener
+
+    Image.init()
+    register_heif_opener(thumbnails=False)
+    return [name for name in _FORMATS if name in Image.OPEN]
 
 
 def _cause(error: Exception) -> str:
@@ -166,11 +215,27 @@ def _fitted(image: Image.Image, shape: Shape) -> np.ndarray:
     return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)
 
 
-@contextmanager
-def _without_pillows_limit() -> Iterator[None]:
+class _PillowsLimit:
     """Pillow's own limit refuses some phones' photographs. `_own_shape` applies ours."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._limit: int | None = None
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """It is put back when the last thread is done."""
+        with self._lock:
+            if self._users == 0:
+                self._limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    Image.MAX_IMAGE_PIXELS = self._limit
+
+
+_without_pillows_limit = _PillowsLimit().lifted

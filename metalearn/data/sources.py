@@ -4,15 +4,16 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from metalearn.data.arrays import read_npz
+from metalearn.data.arrays import checked_dataset, read_npz
 from metalearn.data.cifar100 import read_cifar100
 from metalearn.data.dataset import Dataset
-from metalearn.data.folders import read_class_folders
+from metalearn.data.folders import list_class_folders, read_class_folders
 from metalearn.data.glyphs import draw_glyphs
 from metalearn.data.images import resize_images
 from metalearn.data.prepared import read_prepared
 from metalearn.errors import InputError
 
+_BUILT_IN = ("glyphs", "cifar100")
 _ARCHIVES = (".tar.gz", ".tgz")
 
 
@@ -49,9 +50,23 @@ def load_dataset(
     return resized(read_npz(path), image_shape)
 
 
+def list_dataset(source: str | os.PathLike[str] | Dataset, side: int) -> Dataset:
+    """A data set at its images' own sizes. Class folders aren't decoded: their inputs are paths.
+
+    A set from TensorFlow Datasets can't wait, and is brought to `side`.
+    """
+    if isinstance(source, Dataset):
+        return checked_dataset(source)
+    if isinstance(source, str) and source.startswith("tfds:"):
+        return load_dataset(source, image_shape=(side, side))
+    if source and source not in _BUILT_IN and os.path.isdir(path := Path(source).expanduser()):
+        return list_class_folders(path)
+    return load_dataset(source)
+
+
 def holds_images(source: str) -> bool:
     """Whether its name alone shows that a source holds images."""
-    is_named = source in {"glyphs", "cifar100"} or source.startswith("tfds:")
+    is_named = source in _BUILT_IN or source.startswith("tfds:")
     return (
         is_named or source.lower().endswith(_ARCHIVES) or os.path.isdir(os.path.expanduser(source))
     )

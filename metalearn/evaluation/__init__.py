@@ -13,6 +13,7 @@ from metalearn.evaluation.environment import (
 )
 from metalearn.evaluation.gap import GapMeasurement, measure_gap
 from metalearn.evaluation.gibbs import gibbs_error
+from metalearn.evaluation.holdout import HoldoutCertificate, certify_holdout
 from metalearn.evaluation.information import GapBound, gap_bounds
 from metalearn.evaluation.intervals import Interval, Mean, mean_interval
 from metalearn.evaluation.meta_test import accuracy, score_task
@@ -24,6 +25,7 @@ __all__ = [
     "CertificateOptions",
     "GapBound",
     "GapMeasurement",
+    "HoldoutCertificate",
     "Interval",
     "Mean",
     "NoCertificateError",
@@ -32,6 +34,7 @@ __all__ = [
     "certify",
     "certify_environment",
     "certify_heldout_tasks",
+    "certify_holdout",
     "certify_unseen_classes",
     "gap_bounds",
     "gibbs_error",

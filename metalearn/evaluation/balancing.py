@@ -31,7 +31,7 @@ def adapt_balanced(
     key: Array, learner: Learner, state: PyTree, support: Examples
 ) -> tuple[PyTree, Array]:
     """What any learner makes of a task if its classes count equally, and its logits' offsets."""
-    adapt = jax.jit(partial(_adapt, learner, bool(is_uneven(support))))
+    adapt = jax.jit(partial(fit_balanced, learner, bool(is_uneven(support))))
     return adapt(key, state, support.replace(balanced=True))
 
 
@@ -60,9 +60,10 @@ def class_offsets(
     return jnp.where(is_uneven(examples), offsets, 0)
 
 
-def _adapt(
+def fit_balanced(
     learner: Learner, uneven: bool, key: Array, state: PyTree, support: Examples
 ) -> tuple[PyTree, Array]:
+    """The pure part of `adapt_balanced`, for `balanced` examples."""
     if not uneven:
         return learner.adapt(key, state, support), jnp.zeros(support.num_classes)
     fit_key, fold_key = jax.random.split(key)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from metalearn import bounds
-from metalearn.data.dataset import fingerprints, is_seen
+from metalearn.data.dataset import fingerprints
 from metalearn.errors import InputError
 from metalearn.evaluation.gibbs import RIVALS, drawn_error, head_errors, mean_weights_error
 from metalearn.evaluation.intervals import binomial_upper_bound
@@ -25,8 +25,10 @@ from metalearn.evaluation.posterior import (
     prior_centre,
     split_support,
 )
-from metalearn.learners import Learner, PacBayesLearner
-from metalearn.models.network import fixed_features, measure_features
+from metalearn.learners import GradientLearner, Learner, PacBayesLearner
+from metalearn.learners.gradient_based.base_learners import OnTrunk
+from metalearn.learners.interface import statistics_of
+from metalearn.models.network import fixed_features, measure_features, mixes_examples
 from metalearn.models.tracing import narrow_floats
 from metalearn.tasks import Examples, Gaussian, PyTree
 
@@ -137,7 +139,8 @@ def certify(
     options = options or CertificateOptions()
     learner = check_certifiable(learner, support, options)
     if seen_inputs is not None:
-        _check_unseen(support, seen_inputs)
+        check_unseen(support, seen_inputs)
+    check_rows_apart(learner, state, support)
     shape = SplitShape.of(support, options.prior_fraction)
     return conclude(_jitted_evidence(key, learner, state, support, options, shape), options)
 
@@ -153,18 +156,7 @@ def check_certifiable(
             "With transductive normalisation a prediction depends on the other inputs, so errors "
             "are not independent. Turn it off."
         )
-    targets, mask = np.asarray(support.targets), np.asarray(support.mask)
-    if mask.dtype != bool:
-        raise InputError(f"The examples' mask must hold booleans, not {mask.dtype}.")
-    if (
-        targets.dtype.kind not in "iu"
-        or not np.isin(targets[mask], range(support.num_classes)).all()
-    ):
-        raise NoCertificateError(
-            "A certificate bounds the 0-1 error, so targets must be classes "
-            f"from 0 to {support.num_classes - 1}."
-        )
-    smallest = int(np.asarray(support.memberships()).sum(-2).min())
+    smallest = check_classes(support)
     if smallest < 1 + (options.prior_fraction > 0):
         raise NoCertificateError(
             f"The smallest class has {smallest} of the 2 examples that it needs: one for the "
@@ -187,6 +179,22 @@ def check_certifiable(
     return learner
 
 
+def check_classes(support: Examples) -> int:
+    """The size of the smallest class, if the targets are classes."""
+    targets, mask = np.asarray(support.targets), np.asarray(support.mask)
+    if mask.dtype != bool:
+        raise InputError(f"The examples' mask must hold booleans, not {mask.dtype}.")
+    if (
+        targets.dtype.kind not in "iu"
+        or not np.isin(targets[mask], range(support.num_classes)).all()
+    ):
+        raise NoCertificateError(
+            "A certificate bounds the 0-1 error, so targets must be classes "
+            f"from 0 to {support.num_classes - 1}."
+        )
+    return int(np.asarray(support.memberships()).sum(-2).min())
+
+
 @jax.default_matmul_precision("highest")
 def gather_evidence(
     key: Array,
@@ -197,7 +205,7 @@ def gather_evidence(
     shape: SplitShape,
 ) -> Evidence:
     """The pure part of `certify`, which can be jitted and mapped across tasks of one `shape`."""
-    _check_precision(learner, state, support)
+    check_precision(learner, state, support)
     split_key, fit_key, posterior_key, draw_key = jax.random.split(key, 4)
     prior_part, certified = split_support(split_key, support, options.prior_fraction)
     rows = certified.mask
@@ -306,14 +314,14 @@ def round_up(bound: float) -> str:
     return f"{np.ceil(bound * 1000) / 1000:.3f}"
 
 
-def _check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) -> None:
+def check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) -> None:
     """In half precision, rounding swamps a posterior's small moves and depends on the batch."""
     if learner.model is None:
         return
     inputs = support.inputs[:2]
     if jnp.issubdtype(inputs.dtype, jnp.floating):  # The trunk is handed them so.
         inputs = inputs.astype(float)
-    measure = partial(measure_features, learner.model, statistics=state.statistics)
+    measure = partial(measure_features, learner.model, statistics=statistics_of(state))
     if narrow := narrow_floats(measure, state.shared.mean["trunk"], inputs):
         raise NoCertificateError(
             f"The trunk computes in {' and '.join(narrow)}. Certify the same state with a float32 "
@@ -321,15 +329,32 @@ def _check_precision(learner: PacBayesLearner, state: PyTree, support: Examples)
         )
 
 
-def _check_unseen(support: Examples, seen_inputs: Array) -> None:
+def check_rows_apart(learner: Learner, state: PyTree, support: Examples) -> None:
+    """Raises if one of our learners has a trunk that mixes the examples of a batch."""
+    if isinstance(learner, PacBayesLearner):
+        model, params = learner.model, state.shared.mean["trunk"]
+    elif isinstance(learner, GradientLearner) and isinstance(learner.base, OnTrunk):
+        model, params = learner.base.model, state.weights["trunk"]
+    else:
+        return
+    inputs = np.asarray(support.inputs)[np.asarray(support.mask)]
+    if model is not None and mixes_examples(model, params, statistics_of(state), inputs):
+        raise NoCertificateError(
+            "The trunk's features for one input depend on the others in its batch, so errors are "
+            "not independent. Normalise with nn.BatchNorm or MaskedBatchNorm instead."
+        )
+
+
+def check_unseen(support: Examples, seen_inputs: Array) -> None:
+    """Raises if a real example is among the inputs that were trained on."""
     inputs, seen = np.asarray(support.inputs), np.asarray(seen_inputs)
     if seen.shape[1:] != inputs.shape[1:] or (seen.dtype.kind == "f") != (inputs.dtype.kind == "f"):
         raise InputError(
             f"seen_inputs has {seen.dtype} rows of shape {seen.shape[1:]}, and the support has "
             f"{inputs.dtype} rows of shape {inputs.shape[1:]}. Give both in the same form."
         )
-    real = inputs[np.asarray(support.mask)]
-    if shared := is_seen(real, fingerprints(seen.astype(inputs.dtype, copy=False))).sum():
+    real = fingerprints(inputs[np.asarray(support.mask)])
+    if shared := np.isin(real, fingerprints(seen.astype(inputs.dtype, copy=False))).sum():
         raise NoCertificateError(
             f"The prior has already seen {shared} of these samples in training, so they can't "
             "certify it. Remove them from the support."

@@ -21,6 +21,8 @@ from metalearn.evaluation.certificate import (
     Certificate,
     NoCertificateError,
     check_certifiable,
+    check_precision,
+    check_rows_apart,
     is_vacuous,
     reporting_precision,
 )
@@ -119,6 +121,9 @@ def certify_environment(
     else:
         count, supports = len(tasks.id), tasks.support
     check_certifiable(learner, supports, options)
+    first = jax.tree.map(lambda leaf: leaf[0], supports)
+    check_precision(learner, state, first)
+    check_rows_apart(learner, state, first)
     prior_parts, certified = jax.vmap(partial(split_support, key), (0, None))(
         supports, options.prior_fraction
     )
@@ -151,12 +156,12 @@ def certify_environment(
         return replace(worst, terms={"environment_complexity": worst.bound})
     draw_key, split_keys = task_keys(key, jnp.arange(count))
     keys, blocks = jax.random.split(draw_key, draws), []
-    for first in range(0, draws, _DRAWS_AT_A_TIME):
+    for start in range(0, draws, _DRAWS_AT_A_TIME):
         # The last block is a whole one too, so that one compiled program serves them all.
-        block = keys[np.arange(first, first + min(_DRAWS_AT_A_TIME, draws)).clip(max=draws - 1)]
+        block = keys[np.arange(start, start + min(_DRAWS_AT_A_TIME, draws)).clip(max=draws - 1)]
         drawn = _draw(block, split_keys, learner, state, tasks, options, hyper_std, uneven)
         blocks.append(np.asarray(drawn))
-        progress(min(first + _DRAWS_AT_A_TIME, draws))
+        progress(min(start + _DRAWS_AT_A_TIME, draws))
     errors, kls = np.concatenate(blocks, axis=1)[:, :draws]
     means = np.array([np.mean(errors, dtype=np.float64), np.mean(kls, dtype=np.float64) / kl_cap])
     with reporting_precision():

@@ -4,6 +4,7 @@ from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.gradient_based.learner import GradientLearner
 from metalearn.learners.gradient_based.outer_rules import NoisyState, sgld_noise
 from metalearn.learners.interface import Learner, task_keys
+from metalearn.learners.logistic import LogisticRegression
 from metalearn.learners.optimizers import trunk_and_head
 from metalearn.learners.pac_bayes.bound_objectives import (
     bound_objective,
@@ -27,6 +28,7 @@ __all__ = [
     "GradientLearner",
     "InnerLoop",
     "Learner",
+    "LogisticRegression",
     "NoisyState",
     "Objective",
     "ObjectiveInputs",

@@ -11,8 +11,10 @@ import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from metalearn.models.calling import BATCH_STATS, stock_layers, wanted_arguments
 from metalearn.models.from_nnx import as_linen
@@ -104,6 +106,19 @@ def pretraining_features(
     if BATCH_STATS in measured:
         stored = {_STORED: stored[_STORED] | {BATCH_STATS: measured[BATCH_STATS]}}
     return features, stored
+
+
+def mixes_examples(trunk: Model, params: PyTree, statistics: PyTree, inputs: ArrayLike) -> bool:
+    """Whether, even under fixed statistics, an input's features change with its batch."""
+
+    @jax.jit
+    def first_row_twice(params: PyTree, statistics: PyTree, inputs: Array) -> Array:
+        _, fixed = measure_features(trunk, params, inputs, statistics=statistics)
+        batches = jnp.stack([inputs, jnp.broadcast_to(inputs[0], inputs.shape)])
+        return lax.map(lambda batch: fixed_features(trunk, params, fixed, batch)[0], batches)
+
+    among_others, alone = first_row_twice(params, statistics, np.asarray(inputs)[-8:])
+    return bool(jnp.abs(among_others - alone).max() > 1e-3 * jnp.abs(alone).max())
 
 
 def stored_part(statistics: PyTree) -> PyTree:
@@ -206,6 +221,11 @@ def _as_features(values: PyTree) -> Array:
     """Rows of at least float32: squaring a narrower type would wrap around or overflow."""
     values = as_float(jnp.asarray(values))
     return flatten(values.astype(jnp.promote_types(values.dtype, jnp.float32)))
+
+
+def standardised(images: Array, mean: Sequence[float], std: Sequence[float]) -> Array:
+    """Grey or RGB pixels as three channels, less each one's `mean` and over its `std`."""
+    return (as_float(images) - jnp.array(mean, jnp.float32)) / jnp.array(std, jnp.float32)
 
 
 def as_float(images: Array) -> Array:

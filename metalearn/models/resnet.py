@@ -1,4 +1,4 @@
-"""ResNet-12, in Flax's stock layers. A trunk of your own may be written in just this way."""
+"""Residual networks, in Flax's stock layers. A trunk of your own may be written in this way."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import flax.linen as nn
 from jax import Array
 from jax.typing import DTypeLike
 
-from metalearn.models.network import as_float
+from metalearn.models.network import as_float, standardised
 
 
 class ResNet12(nn.Module):
@@ -44,4 +44,45 @@ class ResNet12(nn.Module):
             hidden = nn.leaky_relu(convolved(hidden, width, 3) + shortcut, 0.1)
             hidden = nn.max_pool(hidden, (2, 2), strides=(2, 2))
             hidden = nn.Dropout(self.dropout, deterministic=not train)(hidden)
+        return hidden.mean((1, 2))
+
+
+class ResNet(nn.Module):
+    """The ImageNet ResNet, up to each channel's mean.
+
+    Attributes:
+        stem_width: The first convolution's channels.
+        widths: Each stage's channels.
+        depths: Each stage's blocks.
+        bottleneck: Whether a block narrows to a quarter between two 1×1 convolutions.
+        mean: Of each colour, in [0, 1]. It and `std` standardise the pixels.
+    """
+
+    stem_width: int
+    widths: Sequence[int]
+    depths: Sequence[int]
+    bottleneck: bool
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @nn.compact
+    def __call__(self, images: Array, train: bool = False) -> Array:
+        def convolved(name: str, hidden: Array, width: int, size: int, stride: int = 1) -> Array:
+            layer = nn.Conv(width, (size, size), stride, size // 2, use_bias=False, name=name)
+            return nn.BatchNorm(not train, name=f"{name}_norm")(layer(hidden))
+
+        hidden = convolved("stem", standardised(images, self.mean, self.std), self.stem_width, 7, 2)
+        hidden = nn.max_pool(nn.relu(hidden), (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
+            for block in range(depth):
+                name, stride = f"{stage}_{block}", 2 if stage > 0 and block == 0 else 1
+                layers = [(width, 3, stride), (width, 3, 1)]
+                if self.bottleneck:
+                    layers = [(width // 4, 1, 1), (width // 4, 3, stride), (width, 1, 1)]
+                shortcut = hidden
+                if stride > 1 or hidden.shape[-1] != width:
+                    shortcut = convolved(f"{name}_shortcut", hidden, width, 1, stride)
+                for number, layer in enumerate(layers):
+                    hidden = convolved(f"{name}_{number}", hidden, *layer)
+                    hidden = nn.relu(hidden + shortcut if number == len(layers) - 1 else hidden)
         return hidden.mean((1, 2))

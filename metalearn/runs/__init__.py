@@ -2,6 +2,7 @@
 
 from metalearn.runs.classifiers.adaptation import adapt
 from metalearn.runs.classifiers.classifier import Classifier, Predictions
+from metalearn.runs.embedding import embed
 from metalearn.runs.methods.method import Method
 from metalearn.runs.pipeline import Sweep, resolve, run
 from metalearn.runs.reports.report import report
@@ -18,6 +19,7 @@ __all__ = [
     "Sweep",
     "TrainedRun",
     "adapt",
+    "embed",
     "load",
     "report",
     "resolve",

@@ -17,6 +17,8 @@ def describe_method(result: Mapping[str, Any]) -> str:
     notes = ["learned trunk" if settings["adapt_trunk"] else "frozen trunk"]
     if settings["trunk"] == "none":
         notes = ["own network" if settings["adapt_trunk"] else "no trunk"]
+    if "backbone" in result:
+        notes = [f"{result['backbone']['name']} at {result['backbone']['image_size']} pixels"]
     if settings["transductive"]:
         notes.append("transductive")
     if "trained_on" in result:

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ Description = dict[str, str]
 """An object's type and values in words, by their path in it. The object's own path is empty."""
 
 _DEEPEST = 16
-_NO_PART_OF_A_RESULT = {"map_tasks", "parent", "name"}
+_SAFE_TO_IGNORE_WHEN_OPENING = ("starting weights", "made by")
 _NNX_MODES = {"deterministic", "use_running_average"}
 
 
@@ -82,6 +83,15 @@ def changes(role: str, now: Description, before: Description) -> list[str]:
     return [f"{text} was {before[path]} and is now {now[path]}" for path, text in subjects.items()]
 
 
+def for_opening(description: Description) -> Description:
+    """Less what a finished folder doesn't depend on, or another release of a library may rename."""
+    return {
+        path: words
+        for path, words in description.items()
+        if not path.endswith(_SAFE_TO_IGNORE_WHEN_OPENING)
+    }
+
+
 def digest_of(tree: Any) -> str:
     """A short hash of a pytree's arrays."""
     digest = hashlib.sha256()
@@ -107,9 +117,12 @@ def _in_words(subject: Any) -> str:
         return repr(subject)
     if isinstance(subject, np.ndarray | jax.Array):
         return f"an array with digest {digest_of(subject)}"
+    if isinstance(subject, os.PathLike | Enum):
+        return str(subject)
+    if isinstance(subject, set | frozenset):
+        return " ".join(sorted(map(_in_words, subject)))
     if type(subject) in {list, tuple}:
         return f"{len(subject)} items"
-    # A library may rename its inner functions, and a saved run must still open.
     if "<locals>" in getattr(subject, "__qualname__", "") and not inspect.isclass(subject):
         return "a function"
     return str(getattr(subject, "__name__", type(subject).__name__))
@@ -117,7 +130,9 @@ def _in_words(subject: Any) -> str:
 
 def _parts(subject: Any) -> Mapping[Any, Any]:
     if isinstance(subject, Mapping):
-        return subject
+        return {**subject, "keys": " ".join(sorted(map(str, subject)))}
+    if isinstance(subject, nnx.Variable):
+        return {} if isinstance(subject, nnx.RngState) else {"value": subject.get_value()}
     if isinstance(subject, list | tuple):
         return subject._asdict() if hasattr(subject, "_asdict") else dict(enumerate(subject))
     if isinstance(subject, partial):
@@ -128,13 +143,13 @@ def _parts(subject: Any) -> Mapping[Any, Any]:
         return {}
     if inspect.isfunction(function := inspect.unwrap(subject) if callable(subject) else None):
         return _closed_over(function) if "<locals>" in function.__qualname__ else {}
-    if hasattr(subject, "__name__") or isinstance(subject, jax.Array | nnx.Variable):
+    if hasattr(subject, "__name__") or isinstance(subject, jax.Array | os.PathLike | Enum):
         return {}
     return _attributes(subject)
 
 
 def _closed_over(function: Any) -> dict[str, Any]:
-    values = {}
+    values = {"made by": function.__qualname__.partition(".")[0]}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # The cell is empty.
             values[name] = cell.cell_contents
@@ -153,5 +168,7 @@ def _attributes(subject: Any) -> dict[str, Any]:
         for name, value in vars(kind).items()
         if name[0] != "_" and not hasattr(value, "__get__")
     }
-    found = own if isinstance(subject, nn.Module) else of_class | own
-    return {name: found[name] for name in found if name not in _NO_PART_OF_A_RESULT}
+    if isinstance(subject, nn.Module):
+        bound_to = {} if subject.scope is None else {"variables": subject.variables}
+        return {name: own[name] for name in own if name not in {"parent", "name"}} | bound_to
+    return {name: value for name, value in (of_class | own).items() if name != "map_tasks"}

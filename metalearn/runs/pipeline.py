@@ -7,7 +7,9 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from metalearn.data.dataset import fingerprints
+import numpy as np
+
+from metalearn.data.dataset import example_fingerprints
 from metalearn.errors import InputError
 from metalearn.runs.evaluators.evaluator import Subject, Training
 from metalearn.runs.evaluators.results import evaluate, identity_of
@@ -86,18 +88,20 @@ class Sweep:
             raise InputError("The run needs a folder. Give one with --out.")
         # This comes before a user's code, which may start JAX.
         devices = find_devices(request.chosen.get("devices", Config.devices))
-        earlier = (folder.record() or {}).get("settings")
+        earlier = folder.record()
         folder.check_available()
         source = find_source(request.objects.get("data"), request.chosen)
         plan = new_plan(request, source, earlier)
+        if plan.backbone:
+            source = source.through(plan.backbone)
         blanks = preflight(plan, source)
         reuse = _stages_to_reuse(request.folders.get("reuse"), plan, source)
 
         with folder.locked(), ExitStack() as held:
             check_resume(folder, plan, source.description)
-            _note_settings(plan, earlier)
+            _note_settings(plan, earlier and earlier["settings"])
             folder.begin(record := {"data": source.description, **plan.entries})
-            folder.begin_training(record["settings"], fingerprints(source.examples("train").inputs))
+            folder.begin_training(record["settings"], _seen(plan, source))
             events = None
             if plan.config.tensorboard:
                 events = held.enter_context(closing(Events(folder.path / "tensorboard")))
@@ -134,6 +138,12 @@ class Sweep:
             training=training,
             identity=identity_of(plan, record, source.first_task_digest(new_tasks)),
         )
+
+
+def _seen(plan: Plan, source: Source) -> np.ndarray:
+    """The examples that shaped the state. Validation's chose it."""
+    parts = ("train", "val") if plan.validates else ("train",)
+    return np.concatenate([example_fingerprints(source.examples(part)) for part in parts])
 
 
 def _stages_to_reuse(other: RunFolder | None, plan: Plan, source: Source) -> dict[str, RunFolder]:

@@ -5,9 +5,12 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from metalearn.data import Dataset, Split, load_split
-from metalearn.data.dataset import is_seen
+from metalearn.data.dataset import example_fingerprints
 from metalearn.data.forms import read_labelled
+from metalearn.data.sources import list_dataset
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.evaluators.evaluator import Subject
@@ -60,12 +63,19 @@ def score(
     Raises:
         InputError: For a mistake in the run, the data or the settings, before any long work.
     """
+    if not isinstance(data, str | os.PathLike | Dataset):
+        raise InputError(
+            "score takes a path or a Dataset. To score a run on another source of your own tasks, "
+            "give its own call again with that source as data['test']."
+        )
     changes = all_checked({name: value for name, value in settings.items() if value is not None})
     if fixed := sorted(changes.keys() - _MAY_CHANGE):
         raise InputError(f"Scoring trains nothing, so it can't take {flag(fixed[0])}.")
     changes = _DEFAULTS | changes
     devices, origin, folder = find_devices(changes["devices"]), RunFolder(run), RunFolder(out)
     trained, record = open_run(origin, method=method, trunk=trunk)
+    if trained.trunk.has_backbone and changes["rotate_classes"]:
+        raise InputError("A run with an hf: trunk keeps only features, and can't rotate them.")
     folder.check_available()
     if (earlier := folder.record()) and "trained_on" not in earlier:
         raise InputError(
@@ -73,7 +83,8 @@ def score(
         )
 
     form = record["data"]["inputs"]
-    dataset = read_labelled(data, form)
+    backbone = trained.backbone
+    dataset = list_dataset(data, backbone.image_size) if backbone else read_labelled(data, form)
     config = replace(trained.config, **changes, data=dataset.name, evaluate_on="test")
     plan = replace(trained, config=config)
     source = _test_episodes(plan, dataset)
@@ -81,7 +92,7 @@ def score(
     support = blank_examples(plan, stages, form, ways=config.ways, count=config.ways * config.shots)
     check_ways(plan, state, support, f"--ways is {config.ways}")
     description = dict(source.description)
-    if seen := int(is_seen(source.examples("test").inputs, origin.seen()).sum()):
+    if seen := int(np.isin(example_fingerprints(source.examples("test")), origin.seen()).sum()):
         logger.warning(
             "The run was trained on %d of these examples, so nothing is certified. "
             "Remove them, or give a --split whose test classes are new.",
@@ -112,6 +123,8 @@ def _test_episodes(plan: Plan, dataset: Dataset) -> Source:
     split = (
         Split((), (), names) if config.split == _ALL_CLASSES else load_split(config.split, names)
     )
-    source = Episodes(dataset, schema.Data(rotate_classes=config.rotate_classes), split)
+    source = Episodes(
+        dataset, schema.Data(rotate_classes=config.rotate_classes), split, plan.backbone
+    )
     source.check("test", plan.shape("test"))
     return source

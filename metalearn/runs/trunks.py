@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import flax.linen as nn
@@ -10,6 +10,7 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
+from metalearn.backbones.backbone import PREFIX
 from metalearn.errors import InputError
 from metalearn.models import MLP, Conv4, ResNet12
 from metalearn.models.network import unbound
@@ -31,6 +32,7 @@ class Trunk:
         defaults: Settings that differ from `Config`'s and the method's.
         variables: Pre-trained ones to start from.
         is_empty: Whether it only passes its inputs on.
+        has_backbone: Whether the checkpoint that it names turns images into those inputs first.
     """
 
     name: str
@@ -39,6 +41,7 @@ class Trunk:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     variables: PyTree = None
     is_empty: bool = False
+    has_backbone: bool = False
 
 
 def _check_images(config: Config, shape: tuple[int, ...]) -> None:
@@ -86,10 +89,12 @@ def find_trunk(choice: Any) -> tuple[Trunk, own_code.Description | None]:
     if isinstance(choice, str):
         if choice in TRUNKS:
             return TRUNKS[choice], None
+        if choice.startswith(PREFIX):
+            return replace(TRUNKS["none"], name=choice, has_backbone=True), None
         if ":" not in choice:
             raise InputError(
-                f"--trunk must be one of {', '.join(TRUNKS)}, or your own as pkg.module:name, "
-                f"not {choice!r}."
+                f"--trunk must be one of {', '.join(TRUNKS)}, hf:NAME, or your own as "
+                f"pkg.module:name, not {choice!r}."
             )
         choice = own_code.imported(choice, "--trunk")
     if inspect.isclass(choice) or inspect.isfunction(choice):
@@ -106,6 +111,8 @@ def _own_trunk(given: nn.Module | nnx.Module) -> tuple[Trunk, own_code.Descripti
     module, variables = unbound(given)
     is_nnx = isinstance(given, nnx.Module)
     description = own_code.describe(given if is_nnx else module)
+    if is_nnx:  # One digest, below, stands for all its weights.
+        description = {x: words for x, words in description.items() if not x.endswith(".value")}
     if is_nnx or variables is not None:
         weights = nnx.state(given, nnx.Not(nnx.RngState)) if is_nnx else variables
         description["starting weights"] = f"digest {own_code.digest_of(weights)}"

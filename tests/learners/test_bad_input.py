@@ -132,3 +132,22 @@ def test_balanced_examples_weigh_each_class_equally():
     assert examples.effective_count() == pytest.approx(4 / (1 / 18 + 1 / 2))
     drawn = jax.vmap(lambda key: examples.subsample(key, 1).targets)(jax.random.split(KEY, 2000))
     assert drawn.mean() == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("first", "wants_bytes"),
+    [
+        (lambda x: (x - 128.0) / 128, True),
+        (lambda x: x / np.full(3, 255.0), True),
+        (lambda x: 2.0 * x[:, ::-1][:, ::-1] * (1 / 256), True),
+        (lambda x: (x - jnp.array([124.0, 116, 104])) / 58, True),
+        (lambda x: jnp.arange(256.0)[x.astype(int)], True),
+        (lambda x: (x * 255.0 - 124) / 58, False),
+        (lambda x: (x - 0.5) / 0.25, False),
+        (lambda x: jnp.tanh(x) / 255, False),
+    ],
+)
+def test_a_trunk_gets_bytes_if_it_starts_by_scaling_them(first, wants_bytes):
+    pixels = jnp.array([[0, 128, 255]], jnp.uint8)
+    features, _ = measure_features(nn.Sequential([first]), {}, pixels)
+    np.testing.assert_allclose(features, first(pixels if wants_bytes else pixels / 255), atol=1e-6)

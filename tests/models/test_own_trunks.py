@@ -13,7 +13,7 @@ from flax import nnx
 
 import metalearn
 from metalearn import training
-from metalearn.evaluation import CertificateOptions
+from metalearn.evaluation import CertificateOptions, NoCertificateError
 from metalearn.learners import Adaptation, InnerLoop
 from metalearn.models import ResNet12, UnitLength, fixed_features, init_trunk, measure_features
 from metalearn.models.network import pretraining_features
@@ -128,3 +128,21 @@ def test_resnet_12_has_the_weights_of_its_layers():
     size = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
     blocks = (10 * a * b + 18 * b * b + 8 * b for a, b in pairwise(widths))
     assert (features.shape, size) == ((2, 640), sum(blocks))
+
+
+class Mixing(flax.linen.Module):
+    def __call__(self, inputs):
+        return inputs - inputs.mean(0)
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_trunk_that_mixes_examples_gets_no_certificate(name):
+    state = (learner := LEARNERS[name](Mixing())).init(KEY, TASKS)
+    for certify in (metalearn.certify_holdout, *([metalearn.certify] if name == "lml" else [])):
+        with pytest.raises(NoCertificateError, match="depend on the others"):
+            certify(KEY, learner, state, TASK.support)
+
+
+def test_only_a_trunk_that_stores_statistics_lengthens_the_state():
+    plain, stock = (LEARNERS["lml"](trunk).init(KEY, TASKS) for trunk in (None, Stock()))
+    assert (len(plain), len(stock.recentred()), isinstance(stock, type(plain))) == (6, 7, True)

@@ -20,6 +20,9 @@ def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
     assert certificate["mean"] == pytest.approx(sum(certificate["mean_terms"].values()))
     assert np.less(certificate["gibbs_risk_per_task"], certificate["per_task"]).all()
     assert {"holdout_mean", "mean_kl", "posterior_mean_accuracy"} <= set(certificate)
+    holdout = result["holdout_certificate"]
+    assert (holdout["num_samples"], holdout["held_out_error"]) == (4, 0)
+    assert holdout["per_task"] == pytest.approx([1 - 0.01 ** (1 / 4)] * 3)
     assert len({entry["population"] for entry in environment.values()}) == 3
     assert environment["heldout_tasks"]["terms"]["empirical"] == pytest.approx(
         1 - result["accuracy"]["mean"]
@@ -27,7 +30,7 @@ def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
     for words in (
         "vacuous on 3 of 3 tasks",
         "δ = 0.01",
-        "Hold-out bound",
+        "Hold-out certificate",
         "Predictor:",
         "Covers:",
         "1.000 vacuous",
@@ -49,6 +52,7 @@ def test_a_run_says_why_it_has_no_certificate(original, settings, tmp_path, chan
     )
     assert "certificate" not in result
     assert reason in result["no_certificate"]
+    assert reason in result["no_holdout_certificate"]
     assert (
         result["environment_certificates"]["heldout_tasks"]["bound"]
         > 1 - result["accuracy"]["mean"]

@@ -52,10 +52,19 @@ def every(step, dataset):
 
 def test_adapt_then_predict_under_the_users_names(finished, support, saved, tmp_path, capsys):
     before = contents(finished)
-    assert main(flags("adapt", finished, support=support, out=tmp_path / "new" / "c")) == 0
+    assert (
+        main(flags("adapt", finished, support=support, out=tmp_path / "new" / "c", details=True))
+        == 0
+    )
     printed = capsys.readouterr().out
     assert contents(finished) == before
-    for words in (*SIZES, "Gibbs classifier", "twice", "class-balanced", "no part in the run"):
+    for words in (
+        *SIZES,
+        "Gibbs classifier",
+        "95% confidence",
+        "class-balanced",
+        "no part in the run",
+    ):
         assert words in printed
     record = (tmp_path / "new/c/classifier.json").read_text()
     assert record == (saved / "classifier.json").read_text()
@@ -63,10 +72,10 @@ def test_adapt_then_predict_under_the_users_names(finished, support, saved, tmp_
 
     shutil.rmtree(finished)
     inputs = write_folders(tmp_path / "inputs", dict(zip("012", IMAGES[:, 20:], strict=True)))
-    for gibbs, predictor in ((False, "the mean weights"), (True, "the Gibbs classifier")):
+    for gibbs, predictor in ((False, ""), (True, "of the Gibbs classifier ")):
         assert main(flags("predict", tmp_path / "new/c", inputs=inputs, gibbs=gibbs)) == 0
         printed = capsys.readouterr()
-        assert f"the error of {predictor} is at most" in printed.err
+        assert f"the error {predictor}is at most" in printed.err
         rows = list(csv.DictReader(io.StringIO(printed.out)))
         assert [row["input"] for row in rows] == sorted(map(str, inputs.glob("*/*")))
         truth = np.repeat(["$x$ [b]", "'=1+1", "a,b"], 10)
@@ -91,7 +100,7 @@ def test_gibbs_predictions_follow_the_posterior_and_meet_the_certificate(vectors
     classifier = adapt(tmp_path, support=every(5, new))
     weights = classifier._weights
     features = np.column_stack([weights["frozen"](new.inputs), np.ones(400)])
-    mean, std = weights["adapted"].mean["head"], weights["adapted"].std["head"]
+    mean, std = weights["posterior"].mean["head"], weights["posterior"].std["head"]
     margins = features @ (mean[1] - mean[0]) / np.sqrt(features**2 @ (std**2).sum(0))
     risk = stats.norm.cdf(np.where(new.labels, -margins, margins)).mean()
 
@@ -114,6 +123,7 @@ def test_each_family_of_methods_makes_a_classifier_that_reloads(vectors, tmp_pat
     loaded = Classifier.load(tmp_path / "c")
     assert jax.tree.all(jax.tree.map(np.array_equal, loaded._weights, classifier._weights))
     assert (np.array(loaded.predict(new.inputs).labels, int) == new.labels).mean() > 0.9
+    assert loaded.error_bound < 0.3
     assert (loaded.certificate is None) == (method in {"proto", "noisy-maml"})
     with pytest.raises(InputError, match="vectors of 6 features"):
         loaded.predict(new.inputs[:, :5])
@@ -125,12 +135,12 @@ def test_each_family_of_methods_makes_a_classifier_that_reloads(vectors, tmp_pat
             adapt(tmp_path / "run", support=dataset_from_arrays(new.inputs[:3], [0, 1, 2]))
 
 
-def test_a_random_trunks_mean_is_given_no_guarantee(vectors, tmp_path):
+def test_a_random_trunk_has_both_certificates(vectors, tmp_path):
     settings, new = vectors
     trunk = {"trunk": "mlp", "adapt_trunk": True, "certificate_draws": 50, "method": "scratch"}
     run(out=tmp_path, **settings | trunk)
     classifier = adapt(tmp_path, support=every(5, new))
-    assert classifier.guarantee().startswith("No certificate for the mean weights")
+    assert classifier.error_bound < 0.3
     assert classifier.certificate.terms["monte_carlo"] > 0
     assert len(classifier.predict(new.inputs, gibbs=True).labels) == 400
 
@@ -188,7 +198,7 @@ def test_a_damaged_or_newer_classifier_is_refused(saved, support, tmp_path, caps
         path.write_bytes(b"")
     assert "are damaged" in refusal(capsys, "predict", copy, inputs=support)
     record = (copy / "classifier.json").read_text()
-    for old, new, message in (("a,b", "a,c", "was edited"), ('"format": 2', '"format": 3', "Upg")):
+    for old, new, message in (("a,b", "a,c", "was edited"), ('"format": 3', '"format": 4', "Upg")):
         (copy / "classifier.json").write_text(record.replace(old, new))
         assert message in refusal(capsys, "predict", copy, inputs=support)
 

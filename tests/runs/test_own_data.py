@@ -30,6 +30,11 @@ class Clusters:
         return jax.vmap(task)(ids)
 
 
+class ByNumber:
+    def sample(self, key, ids):
+        return Clusters().sample(jax.random.key(0), ids)
+
+
 def accuracies(run, part="test"):
     def accuracy(task):
         return score_task(run.adaptation_key(task.id), run.learner, run.state, task)["accuracy"]
@@ -73,6 +78,11 @@ def test_tasks_of_your_own_are_trained_on_scored_and_reloaded(on_vectors, tmp_pa
         run.tasks(part).task(0).support.inputs[0, 0].item() for part in ("train", "val", "test")
     ]
     assert len(set(firsts)) == 3
+    harder = {"train": Clusters(), "val": Clusters(), "test": Clusters(30.0)}
+    assert (
+        runs.run(out=tmp_path, validation_tasks=3, **shared | {"data": harder})["accuracy"]["mean"]
+        < 0.8
+    )
     with pytest.raises(InputError, match="the data was Clusters"):
         runs.run(out=tmp_path, validation_tasks=3, **shared | {"data": Clusters(0.3)})
 
@@ -83,6 +93,7 @@ def test_tasks_of_your_own_are_trained_on_scored_and_reloaded(on_vectors, tmp_pa
         ({"data": data.SinusoidTasks()}, "scores classification"),
         ({"data": np.zeros((3, 3))}, "data must be a path"),
         ({"data": {"train": Clusters()}}, "needs test tasks"),
+        ({"data": ByNumber()}, "ignores its key"),
         ({"data": Clusters("much")}, "must give a batch of Tasks"),
         ({"data": Clusters(), "shots": 9}, "fix --shots at 4"),
         ({"data": data.Dataset("d", np.ones((2, 2)), np.arange(2), ("a",))}, "needs a label"),

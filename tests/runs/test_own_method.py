@@ -5,6 +5,8 @@ import shutil
 import signal
 import sys
 from dataclasses import asdict, replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import flax.linen as nn
 import jax
@@ -12,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from rich.console import Console
 from rich.text import Text
 
@@ -213,3 +216,28 @@ def test_an_evaluator_is_one_entry(on_vectors, tmp_path, monkeypatch):
         EVALUATORS.remove(evaluator)
     assert "Shown." in console.export_text()
     assert (last["measure"], last["mean"]) == ("error", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (optax.adam(0.1), optax.radam(0.1)),
+        ({}, {"temperature": 3}),
+        (Path("a"), Path("b")),
+        ({1}, {2}),
+        (SimpleNamespace(name="a"), SimpleNamespace(name="b")),
+        (nnx.Linear(1, 1, rngs=nnx.Rngs(0)), nnx.Linear(1, 1, rngs=nnx.Rngs(1))),
+        tuple(nn.Dense(1).bind({"params": {"kernel": np.full((1, 1), x)}}) for x in (1, 2)),
+    ],
+)
+def test_each_kind_of_field_is_watched(one, other):
+    assert changes("method", describe([one]), describe([other]))
+
+
+def test_any_setting_that_your_method_reads_blocks_a_resume(ridge, on_vectors, tmp_path):
+    method = runs.Method(
+        name="mine", build=lambda config, *_: ridge(config.adapt_penalty), reads=("adapt_penalty",)
+    )
+    runs.run(out=tmp_path, method=method, **on_vectors)
+    with pytest.raises(InputError, match="--adapt-penalty was"):
+        runs.run(out=tmp_path, method=method, adapt_penalty=2.0, **on_vectors)

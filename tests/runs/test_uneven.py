@@ -94,7 +94,7 @@ def test_certificates_cover_what_predict_returns(trained, seed):
     classifier = adapt(trained(scale, method="scratch"), support=support, delta=0.001, seed=seed)
     assert not classifier.certificate.vacuous
     assert balanced_error(classifier, draw, gibbs=True) <= classifier.certificate.bound
-    assert balanced_error(classifier, draw) <= 2 * classifier.certificate.bound
+    assert balanced_error(classifier, draw) <= classifier.error_bound < 1 - 1 / classes
 
 
 @pytest.mark.parametrize("scale", [1e-8, 1e19])
@@ -118,16 +118,16 @@ def test_logits_too_small_for_a_softmax_are_still_told_apart(trained):
     support = dataset_from_arrays(*draw(100))
     classifier = adapt(trained(method="scratch", adapt_head_lr=1e-11), support=support)
     assert np.allclose(classifier.predict(support.inputs).probabilities, 0.5)
-    for gibbs in (False, True):
-        assert balanced_error(classifier, draw, gibbs=gibbs) < classifier.certificate.bound < 0.2
+    assert balanced_error(classifier, draw) < classifier.error_bound < 0.2
+    assert balanced_error(classifier, draw, gibbs=True) < classifier.certificate.bound < 0.2
 
     # Rows that differ in their last bits alone give equal logits in float32.
-    posterior = classifier._weights["adapted"]
+    posterior = classifier._weights["posterior"]
     head = np.asarray(posterior.mean["head"]).copy()
     head[:, -1] = 1
     shifted = posterior.replace(mean=posterior.mean | {"head": jax.numpy.asarray(head)})
-    classifier = replace(classifier, _weights=classifier._weights | {"adapted": shifted})
-    assert balanced_error(classifier, draw) < 0.1
+    classifier = replace(classifier, _weights=classifier._weights | {"posterior": shifted})
+    assert balanced_error(classifier, draw, gibbs=True) < 0.1
 
 
 def test_copies_are_judged_in_each_class(trained):
@@ -142,7 +142,7 @@ def test_copies_are_judged_in_each_class(trained):
 def test_a_tiny_delta_is_not_rounded_to_certainty_and_progress_is_shown(trained, capsys):
     folder, support = trained(method="lml"), dataset_from_arrays(*sampler(2, seed=1)(30))
     capsys.readouterr()
-    assert "With probability 0.9999999, " in adapt(folder, support=support, delta=1e-7).guarantee()
+    assert "With 99.99999% confidence, " in adapt(folder, support=support, delta=1e-7).guarantee()
     printed = capsys.readouterr().err
     assert "encode: at 0 of 60" in printed
     assert "certificate: at 0 of 1" in printed

@@ -85,6 +85,7 @@ def test_the_curve_is_what_a_run_of_that_length_scores(validated, on_vectors, tm
     short = {"steps": 12, "schedule_steps": 20, "evaluate_on": "val"}
     result = runs.run(out=tmp_path / "short", **on_vectors | hard | short)
     assert curve["accuracy"][1] == result["accuracy"]["mean"]
+    assert len(RunFolder(tmp_path / "curve").seen()) == (8 + 2) * 12
     with pytest.raises(InputError, match="--adapt-steps was 0"):
         runs.run(out=tmp_path / "curve", **validated | hard | {"adapt_steps": 1})
     shutil.rmtree(tmp_path / "curve/checkpoints/best")

@@ -12,7 +12,15 @@ from jax.tree_util import Partial
 
 from metalearn.learners.gradient_based.base_learners import Adapted, BaseLearner, OnTrunk
 from metalearn.learners.gradient_based.outer_rules import OuterRule
-from metalearn.learners.interface import Info, blank_examples, dropout_keys, owned, task_keys
+from metalearn.learners.interface import (
+    Info,
+    blank_examples,
+    dropout_keys,
+    owned,
+    statistics_of,
+    task_keys,
+    with_statistics,
+)
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
 from metalearn.models.network import init_trunk
 from metalearn.tasks import Examples, PyTree, Task, TaskMap, placed
@@ -56,9 +64,7 @@ class GradientLearner:
             raise ValueError(
                 "This learner has no weights to learn. Give it a model with parameters."
             )
-        state = self.outer.init(weights)
-        if statistics is not None:
-            state = state._replace(statistics=statistics)
+        state = with_statistics(self.outer.init(weights), statistics)
         return placed(self.map_tasks, owned(state))
 
     def task_update(
@@ -93,9 +99,10 @@ class GradientLearner:
         ) -> PyTree:
             return self.task_update(key, weights, task, statistics=stored, dropout_key=dropout)
 
-        update_all = self.map_tasks(Partial(update, state.weights, _statistics(state)))
+        update_all = self.map_tasks(Partial(update, state.weights, statistics_of(state)))
         updates, losses = update_all(keys, dropout_keys(key, tasks.id), tasks)
         stepped, info = self.outer.apply(shared_key, state, updates)
+        stepped = with_statistics(stepped, statistics_of(state))
         valid &= all_finite(stepped.weights)
         info = flagged({"objective": losses.mean(), **info}, valid)
         return placed(self.map_tasks, (optax.tree.where(valid, stepped, state), info))
@@ -103,7 +110,7 @@ class GradientLearner:
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Adapted:
         """What the base learner makes of one new task."""
         valid, support = check_labels(support), support.zero_padding()
-        base = self._base(_statistics(state))
+        base = self._base(statistics_of(state))
         weights = base.fit(key, self.outer.output(state), support, training=False)
         return flagged(base.freeze(weights, support), valid)
 
@@ -115,11 +122,6 @@ class GradientLearner:
         if not isinstance(self.base, OnTrunk):
             return self.base
         return replace(self.base, statistics=statistics, dropout_key=dropout_key)
-
-
-def _statistics(state: PyTree) -> PyTree:
-    """A user's own outer rule may have a state without any."""
-    return getattr(state, "statistics", None)
 
 
 def through_adaptation(

@@ -37,11 +37,10 @@ class OuterRule(Protocol):
 
 
 class PlainState(NamedTuple):
-    """The shared weights and their optimiser's state, and the statistics that the trunk stores."""
+    """The shared weights and their optimiser's state."""
 
     weights: PyTree
     moments: PyTree
-    statistics: PyTree = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +55,7 @@ class PlainRule:
     def apply(self, key: Array, state: PlainState, updates: PyTree) -> tuple[PlainState, Info]:
         gradient = jax.tree.map(lambda leaf: -leaf.mean(0), updates)
         weights, moments = descend(self.optimizer, gradient, state.weights, state.moments)
-        return PlainState(weights, moments, state.statistics), {}
+        return PlainState(weights, moments), {}
 
     def output(self, state: PlainState) -> PyTree:
         return state.weights
@@ -72,7 +71,6 @@ class NoisyState(NamedTuple):
         average: The mean of the iterates, if that is the output.
         information: Running sums in nats. `lemma_4` is a bound. `second_moment` and
             `task_variance` put this one run's values in place of expectations: they are estimates.
-        statistics: Those that the trunk stores, as stock batch norm does. Nothing changes them.
     """
 
     weights: PyTree
@@ -80,7 +78,6 @@ class NoisyState(NamedTuple):
     steps: Array
     average: PyTree
     information: dict[str, Array]
-    statistics: PyTree = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +159,7 @@ class NoisyRule:
             "task_variance": variance,
             "task_batch": jnp.float32(batch),
         }
-        return NoisyState(weights, moments, count, average, information, state.statistics), info
+        return NoisyState(weights, moments, count, average, information), info
 
     def output(self, state: NoisyState) -> PyTree:
         return state.average if self.average else state.weights

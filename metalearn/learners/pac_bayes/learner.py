@@ -22,7 +22,9 @@ from metalearn.learners.interface import (
     dropout_keys,
     mean_loss,
     owned,
+    statistics_of,
     task_keys,
+    with_statistics,
 )
 from metalearn.learners.optimizers import descend, trunk_and_head
 from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, evaluate
@@ -64,8 +66,8 @@ class PacBayesState(NamedTuple):
     `centre` is the hyperprior's mean: where the shared parameters started. `posteriors` and their
     optimiser state have one row for each of the `num_tasks` training tasks. On several devices the
     rows are dealt out, and spare ones make the shares equal. A learner that stores no posteriors
-    has None for these three. `statistics` are those that the trunk stores, as stock batch norm
-    does. Nothing changes them.
+    has None for these three. If the trunk stores statistics, as stock batch norm does, they follow
+    in a field `statistics`, which nothing changes.
     """
 
     centre: Parameters
@@ -74,7 +76,6 @@ class PacBayesState(NamedTuple):
     posteriors: PyTree
     posterior_moments: PyTree
     num_tasks: TaskCount | None
-    statistics: PyTree = None
 
     def map_task_rows(self, function: Callable[[Any, int], Any]) -> Self:
         """This state with `function(leaf, n)` for each leaf that has a row for each task."""
@@ -173,7 +174,7 @@ class PacBayesLearner:
         posterior = self._parameters(Gaussian(weights, _filled(weights, self.weight_std)))
         shared = Parameters({"trunk": trunk_params, "head": predictor}, posterior.log_variance)
         moments, rows = self.optimizer.init(shared), self._first_rows(posterior)
-        state = PacBayesState(shared, shared, moments, *rows, statistics)
+        state = with_statistics(PacBayesState(shared, shared, moments, *rows), statistics)
         return placed(self.map_tasks, owned(state))
 
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
@@ -197,7 +198,9 @@ class PacBayesLearner:
         def objective(shared: Parameters, posteriors: Parameters, losses: Array) -> PyTree:
             noise = standard_normal_like(shared_key, shared)
             drawn = optax.tree.add_scale(shared, self.hyper_std, noise)
-            predict_priors = jax.vmap(partial(self._predicted_prior, state.statistics), (None, 0))
+            predict_priors = jax.vmap(
+                partial(self._predicted_prior, statistics_of(state)), (None, 0)
+            )
             batch = self._objective_inputs(
                 state._replace(shared=shared),
                 losses=losses,
@@ -210,7 +213,7 @@ class PacBayesLearner:
 
         # Each loss is differentiated inside the map, so that no task's activations outlive it.
         # The chain rule then joins those gradients to the objective, whatever its form.
-        loss_and_slope = Partial(jax.value_and_grad(sampled_loss, argnums=1), state.statistics)
+        loss_and_slope = Partial(jax.value_and_grad(sampled_loss, argnums=1), statistics_of(state))
         losses, slopes = self.map_tasks(loss_and_slope)(
             posteriors, support, keys, dropout_keys(key, ids)
         )
@@ -239,7 +242,7 @@ class PacBayesLearner:
     def prior(self, state: PacBayesState, examples: Examples) -> Gaussian:
         """The prior that one task's examples lead to, with their normalisation statistics."""
         valid, examples = check_labels(examples), examples.zero_padding()
-        prior = flagged(self._predicted_prior(state.statistics, state.shared, examples), valid)
+        prior = flagged(self._predicted_prior(statistics_of(state), state.shared, examples), valid)
         return self._with_statistics(state, prior, examples)
 
     def fit(
@@ -259,7 +262,7 @@ class PacBayesLearner:
             )
 
         def objective(params: Parameters, key: Array) -> Array:
-            posterior = gaussian(params).replace(statistics=state.statistics)
+            posterior = gaussian(params).replace(statistics=statistics_of(state))
             task = {
                 "losses": self._sampled_loss(key, posterior, examples, dropout_key=None),
                 "posteriors": gaussian(params),
@@ -339,7 +342,7 @@ class PacBayesLearner:
     def _with_statistics(
         self, state: PacBayesState, gaussian: Gaussian, examples: Examples
     ) -> Gaussian:
-        measure = partial(measure_features, self.model, statistics=state.statistics)
+        measure = partial(measure_features, self.model, statistics=statistics_of(state))
         _, statistics = measure(gaussian.mean["trunk"], examples.inputs, examples.mask)
         return gaussian.replace(statistics=statistics)
 

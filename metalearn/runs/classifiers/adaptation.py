@@ -1,7 +1,9 @@
-"""From a finished run and a user's examples to a classifier."""
+"""From a user's examples, and perhaps a finished run, to a classifier."""
 
 import os
-from dataclasses import fields, replace
+from collections import Counter
+from dataclasses import asdict, fields
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,33 +13,37 @@ from jax import Array
 
 from metalearn import evaluation
 from metalearn.data import Dataset, Encoder
-from metalearn.data.dataset import fingerprints, is_seen
-from metalearn.data.forms import read_labelled
 from metalearn.errors import InputError
 from metalearn.evaluation import Certificate, NoCertificateError
 from metalearn.evaluation.balancing import adapt_balanced
 from metalearn.evaluation.certificate import check_certifiable
+from metalearn.evaluation.holdout import (
+    HoldoutShape,
+    check_holdout,
+    fit_holdout,
+    holdout_certificate,
+)
 from metalearn.evaluation.posterior import has_random_trunk
 from metalearn.learners import Learner
-from metalearn.runs.classifiers.classifier import Classifier, check_vacant, new_classifier
+from metalearn.models.decisions import predicted_class
+from metalearn.runs.classifiers import origins
+from metalearn.runs.classifiers.classifier import Classifier, check_vacant
+from metalearn.runs.classifiers.independence import check_independent
+from metalearn.runs.classifiers.origins import Origin
+from metalearn.runs.classifiers.pictures import draw_pictures
+from metalearn.runs.classifiers.prediction import Predictor
 from metalearn.runs.progress import progress
-from metalearn.runs.settings import Config, checked
+from metalearn.runs.settings import all_checked, checked
 from metalearn.runs.settings.certificates import certificate_options
-from metalearn.runs.stages.contract import check_ways
-from metalearn.runs.stages.loading import open_run, trained_parts
-from metalearn.runs.stages.parts import assemble_encoder, blank_examples, build_learner
+from metalearn.runs.stages.parts import assemble_encoder, build_learner
 from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import Examples, PyTree
 
-_MOST_REPEATS = 0.02
-"""Real collections hold a few duplicates. Above this share of a class, there is no certificate."""
 _ENCODED_AT_A_TIME = 1024
-_NAMED = 10
-_UNCHECKED = "The run drew your own tasks, so it can't check that these examples are new to it."
 
 
 def adapt(
-    run: str | os.PathLike[str],
+    run: str | os.PathLike[str] | None = None,
     *,
     support: str | os.PathLike[str] | Dataset,
     out: str | os.PathLike[str] | None = None,
@@ -47,60 +53,133 @@ def adapt(
     certify_head_only: bool | None = None,
     method: Any = None,
     trunk: Any = None,
+    image_size: int | None = None,
 ) -> Classifier:
     """Does what `metalearn adapt` does, and returns the classifier.
 
-    Where a certificate's assumptions fail, the classifier is learned without one, and says why.
+    It holds some examples out, fits the others, and bounds that fit's error. Where a certificate's
+    assumptions fail, it fits all the examples, and says why there is none.
 
     Args:
-        run: The folder of a finished run.
+        run: The folder of a finished run. With none, it fits logistic regression to a backbone's
+            features of images, or to vectors as they are.
         support: The labelled examples: class folders, an `.npz` file, or a `Dataset`.
         out: A new folder to save the classifier in.
-        delta: The chance that the certificate is wrong; by default the run's.
+        delta: The chance that the certificate is wrong; by default the run's, or 0.05.
         seed: Seeds the split and the fitting. The best of several seeds is not certified.
         certify: False fits all the examples, and certifies nothing. Either way, each class counts
             equally in the fit, whatever its size.
-        certify_head_only: Holds an adapted trunk fixed, so that the mean weights have a guarantee
-            too; by default as in the run.
+        certify_head_only: Holds an adapted trunk fixed in the PAC-Bayes certificate, which is then
+            exact and quick; by default as in the run.
         method: If the run had your own: that object again, or its `pkg.module:name`.
-        trunk: The same for your own trunk.
+        trunk: The same for your own trunk. With no run, `hf:NAME` or `hf:FOLDER`; by default
+            DINOv2-small.
+        image_size: With no run: the backbone's, by default its own.
 
     Raises:
         InputError: For a mistake in the run or the examples, before any long work.
     """
-    folder = RunFolder(run)
-    plan, record = open_run(folder, method=method, trunk=trunk)
     asked = {"delta": delta, "certify": certify, "certify_head_only": certify_head_only}
-    changes = {name: checked(name, value) for name, value in asked.items() if value is not None}
-    plan, form = replace(plan, config=replace(plan.config, **changes)), record["data"]["inputs"]
+    asked["image_size"] = image_size
+    changes = all_checked({name: value for name, value in asked.items() if value is not None})
     key = jax.random.key(checked("seed", seed))
     if out is not None:
         check_vacant(out)
-    support = read_labelled(support, form)
-    sizes = _class_sizes(support)
-    stages, state = trained_parts(folder, plan, form)
-    blank = blank_examples(plan, stages, form, ways=len(sizes), count=len(support.labels))
-    check_ways(plan, state, blank, f"{support.name} has {len(sizes)}")
-
-    encoder = assemble_encoder(plan, stages, form)
-    inputs, codes = _encoded(encoder, support.inputs)
-    targets, mask = jnp.asarray(support.labels, jnp.int32), jnp.ones(len(inputs), bool)
-    examples = Examples(inputs, targets, mask, codes, num_classes=len(sizes))
-    learner = build_learner(plan)
-    try:
-        adapted, entries = _certified(key, plan.config, learner, state, examples, support, folder)
-    except NoCertificateError as reason:
-        with progress("fit", 0, 1):
-            adapted, offsets = jax.device_get(adapt_balanced(key, learner, state, examples))
-        entries = {"no_certificate": str(reason), "offsets": offsets.tolist()}
-    if not all(np.isfinite(x).all() for x in jax.tree.leaves((adapted, entries["offsets"]))):
-        raise FloatingPointError("The adapted weights aren't finite. Check the inputs' scale.")
-
-    entries |= {"balanced": True, "inputs": form, "seed": int(seed)}
-    classifier = new_classifier(plan, encoder.trunk, adapted, classes=sizes, **entries)
+    if run is None and method is None:
+        origin = origins.from_nothing(support, changes, trunk=trunk)
+    elif run is not None and image_size is None:
+        origin = origins.from_run(RunFolder(run), support, changes, method=method, trunk=trunk)
+    else:
+        raise InputError("--method needs a run, and --image-size is only for when there is none.")
+    classifier = _learned(key, origin, seed=int(seed))
     if out is not None:
         classifier.save(out)
     return classifier
+
+
+def _learned(key: Array, origin: Origin, *, seed: int) -> Classifier:
+    plan, support, sizes = origin.plan, origin.support, origins.class_sizes(origin.support)
+    encoder, learner = assemble_encoder(plan, origin.stages, origin.form), build_learner(plan)
+    inputs, codes = _encoded(encoder, support.inputs)
+    targets, mask = jnp.asarray(support.labels, jnp.int32), jnp.ones(len(inputs), bool)
+    examples = Examples(inputs, targets, mask, codes, num_classes=len(sizes))
+    record = {
+        "balanced": True,
+        "inputs": origin.form,
+        "seed": seed,
+        "classes": sizes,
+        **plan.entries,
+    }
+    weights = {"frozen": encoder.trunk}
+    try:
+        record["caveat"] = _checked_caveat(origin, learner, examples)
+    except NoCertificateError as reason:
+        with progress("fit", 0, 1):
+            weights["adapted"], offsets = _finite(
+                adapt_balanced(key, learner, origin.state, examples)
+            )
+        record |= {
+            "no_certificate": str(reason),
+            "offsets": offsets.tolist(),
+            "fitted": len(inputs),
+        }
+        return Classifier(record, weights, plan)
+
+    shape = HoldoutShape.of(examples)
+    with progress("fit", 0, 1):
+        fit = _finite(jax.jit(partial(fit_holdout, learner, shape))(key, origin.state, examples))
+    weights["adapted"], rows = fit.adapted, np.flatnonzero(fit.held_out)
+    # The errors are counted by the very code that `predict` runs.
+    logits = Predictor(learner).logits(None, weights, support.inputs[rows])
+    labels, predicted = (
+        support.labels[rows],
+        predicted_class(_finite(logits) + fit.offsets.tolist()),
+    )
+    errors = int((predicted != labels).sum())
+    certificate = holdout_certificate(errors, len(rows), len(sizes), plan.config.delta)
+    pairs = Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
+    record |= {
+        "offsets": fit.offsets.tolist(),
+        "fitted": shape.fitted,
+        "holdout": asdict(certificate),
+        "confusion": [[*pair, count] for pair, count in sorted(pairs.items())],
+    }
+    try:
+        weights["posterior"], entries = _pac_bayes(key, origin, learner, examples)
+    except NoCertificateError as reason:
+        entries = {"no_certificate": str(reason)}
+    pictures = partial(draw_pictures, origin.listed, rows, np.asarray(predicted))
+    return Classifier(record | entries, weights, plan, pictures)
+
+
+def _checked_caveat(origin: Origin, learner: Learner, examples: Examples) -> str:
+    if not origin.plan.config.certify:
+        raise NoCertificateError("None was asked for.")
+    check_holdout(learner, examples)
+    return f"{check_independent(origin.support, origin.seen())} {origin.caveat}".strip()
+
+
+def _pac_bayes(
+    key: Array, origin: Origin, learner: Learner, examples: Examples
+) -> tuple[PyTree, dict[str, Any]]:
+    """The certified posterior, and the entries that describe its certificate."""
+    options = certificate_options(origin.plan.config)
+    pac_bayes = check_certifiable(learner, examples, options)
+    with progress("certificate", 0, 1):
+        found = evaluation.certify(key, learner, origin.state, examples, options)
+    return found.posterior, {
+        "certificate": {field.name: getattr(found, field.name) for field in fields(Certificate)},
+        "kl": found.kl,
+        "num_samples": int(found.certified.sum()),
+        "random_trunk": has_random_trunk(pac_bayes, options),
+    }
+
+
+def _finite(tree: PyTree) -> PyTree:
+    tree = jax.device_get(tree)
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
+        raise FloatingPointError("The adapted weights aren't finite. Check the inputs' scale.")
+    return tree
 
 
 def _encoded(encoder: Encoder, rows: np.ndarray) -> tuple[Array, Array | None]:
@@ -112,79 +191,3 @@ def _encoded(encoder: Encoder, rows: np.ndarray) -> tuple[Array, Array | None]:
             blocks.append(jax.device_get(encode(encoder, block)))
             show(min(first + size, len(rows)))
     return jax.tree.map(lambda *parts: jnp.asarray(np.concatenate(parts)[: len(rows)]), *blocks)
-
-
-def _class_sizes(support: Dataset) -> dict[str, int]:
-    names = support.class_names
-    sizes = dict(
-        zip(names, np.bincount(support.labels, minlength=len(names)).tolist(), strict=True)
-    )
-    if len(names) < 2 or not all(sizes.values()):
-        raise InputError(f"A classifier needs examples of two classes or more, and has {sizes}.")
-    return sizes
-
-
-def _certified(
-    key: Array,
-    config: Config,
-    learner: Learner,
-    state: PyTree,
-    examples: Examples,
-    support: Dataset,
-    folder: RunFolder,
-) -> tuple[PyTree, dict[str, Any]]:
-    """The certified posterior, and the entries that describe its certificate."""
-    if not config.certify:
-        raise NoCertificateError("None was asked for.")
-    options = certificate_options(config)
-    pac_bayes = check_certifiable(learner, examples, options)
-    caveat = _check_independent(support, folder.seen())
-    if not folder.required_record()["data"]["classes"]["train"]:
-        caveat = f"{caveat} {_UNCHECKED}".strip()
-    with progress("certificate", 0, 1):
-        found = evaluation.certify(key, learner, state, examples, options)
-    return found.posterior, {
-        "certificate": {field.name: getattr(found, field.name) for field in fields(Certificate)},
-        "caveat": caveat,
-        "offsets": [0.0] * examples.num_classes,  # The posterior's biases hold them.
-        "kl": found.kl,
-        "num_samples": int(found.certified.sum()),
-        "holdout_bound": found.holdout_bound,
-        "random_trunk": has_random_trunk(pac_bayes, options),
-    }
-
-
-def _check_independent(support: Dataset, seen: np.ndarray) -> str:
-    """Raises for examples that aren't new. It returns a caveat about repeats, if there are a few.
-
-    Repeats are never left out: independent draws can repeat, and that would bias them.
-    """
-    if (rows := is_seen(support.inputs, seen)).any():
-        raise NoCertificateError(
-            f"Some examples were in the run's training data: {_describe(rows, support)}. "
-            "Remove them, and adapt again."
-        )
-    hashes = fingerprints(support.inputs)
-    _, firsts, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
-    originals = firsts[copy_of]
-    repeats = originals != np.arange(len(hashes))
-    # An input that is in two classes counts against both.
-    repeats[originals[support.labels[originals] != support.labels]] = True
-    if not repeats.any():
-        return ""
-    found = f"Some examples repeat others: {_describe(repeats, support)}."
-    sizes, repeated = np.bincount(support.labels), np.bincount(support.labels, repeats)
-    if (is_over := repeated > np.round(_MOST_REPEATS * sizes)).any():
-        worst = is_over.argmax()
-        raise NoCertificateError(
-            f"{found} That is {repeated[worst]:.0f} of the {sizes[worst]} in class "
-            f"{support.class_names[worst]!r}. Remove them if they are copies. If they repeat by "
-            "chance, use `metalearn.certify`."
-        )
-    return f"{found} If they are copies, they aren't independent: remove them, and adapt again."
-
-
-def _describe(rows: np.ndarray, support: Dataset) -> str:
-    names = [support.files[row] if support.files else f"row {row}" for row in np.flatnonzero(rows)]
-    listed = ", ".join(names[:_NAMED])
-    return f"{listed} and {len(names) - _NAMED} more" if len(names) > _NAMED else listed

@@ -1,6 +1,7 @@
 """A classifier for one task: its predictions, its guarantee, and its folder."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +13,16 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 
 from metalearn.data.arrays import checked_inputs
-from metalearn.data.forms import conform, read_inputs
+from metalearn.data.forms import check_batch, conform, list_inputs, read_inputs
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import Certificate
-from metalearn.evaluation.certificate import confidence, is_vacuous, round_up
-from metalearn.files import appearing_whole
-from metalearn.learners import PacBayesLearner
+from metalearn.files import appearing_whole, check_writable
+from metalearn.learners import Learner, PacBayesLearner
 from metalearn.models.decisions import predicted_class
+from metalearn.runs.classifiers import wording
+from metalearn.runs.classifiers.pictures import NAMES
 from metalearn.runs.classifiers.prediction import Predictor
+from metalearn.runs.embedding import features_of
 from metalearn.runs.settings import checked
 from metalearn.runs.stages.parts import (
     assemble_encoder,
@@ -34,7 +37,7 @@ from metalearn.runs.store import records
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 
-FORMAT = 2
+FORMAT = 3
 
 _RECORD = "classifier.json"
 
@@ -56,11 +59,12 @@ class Predictions(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """What `adapt` learns. It holds all that it needs, so the run may be moved or deleted."""
+    """What `adapt` learns. It doesn't need the run, which may be moved or deleted."""
 
     _record: dict[str, Any]
     _weights: PyTree = field(repr=False)
     _plan: Plan = field(repr=False)
+    _pictures: Callable[[], dict[str, bytes]] = field(default=dict, repr=False)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -73,29 +77,23 @@ class Classifier:
         return tuple(self._record["classes"].values())
 
     @property
+    def error_bound(self) -> float | None:
+        """The certificate of the default `predict`. If there is none, `guarantee` says why."""
+        return wording.error_bound(self._record)
+
+    @property
     def certificate(self) -> Certificate | None:
-        """The bound on the Gibbs classifier's error. If there is none, `guarantee` says why."""
+        """From a PAC-Bayes run: the bound on the error of `predict` with `gibbs`."""
         entry = self._record.get("certificate")
         return None if entry is None else Certificate(**entry)
 
     def guarantee(self, *, gibbs: bool = False) -> str:
         """In words, what is guaranteed of `predict` with the same `gibbs`."""
-        if (certificate := self.certificate) is None:
-            return f"No certificate. {self._record['no_certificate']}"
-        if not gibbs and self._record["random_trunk"]:
-            return (
-                "No certificate for the mean weights, as the trunk is random. Predict with "
-                "--gibbs, or adapt with --certify-head-only."
-            )
-        # Where a linear head's mean errs, so does at least half of a symmetric posterior.
-        bound = certificate.bound if gibbs else 2 * certificate.bound
-        return (
-            f"With probability {confidence(certificate.delta)}, the error of "
-            f"{'the Gibbs classifier' if gibbs else 'the mean weights'} is at most "
-            f"{round_up(bound)}{'' if gibbs else ' (twice the certificate)'}"
-            f"{', which is vacuous' if is_vacuous(bound, len(self.class_names)) else ''}. "
-            f"{self._record['caveat']}"
-        ).strip()
+        return wording.guarantee(self._record, gibbs=gibbs)
+
+    def details(self) -> str:
+        """Each certificate's terms, predictor and population. `str` gives the plain summary."""
+        return wording.details(self._record)
 
     def predict(
         self, inputs: str | os.PathLike[str] | ArrayLike, *, gibbs: bool = False, seed: int = 0
@@ -104,25 +102,22 @@ class Classifier:
 
         Args:
             inputs: An array, or the path of an image, a folder of images or an `.npz` file.
-            gibbs: Whether to draw weights from the posterior for each input, or use its mean.
+            gibbs: From a PAC-Bayes run: whether to draw weights from a posterior for each input.
             seed: With an input's content, it fixes that input's draw.
         """
-        if gibbs and not isinstance(self._predictor.learner, PacBayesLearner):
+        if gibbs and not isinstance(self._learner, PacBayesLearner):
             raise InputError(
                 f"{self._plan.config.method} has no posterior to sample. Leave out --gibbs."
             )
         if gibbs and self._plan.config.transductive:
             raise InputError("A transductive run can't score one input alone. Leave out --gibbs.")
         key = jax.random.key(checked("seed", seed))
-        if isinstance(inputs, str | os.PathLike):
-            names, rows = read_inputs(inputs, self._record["inputs"])
-        else:
-            rows = checked_inputs(inputs, "the call")
-            names = [str(row) for row in range(len(rows))]
-        rows = conform(rows, self._record["inputs"])
-
-        logits = self._predictor.logits(key if gibbs else None, self._weights, rows)
-        logits = logits + self._record["offsets"]
+        names, rows = self._read(inputs)
+        weights, offsets = self._weights, self._record["offsets"]
+        # The certified posterior's biases hold its offsets.
+        if gibbs and "posterior" in weights:
+            weights, offsets = {"frozen": weights["frozen"], "adapted": weights["posterior"]}, 0
+        logits = self._predictors[gibbs].logits(key if gibbs else None, weights, rows) + offsets
         if not (finite := np.isfinite(logits).all(1)).all():
             raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
         class_names = self.class_names
@@ -135,12 +130,15 @@ class Classifier:
         with appearing_whole(check_vacant(path)) as partial:
             Checkpoints(partial / "weights").save(0, self._weights)
             (partial / _RECORD).write_bytes(records.encoded(content))
+            for name, picture in self._pictures().items():
+                (partial / name).write_bytes(picture)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, method: Any = None, trunk: Any = None) -> Self:
         """Opens a folder that `save` or `metalearn adapt` wrote. It imports nothing that it names.
 
-        If the run had your own `method` or `trunk`, give that object again, or its name.
+        If the run had your own `method` or `trunk`, give that object again, or its name. If its
+        backbone's folder has moved, give `trunk="hf:FOLDER"`.
         """
         folder = Path(path).expanduser()
         record = _read_record(folder)
@@ -151,38 +149,36 @@ class Classifier:
             raise InputError(f"The weights in {folder} are damaged. Adapt again.") from error
         if saved is None:
             raise InputError(f"{folder} has lost its weights. Copy the whole folder.")
-        return cls(record, saved[1], plan)
+        kept = {name: (folder / name).read_bytes() for name in NAMES if (folder / name).is_file()}
+        return cls(record, saved[1], plan, kept.copy)
 
     def __str__(self) -> str:
-        if (certificate := self.certificate) is None:
-            return self.guarantee()
-        lines = [f"predict --gibbs: {self.guarantee(gibbs=True)}", f"predict: {self.guarantee()}"]
-        terms = (
-            f"{value:.3f} {name.replace('_', ' ')}" for name, value in certificate.terms.items()
-        )
-        return "\n".join(
-            [
-                f"Certificate {round_up(certificate.bound)} = {' + '.join(terms)}, with KL "
-                f"{self._record['kl']:.2f}, on {self._record['num_samples']} certified examples.",
-                *lines,
-                f"Covers: {certificate.population}.",
-                "The hold-out bound, for its own classifier, is "
-                f"{round_up(self._record['holdout_bound'])}.",
-            ]
-        )
+        return wording.summary(self._record)
+
+    def _read(self, inputs: str | os.PathLike[str] | ArrayLike) -> tuple[list[str], np.ndarray]:
+        form, has_backbone = self._record["inputs"], self._plan.trunk.has_backbone
+        if isinstance(inputs, str | os.PathLike):
+            names, rows = list_inputs(inputs) if has_backbone else read_inputs(inputs, form)
+        else:
+            rows = checked_inputs(inputs, "the call")
+            names = [str(row) for row in range(len(rows))]
+        if backbone := self._plan.backbone:
+            check_batch(rows, backbone.image_size)
+            rows, _ = features_of(backbone, rows)
+        return names, conform(rows, form)
 
     @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(
-            build_learner(self._plan),
-            together=self._plan.config.transductive,
-            exact_head=self.certificate is not None and not self._record["random_trunk"],
-        )
+    def _learner(self) -> Learner:
+        return build_learner(self._plan)
 
-
-def new_classifier(plan: Plan, frozen: PyTree, adapted: PyTree, **record: Any) -> Classifier:
-    """A classifier of the run with this plan. `record` holds the rest of its JSON file."""
-    return Classifier(record | plan.entries, {"frozen": frozen, "adapted": adapted}, plan)
+    @cached_property
+    def _predictors(self) -> dict[bool, Predictor]:
+        """By `gibbs`. Before format 3, the default one took the certified posterior's mean."""
+        is_exact = self.certificate is not None and not self._record["random_trunk"]
+        return {
+            False: Predictor(self._learner, exact_head=is_exact and "holdout" not in self._record),
+            True: Predictor(self._learner, exact_head=is_exact),
+        }
 
 
 def check_vacant(path: str | os.PathLike[str]) -> Path:
@@ -190,23 +186,26 @@ def check_vacant(path: str | os.PathLike[str]) -> Path:
     target = Path(path).expanduser().resolve()
     if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
         raise InputError(f"{path} already exists. Remove it, or give another --out.")
-    nearest = next(parent for parent in target.parents if os.path.exists(parent))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"Can't write to {nearest}. Give another --out.")
+    check_writable(target)
     return target
 
 
 def _blank_weights(plan: Plan, record: dict[str, Any]) -> PyTree:
     form, sizes, learner = record["inputs"], record["classes"], build_learner(plan)
     stages = blank_stages(plan, form)
-    support = blank_examples(plan, stages, form, ways=len(sizes), count=sum(sizes.values()))
+    support = blank_examples(
+        plan, stages, form, ways=len(sizes), count=record.get("fitted", sum(sizes.values()))
+    )
     adapted = jax.eval_shape(
         learner.adapt,
         jax.random.key(0),
         blank_state(plan, stages, form),
         support.replace(balanced=record["balanced"]),
     )
-    return {"frozen": assemble_encoder(plan, stages, form).trunk, "adapted": adapted}
+    weights = {"frozen": assemble_encoder(plan, stages, form).trunk, "adapted": adapted}
+    return (
+        weights | {"posterior": adapted} if {"holdout", "certificate"} <= record.keys() else weights
+    )
 
 
 def _read_record(folder: Path) -> dict[str, Any]:

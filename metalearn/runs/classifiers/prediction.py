@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from metalearn.data.dataset import fingerprints
+from metalearn.evaluation.holdout import is_transductive, predict_each
 from metalearn.learners import Learner
 from metalearn.models.network import fixed_features
 from metalearn.tasks import Gaussian, PyTree, standard_normal_like
@@ -19,14 +20,13 @@ class Predictor:
     """One learner's compiled predictions.
 
     Args:
-        learner: Gives the outputs.
-        together: Whether all rows are one batch, as transductive normalisation needs.
+        learner: Gives the outputs. A transductive one gets all rows as one batch.
         exact_head: Whether only the head is random. Its certificate was computed in float64, which
             tells logits apart that tie in float32, so it is applied in float64 too.
     """
 
-    def __init__(self, learner: Learner, *, together: bool, exact_head: bool) -> None:
-        self.learner, self._together, self._exact_head = learner, together, exact_head
+    def __init__(self, learner: Learner, *, exact_head: bool = False) -> None:
+        self._together, self._exact_head = is_transductive(learner), exact_head
         self._compute = jax.jit(partial(_features_and_noise if exact_head else _logits, learner))
 
     def logits(self, key: Array | None, weights: PyTree, rows: np.ndarray) -> np.ndarray:
@@ -70,7 +70,7 @@ def _features_and_noise(
 def _logits(learner: Any, key: Array | None, weights: PyTree, rows: Array, hashes: Array) -> Array:
     adapted, inputs = weights["adapted"], _encoded(weights, rows)
     if key is None:
-        return learner.predict(adapted, inputs)
+        return predict_each(learner, adapted, inputs)
 
     def with_own_draw(row_and_hash: tuple[Array, Array]) -> Array:
         row, hash = row_and_hash

@@ -4,6 +4,7 @@ from metalearn.runs.evaluators.accuracy import ACCURACY
 from metalearn.runs.evaluators.curves import CURVES
 from metalearn.runs.evaluators.environment_certificates import ENVIRONMENT_CERTIFICATES
 from metalearn.runs.evaluators.gap import GAP
+from metalearn.runs.evaluators.holdout import HOLDOUT
 from metalearn.runs.evaluators.task_certificates import TASK_CERTIFICATES
 
-EVALUATORS = [ACCURACY, CURVES, GAP, TASK_CERTIFICATES, ENVIRONMENT_CERTIFICATES]
+EVALUATORS = [ACCURACY, CURVES, GAP, HOLDOUT, TASK_CERTIFICATES, ENVIRONMENT_CERTIFICATES]

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from rich.console import RenderableType
 
+from metalearn.data import TaskSource
+from metalearn.evaluation import NoCertificateError
 from metalearn.learners import Learner
 from metalearn.runs.progress import progress
 from metalearn.runs.sources.source import Tasks
@@ -53,6 +55,15 @@ class Subject:
     tasks: Tasks
     training: Training | None
     identity: Result
+
+    def episodes(self) -> TaskSource:
+        """The new tasks, if their examples are known to be independent draws from their classes."""
+        if not isinstance(self.tasks, TaskSource):
+            raise NoCertificateError(
+                "A run can't tell whether your tasks' examples are independent. If they are, use "
+                "metalearn.certify_holdout or metalearn.certify."
+            )
+        return self.tasks
 
     def score_in_blocks(
         self,
@@ -118,6 +129,19 @@ class Evaluator:
     show: Callable[[Result], Sequence[RenderableType]]
     draw: Callable[[Result, Metrics], Mapping[str, "Figure"]] = lambda result, metrics: {}
     measures: Mapping[str, Measure] = field(default_factory=dict)
+
+
+def caveats(subject: Subject) -> dict[str, str]:
+    """The `caveat` entry of a task's certificate, if it needs one."""
+    notes = []
+    if subject.run.config.evaluate_on == "val":
+        notes.append("Settings that were chosen on these validation tasks void these values.")
+    if subject.run.plan.trunk.has_backbone:
+        notes.append(
+            "They hold only if the backbone never saw these images. "
+            "A public benchmark may be in its training data."
+        )
+    return {"caveat": " ".join(notes)} if notes else {}
 
 
 def new_figure(width: float = 7) -> "Figure":

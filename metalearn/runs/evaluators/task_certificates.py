@@ -32,6 +32,7 @@ from metalearn.runs.evaluators.evaluator import (
     Metrics,
     Result,
     Subject,
+    caveats,
     new_figure,
 )
 from metalearn.runs.settings.certificates import certificate_options
@@ -51,14 +52,9 @@ def _evaluate(subject: Subject, result: Result) -> Result:
 
 
 def _certify(subject: Subject) -> Result:
-    run, state, source = subject.run, subject.state, subject.tasks
+    run, state, source = subject.run, subject.state, subject.episodes()
     config, options = run.config, certificate_options(run.config)
     pac_bayes = check_certifiable(subject.learner, support := source.task(0).support, options)
-    if not isinstance(source, TaskSource):
-        raise NoCertificateError(
-            "A run can't tell whether your tasks' examples are independent. If they are, use "
-            "metalearn.certify."
-        )
     shape = SplitShape.of(support, options.prior_fraction)
     map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
     state, source = placed(map_tasks, (state, source))
@@ -103,11 +99,7 @@ def _certify(subject: Subject) -> Result:
         "holdout_mean": scores["holdout"].mean(),
         "posterior_mean_accuracy": scores["accuracy"].mean(),
     }
-    if config.evaluate_on == "val":
-        certificate["caveat"] = (
-            "Settings that were chosen on these validation tasks void these values."
-        )
-    return certificate
+    return certificate | caveats(subject)
 
 
 def examine_task(
@@ -140,12 +132,12 @@ def examine_task(
 
 def _show(result: Result) -> list[RenderableType]:
     if "no_certificate" in result:
-        return [Text(f"No certificate for each task. {result['no_certificate']}")]
+        return [Text(f"No PAC-Bayes certificate for each task. {result['no_certificate']}")]
     if (certificate := result.get("certificate")) is None:
         return []
     terms, risks = certificate["mean_terms"], certificate["gibbs_risk_per_task"]
     table = Table(f"Each task's error, at δ = {certificate['delta']:g}", "Mean")
-    label = "Certificate"
+    label = "PAC-Bayes certificate"
     if certificate["vacuous_tasks"]:
         label += f" (vacuous on {certificate['vacuous_tasks']} of {len(risks)} tasks)"
     table.add_row(label, round_up(certificate["mean"]), style="bold")
@@ -159,7 +151,6 @@ def _show(result: Result) -> list[RenderableType]:
         f"  Complexity, with KL {certificate['mean_kl']:.2f}", f"{terms['complexity']:.3f}"
     )
     table.add_row("Gibbs risk, measured on the population", f"{sum(risks) / len(risks):.3f}")
-    table.add_row("Hold-out bound, for its own classifier", round_up(certificate["holdout_mean"]))
     notes = [
         f"Predictor: {certificate['predictor']}.",
         f"Its mean weights' accuracy on queries: {certificate['posterior_mean_accuracy']:.1%}.",

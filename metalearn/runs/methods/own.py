@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from metalearn.errors import InputError
+from metalearn.evaluation.holdout import is_transductive
 from metalearn.evaluation.information import is_noisy
 from metalearn.learners import PacBayesLearner
 from metalearn.models.network import Model
@@ -31,7 +32,7 @@ def method_around(learner: Any) -> Method:
     defaults: dict[str, Any] = {"steps": 1000, "train_tasks": posteriors or 0}
     if has_network:
         defaults["trunk"] = "none"
-    if getattr(learner, "transductive", False) or _base_is_transductive(learner):
+    if is_transductive(learner):
         defaults["transductive"] = True
 
     def build(config: Config, model: Model, map_tasks: TaskMap) -> Any:
@@ -66,7 +67,3 @@ def method_around(learner: Any) -> Method:
         reads_codes=is_pac_bayes,
         reads_queries=not (posteriors or getattr(learner, "joint", False)),
     )
-
-
-def _base_is_transductive(learner: Any) -> bool:
-    return getattr(getattr(learner, "base", None), "transductive", False)

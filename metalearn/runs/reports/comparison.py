@@ -94,7 +94,7 @@ def _by_seed(runs: Sequence[_Run]) -> list[dict[int, _Run]]:
     def all_but_seed(run: _Run) -> Any:
         result, origin = run.result, run.result.get("trained_on", {}).get("name")
         settings = result["settings"] | {"seed": None, "encoder_seed": None}
-        return settings, result["data"], result.get("own"), origin
+        return settings, result["data"], result.get("own"), result.get("backbone"), origin
 
     groups: list[dict[int, _Run]] = []
     for number, run in enumerate(runs):

@@ -35,7 +35,8 @@ class Main:
 
     method: str = setting(
         "lml",
-        "lml, ml-a, ml-am, ml-pl, scratch, matching, proto; or maml, fomaml, reptile, and each of "
+        "lml, ml-a, ml-am, ml-pl, scratch, logistic, matching, proto; or maml, fomaml, reptile, "
+        "and each of "
         "these three with noisy- in front; or your own, as pkg.module:name. A method has its own "
         "defaults for other settings.",
         trains="meta",
@@ -51,7 +52,10 @@ class Data:
         "glyphs", "Class folders, an .npz file, tfds:NAME, cifar100, or the synthetic glyphs."
     )
     image_size: int = setting(
-        0, "Resize images to this square. 0 keeps arrays, and brings files to 96 at most.", least=0
+        0,
+        "Resize images to this square. 0 keeps arrays, and brings files to 96 at most; or it is a "
+        "backbone's own size.",
+        least=0,
     )
     split: str = setting(
         "default", "cifar-fs, fc100, caltech-256, or a JSON file of train, val and test names."
@@ -76,8 +80,8 @@ class Trunk:
 
     trunk: str = setting(
         "conv4",
-        "conv4, resnet12, mlp, none, or your own Flax module as pkg.module:name. Feature "
-        "vectors get none by default.",
+        "conv4, resnet12, mlp or none; a frozen backbone such as hf:facebook/dinov2-small or "
+        "hf:FOLDER; or your own Flax module as pkg.module:name. Vectors get none by default.",
         trains="trunk",
     )
     filters: int = setting(
@@ -224,7 +228,7 @@ class Adaptation:
     adapt_head_lr: float = setting(0.1, "For the head.", above=0)
     adapt_trunk_lr: float = setting(1e-4, "For an adapted trunk.", least=0)
     adapt_penalty: float = setting(
-        0.35, "α₂ on a new task, for the penalised and queries objectives.", least=0
+        0.35, "α₂ on a new task, for logistic and the penalised and queries objectives.", least=0
     )
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from flax import struct
 from jax import Array
 from jax.tree_util import Partial
 
+from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Encoder, Environment, Split
 from metalearn.data.arrays import checked_inputs
 from metalearn.data.forms import form_of
@@ -83,15 +84,20 @@ class Environments:
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        fields = json.dumps(own_code.describe(dict(self._parts)), sort_keys=True)
         first = "train" if "train" in self._parts else next(iter(self._parts))
         return {
             "name": self._name,
             "synthetic": False,
-            "digest": hashlib.sha256(fields.encode()).hexdigest(),
+            "digest": self._digest("train", "val"),
             "inputs": form_of(self.examples(first).inputs),
             "classes": {part: [] for part in Split._fields},
         }
+
+    def through(self, backbone: Backbone) -> "Environments":
+        raise InputError(
+            "An hf: trunk needs a data set. For your own tasks, give "
+            "metalearn.backbones.load_backbone(NAME).trunk as a trunk of your own."
+        )
 
     def examples(self, part: str) -> Dataset:
         support = self._sample(part).support
@@ -119,7 +125,14 @@ class Environments:
         return DrawnTasks(own_key, self._sampler(part), encoder, shape.queries)
 
     def first_task_digest(self, tasks: DrawnTasks) -> str:
-        return own_code.digest_of(jax.random.bits(tasks.key, (4,), "uint32"))
+        return (
+            own_code.digest_of(jax.random.bits(tasks.key, (4,), "uint32"))
+            + self._digest("test")[:12]
+        )
+
+    def _digest(self, *parts: str) -> str:
+        fields = own_code.describe([self._parts.get(part) for part in parts])
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
     def _shape(self, part: str) -> Shape:
         tasks = self._sample(part)
@@ -139,11 +152,12 @@ class Environments:
     def _sample(self, part: str) -> Task:
         """Tasks that no run trains on or scores: their key is no seed's."""
         if part not in self._samples:
-            sample = partial(self._sampler(part), jax.random.key(2**31))
+            sample, (key, other_key) = self._sampler(part), jax.random.split(jax.random.key(2**31))
             try:
-                one = jax.eval_shape(sample, jnp.arange(1))
+                one = jax.eval_shape(sample, key, jnp.arange(1))
                 count = max(_SAMPLED_EXAMPLES // one.support.mask.shape[1], 1)
-                tasks = jax.device_get(jax.jit(sample)(jnp.arange(count)))
+                draw = jax.jit(lambda sample, key: sample(key, jnp.arange(count)))
+                tasks, others = jax.device_get((draw(sample, key), draw(sample, other_key)))
                 check_labels(tasks.support), check_labels(tasks.query)
             except Exception as error:
                 raise InputError(
@@ -155,6 +169,12 @@ class Environments:
                 raise InputError(
                     f"A run scores classification, and {self._name} has no integer class labels. "
                     "For regression, use the step functions and evaluation.measure_gap."
+                )
+            if own_code.digest_of(tasks) == own_code.digest_of(others):
+                raise InputError(
+                    f"{self._name}.sample ignores its key, so its tasks are not independent draws, "
+                    "and those that are scored could be those that were trained on. Draw each from "
+                    "jax.random.fold_in(key, id)."
                 )
             self._samples[part] = tasks
         return self._samples[part]

@@ -9,23 +9,34 @@ import jax
 import numpy as np
 from jax import Array
 
+from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Encoder, Split, TaskSource, class_pool, load_dataset, load_split
 from metalearn.data.arrays import checked_dataset
 from metalearn.data.augmentation import with_rotated_classes
 from metalearn.data.forms import form_of
-from metalearn.data.sources import holds_images, resized
+from metalearn.data.sources import holds_images, list_dataset, resized
 from metalearn.errors import InputError
+from metalearn.runs.embedding import embedded
 from metalearn.runs.settings import schema
 from metalearn.runs.sources.source import Encode, Shape
+
+_TO_ADAPT = (
+    " To classify these very classes, you need no run: `metalearn adapt --support DATA --out NEW`."
+)
 
 
 class Episodes:
     """A `Source`. Its parts have no class in common."""
 
     def __init__(
-        self, data: str | Dataset, options: schema.Data, split: Split | None = None
+        self,
+        data: str | Dataset,
+        options: schema.Data,
+        split: Split | None = None,
+        backbone: Backbone | None = None,
     ) -> None:
         self._data, self._options, self._given_split = data, options, split
+        self._backbone = backbone
         self._parts: dict[str, Dataset] = {}
 
     @property
@@ -37,7 +48,7 @@ class Episodes:
         # Images can be slow to read, and a mistake in the settings shouldn't wait for them.
         if isinstance(self._data, str) and holds_images(self._data):
             return False
-        return self._dataset.inputs.ndim == 2
+        return self._listed.inputs.ndim == 2
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -49,6 +60,9 @@ class Episodes:
             "classes": {part: list(names) for part, names in self._split._asdict().items()},
         }
 
+    def through(self, backbone: Backbone) -> "Episodes":
+        return Episodes(self._data, self._options, self._given_split, backbone)
+
     def examples(self, part: str) -> Dataset:
         if part not in self._parts:
             chosen = self._dataset.select(getattr(self._split, part))
@@ -57,11 +71,15 @@ class Episodes:
         return self._parts[part]
 
     def check(self, part: str, shape: Shape) -> None:
-        pool = class_pool(self.examples(part))
+        if self._backbone:  # Labels are enough, and encoding takes long.
+            pool = class_pool(self._listed, getattr(self._split, part))
+        else:
+            pool = class_pool(self.examples(part))
         try:
             pool.check(**shape._asdict())
         except InputError as error:
-            raise InputError(f"In the split's {part} classes: {error}") from None
+            advice = _TO_ADAPT if len(pool.sizes) < shape.ways else ""
+            raise InputError(f"In the split's {part} classes: {error}{advice}") from None
 
     def tasks(
         self, part: str, key: Array, shape: Shape, encoder: Encoder, encode: Encode
@@ -75,6 +93,12 @@ class Episodes:
 
     @cached_property
     def _dataset(self) -> Dataset:
+        return embedded(self._backbone, self._listed) if self._backbone else self._listed
+
+    @cached_property
+    def _listed(self) -> Dataset:
+        if self._backbone:
+            return list_dataset(self._data, self._backbone.image_size)
         side = self._options.image_size
         shape = (side, side) if side else None
         if isinstance(self._data, Dataset):
@@ -83,4 +107,4 @@ class Episodes:
 
     @cached_property
     def _split(self) -> Split:
-        return self._given_split or load_split(self._options.split, self._dataset.class_names)
+        return self._given_split or load_split(self._options.split, self._listed.class_names)

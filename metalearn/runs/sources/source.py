@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
+from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Encoder
 from metalearn.tasks import Task
 
@@ -49,6 +50,9 @@ class Source(Protocol):
     @property
     def description(self) -> dict[str, Any]:
         """The `data` entry of the run's record and result."""
+
+    def through(self, backbone: Backbone) -> "Source":
+        """The same tasks, with a backbone's features in place of their images."""
 
     def examples(self, part: str) -> Dataset:
         """A part's examples, or a sample of them. The encoder is learned on the training part's."""

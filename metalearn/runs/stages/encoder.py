@@ -55,10 +55,11 @@ def encoded_tasks(
     stages = [stage for stage in plan.stages if stage in ENCODER_STAGES]
     names = ["adapt_trunk", *(name for stage in stages for name in plan.settings_of(stage))]
     made_with = [getattr(plan.config, name) for name in names], plan.own.get("trunk")
+    backbone = plan.backbone and plan.backbone.digest
     data = source.description["digest"], source.description["classes"]["train"]
 
     def encode(part: str, dataset: Dataset) -> tuple[Array, Array | None]:
-        name = repr((names, made_with, type(encoder.trunk), data, dataset.class_names))
+        name = repr((names, made_with, backbone, type(encoder.trunk), data, dataset.class_names))
         if name not in encodings:
             with progress(f"encode {part}", 0, len(dataset.labels)):
                 encoded = jax.jit(Encoder.__call__)(encoder, dataset.inputs)

@@ -32,7 +32,7 @@ def load(
     Args:
         folder: The run's folder.
         method: If the run had your own: that object again, or its `pkg.module:name`.
-        trunk: The same for your own trunk.
+        trunk: The same for your own trunk; or `hf:FOLDER`, if the run's backbone has moved.
         data: For `.tasks`, if the run's data was an object or has moved.
 
     Raises:
@@ -44,7 +44,7 @@ def load(
     stages, state = trained_parts(run, plan, form)
     encoder = assemble_encoder(plan, stages, form)
     encodings: Encodings = {}
-    source = cache(partial(_same_data, record, data))
+    source = cache(partial(_same_data, plan, record, data))
     return TrainedRun(
         learner=build_learner(plan),
         state=state,
@@ -98,15 +98,19 @@ def _required(folder: RunFolder, found: Any) -> Any:
     return found
 
 
-def _same_data(record: dict[str, Any], data: Any) -> Source:
+def _same_data(plan: Plan, record: dict[str, Any], data: Any) -> Source:
     settings, saved = record["settings"], record["data"]
     if isinstance(data, str | os.PathLike):
         settings, data = settings | {"data": os.fspath(data)}, None
     source = find_source(data, settings, saved_classes=saved["classes"])
+    if plan.backbone:
+        source = source.through(plan.backbone)
     try:
         problems = data_differences(source.description, saved)
-    except InputError as error:
-        problems = [str(error).rstrip(".")]
+    except InputError:
+        if data is not None:
+            raise
+        problems = [f"{settings['data']!r} can't be read from here, or was an object"]
     if problems:
         raise InputError(
             f"The tasks need the run's own data: {problems[0]}. Give `load` its data=."

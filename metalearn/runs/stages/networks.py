@@ -13,6 +13,7 @@ from jax import Array
 from metalearn.data import Dataset, FrozenTrunk
 from metalearn.data.augmentation import augment
 from metalearn.data.encoder import mean_over_batches
+from metalearn.errors import InputError
 from metalearn.learners.pretraining import (
     GroupLoss,
     PretrainingState,
@@ -21,7 +22,7 @@ from metalearn.learners.pretraining import (
     reconstruction_loss,
 )
 from metalearn.models import init_trunk, measure_features
-from metalearn.models.network import pretraining_features
+from metalearn.models.network import mixes_examples, pretraining_features
 from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.parts import starting_variables, trunk_module
 from metalearn.runs.stages.plan import stream_key
@@ -42,6 +43,11 @@ def train_trunk(run: RunContext, module: nn.Module, train: Dataset) -> FrozenTru
     params, statistics = jax.jit(partial(init_trunk, trunk=module))(
         init_key, inputs=train.inputs[:2], variables=starting_variables(run.plan)
     )
+    if "trunk" in run.plan.own and mixes_examples(module, params, statistics, sample):
+        raise InputError(
+            "The trunk's features for one input depend on the others in its batch, which would "
+            "leak queries into one another. Normalise with nn.BatchNorm or MaskedBatchNorm instead."
+        )
     if pretrains := run.config.pretrain_epochs > 0 and not run.plan.trunk.is_empty:
         params = _pretrain_trunk(run, training_key, module, train, params, statistics)
     if statistics is not None and (pretrains or _were_never_measured(statistics)):

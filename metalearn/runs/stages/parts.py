@@ -15,7 +15,7 @@ from jax import Array
 from metalearn import coding
 from metalearn.data import Encoder, FrozenTrunk
 from metalearn.data.forms import Form
-from metalearn.learners import Learner
+from metalearn.learners import GradientLearner, Learner, PacBayesLearner
 from metalearn.learners.interface import owned
 from metalearn.models import AutoEncoder, UnitLength, init_trunk
 from metalearn.models.network import as_float, as_variables
@@ -147,6 +147,8 @@ def _adapts_trunk(plan: Plan) -> bool:
 def _for_adapted_trunk(plan: Plan, form: Form) -> Any:
     """Our learners scale bytes themselves, which saves memory. So does some trunk of a user's."""
     if "method" not in plan.own or form["dtype"] != "uint8":
+        return None
+    if isinstance(build_learner(plan), PacBayesLearner | GradientLearner):
         return None
     init = partial(init_trunk, jax.random.key(0), trunk_module(plan))
     return (

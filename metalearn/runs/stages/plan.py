@@ -8,6 +8,10 @@ from typing import Any
 import jax
 from jax import Array
 
+from metalearn.backbones import Backbone, load_backbone
+from metalearn.backbones.backbone import PREFIX
+from metalearn.errors import InputError
+from metalearn.runs.embedding import identity_of
 from metalearn.runs.methods.method import Method
 from metalearn.runs.own_code import Description
 from metalearn.runs.settings import FIELDS, Config, names_in, schema
@@ -16,7 +20,16 @@ from metalearn.runs.trunks import Trunk
 
 ENCODER_STAGES = ("trunk", "autoencoder", "anchors")
 
-STREAMS = (*ENCODER_STAGES, "meta", "train tasks", "test tasks", "adaptation", "certificate", "gap")
+STREAMS = (
+    *ENCODER_STAGES,
+    "meta",
+    "train tasks",
+    "test tasks",
+    "adaptation",
+    "certificate",
+    "gap",
+    "holdout",
+)
 """A stream's position is folded into the seed. Append only: saved runs depend on the order."""
 
 LOCAL_SETTINGS = ("data", "split", *names_in(schema.Machine))
@@ -27,6 +40,7 @@ _ALWAYS_READ = (
     *names_in(schema.Guarantees, schema.Machine),
     *("train_ways", "train_shots"),
 )
+_NEVER_TRAINED_ON = ("steps", "validation_tasks")
 _READ_TO_VALIDATE = (
     *("ways", "shots", "queries", "validation_tasks", "transductive"),
     *("test_inner_steps", *names_in(schema.Adaptation)),
@@ -38,7 +52,8 @@ class Plan:
     """What is run.
 
     `own` describes the `method` and the `trunk`, if they are the user's. `changed` names the
-    settings that the user has moved from their defaults.
+    settings that the user has moved from their defaults. `saved_backbone` is the one that a folder
+    has recorded, if any.
     """
 
     config: Config
@@ -46,11 +61,36 @@ class Plan:
     trunk: Trunk
     own: Mapping[str, Description]
     changed: tuple[str, ...] = ()
+    saved_backbone: Mapping[str, Any] | None = None
 
     @property
     def entries(self) -> dict[str, Any]:
         """What a record keeps of it."""
-        return {"settings": asdict(self.config), **({"own": dict(self.own)} if self.own else {})}
+        entries = {"settings": asdict(self.config), "own": dict(self.own)}
+        if self.backbone:
+            entries["backbone"] = identity_of(self.backbone)
+        return {name: entry for name, entry in entries.items() if entry}
+
+    @cached_property
+    def backbone(self) -> Backbone | None:
+        """The trunk's checkpoint, if it has one. It is downloaded when it is first needed."""
+        if not self.trunk.has_backbone:
+            return None
+        name, saved = self.trunk.name, self.saved_backbone or {}
+        revision = saved.get("revision") if name == f"{PREFIX}{saved.get('name')}" else None
+        found = load_backbone(name, image_size=self.config.image_size or None, revision=revision)
+        if saved.get("digest", found.digest) != found.digest:
+            raise InputError(
+                f"This folder was made with the weights of {saved['name']} (digest "
+                f"{saved['digest'][:12]}), and {found.name} has others ({found.digest[:12]}). "
+                "Give those with --trunk hf:FOLDER, or start anew in another folder."
+            )
+        if saved.get("image_size", found.image_size) != found.image_size:
+            raise InputError(
+                f"--image-size was {saved['image_size']} and is now {found.image_size}. "
+                "Change that back, or give another --out."
+            )
+        return found
 
     @property
     def stages(self) -> list[str]:
@@ -96,7 +136,9 @@ class Plan:
             names += ["train_queries", "transductive"]
         if stage == "meta" and self.validates:
             names += _READ_TO_VALIDATE
-        return [name for name in names if name in self.settings_read]
+        if stage == "meta" and "method" in self.own:  # It may train with any that it reads.
+            names += [name for name in FIELDS if name not in (*_ALWAYS_READ, *_NEVER_TRAINED_ON)]
+        return [name for name in dict.fromkeys(names) if name in self.settings_read]
 
     def shape(self, part: str) -> Shape:
         """Of a part's tasks. Training tasks without queries are joint sets."""

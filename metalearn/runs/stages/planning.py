@@ -5,6 +5,7 @@ from dataclasses import asdict
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
+from metalearn.backbones.backbone import PREFIX
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.methods import METHODS, find_method, with_objective
@@ -43,14 +44,15 @@ class Request(NamedTuple):
         return cls(all_checked(given), objects, folders)
 
 
-def new_plan(request: Request, source: Source | None, earlier: Settings | None = None) -> Plan:
+def new_plan(request: Request, source: Source | None, record: Settings | None = None) -> Plan:
     """Fills in the settings that weren't chosen, and checks them together.
 
     Args:
         request: What the user asks for.
         source: The data. None takes it to be images.
-        earlier: The settings of the run that is resumed.
+        record: Of the run that is resumed.
     """
+    earlier, saved_backbone = (record or {}).get("settings"), (record or {}).get("backbone")
     chosen = request.chosen | _fixed_by(source, request.chosen)
     method, own_method = find_method(request.objects.get("method", chosen.get("method", "lml")))
     method = with_objective(method, chosen.get("objective"))
@@ -69,7 +71,7 @@ def new_plan(request: Request, source: Source | None, earlier: Settings | None =
     own = {"method": own_method, "trunk": own_trunk}
     described = {role: description for role, description in own.items() if description}
     changed = tuple(name for name in request.chosen if chosen[name] != defaults[name])
-    plan = Plan(Config(**defaults | chosen), method, trunk, described, changed)
+    plan = Plan(Config(**defaults | chosen), method, trunk, described, changed, saved_backbone)
     _check(plan)
     return plan
 
@@ -85,6 +87,11 @@ def saved_plan(record: Mapping[str, Any], where: object, *, method: Any, trunk: 
         name = getattr(config, role)
         if role in own:
             found[role] = _same_as_saved(role, name, given, find, own[role], where)
+        elif role == "trunk" and "backbone" in record:
+            name = f"{PREFIX}{record['backbone']['name']}" if given is None else given
+            if not str(name).startswith(PREFIX):
+                raise InputError(f"{where} has a backbone. Leave out --trunk, or give hf:FOLDER.")
+            found[role] = find(name)[0]
         elif name not in table:
             raise InputError(f"{where} names a {role} {name!r}, which this release doesn't have.")
         elif given is None or given == name:
@@ -92,9 +99,10 @@ def saved_plan(record: Mapping[str, Any], where: object, *, method: Any, trunk: 
         else:
             raise InputError(f"{where} has the built-in {role} {name}. Leave out {flag(role)}.")
     try:
-        return Plan(config, with_objective(found["method"], config.objective), found["trunk"], own)
+        method = with_objective(found["method"], config.objective)
     except InputError as error:
         raise InputError(f"{where} is damaged: {error}") from error
+    return Plan(config, method, found["trunk"], own, saved_backbone=record.get("backbone"))
 
 
 def _same_as_saved(
@@ -107,10 +115,7 @@ def _same_as_saved(
             f"itself. Give it again: {flag(role)} {example}, or {role}=... in Python."
         )
     found, description = find(given)
-    # The folder has the trained weights, so those that a trunk starts from no longer matter.
-    description = dict(description or {"": given})
-    description.pop("starting weights", None)
-    if changes := own_code.changes(role, description, saved):
+    if changes := own_code.changes(role, own_code.for_opening(description or {"": given}), saved):
         raise InputError(f"{where} was made with another {role}: {'; '.join(changes)}.")
     return found
 
@@ -139,6 +144,20 @@ def _followers(values: Settings, earlier: Settings | None) -> dict[str, Any]:
     return followers | {"schedule_steps": horizon}
 
 
+def _check_backbone(plan: Plan) -> None:
+    config = plan.config
+    if config.adapt_trunk:
+        raise InputError(
+            "An hf: trunk is frozen, so leave out --adapt-trunk. To adapt one, give "
+            "metalearn.backbones.load_backbone(NAME).trunk as a trunk of your own."
+        )
+    if config.rotate_classes or "autoencoder" in plan.stages:
+        raise InputError(
+            "A run with an hf: trunk keeps only features, and --rotate-classes and "
+            "--embedding autoencoder need the images."
+        )
+
+
 def _check(plan: Plan) -> None:
     config = plan.config
     if unknown := [name for name in plan.method.reads or () if name not in FIELDS]:
@@ -146,6 +165,8 @@ def _check(plan: Plan) -> None:
     for name in plan.ignored:
         if needs := FIELDS[name].metadata["needs"]:
             raise InputError(f"{flag(name)} needs {needs}.")
+    if plan.trunk.has_backbone:
+        _check_backbone(plan)
     plan.method.check(config)
     if plan.method.fixes_ways and config.train_ways != config.ways:
         raise InputError(

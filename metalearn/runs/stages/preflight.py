@@ -37,8 +37,8 @@ def preflight(plan: Plan, source: Source) -> Stages:
     """Checks the plan against the data and the machine, and gives the shapes of its stages."""
     config = plan.config
     _check_settings(plan)
-    _check_peers(config, source.description)
     _check_data(plan, source)
+    _check_peers(config, source.description)
     form = source.description["inputs"]
     _warn_of_scale(plan, form)
     blanks = _traced_stages(plan, form)

@@ -32,9 +32,9 @@ def check_resume(folder: RunFolder, plan: Plan, data: Record) -> None:
     if not changes:
         return
     advice = "For a new run, give another --out"
-    if other_data:
+    if other_data and data["classes"]["train"]:
         advice = f"{_to_score(folder)} {advice}"
-    elif not _changes("trunk", plan, record):
+    elif not (other_data or _changes("trunk", plan, record)):
         advice += f", and --reuse {folder.path} to share its stages"
     raise InputError(
         f"{folder.path} holds a run that differs from this one: "
@@ -71,7 +71,8 @@ def scoring_changes(plan: Plan, earlier: Record | None) -> list[str]:
     return [
         f"{flag(name)} was {value} and is now {wanted[name]}"
         for name, value in (earlier or {}).items()
-        if name in plan.settings_read - {*LOCAL_SETTINGS, *plan.own} and value != wanted[name]
+        if name in plan.settings_read - {*LOCAL_SETTINGS, "method", "trunk"}
+        and value != wanted[name]
     ]
 
 
@@ -108,6 +109,13 @@ def _changes(stage: str, plan: Plan, record: Record) -> list[str]:
 
 def _code_changes(role: str, plan: Plan, record: Record) -> list[str]:
     """A user's own method or trunk is known by its fields, under whatever name it is given."""
+    if role == "trunk" and plan.backbone and "backbone" in record:
+        is_same = plan.backbone.digest == record["backbone"]["digest"]
+        return (
+            []
+            if is_same
+            else [f"the backbone was {record['backbone']['name']}, with other weights"]
+        )
     now, before = plan.own.get(role), record.get("own", {}).get(role)
     if now and before:
         return own_code.changes(role, now, before)

@@ -1,0 +1,93 @@
+"""Finds a checkpoint's files, in a folder or on the Hugging Face hub. None of them is code."""
+
+import hashlib
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from metalearn.errors import InputError
+
+CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A `folder`, or else the repository `name` at one `revision`."""
+
+    name: str
+    folder: Path | None
+    revision: str | None
+
+    @classmethod
+    def find(cls, name: str, revision: str | None) -> Self:
+        """A folder wins over a repository of the same name."""
+        if name and (folder := Path(name).expanduser()).is_dir():
+            return cls(str(folder.resolve()), folder.resolve(), None)
+        # The hub's cache keeps each commit's files in a folder that is named after it.
+        return cls(name, None, _downloaded(name, CONFIG, revision).parent.name)
+
+    def path(self, file: str) -> Path:
+        """One of its files, which is downloaded if need be."""
+        if self.folder is None:
+            return _downloaded(self.name, file, self.revision)
+        if not (self.folder / file).is_file():
+            raise _lacks(self.name, file)
+        return self.folder / file
+
+    def read(self, file: str) -> dict[str, Any]:
+        """The content of one of its JSON files."""
+        path = self.path(file)
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({error}). Get it again.") from error
+
+    def digest(self, files: list[str]) -> str:
+        """SHA-256 of these files' own."""
+        whole = hashlib.sha256()
+        for file in files:
+            with self.path(file).open("rb") as content:
+                whole.update(hashlib.file_digest(content, "sha256").digest())
+        return whole.hexdigest()
+
+
+def _downloaded(name: str, file: str, revision: str | None) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    unknown = InputError(
+        f"There is no folder {name!r}, and the Hugging Face hub offers no such model. Check the "
+        "name, as in hf:facebook/dinov2-small. A private model needs HF_TOKEN."
+    )
+    try:
+        if file == WEIGHTS and hub.try_to_load_from_cache(name, file, revision=revision) is None:
+            place = hub.constants.HF_HUB_CACHE
+            logger.info("Downloading %s from the Hugging Face hub, once, into %s.", name, place)
+        return Path(hub.hf_hub_download(name, file, revision=revision))
+    except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
+        raise unknown from error
+    except errors.RevisionNotFoundError as error:
+        raise InputError(f"The hub's {name} has no revision {revision}.") from error
+    except errors.LocalEntryNotFoundError as error:
+        # A mirror may refuse what it lacks, where the hub itself would say that it isn't found.
+        if getattr(getattr(error.__cause__, "response", None), "status_code", 0) in {403, 404}:
+            raise (unknown if file == CONFIG else _lacks(name, file)) from error
+        raise InputError(
+            f"The Hugging Face hub can't be reached, and {name} isn't in its cache. Connect once, "
+            "or copy the model's files to a folder and give --trunk hf:FOLDER."
+        ) from error
+    except errors.EntryNotFoundError as error:
+        raise _lacks(name, file) from error
+
+
+def _lacks(name: str, file: str) -> InputError:
+    if file == WEIGHTS:
+        return InputError(
+            f"{name} has no {file}. Other files of weights are never read, as they can run code. "
+            "Save the model as one safetensors file."
+        )
+    return InputError(f"{name} has no {file}, so it isn't a whole image model.")

@@ -1,0 +1,122 @@
+"""Streams images through a backbone, a block at a time, on all cores or devices."""
+
+import hashlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import psutil
+
+from metalearn.backbones.feature_cache import FeatureCache
+from metalearn.backbones.preprocessing import Preprocessing
+from metalearn.data.dataset import fingerprints
+from metalearn.data.images import as_pictures, check_files, picture_of, read_bytes
+from metalearn.data.memory import check_memory
+from metalearn.errors import InputError
+from metalearn.tasks import PyTree
+
+_VERSION = 1
+"""Raise this when features change, to leave the cached ones behind."""
+_BLOCK_ON_CPU, _BLOCK_ON_ACCELERATOR = 4, 32
+_MOST_THREADS = 16
+
+
+class Embedder:
+    """Each thread reads, decodes and encodes its own block, so that none waits for another."""
+
+    def __init__(
+        self,
+        name: str,
+        module: nn.Module,
+        variables: Callable[[], PyTree],
+        preprocessing: Preprocessing,
+    ) -> None:
+        self._name, self._variables, self._preprocessing = name, variables, preprocessing
+        self._module, self._devices = module, jax.local_devices()
+        self._block = _BLOCK_ON_CPU if self._devices[0].platform == "cpu" else _BLOCK_ON_ACCELERATOR
+        self._lock = threading.Lock()
+        self._programs: dict[Any, Callable[[np.ndarray], Any]] = {}
+
+    def __call__(
+        self, images: np.ndarray, progress: Callable[[int, int], None] = lambda done, new: None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The features, and the `fingerprints` of the pixels that they came from.
+
+        Args:
+            images: An array of images, or one of paths.
+            progress: Called with the images done, and how many of those weren't in the cache.
+        """
+        width = self._width()
+        check_memory(4 * width * len(images), "The features", "Give fewer images at a time.")
+        if images.dtype == object:
+            check_files({str(file): file for file in images})
+        rows = np.empty(len(images), [("fingerprint", "<u8"), ("features", "<f4", width)])
+        starts, new = range(0, len(images), self._block), 0
+
+        with closing(FeatureCache(f"{self._name}-{_VERSION}")) as cache:
+
+            def fill(start: int) -> int:
+                block = slice(start, start + self._block)
+                device = self._devices[start // self._block % len(self._devices)]
+                return self._fill(rows[block], images[block], cache, device)
+
+            pool = ThreadPoolExecutor(min(_usable_cores(), _MOST_THREADS))
+            try:
+                for start, encoded in zip(starts, pool.map(fill, starts), strict=True):
+                    progress(min(start + self._block, len(images)), new := new + encoded)
+            finally:
+                pool.shutdown(cancel_futures=True)
+        return np.ascontiguousarray(rows["features"]), rows["fingerprint"].copy()
+
+    def _fill(self, rows: np.ndarray, images: np.ndarray, cache: FeatureCache, device: Any) -> int:
+        pixels: dict[int, np.ndarray] = {}
+        keys = []
+        for place, image in enumerate(images):
+            is_file = isinstance(image, Path)
+            content = (
+                read_bytes(image)
+                if is_file
+                else f"{image.shape}{image.dtype}".encode() + image.tobytes()
+            )
+            keys.append(hashlib.blake2b(content, digest_size=20).digest())
+            if (cached := cache.get(keys[place])) is not None:
+                rows[place] = np.frombuffer(cached, rows.dtype)[0]
+            else:
+                picture = (
+                    picture_of(str(image), content) if is_file else as_pictures(image[None])[0]
+                )
+                pixels[place] = self._preprocessing(picture)
+        if not pixels:
+            return 0
+        # Every block is a whole one, so that one compiled program serves them all.
+        places, block = list(pixels), np.stack(list(pixels.values()))
+        padded = block[np.arange(self._block).clip(max=len(block) - 1)]
+        features = np.asarray(self._program(device, padded)(padded))[: len(block)]
+        if not np.isfinite(features).all():
+            raise InputError("The backbone gave features that aren't finite. Check its weights.")
+        rows["features"][places], rows["fingerprint"][places] = features, fingerprints(block)
+        cache.put({keys[place]: rows[place].tobytes() for place in places})
+        return len(places)
+
+    def _program(self, device: Any, block: np.ndarray) -> Callable[[np.ndarray], Any]:
+        """The weights are read, and the program compiled, only once an image isn't in the cache."""
+        with self._lock, jax.default_matmul_precision("highest"):
+            if device not in self._programs:
+                variables = jax.device_put(self._variables(), device)
+                compiled = jax.jit(self._module.apply).lower(variables, block).compile()
+                self._programs[device] = lambda block: compiled(variables, block)
+            return self._programs[device]
+
+    def _width(self) -> int:
+        return getattr(self._module, "width", None) or self._module.widths[-1]
+
+
+def _usable_cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()

@@ -1,0 +1,64 @@
+"""Keeps each image's features between commands. It may be deleted at any time."""
+
+import logging
+import sqlite3
+import threading
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from metalearn.data.cache import cache_folder
+
+_SECONDS_TO_WAIT = 30
+
+logger = logging.getLogger(__name__)
+
+
+class FeatureCache:
+    """Bytes by key, for many threads and processes. If it fails, it warns and holds nothing."""
+
+    def __init__(self, name: str) -> None:
+        self._path = cache_folder() / "features" / f"{name}.sqlite"
+        self._lock = threading.Lock()
+        self._database: sqlite3.Connection | None = None
+        with self._guarded():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self._path, _SECONDS_TO_WAIT, check_same_thread=False)
+            self._database.execute("PRAGMA synchronous = OFF")  # Each row has its own checksum.
+            self._database.execute("CREATE TABLE IF NOT EXISTS rows (key PRIMARY KEY, value, crc)")
+
+    def get(self, key: bytes) -> bytes | None:
+        """What was put under this key, if it is still whole."""
+        with self._guarded():
+            query = "SELECT value, crc FROM rows WHERE key = ?"
+            for value, crc in self._database.execute(query, (key,)) if self._database else ():
+                if isinstance(value, bytes) and zlib.crc32(key + value) == crc:
+                    return value
+        return None
+
+    def put(self, values: Mapping[bytes, bytes]) -> None:
+        """Stores them all, or if it is killed none."""
+        rows = [(key, value, zlib.crc32(key + value)) for key, value in values.items()]
+        with self._guarded():
+            if self._database:
+                with self._database:
+                    self._database.executemany("REPLACE INTO rows VALUES (?, ?, ?)", rows)
+
+    def close(self) -> None:
+        """Lets go of the file."""
+        if self._database:
+            self._database.close()
+            self._database = None
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (OSError, sqlite3.Error) as error:
+                logger.warning(
+                    "Can't cache features in %s: %s. Remove it, or set METALEARN_CACHE.",
+                    self._path,
+                    error,
+                )
+                self.close()

@@ -1,0 +1,26 @@
+"""`metalearn embed`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from metalearn.cli.common import say
+from metalearn.runs import embed
+from metalearn.runs.embedding import DEFAULT_TRUNK
+from metalearn.runs.settings.schema import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embed:
+    """Write a backbone's features of images, with their file names and any classes."""
+
+    data: str
+    """A folder of images, with or without class folders; or what `metalearn run` takes."""
+    out: str
+    """The .npz file to write."""
+    trunk: str = setting(DEFAULT_TRUNK, "The backbone, as hf:NAME or hf:FOLDER.")
+    image_size: int | None = setting(None, "Smaller is faster, and less accurate.")
+
+    def execute(self, typed: dict[str, Any]) -> None:
+        arrays = embed(self.data, trunk=self.trunk, out=self.out, image_size=self.image_size)
+        count, width = arrays["x"].shape
+        say(f"Wrote {width} features of each of {count:,} images to {self.out}.")

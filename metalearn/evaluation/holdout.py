@@ -1,0 +1,202 @@
+"""The hold-out certificate: any learner is fitted to some examples, and tested on the others."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from metalearn.errors import InputError
+from metalearn.evaluation.balancing import fit_balanced, is_uneven
+from metalearn.evaluation.certificate import (
+    POPULATION,
+    Certificate,
+    NoCertificateError,
+    check_classes,
+    check_rows_apart,
+    check_unseen,
+    is_vacuous,
+)
+from metalearn.evaluation.intervals import binomial_upper_bound
+from metalearn.evaluation.posterior import split_support
+from metalearn.learners import GradientLearner, Learner, LogisticRegression, PacBayesLearner
+from metalearn.models.decisions import zero_one_loss
+from metalearn.tasks import Examples, PyTree
+
+PREDICTOR = "the class with the largest logit, after fitting the examples that were not held out"
+_FEW_SHOTS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldoutCertificate(Certificate):
+    """A certificate for one task, and the classifier that it is about.
+
+    Attributes:
+        errors: How many of the held-out examples it got wrong.
+        held_out: Which rows of the support those were.
+        adapted: What the learner made of the other rows.
+        offsets: [classes], added to its logits. They are zero unless the classes are unequal.
+        predict: From inputs to the certified classifier's logits, offsets and all.
+    """
+
+    errors: int
+    held_out: np.ndarray = field(repr=False)
+    adapted: PyTree = field(repr=False)
+    offsets: np.ndarray = field(repr=False)
+    predict: Callable[[Array], Array] = field(repr=False)
+
+
+class HoldoutShape(NamedTuple):
+    """What the labels alone say of a split. It is static, so the learner gets no other rows."""
+
+    fraction: float
+    fitted: int
+    held_out: int
+    uneven: bool
+
+    @classmethod
+    def of(cls, support: Examples, fraction: float | None = None) -> Self:
+        """The shape of one task's split, whatever its key."""
+        labels = support.replace(inputs=None, codes=None)
+        if fraction is None:
+            fraction = default_fraction(int(labels.memberships().sum(0).min()))
+        fitted, held_out = split_support(jax.random.key(0), labels, fraction)
+        return cls(
+            fraction, int(fitted.mask.sum()), int(held_out.mask.sum()), bool(is_uneven(fitted))
+        )
+
+
+class HoldoutFit(NamedTuple):
+    """A fit, and the rows of the support that it never saw."""
+
+    adapted: PyTree
+    offsets: Array
+    held_out: Array
+
+
+def certify_holdout(
+    key: Array,
+    learner: Learner,
+    state: PyTree,
+    support: Examples,
+    *,
+    delta: float = 0.05,
+    fit_fraction: float | None = None,
+    seen_inputs: Array | None = None,
+) -> HoldoutCertificate:
+    """Holds out equally many examples of each class, fits the rest, and bounds that fit's error.
+
+    The error is class-balanced, and so is the fit. Call it once for a task: the best of several
+    keys or learners is not certified.
+
+    Args:
+        key: Seeds the split and the fit.
+        learner: Any learner of classifiers.
+        state: Its meta-learned state.
+        support: The task's examples.
+        delta: The chance that the certificate is wrong.
+        fit_fraction: The share of the smallest class that is fitted. By default it is 0.4 up to 30
+            examples, and 0.5 above.
+        seen_inputs: The [rows, ...] inputs that trained `state`, to check the support against.
+
+    Raises:
+        NoCertificateError: If an assumption doesn't hold.
+    """
+    for name, value in {"delta": delta, "fit_fraction": fit_fraction}.items():
+        if value is not None and not 0 < value < 1:
+            raise InputError(f"{name} must be between 0 and 1, not {value}.")
+    check_holdout(learner, support)
+    check_rows_apart(learner, state, support)
+    if seen_inputs is not None:
+        check_unseen(support, seen_inputs)
+    shape = HoldoutShape.of(support, fit_fraction)
+    fit = jax.jit(partial(fit_holdout, learner, shape))(key, state, support)
+    errors = jax.jit(partial(count_errors, learner, shape))(fit, support)
+    if not np.isfinite(errors):
+        raise FloatingPointError(
+            "The fit isn't finite. Check the inputs, or lower the learning rates."
+        )
+    return HoldoutCertificate(
+        **vars(holdout_certificate(int(errors), shape.held_out, support.num_classes, delta)),
+        errors=int(errors),
+        held_out=np.asarray(fit.held_out),
+        adapted=fit.adapted,
+        offsets=np.asarray(fit.offsets),
+        predict=partial(jax.jit(partial(logits_of, learner)), fit),
+    )
+
+
+def default_fraction(smallest: int) -> float:
+    """The share to fit that gave the tightest certificates, for a smallest class of this size."""
+    return 0.4 if smallest <= _FEW_SHOTS else 0.5
+
+
+def holdout_certificate(errors: int, count: int, ways: int, delta: float) -> Certificate:
+    """For a classifier that got so many of `count` held-out examples wrong."""
+    bound = binomial_upper_bound(errors, count, delta)
+    return Certificate(
+        bound=bound,
+        delta=delta,
+        terms={"empirical": errors / count, "margin": bound - errors / count},
+        predictor=PREDICTOR,
+        population=POPULATION,
+        vacuous=is_vacuous(bound, ways),
+    )
+
+
+def check_holdout(learner: Learner, support: Examples) -> None:
+    """Raises the reason, unless tasks like `support` can be certified."""
+    if is_transductive(learner):
+        raise NoCertificateError(
+            "With transductive normalisation a prediction depends on the other inputs, so errors "
+            "are not independent. Turn it off."
+        )
+    if (smallest := check_classes(support)) < 2:
+        raise NoCertificateError(
+            f"The smallest class has {smallest} of the 2 examples that it needs: one to learn "
+            "from, and another to test on."
+        )
+
+
+def is_transductive(learner: Learner) -> bool:
+    """Whether a learner says that its prediction for one input depends on the others."""
+    return any(getattr(x, "transductive", False) for x in (learner, getattr(learner, "base", None)))
+
+
+@jax.default_matmul_precision("highest")
+def fit_holdout(
+    learner: Learner, shape: HoldoutShape, key: Array, state: PyTree, support: Examples
+) -> HoldoutFit:
+    """The pure part of `certify_holdout`, which can be mapped across tasks of one `shape`."""
+    split_key, fit_key = jax.random.split(key)
+    fitted, held_out = split_support(split_key, support, shape.fraction)
+    fit = fit_balanced(learner, shape.uneven, fit_key, state, fitted.compact(shape.fitted))
+    return HoldoutFit(*fit, held_out.mask)
+
+
+def count_errors(
+    learner: Learner, shape: HoldoutShape, fit: HoldoutFit, support: Examples
+) -> Array:
+    """The held-out examples that the fit gets wrong, or NaN if its logits aren't finite."""
+    held_out = support.replace(mask=fit.held_out).compact(shape.held_out)
+    logits = logits_of(learner, fit, held_out.inputs)
+    errors = zero_one_loss(logits, held_out.targets).sum()
+    return jnp.where(jnp.isfinite(logits).all(), errors, jnp.nan)
+
+
+@jax.default_matmul_precision("highest")
+def logits_of(learner: Learner, fit: HoldoutFit, inputs: Array) -> Array:
+    """The certified classifier's logits."""
+    return predict_each(learner, fit.adapted, inputs) + fit.offsets
+
+
+def predict_each(learner: Learner, adapted: PyTree, inputs: Array) -> Array:
+    """`learner.predict`. A user's own gets one input at a time, so that none depends on another."""
+    is_ours = isinstance(learner, PacBayesLearner | GradientLearner | LogisticRegression)
+    if is_ours or is_transductive(learner):
+        return learner.predict(adapted, inputs)
+    return jax.vmap(lambda row: learner.predict(adapted, row[None])[0])(inputs)

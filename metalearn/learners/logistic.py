@@ -1,0 +1,91 @@
+"""Logistic regression on frozen features: the learner for when nothing was meta-learned."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from metalearn.learners.interface import Info
+from metalearn.learners.validity import check_labels, flagged
+from metalearn.models.network import linear_head, measure_features
+from metalearn.tasks import Examples, PyTree, Task, safe_divisor
+
+DEFAULT_PENALTY = 1.0
+_MOST_STEPS = 200
+_TOLERANCE = 1e-4
+
+
+class Fitted(NamedTuple):
+    """A [classes, features + 1] head, for features less their `centre` and over their `scale`."""
+
+    centre: Array
+    scale: Array
+    head: Array
+
+
+@dataclass(frozen=True)
+class LogisticRegression:
+    """Fits each task alone, by L-BFGS. It has no state, and `step` does nothing.
+
+    It centres a task's features, scales them all by one number to a mean square length of 1, and
+    minimises loss + (`penalty`/m)·‖W‖²/2, for m examples.
+    """
+
+    penalty: float = DEFAULT_PENALTY
+
+    def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
+        """An empty state."""
+        return {}
+
+    def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
+        """Changes nothing."""
+        return state, {}
+
+    def adapt(self, key: Array, state: PyTree, support: Examples) -> Fitted:
+        """The fit to one task."""
+        valid, support = check_labels(support), support.zero_padding()
+        inputs = _features(support.inputs)
+        unit = safe_divisor(inputs)
+        centre = support.average((inputs / unit).T)
+        spread = jnp.sqrt(support.average(jnp.square(inputs / unit - centre).sum(-1)))
+        centre, scale = unit * centre, unit * jnp.where(spread > 0, spread, 1)
+        features = jnp.where(support.mask[:, None], (inputs - centre) / scale, 0)
+        strength = self.penalty / support.effective_count().clip(min=1)
+
+        def objective(head: Array) -> Array:
+            logits = features @ head[:, :-1].T + head[:, -1]
+            losses = optax.softmax_cross_entropy_with_integer_labels(logits, support.targets)
+            return support.average(losses) + strength / 2 * jnp.square(head[:, :-1]).sum()
+
+        head = _minimised(objective, jnp.zeros((support.num_classes, features.shape[1] + 1)))
+        return flagged(Fitted(centre, scale, head), valid)
+
+    def predict(self, adapted: Fitted, inputs: Array) -> Array:
+        """[inputs, classes] logits."""
+        return linear_head(adapted.head, (_features(inputs) - adapted.centre) / adapted.scale)
+
+
+def _features(inputs: Array) -> Array:
+    return measure_features(None, {}, inputs)[0]
+
+
+def _minimised(objective: PyTree, start: Array) -> Array:
+    solver = optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, store_grad=True))
+    value_and_slope = optax.value_and_grad_from_state(objective)
+
+    def improve(carry: PyTree) -> PyTree:
+        number, weights, state, _ = carry
+        value, slope = value_and_slope(weights, state=state)
+        change, state = solver.update(
+            slope, state, weights, value=value, grad=slope, value_fn=objective
+        )
+        return number + 1, weights + change, state, jnp.linalg.norm(slope)
+
+    return jax.lax.while_loop(
+        lambda carry: (carry[0] < _MOST_STEPS) & (carry[3] > _TOLERANCE),
+        improve,
+        (0, start, solver.init(start), jnp.inf),
+    )[1]

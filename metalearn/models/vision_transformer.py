@@ -1,0 +1,90 @@
+"""The Vision Transformer, and DINOv2, which adds a learned scale to each branch."""
+
+import math
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from metalearn.models.network import standardised
+
+
+class VisionTransformer(nn.Module):
+    """The class token's last state, for square images whose side is a multiple of `patch`.
+
+    Attributes:
+        grid: Patches on a side in the images that it was trained on.
+        mean: Of each colour, in [0, 1]. It and `std` standardise the pixels.
+    """
+
+    width: int
+    hidden_width: int
+    depth: int
+    heads: int
+    patch: int
+    grid: int
+    epsilon: float
+    scales_branches: bool
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @nn.compact
+    def __call__(self, images: Array) -> Array:
+        count, side, patch = len(images), images.shape[1] // self.patch, self.patch
+        if images.shape[1:3] != (side * patch,) * 2:
+            raise ValueError(f"Give square images whose side is a multiple of {patch} pixels.")
+        pixels = standardised(images, self.mean, self.std)
+        patches = pixels.reshape(count, side, patch, side, patch, 3).swapaxes(2, 3)
+        tokens = nn.Dense(self.width, name="patches")(patches.reshape(count, side**2, -1))
+        first = self.param("class_token", nn.initializers.zeros, (self.width,))
+        first = jnp.broadcast_to(first, (count, 1, self.width))
+        tokens = jnp.concatenate([first, tokens], axis=1) + self._positions(side)
+        for number in range(self.depth):
+            # Only the class token is read at the end, so the last block works out no other.
+            tokens = self._block(tokens, f"{number}", kept=1 if number == self.depth - 1 else None)
+        return self._norm("norm", tokens[:, 0])
+
+    def _positions(self, side: int) -> Array:
+        table = self.param("positions", nn.initializers.normal(), (1 + self.grid**2, self.width))
+        if side == self.grid:
+            return table
+        stretch = _bicubic(self.grid, side)
+        rows = jnp.einsum("ia,abw->ibw", stretch, table[1:].reshape(self.grid, self.grid, -1))
+        resized = jnp.einsum("jb,ibw->ijw", stretch, rows)
+        return jnp.concatenate([table[:1], resized.reshape(side**2, -1)])
+
+    def _block(self, tokens: Array, name: str, *, kept: int | None) -> Array:
+        def dense(part: str, values: Array, width: int = self.width) -> Array:
+            return nn.Dense(width, name=f"{name}_{part}")(values)
+
+        def by_head(values: Array) -> Array:
+            return values.reshape(*values.shape[:2], self.heads, -1).swapaxes(1, 2)
+
+        def scaled(part: str, values: Array) -> Array:
+            if not self.scales_branches:
+                return values
+            return values * self.param(f"{name}_{part}", nn.initializers.ones, (self.width,))
+
+        normed, tokens = self._norm(f"{name}_norm1", tokens), tokens[:, :kept]
+        query = by_head(dense("query", normed[:, :kept])) / math.sqrt(self.width // self.heads)
+        key, value = by_head(dense("key", normed)), by_head(dense("value", normed))
+        attended = (nn.softmax(query @ key.swapaxes(2, 3)) @ value).swapaxes(1, 2)
+        tokens += scaled("scale1", dense("output", attended.reshape(tokens.shape)))
+        hidden = dense("up", self._norm(f"{name}_norm2", tokens), self.hidden_width)
+        return tokens + scaled("scale2", dense("down", nn.gelu(hidden, approximate=False)))
+
+    def _norm(self, name: str, values: Array) -> Array:
+        return nn.LayerNorm(self.epsilon, use_fast_variance=False, name=name)(values)
+
+
+def _bicubic(size: int, new_size: int) -> np.ndarray:
+    """[new_size, size]: PyTorch's resizing. `jax.image.resize` has another kernel."""
+    matrix, a = np.zeros((new_size, size), np.float32), -0.75
+    for row in range(new_size):
+        centre = (row + 0.5) * size / new_size - 0.5
+        for source in range(math.floor(centre) - 1, math.floor(centre) + 3):
+            d = abs(centre - source)
+            weight = ((a + 2) * d - a - 3) * d**2 + 1 if d <= 1 else a * (d - 1) * (d - 2) ** 2
+            matrix[row, min(max(source, 0), size - 1)] += weight
+    return matrix

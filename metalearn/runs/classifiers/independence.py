@@ -1,0 +1,47 @@
+"""Looks for signs that a user's examples are not new, independent draws."""
+
+import numpy as np
+
+from metalearn.data import Dataset
+from metalearn.data.dataset import example_fingerprints
+from metalearn.evaluation import NoCertificateError
+
+_MOST_REPEATS = 0.02
+"""Real collections hold a few duplicates. Above this share of a class, there is no certificate."""
+_NAMED = 10
+
+
+def check_independent(support: Dataset, seen: np.ndarray) -> str:
+    """Raises for examples that aren't new. It returns a caveat about repeats, if there are a few.
+
+    Repeats are never left out: independent draws can repeat, and that would bias them.
+    """
+    hashes = example_fingerprints(support)
+    if (rows := np.isin(hashes, seen)).any():
+        raise NoCertificateError(
+            f"Some examples were in the run's training data: {_describe(rows, support)}. "
+            "Remove them, and adapt again."
+        )
+    _, firsts, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
+    originals = firsts[copy_of]
+    repeats = originals != np.arange(len(hashes))
+    # An input that is in two classes counts against both.
+    repeats[originals[support.labels[originals] != support.labels]] = True
+    if not repeats.any():
+        return ""
+    found = f"Some examples repeat others: {_describe(repeats, support)}."
+    sizes, repeated = np.bincount(support.labels), np.bincount(support.labels, repeats)
+    if (is_over := repeated > np.round(_MOST_REPEATS * sizes)).any():
+        worst = is_over.argmax()
+        raise NoCertificateError(
+            f"{found} That is {repeated[worst]:.0f} of the {sizes[worst]} in class "
+            f"{support.class_names[worst]!r}. Remove them if they are copies. If they repeat by "
+            "chance, use `metalearn.certify_holdout`."
+        )
+    return f"{found} If they are copies, they aren't independent: remove them, and adapt again."
+
+
+def _describe(rows: np.ndarray, support: Dataset) -> str:
+    names = [support.files[row] if support.files else f"row {row}" for row in np.flatnonzero(rows)]
+    listed = ", ".join(names[:_NAMED])
+    return f"{listed} and {len(names) - _NAMED} more" if len(names) > _NAMED else listed

@@ -1,0 +1,109 @@
+"""Turns a user's images into a backbone's features, with a progress bar."""
+
+import logging
+import os
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metalearn.backbones import Backbone, load_backbone
+from metalearn.backbones.backbone import PREFIX, embedder
+from metalearn.data import Dataset
+from metalearn.data.forms import list_inputs
+from metalearn.data.images import ENDINGS, as_pictures
+from metalearn.data.sources import list_dataset
+from metalearn.errors import InputError, NoClassesError
+from metalearn.files import appearing_whole, check_writable
+from metalearn.runs.progress import progress
+
+DEFAULT_TRUNK = "hf:facebook/dinov2-small"
+
+logger = logging.getLogger(__name__)
+
+
+def embed(
+    data: str | os.PathLike[str] | Dataset,
+    *,
+    trunk: str = DEFAULT_TRUNK,
+    out: str | os.PathLike[str] | None = None,
+    image_size: int | None = None,
+) -> dict[str, np.ndarray]:
+    """Does what `metalearn embed` does, and returns the arrays.
+
+    They are the features `x`, each one's name in `files`, the class names `y` if the data has
+    classes, and the `backbone`.
+
+    Args:
+        data: What `--data` takes, one image, or a folder of images with no classes.
+        trunk: `hf:NAME` or `hf:FOLDER`.
+        out: An `.npz` file to write. It replaces only a file that `embed` wrote.
+        image_size: By default the backbone's own.
+
+    Raises:
+        InputError: For a mistake in the data or the backbone, before any long work.
+    """
+    if not (isinstance(trunk, str) and trunk.startswith(PREFIX)):
+        raise InputError(f"embed needs a backbone, such as --trunk {DEFAULT_TRUNK}.")
+    target = None if out is None else _checked_target(out)
+    backbone = load_backbone(trunk, image_size=image_size)
+    names, images, labels = _listed(data, backbone.image_size)
+    source = f"{trunk} at {backbone.image_size} pixels, with digest {backbone.digest}"
+    arrays = {"x": features_of(backbone, images)[0], "files": np.array(names), **labels}
+    arrays["backbone"] = np.array(source)
+    if target is not None:
+        with appearing_whole(target) as partial, partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+    return arrays
+
+
+def identity_of(backbone: Backbone) -> dict[str, Any]:
+    """What a record keeps of a backbone."""
+    return {name: getattr(backbone, name) for name in ("name", "revision", "digest", "image_size")}
+
+
+def embedded(backbone: Backbone, listed: Dataset) -> Dataset:
+    """What `list_dataset` gave, with features in place of its images."""
+    features, origins = features_of(backbone, listed.inputs)
+    return replace(listed, inputs=features, origins=origins)
+
+
+def features_of(backbone: Backbone, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The features of an array of images or of paths, and their pixels' fingerprints."""
+    if images.dtype != object:
+        as_pictures(images[:1])
+    encoded = 0
+    with progress("embed", 0, len(images)) as show:
+
+        def note(done: int, new: int) -> None:
+            nonlocal encoded
+            encoded = new
+            show(done)
+
+        found = embedder(backbone)(images, note)
+    logger.info("Encoded %d images, and found %d in the cache.", encoded, len(images) - encoded)
+    return found
+
+
+def _listed(data: Any, side: int) -> tuple[list[str], np.ndarray, dict[str, np.ndarray]]:
+    if isinstance(data, Dataset) or Path(data).suffix.lower() not in ENDINGS:
+        try:
+            dataset = list_dataset(data, side)
+        except NoClassesError:
+            logger.info("%s has no classes, so the features get no labels.", data)
+        else:
+            names = list(dataset.files or map(str, range(len(dataset.labels))))
+            return names, dataset.inputs, {"y": np.array(dataset.class_names)[dataset.labels]}
+    return *list_inputs(data), {}
+
+
+def _checked_target(out: str | os.PathLike[str]) -> Path:
+    if (path := Path(out).expanduser()).suffix.lower() != ".npz":
+        raise InputError(f"--out must be a file that ends in .npz, not {os.fspath(out)!r}.")
+    is_ours = zipfile.is_zipfile(path) and zipfile.Path(path, "backbone.npy").exists()
+    if os.path.lexists(path) and not is_ours:
+        raise InputError(f"{out} already exists. Remove it, or give another --out.")
+    check_writable(path)
+    return path
