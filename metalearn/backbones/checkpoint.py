@@ -63,6 +63,9 @@ def _downloaded(name: str, file: str, revision: str | None) -> Path:
         f"There is no folder {name!r}, and the Hugging Face hub offers no such model. Check the "
         "name, as in hf:facebook/dinov2-small. A private model needs HF_TOKEN."
     )
+    # It would warn of each of its five retries.
+    verbosity = hub.logging.get_verbosity()
+    hub.logging.set_verbosity_error()
     try:
         if file == WEIGHTS and hub.try_to_load_from_cache(name, file, revision=revision) is None:
             place = hub.constants.HF_HUB_CACHE
@@ -82,6 +85,8 @@ def _downloaded(name: str, file: str, revision: str | None) -> Path:
         ) from error
     except errors.EntryNotFoundError as error:
         raise _lacks(name, file) from error
+    finally:
+        hub.logging.set_verbosity(verbosity)
 
 
 def _lacks(name: str, file: str) -> InputError:

@@ -53,6 +53,8 @@ def execute(arguments: Sequence[str], stop: StopRequest, resumes: str) -> int:
     """Runs a command, turns its failures into messages, and returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Orbax leaves tasks behind when it meets a damaged file, and each would log a traceback.
+    logging.getLogger("asyncio").disabled = True
     try:
         command = parse(arguments)
         with _notes_shown(), stop.raising():

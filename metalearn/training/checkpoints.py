@@ -6,7 +6,11 @@ import json
 import logging
 import os
 import shutil
+import sys
 import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +24,7 @@ from metalearn.training.mapping import gathered
 
 FORMAT = 1
 _KEPT = 2
+_SECONDS_FOR_OTHER_READS = 0.2
 _OVERHEAD = 2**18
 _LOST_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
@@ -146,7 +151,7 @@ class Checkpoints:
             )
         arrays = {name: np.empty(*spec) for name, spec in manifest["arrays"].items()}
         if stored := _storable(arrays):
-            with self._manager(writing=False) as manager:
+            with self._manager(writing=False) as manager, _quiet_after_failure():
                 wanted = ocp.args.Composite(state=ocp.args.StandardRestore(stored))
                 restored = manager.restore(step, args=wanted)["state"]
             arrays |= {name: restored[str(i)] for i, name in enumerate(arrays) if str(i) in stored}
@@ -191,6 +196,20 @@ class Checkpoints:
             "state": ocp.StandardCheckpointHandler(multiprocessing_options=alone),
         }
         return ocp.CheckpointManager(self.folder, options=options, item_handlers=handlers)
+
+
+@contextmanager
+def _quiet_after_failure() -> Iterator[None]:
+    """When one of Orbax's reads fails, each other one prints that its event loop is closed."""
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda lost: None if lost.exc_type is RuntimeError else report(lost)
+    try:
+        yield
+    except Exception:
+        time.sleep(_SECONDS_FOR_OTHER_READS)
+        raise
+    finally:
+        sys.unraisablehook = report
 
 
 def _retired(name: str, array: np.ndarray) -> bool:

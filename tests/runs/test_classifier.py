@@ -191,6 +191,7 @@ def test_adapts_mistakes_are_explained_and_write_nothing(
     assert sorted(path.name for path in tmp_path.iterdir()) == ["finished", "one.npz"]
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_damaged_or_newer_classifier_is_refused(saved, support, tmp_path, capsys):
     copy = shutil.copytree(saved, tmp_path / "c")
     assert "There is no 'absent'" in refusal(capsys, "predict", copy, inputs="absent")

@@ -86,7 +86,7 @@ def test_its_classifier_is_ridge_regression_and_opens_only_with_its_code(
 ):
     x, labels = 500 * np.random.RandomState(0).normal(size=(9, 6)), np.arange(9) % 3
     support = dataset_from_arrays(x, labels)
-    runs.adapt(ridge_run, method=ridge(), support=support, out=tmp_path / "c")
+    runs.adapt(ridge_run, method=ridge(), support=support, certify=False, out=tmp_path / "c")
     with pytest.raises(InputError, match=r"your own method, Ridge.*--method"):
         runs.Classifier.load(tmp_path / "c")
     found = runs.Classifier.load(tmp_path / "c", method=ridge()).predict(x).probabilities

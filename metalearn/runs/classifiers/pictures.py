@@ -62,7 +62,7 @@ def _mistakes(listed: Dataset, rows: np.ndarray, predicted: np.ndarray) -> "Figu
     # Rows are in class order, so an even choice shows every class.
     shown = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_MISTAKES)).astype(int)
     columns, lines = min(len(shown), _COLUMNS), -(-len(shown) // _COLUMNS)
-    figure = Figure(figsize=(max(2.6 * columns, 5), 0.4 + 2.9 * lines), layout="constrained")
+    figure = Figure(figsize=(max(2.6 * columns, 5), 0.6 + 3.2 * lines), layout="constrained")
     figure.suptitle(f"Held-out images that it got wrong: {len(shown)} of {len(rows)}")
     for place, (row, guess) in enumerate(zip(rows[shown], predicted[shown], strict=True), 1):
         axes = figure.add_subplot(lines, columns, place)

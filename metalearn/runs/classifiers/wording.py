@@ -78,7 +78,8 @@ def details(record: Record) -> str:
             terms = (f"{x:.3f} {term.replace('_', ' ')}" for term, x in entry["terms"].items())
             lines.append(
                 f"{name} certificate {round_up(entry['bound'])} = {' + '.join(terms)}, at δ = "
-                f"{entry['delta']:g}. Predictor: {entry['predictor']}. Covers: {entry['population']}."
+                f"{entry['delta']:g}. Predictor: {entry['predictor']}. "
+                f"Covers: {entry['population']}."
             )
     if "certificate" in record:
         lines.append(f"KL {record['kl']:.2f}, on {record['num_samples']} certified examples.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import optax
 
 from metalearn import bounds
+from metalearn.backbones.backbone import PREFIX
 from metalearn.errors import InputError
 from metalearn.learners import (
     Adaptation,
@@ -141,6 +142,11 @@ def _build_scratch(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
     return scratch(model, prior_predictor=predictor, **_posterior_options(config))
 
 
+def _derive_scratch(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
+    # Chosen with DINOv2-small, on CIFAR-FS's validation classes.
+    return {"adapt_penalty": 0.1} if values["trunk"].startswith(PREFIX) else {}
+
+
 def _check_frozen(config: Config) -> None:
     if config.adapt_trunk and (config.class_means or config.objective == "queries"):
         raise InputError("--class-means and --objective queries need a frozen trunk.")
@@ -215,6 +221,7 @@ SCRATCH = Method(
     reads=(*_POSTERIOR, "adapt_penalty", "scratch_prior"),
     defaults={"objective": "penalised"},
     trunk_defaults=_ON_TRUNKS,
+    derive=_derive_scratch,
     check=_check_frozen,
     meta_trains=False,
     reads_queries=False,
