@@ -86,6 +86,7 @@ def test_the_search_for_a_better_prior(folders, tmp_path, monkeypatch):
     assert found["test"]["lml_best"]["prior_accuracy"]["mean"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_published_setting(tmp_path, monkeypatch):
     name, tiny = "omniglot_proto_1_shot", {"trunk": "mlp", "filters": 2, "test_tasks": 3}
     config = published.read_settings(published.CONFIGS / f"{name}.toml")

@@ -121,6 +121,7 @@ def test_held_out_certificates_cover_their_own_populations():
 
 
 @pytest.mark.parametrize("seeds", [3, pytest.param(10, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperprior(seeds):
     learner = metalearn.ml_a(
         None, optax.adam(0.01), num_tasks=200, hyper_std=0.1, adaptation=ADAPTATION

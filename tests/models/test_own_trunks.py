@@ -93,7 +93,7 @@ def test_pretrained_statistics_are_used_and_never_change(name):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-@pytest.mark.parametrize("kind", [Stock, Stateful])
+@pytest.mark.parametrize("kind", [Stock, pytest.param(Stateful, marks=pytest.mark.slow)])
 def test_dropout_acts_in_training_only_and_alike_on_four_devices(name, kind):
     def stepped(learner):
         return training.gathered(jax.jit(learner.step)(KEY, learner.init(KEY, TASKS), TASKS)[0])

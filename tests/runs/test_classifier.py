@@ -110,7 +110,14 @@ def test_gibbs_predictions_follow_the_posterior_and_meet_the_certificate(vectors
     assert 0.01 < risk < classifier.certificate.bound < 0.5
 
 
-@pytest.mark.parametrize("method", ["scratch", "ml-pl", "proto", "noisy-maml"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "scratch",
+        "proto",
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("ml-pl", "noisy-maml")),
+    ],
+)
 def test_each_family_of_methods_makes_a_classifier_that_reloads(vectors, tmp_path, method):
     settings, new = vectors
     if method == "noisy-maml":
@@ -135,6 +142,7 @@ def test_each_family_of_methods_makes_a_classifier_that_reloads(vectors, tmp_pat
             adapt(tmp_path / "run", support=dataset_from_arrays(new.inputs[:3], [0, 1, 2]))
 
 
+@pytest.mark.slow
 def test_a_random_trunk_has_both_certificates(vectors, tmp_path):
     settings, new = vectors
     trunk = {"trunk": "mlp", "adapt_trunk": True, "certificate_draws": 50, "method": "scratch"}

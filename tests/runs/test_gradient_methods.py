@@ -30,6 +30,7 @@ def test_maml_learns_a_trunk_from_nothing(settings, tmp_path):
     assert (result["settings"]["adapt_trunk"], result["accuracy"]["mean"] > 0.6) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_noisy_run_meets_its_target_and_its_sums_survive_a_resume(
     original, settings, tmp_path, capsys
 ):

@@ -66,6 +66,7 @@ def test_a_dataset_is_as_good_as_its_file(finished, settings, capsys):
     assert "meta: at 20 of 20" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_tasks_of_your_own_are_trained_on_scored_and_reloaded(on_vectors, tmp_path):
     shared = on_vectors | {"data": Clusters(), "certify": True, "validate_every": 10}
     result = runs.run(out=tmp_path, validation_tasks=3, **shared)

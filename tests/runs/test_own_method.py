@@ -147,6 +147,7 @@ def test_a_learner_with_its_own_network_gets_the_images_as_floats(settings, tmp_
     assert classifier.predict(images).labels == [*"aaabbb"]
 
 
+@pytest.mark.slow
 def test_the_librarys_learners_keep_their_guarantees(on_vectors, tmp_path):
     shared = on_vectors | {"train_tasks": None, "certify": True, "gap_tasks": 4}
     lml = metalearn.lml(None, optax.adam(0.1), num_tasks=6, adaptation=Adaptation(steps=5))

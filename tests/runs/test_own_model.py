@@ -15,7 +15,7 @@ from tests.models.own_trunks import Stateful, Stock
 
 TRUNKS = {"linen": Stock, "nnx": lambda rate=0.5: Stateful(rate, width=256)}
 IMAGES = stripes(2, 4).reshape(8, 16, 16, 1)
-QUICK = {("linen", "maml", True), ("nnx", "lml", False)}
+QUICK = {("nnx", "maml", True)}
 
 
 @pytest.mark.parametrize(

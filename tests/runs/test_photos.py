@@ -40,7 +40,7 @@ def test_adapt_needs_no_run_and_speaks_plainly(photos, trunk, tmp_path, capsys):
     printed, classifier = capsys.readouterr().out, runs.Classifier.load(out)
     right = [int(count) for count in re.findall(r"(\d) of 6 right, from 10 examples", printed)]
     assert (len(right), right[1]) == (3, 6)
-    assert printed.startswith(f"Accuracy: {sum(right) / 18:.1%}, on 18 examples")
+    assert printed.startswith(f"Accuracy: {sum(right) / 18:.1%}, on 18 held-out examples")
     assert classifier.error_bound == pytest.approx(
         stats.beta.ppf(0.95, 19 - sum(right), sum(right))
     )

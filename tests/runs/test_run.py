@@ -102,6 +102,7 @@ def test_only_matching_stages_are_reused(original, settings, tmp_path, capsys):
     assert "Not reused, anchors: --anchors was 3" in printed
 
 
+@pytest.mark.slow
 def test_every_method_sees_the_same_test_tasks(original, settings, tmp_path):
     variants = [
         {"method": "scratch", "train_tasks": 0},

@@ -73,6 +73,7 @@ def test_more_examples_of_one_class_do_no_harm(trained, tmp_path, method, certif
     assert errors[1] < 0.3
 
 
+@pytest.mark.slow
 def test_a_small_class_among_large_ones_is_predicted(trained):
     draw = sampler(5, seed=2, spread=0.45)
     support = dataset_from_arrays(*draw([50, 50, 50, 50, 5]))
@@ -81,7 +82,7 @@ def test_a_small_class_among_large_ones_is_predicted(trained):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 20))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 20))]
 )
 def test_certificates_cover_what_predict_returns(trained, seed):
     """At this δ, twenty draws all hold with a chance of at least 98%."""

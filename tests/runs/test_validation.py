@@ -79,6 +79,7 @@ def test_it_resumes_exactly_and_each_event_stands_once(validated, tmp_path, monk
     assert events == [(f"{stage}/{name}", step, x) for (_, stage), (_, step), (name, x) in lines]
 
 
+@pytest.mark.slow
 def test_the_curve_is_what_a_run_of_that_length_scores(validated, on_vectors, tmp_path):
     hard = {"weight_std": 3.0, "adapt_steps": 0, "queries": 8}
     curve = runs.run(out=tmp_path / "curve", **validated | hard)["validation"]
