@@ -55,7 +55,7 @@ def _set_mode(module: nnx.Module, rngs: nnx.Rngs, *, dropout: bool, is_measuring
     """As `calling.stock_layers`. NNX has no interceptor, so the layers' classes are swapped."""
     modes = {"deterministic": not dropout, "use_running_average": not is_measuring}
     module.set_attributes(raise_if_not_found=False, **modes)
-    for _, layer in nnx.iter_modules(module):
+    for _, layer in nnx.iter_graph(module):
         if isinstance(layer, nnx.BatchNorm):
             layer.momentum = 0.0
         if isinstance(layer, nnx.Dropout):

@@ -132,7 +132,7 @@ def _parts(subject: Any) -> Mapping[Any, Any]:
     if isinstance(subject, Mapping):
         return {**subject, "keys": " ".join(sorted(map(str, subject)))}
     if isinstance(subject, nnx.Variable):
-        return {} if isinstance(subject, nnx.RngState) else {"value": subject.get_value()}
+        return {} if isinstance(subject, nnx.RngState) else {"value": jax.tree.leaves(subject)[0]}
     if isinstance(subject, list | tuple):
         return subject._asdict() if hasattr(subject, "_asdict") else dict(enumerate(subject))
     if isinstance(subject, partial):

@@ -34,6 +34,8 @@ def _evaluate(subject: Subject, result: Result) -> Result:
     for name, make in makers.items():
         try:
             entries[name] = asdict(make(subject, result))
+            if subject.run.plan.trunk.has_backbone:
+                entries[name]["population"] += "; void if the backbone was trained on these images"
         except NoCertificateError as reason:
             entries[name] = {"no_certificate": str(reason)}
     return {"environment_certificates": entries}
