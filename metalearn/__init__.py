@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         noisy_reptile,
     )
     from metalearn.learners.gradient_based.reptile import reptile
+    from metalearn.learners.gradient_based.ridge import biased_ridge
     from metalearn.learners.pac_bayes.lml import lml
     from metalearn.learners.pac_bayes.ml_a import ml_a
     from metalearn.learners.pac_bayes.ml_am import ml_am
@@ -32,6 +33,7 @@ __all__ = [
     "Task",
     "backbones",
     "biased_regularisation",
+    "biased_ridge",
     "bounds",
     "certify",
     "certify_holdout",
@@ -69,6 +71,7 @@ _NAMES_BY_MODULE = {
     "learners.pac_bayes.ml_pl": ["ml_pl"],
     "learners.gradient_based.noisy": ["noisy", "noisy_fomaml", "noisy_maml", "noisy_reptile"],
     "learners.gradient_based.reptile": ["reptile"],
+    "learners.gradient_based.ridge": ["biased_ridge"],
     "learners.pac_bayes.scratch": ["scratch"],
     "tasks": ["Breakdown", "Examples", "Gaussian", "Task"],
 }

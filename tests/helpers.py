@@ -142,6 +142,20 @@ def write_vectors(path, *, classes=12, count=12, width=6, seed=0):
     return path
 
 
+def write_sites(path, *, sites=30, least=12, seed=0):
+    """A table of natural tasks of unequal size, in whole numbers. Sites differ in their prices."""
+    random, rows = np.random.RandomState(seed), ["site,area,year,price,kind"]
+    for site in range(sites):
+        offset = random.randint(-40, 40)
+        for _ in range(least + site % 7):
+            area, year = random.randint(2000, 20_000), random.randint(1990, 2020)
+            price = area // 20 + 5 * (year - 1990) + offset + random.randint(-20, 20)
+            kind = "cheap" if price < 500 else "fair" if price < 800 else "dear"
+            rows.append(f"site {seed}.{site},{area},{year},{price},{kind}")
+    path.write_text("\n".join(rows) + "\n")
+    return path
+
+
 def fingerprint(folder):
     """The bytes of a run's result and metrics, and the digest of every stage's last state."""
     files = {name: (folder / name).read_bytes() for name in ("result.json", "metrics.jsonl")}

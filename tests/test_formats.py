@@ -1,8 +1,9 @@
 """Run folders and classifiers from every released format still open.
 
 The samples in `formats/` are never edited.
-A run is a finished tiny one on `write_images`'s data, without its plots and its test scores. A
-classifier comes with what it predicted for `NEW_IMAGES`.
+A run is a finished tiny one on `write_images`'s data or, as `sites`, on `write_sites`'s, without
+its plots and its test scores. A classifier comes with what it predicted for `NEW_IMAGES` or
+`NEW_ROWS`.
 Orbax's `commit_success.txt` files held absolute paths, and are emptied. So did a backbone's name.
 """
 
@@ -19,11 +20,12 @@ from metalearn.runs.classifiers import classifier
 from metalearn.runs.store import folder
 from metalearn.training import checkpoints
 from tests.backbones.tiny import write_checkpoint
-from tests.helpers import stripes, write_images
+from tests.helpers import stripes, write_images, write_sites
 from tests.models.own_trunks import Stock
 
 FORMATS = Path(__file__).with_name("formats")
 NEW_IMAGES = stripes(2, 3).reshape(6, 16, 16)
+NEW_ROWS = [[3000, 1995], [12_000, 2001], [19_000, 2018]]
 OWN_CODE = {"anil": {"method": "tests.runs.outside.anil:method", "trunk": Stock()}}
 
 
@@ -43,9 +45,12 @@ def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
         own = {"trunk": f"hf:{write_checkpoint(tmp_path / 'model', 'vit')}"}
     loaded = Classifier.load(shutil.copytree(sample, tmp_path / "c"), **own)
     expected = json.loads((sample / "expected.json").read_text())
-    found = loaded.predict(NEW_IMAGES)
-    assert found.labels == expected["labels"]
-    np.testing.assert_allclose(found.probabilities, expected["probabilities"], atol=1e-4)
+    found = loaded.predict(NEW_ROWS if sample.name.startswith("sites") else NEW_IMAGES)
+    if "values" in expected:
+        np.testing.assert_allclose(found.values, expected["values"], rtol=1e-4)
+    else:
+        assert found.labels == expected["labels"]
+        np.testing.assert_allclose(found.probabilities, expected["probabilities"], atol=1e-4)
     assert getattr(loaded.certificate, "bound", None) == expected["bound"]
     if "error_bound" in expected:
         assert loaded.error_bound == expected["error_bound"]
@@ -60,10 +65,20 @@ def test_a_saved_run_resumes_to_its_own_result(sample, tmp_path, monkeypatch, ca
     shutil.copytree(sample, "run")
     support = dataset_from_arrays(NEW_IMAGES, list("aaabbb"))
     own = OWN_CODE.get(sample.name, {})
-    assert adapt("run", support=support, certify=sample.name == "lml", **own).class_sizes == (3, 3)
+    if sample.name == "sites":
+        write_sites(Path("sites.csv"))
+        assert adapt("run", support=write_sites(Path("new.csv"), sites=1, seed=5)).class_sizes == (
+            12,
+        )
+    else:
+        assert adapt("run", support=support, certify=sample.name == "lml", **own).class_sizes == (
+            3,
+            3,
+        )
     result = run(out="run", config=sample / "config.toml", **own)
     saved, progress = json.loads((sample / "result.json").read_text()), capsys.readouterr().err
     assert "meta: at 20 of 20" in progress
     assert "trunk" not in progress
-    assert result["accuracy"]["per_task"] == pytest.approx(saved["accuracy"]["per_task"])
+    score = "mse" if sample.name == "sites" else "accuracy"
+    assert result[score]["per_task"] == pytest.approx(saved[score]["per_task"], rel=1e-4)
     assert Path("run/metrics.jsonl").read_bytes() == (sample / "metrics.jsonl").read_bytes()

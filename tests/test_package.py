@@ -27,7 +27,8 @@ LAYERS = {
     "metalearn.runs": [
         {"text"},
         {"own_code", "progress"},
-        {"settings", "descriptions", "embedding"},
+        {"settings", "descriptions"},
+        {"embedding"},
         {"methods", "trunks", "sources", "store"},
         {"stages"},
         {"evaluators"},

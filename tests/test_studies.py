@@ -15,13 +15,14 @@ from experiments import (
     omniglot_gap,
     prior_attempts,
     published,
+    schools,
     training_tasks,
     tune,
 )
 from experiments.study import Study, paired
 from metalearn.runs import run
 from metalearn.runs.evaluators import results
-from tests.helpers import TINY_RUN, plan_for, write_images, write_vectors
+from tests.helpers import TINY_RUN, plan_for, write_images, write_sites, write_vectors
 
 TINY = TINY_RUN | {"trunk": "none", "pretrain_epochs": 0}
 
@@ -127,3 +128,14 @@ def test_a_study_does_not_pair_other_tasks(folders):
     study = Study(*folders)
     with pytest.raises(ValueError, match="different tasks"):
         paired([study.result()], [study.result(evaluate_on="val")])
+
+
+@pytest.mark.slow
+def test_the_study_of_natural_tasks(tmp_path, monkeypatch):
+    monkeypatch.setattr(schools, "GRIDS", {"scratch": [{}], "biased-regularisation": [{}]})
+    data = write_sites(tmp_path / "sites.csv")
+    found = schools.main(
+        data, tmp_path, task="site", target="price", shots=3, splits=2, out=tmp_path
+    )
+    assert found["biased-regularisation"]["ratio_to_scratch"]["mean"] < 0.8
+    assert found["pooled"]["mse"]["mean"] < found["scratch"]["mse"]["mean"]

@@ -49,13 +49,13 @@ class Embedder:
         """The features, and the `fingerprints` of the pixels that they came from.
 
         Args:
-            images: An array of images, or one of paths.
+            images: An array of images, or one of paths or of files' content.
             progress: Called with the images done, and how many of those weren't in the cache.
         """
         width = self._width()
         check_memory(4 * width * len(images), "The features", "Give fewer images at a time.")
         if images.dtype == object:
-            check_files({str(file): file for file in images})
+            check_files([(_name(place, file), file) for place, file in enumerate(images)])
         rows = np.empty(len(images), [("fingerprint", "<u8"), ("features", "<f4", width)])
         starts, new = range(0, len(images), self._block), 0
 
@@ -78,7 +78,7 @@ class Embedder:
         pixels: dict[int, np.ndarray] = {}
         keys = []
         for place, image in enumerate(images):
-            is_file = isinstance(image, Path)
+            is_file = isinstance(image, Path | bytes)
             content = (
                 read_bytes(image)
                 if is_file
@@ -89,7 +89,9 @@ class Embedder:
                 rows[place] = np.frombuffer(cached, rows.dtype)[0]
             else:
                 picture = (
-                    picture_of(str(image), content) if is_file else as_pictures(image[None])[0]
+                    picture_of(_name(None, image), content)
+                    if is_file
+                    else as_pictures(image[None])[0]
                 )
                 pixels[place] = self._preprocessing(picture)
         if not pixels:
@@ -115,6 +117,12 @@ class Embedder:
 
     def _width(self) -> int:
         return getattr(self._module, "width", None) or self._module.widths[-1]
+
+
+def _name(row: int | None, file: Path | bytes) -> str:
+    if isinstance(file, Path):
+        return str(file)
+    return "an image in the table" if row is None else f"the image in row {row + 1:,}"
 
 
 def _usable_cores() -> int:

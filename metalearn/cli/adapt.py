@@ -8,6 +8,7 @@ import tyro
 
 from metalearn.runs import adapt
 from metalearn.runs.classifiers.pictures import NAMES
+from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 from metalearn.runs.text import printable
 
@@ -19,7 +20,7 @@ class Adapt:
     run: tyro.conf.Positional[str | None] = None
     """A finished run to start from. With none, images go through a pre-trained backbone."""
     support: str
-    """The labelled examples: a folder for each class, or an .npz file."""
+    """The labelled examples: a folder for each class, a table, or an .npz file."""
     out: str
     """A new folder for the classifier."""
     trunk: str | None = setting(
@@ -34,6 +35,10 @@ class Adapt:
     details: bool = setting(False, "Also print each certificate's terms, in the theory's words.")
     certify_head_only: bool = setting(False, "Hold an adapted trunk fixed; as in the run.")
     method: str | None = setting(None, "The run's method again, if that was your own.")
+    loss_cap: float | None = setting(
+        None, "For regression's bound: the most that a squared error counts for."
+    )
+    reading: schema.Reading
 
     def execute(self, typed: dict[str, Any]) -> None:
         typed.update(support=self.support, out=self.out)

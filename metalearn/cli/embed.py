@@ -6,6 +6,7 @@ from typing import Any
 from metalearn.cli.common import say
 from metalearn.runs import embed
 from metalearn.runs.embedding import DEFAULT_TRUNK
+from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 
 
@@ -19,8 +20,15 @@ class Embed:
     """The .npz file to write."""
     trunk: str = setting(DEFAULT_TRUNK, "The backbone, as hf:NAME or hf:FOLDER.")
     image_size: int | None = setting(None, "Smaller is faster, and less accurate.")
+    reading: schema.Reading
 
     def execute(self, typed: dict[str, Any]) -> None:
-        arrays = embed(self.data, trunk=self.trunk, out=self.out, image_size=self.image_size)
+        arrays = embed(
+            self.data,
+            trunk=self.trunk,
+            out=self.out,
+            image_size=self.image_size,
+            **vars(self.reading),
+        )
         count, width = arrays["x"].shape
         say(f"Wrote {width} features of each of {count:,} images to {self.out}.")

@@ -4,36 +4,41 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tyro
 
 from metalearn.cli.common import OwnCode, say
-from metalearn.runs import Classifier
+from metalearn.runs import Classifier, PredictedValues
 from metalearn.runs.settings.schema import setting
 from metalearn.runs.text import write_csv
-
-_ASSUMES = (
-    "Each class counts equally in that, and inputs must be like the examples it learned from."
-)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Predict:
-    """Classify new inputs. Writes a CSV of input, label and probability to stdout."""
+    """Predict for new inputs. Writes a CSV of input, label and probability, or value, to stdout."""
 
     classifier: tyro.conf.Positional[str]
     """The folder that `metalearn adapt` wrote."""
     inputs: str
-    """An image, a folder of images, or an .npz file."""
+    """An image, a folder of images, a table, or an .npz file."""
     gibbs: bool = setting(False, "From a PAC-Bayes run: draw weights for each input.")
     seed: int = setting(0, "Seeds those draws.")
+    ignore_columns: str = setting("", "Columns of a table to leave out, with commas between them.")
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
-        found = classifier.predict(self.inputs, gibbs=self.gibbs, seed=self.seed)
-        say(classifier.guarantee(gibbs=self.gibbs))
-        if classifier.certificate if self.gibbs else classifier.error_bound is not None:
-            say(_ASSUMES)
+        found = classifier.predict(
+            self.inputs, gibbs=self.gibbs, seed=self.seed, ignore_columns=self.ignore_columns
+        )
+        for line in classifier.reminder(gibbs=self.gibbs).split("\n"):
+            say(line)
+        if isinstance(found, PredictedValues):
+            values = (
+                np.format_float_positional(x, 7, fractional=False, trim="-") for x in found.values
+            )
+            write_csv(sys.stdout, [("input", "value"), *zip(found.inputs, values, strict=True)])
+            return
         probabilities = [f"{value:.6f}" for value in found.probabilities.max(1)]
         rows = zip(found.inputs, found.labels, probabilities, strict=True)
         write_csv(sys.stdout, [("input", "label", "probability"), *rows])

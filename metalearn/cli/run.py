@@ -33,6 +33,7 @@ class Run(schema.Main):
         None, "A run whose finished trunk, auto-encoder and anchors to copy."
     )
     data: schema.Data
+    reading: schema.Reading
     tasks: schema.Tasks
     trunk: schema.Trunk
     pretraining: schema.Pretraining

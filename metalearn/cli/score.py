@@ -9,6 +9,7 @@ from rich.console import Console
 from metalearn.cli.common import OwnCode
 from metalearn.runs import score
 from metalearn.runs.reports.summary import summarise
+from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 
 
@@ -31,6 +32,7 @@ class Score:
     certify: bool = setting(True, "Certify each task and the environment.")
     delta: float | None = setting(None, "The chance that a certificate is wrong.")
     devices: int = setting(1, "Devices to share the tasks; 0 is all.")
+    reading: schema.Reading
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Data sets, class splits, episodes, and the frozen encoder that learners read them through."""
 
 from metalearn.data.arrays import dataset_from_arrays
-from metalearn.data.dataset import Dataset
+from metalearn.data.dataset import Dataset, Split
 from metalearn.data.encoder import Encoder, FrozenTrunk
 from metalearn.data.environments import (
     BernoulliTasks,
@@ -11,8 +11,9 @@ from metalearn.data.environments import (
     SinusoidTasks,
 )
 from metalearn.data.episodes import ClassPool, Episodes, class_pool
+from metalearn.data.natural import NaturalTasks
 from metalearn.data.sources import load_dataset
-from metalearn.data.splits import Split, load_split
+from metalearn.data.splits import load_split
 from metalearn.data.task_source import TaskSource
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "FrozenTrunk",
     "LinearTasks",
     "LogisticTasks",
+    "NaturalTasks",
     "SinusoidTasks",
     "Split",
     "TaskSource",

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from metalearn.data.arrays import READ_ERRORS
+from metalearn.data.npz import READ_ERRORS
 from metalearn.files import appearing_whole
 
 _DECODER = 1

@@ -5,14 +5,26 @@ import itertools
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from metalearn.errors import InputError
+
+
+class Split(NamedTuple):
+    """Three disjoint sets of class names, or of the names of natural tasks."""
+
+    train: tuple[str, ...]
+    val: tuple[str, ...]
+    test: tuple[str, ...]
+
+    def without(self, names: Container[str]) -> "Split":
+        """The same split, less these."""
+        return Split(*(tuple(name for name in part if name not in names) for part in self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +37,16 @@ class Dataset:
         labels: [examples] positions in `class_names`.
         class_names: One distinct name for each class.
         synthetic: Whether a program drew the inputs.
-        files: Each input's path, if it was read from a file of its own.
+        files: Each input's path or name, if it has one.
         origins: If a backbone made the inputs: a hash of the pixels that each came from. They
             then stand for the content, as features differ between machines by rounding.
+        targets: For regression, [examples] numbers. There is then one class, named after them.
+        tasks: [examples] positions in `task_names`, if the examples come in natural tasks.
+        task_names: One distinct name for each task.
+        split: The data's own split, if it came in parts that share no class, or no task.
+        features: The header of each feature, if they are a table's columns.
+        left_out: What its files held that wasn't read, in words.
+        notes: Sentences on what was decided in reading it.
     """
 
     name: str
@@ -37,6 +56,14 @@ class Dataset:
     synthetic: bool = False
     files: tuple[str, ...] = ()
     origins: np.ndarray | None = None
+    _: KW_ONLY
+    targets: np.ndarray | None = None
+    tasks: np.ndarray | None = None
+    task_names: tuple[str, ...] = ()
+    split: Split | None = None
+    features: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def digest(self) -> str:
@@ -47,18 +74,38 @@ class Dataset:
             np.ascontiguousarray(self.inputs if self.origins is None else self.origins).data
         )
         digest.update(self.labels.astype("<i4").data)
+        if self.targets is not None:
+            digest.update(self.targets.astype("<f8").data)
+        if self.tasks is not None:
+            digest.update(json.dumps(self.task_names).encode() + self.tasks.astype("<i4").tobytes())
         return digest.hexdigest()
 
     def select(self, class_names: Sequence[str]) -> Self:
         """Only these classes, numbered in the order given."""
-        renumbered = np.full(len(self.class_names), -1, np.int32)
-        renumbered[[self.class_names.index(name) for name in class_names]] = range(len(class_names))
-        labels = renumbered[self.labels]
-        kept = labels >= 0
+        labels = _renumbered(self.labels, self.class_names, class_names)
+        return replace(self, labels=labels, class_names=tuple(class_names))._take(labels >= 0)
+
+    def select_tasks(self, task_names: Sequence[str]) -> Self:
+        """Only these natural tasks, numbered in the order given."""
+        if self.tasks is None:
+            raise InputError(f"{self.name} has no natural tasks.")
+        tasks = _renumbered(self.tasks, self.task_names, task_names)
+        return replace(self, tasks=tasks, task_names=tuple(task_names))._take(tasks >= 0)
+
+    def _take(self, kept: np.ndarray) -> Self:
+        names = "inputs", "labels", "origins", "targets", "tasks"
+        columns = {x: getattr(self, x)[kept] for x in names if getattr(self, x) is not None}
         files = tuple(itertools.compress(self.files, kept))
-        origins = None if self.origins is None else self.origins[kept]
-        chosen = self.inputs[kept], labels[kept], tuple(class_names)
-        return type(self)(self.name, *chosen, self.synthetic, files, origins)
+        return replace(self, **columns, files=files, split=None)
+
+
+def _renumbered(codes: np.ndarray, names: Sequence[str], chosen: Sequence[str]) -> np.ndarray:
+    places = {name: place for place, name in enumerate(names)}
+    if unknown := [name for name in chosen if name not in places]:
+        raise InputError(f"The data has nothing called {unknown[0]!r}.")
+    numbers = np.full(len(names), -1, np.int32)
+    numbers[[places[name] for name in chosen]] = range(len(chosen))
+    return numbers[codes]
 
 
 def fingerprints(inputs: np.ndarray) -> np.ndarray:

@@ -62,15 +62,19 @@ class Encoder(struct.PyTreeNode):
         embedder: Gives the points to code. None codes the inputs themselves.
         anchors: [anchors, width]. None gives no codes.
         coder: From points and anchors to codes. Static.
+        standard: The centre and the scale that standardise a table's columns first, or None.
     """
 
     trunk: FrozenTrunk | None = None
     embedder: FrozenTrunk | None = None
     anchors: Array | None = None
     coder: Callable[[Array, Array], Array] = struct.field(False, default=closed_form_codes)
+    standard: tuple[Array, Array] | None = None
 
     def __call__(self, images: Array) -> tuple[Array, Array | None]:
         """Inputs and codes, each row a function of its own image alone."""
+        if self.standard:
+            images = (images - self.standard[0]) / self.standard[1]
         inputs = images if self.trunk is None else self.trunk(images)
         if (anchors := self.anchors) is None:
             return inputs, None

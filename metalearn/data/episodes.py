@@ -33,11 +33,11 @@ class ClassPool(struct.PyTreeNode):
                 f"{ways}-way tasks need {ways} classes, but there are {len(self.sizes)}. "
                 "Use fewer ways, or a split with more classes."
             )
-        size, name = min(zip(self.sizes, self.class_names, strict=True))
-        if size < shots + queries:
+        needed, (size, name) = shots + queries, min(zip(self.sizes, self.class_names, strict=True))
+        if size < needed:
             raise InputError(
                 f"Class {name!r} has {size} examples, but {shots} shots and {queries} queries "
-                f"need {shots + queries}. Use fewer shots or queries."
+                f"need {needed}. Use fewer shots or queries."
             )
 
 

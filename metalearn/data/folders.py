@@ -1,121 +1,183 @@
-"""Finds the images in folders."""
+"""Reads a folder: of classes, of parts, or of tables and the images that they name."""
 
-import logging
 import os
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from metalearn.data.cache import cached_arrays
-from metalearn.data.dataset import Dataset, class_names_from
-from metalearn.data.images import ENDINGS, Shape, decode_images
-from metalearn.errors import InputError, NoClassesError
+from metalearn.data.dataset import Split, class_names_from
+from metalearn.data.images import ENDINGS
+from metalearn.data.parts import part_in, part_named
+from metalearn.data.reading import Reading, listed
+from metalearn.data.rows import Coded, Rows, counted, joined
+from metalearn.data.tables import table_rows
+from metalearn.data.walking import Found, is_hidden, stray, walk
+from metalearn.errors import InputError
 
-_MADE_BY_ARCHIVERS = {"__MACOSX", "@eaDir"}
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
-
-logger = logging.getLogger(__name__)
-
-
-def read_class_folders(root: Path, shape: Shape | None) -> Dataset:
-    """The images of `list_class_folders`, decoded."""
-    listed = list_class_folders(root)
-
-    def decode() -> dict[str, np.ndarray]:
-        return {"images": decode_images({str(file): file for file in listed.inputs}, shape)}
-
-    subject, files = ("folder", str(root.resolve()), shape), (x.absolute() for x in listed.inputs)
-    return replace(listed, inputs=cached_arrays(subject, files, decode)["images"])
+_LISTS = ("metadata", "labels", "annotations")
+_NO_CLASS = {"images", "image", "imgs", "img", "data", "unknown", "unlabeled", "unlabelled"}
+"""The only folder in a part, with one of these names, holds images that have no labels."""
 
 
-def list_class_folders(root: Path) -> Dataset:
-    """One class for each folder in `root`, or in the one folder that it wraps. Inputs are paths."""
-    files, skipped = _find_images(root)
-    parts = [file.relative_to(root).parts for file in files]
-    depth = _class_depth(parts)
-    classed = {file: own[depth] for file, own in zip(files, parts, strict=True) if own[depth + 1 :]}
-    skipped["outside any class folder"] = len(files) - len(classed)
-    if not any(len(own) == depth + 2 for own in parts):
-        found = f", but they lie like {Path(*parts[-1])}" if parts else ""
-        raise NoClassesError(
-            f"{root} has no class folders of images{found}. Give a folder that holds one folder "
-            "for each class, with that class's images in it."
-        )
-    folders, labels = np.unique(list(classed.values()), return_inverse=True)
-    names = class_names_from([os.fsencode(folder) for folder in folders], str(root))
-    parent = root.joinpath(*next(iter(classed)).relative_to(root).parts[:depth])
-    splits = [name for name in folders if name.lower() in _SPLIT_NAMES]
-    nested = [own[depth] for own in parts if own[depth + 2 :] and own[depth] in splits]
-    if len(splits) > 1 and nested:
+def folder_rows(root: Path, reading: Reading) -> Rows:
+    """The rows of a folder, or of the one folder that it wraps."""
+    found = walk(root)
+    if reading.parts == "legacy":
+        found = Found(found.images, [], found.others + Counter(map(stray, found.tables)))
+    read: list[Path] = []
+    rows = _Layout(root, reading, read).rows(root, found.images + found.tables, within_part=False)
+    used = {*read, *(rows.inputs.tolist() if rows.inputs.dtype == object else ())}
+    outside = "in no list" if read else "outside any class folder"
+    skipped = found.others + Counter(stray(x) for x in found.tables if x not in used)
+    skipped[outside] = sum(image not in used for image in found.images)
+    return replace(rows, name=_name_of(root), left_out=(*rows.left_out, *_in_words(skipped)))
+
+
+def unlabelled_rows(path: Path, reading: Reading) -> Rows:
+    """One image, or all those in and below a folder. With no images, the folder's tables."""
+    found = walk(path) if path.is_dir() else Found([path], [], Counter())
+    if not found.images and found.tables:
+        return folder_rows(path, reading)
+    if not found.images:
         raise InputError(
-            f"{parent} holds the parts {', '.join(splits)}, which are not classes. Give the one "
-            f"that holds a folder for each class, such as {parent / nested[-1]}."
+            f"{path} holds no table, and no file that ends in {', '.join(sorted(ENDINGS))}."
         )
-    _report(root, skipped)
-    for folder in sorted(path for path in parent.iterdir() if path.is_dir()):
-        if folder.name not in folders and not _is_hidden(folder.name):
-            logger.warning("Skipped the folder %s, which holds no image.", folder)
-
-    name = os.fsencode(root.resolve().name).decode(errors="replace")
-    paths = np.array(list(classed), object)
-    return Dataset(name, paths, labels.astype(np.int32), names, files=tuple(map(str, classed)))
+    skipped = found.others + Counter(map(stray, found.tables))
+    return replace(_images(_name_of(path), found.images), left_out=_in_words(skipped))
 
 
-def read_images(path: Path, shape: Shape) -> tuple[list[str], np.ndarray]:
-    """The paths and pixels of the images of `list_images`."""
-    named = {str(file): file for file in list_images(path)}
-    return list(named), decode_images(named, shape)
+class _Layout:
+    """Works down from the root. The tables that it opens are added to `read`."""
+
+    def __init__(self, root: Path, reading: Reading, read: list[Path]) -> None:
+        self._root, self._reading, self._read = root, reading, read
+
+    def rows(self, folder: Path, files: list[Path], *, within_part: bool) -> Rows:
+        below: dict[str, list[Path]] = defaultdict(list)
+        for file in (file for file in files if file.parent != folder):
+            below[file.relative_to(folder).parts[0]].append(file)
+        tables = [x for x in files if x.parent == folder and x.suffix.lower() not in ENDINGS]
+        if lists := self._lists(tables, are_named=True):
+            return self._from_tables(folder, lists)
+        rows = self._from_folders(folder, below, files, within_part=within_part)
+        has_classes = rows.targets is not None or len(rows.labels.names if rows.labels else ()) > 1
+        if not has_classes and (lists := self._lists(tables, are_named=False)):
+            return self._from_tables(folder, lists)
+        return rows
+
+    def _lists(self, tables: list[Path], *, are_named: bool) -> list[Path]:
+        """The tables to read. Only those that are plainly meant for it win over class folders."""
+        by_part = [table for table in tables if part_in(table.name)]
+        usual = [table for table in tables if table.name.lower().partition(".")[0] in _LISTS]
+        metadata = [table for table in usual if table.name.lower().startswith("metadata.")]
+        if len({part_in(table.name) for table in by_part}) > 1:
+            return by_part
+        if are_named and not self._reading.names_columns:
+            return metadata[:1]
+        if len(others := usual or by_part or tables) > 1 and not all(map(_is_shard, others)):
+            raise InputError(
+                f"{others[0].parent} holds the tables {listed(x.name for x in others)}. "
+                "Give the one to read, or name them train, val and test."
+            )
+        return others
+
+    def _from_tables(self, folder: Path, tables: list[Path]) -> Rows:
+        pieces = []
+        for table in sorted(tables, key=lambda table: _place(part_in(table.name))):
+            rows = table_rows(table, self._reading)
+            pieces.append(rows if rows.parts else rows.in_part(part_in(table.name)))
+            # Later tables may order their columns otherwise, and a test part may lack its labels.
+            inherited = self._reading.inherited | {
+                "label_column",
+                "target_column",
+                "ignore_columns",
+            }
+            if rows.labels or rows.targets is not None:
+                self._reading = replace(self._reading, features=rows.features, inherited=inherited)
+        self._read += tables
+        return joined(pieces, folder.name)
+
+    def _from_folders(
+        self, folder: Path, below: dict[str, list[Path]], files: list[Path], *, within_part: bool
+    ) -> Rows:
+        parts = sorted(filter(part_named, below), key=lambda name: _place(part_named(name)))
+        may_have_parts = not within_part and self._reading.parts != "legacy"
+        if may_have_parts and len(parts) > 1 and 2 * len(parts) >= len(below):
+            pieces = (self.rows(folder / name, below[name], within_part=True) for name in parts)
+            named = [x.in_part(part_named(name)) for x, name in zip(pieces, parts, strict=True)]
+            lacking = (
+                f"{folder} holds the parts {', '.join(parts)}, which are not classes, and their "
+                "images have no labels. Give each part one folder for each class, or a "
+                "metadata.csv. If these are classes, give --parts legacy."
+            )
+            return replace(joined(named, folder.name), lacking=lacking)
+        if len(below) == 1:
+            ((name, inside),) = below.items()
+            if any(x.parent != folder / name or x.suffix.lower() not in ENDINGS for x in inside):
+                return self.rows(folder / name, inside, within_part=within_part)
+            if within_part and name.lower() in _NO_CLASS:
+                return _images(folder.name, inside)
+        nested = [x for x in parts if any(file.parent != folder / x for file in below[x])]
+        if may_have_parts and nested and len(below) <= 3 and not self._reading.class_depth:
+            raise InputError(
+                f"{folder / nested[0]} looks like a part with class folders, but the others beside "
+                "it aren't called train, val or test. Rename them, or give a folder that holds "
+                "one folder for each class. If these are classes, give --class-depth 1."
+            )
+        return self._from_classes(folder, [x for x in files if x.suffix.lower() in ENDINGS])
+
+    def _from_classes(self, folder: Path, images: list[Path]) -> Rows:
+        depth = self._reading.class_depth or 1
+        steps = {image: image.relative_to(folder).parts[:-1] for image in images}
+        classed = {image: own for image, own in steps.items() if len(own) >= depth}
+        if not classed:
+            found = f", but they lie like {images[-1].relative_to(self._root)}" if images else ""
+            lacking = (
+                f"{self._root} has no class folders of images{found}. Give a folder that holds one "
+                "folder for each class, with that class's images in it, or a table that names them."
+            )
+            return replace(_images(folder.name, images), lacking=lacking)
+        paths, codes = np.unique(
+            ["/".join(x[:depth]) for x in classed.values()], return_inverse=True
+        )
+        names = class_names_from(map(os.fsencode, paths), str(self._root))
+        notes = []
+        deeper = {own[: depth + 1] for own in classed.values() if len(own) > depth}
+        if len(deeper) > len(names):
+            notes.append(
+                f"The classes are the folders at depth {depth}, such as {names[0]!r}. For the "
+                f"{len(deeper):,} inside those, give --class-depth {depth + 1}."
+            )
+        held = {own[0] for own in steps.values() if own}
+        empty = [x.name for x in folder.iterdir() if x.is_dir() and x.name not in held]
+        empty = sorted(name for name in empty if not is_hidden(name))
+        return replace(
+            _images(folder.name, list(classed)),
+            labels=Coded(codes.astype(np.int32), names),
+            left_out=(f"the folders with no image, {listed(empty)}",) if empty else (),
+            notes=tuple(notes),
+        )
 
 
-def list_images(path: Path) -> np.ndarray:
-    """The paths of one image file, or of all those in and below a folder."""
-    files, skipped = _find_images(path) if path.is_dir() else ([path], Counter())
-    if not files:
-        raise InputError(f"{path} holds no file that ends in {', '.join(sorted(ENDINGS))}.")
-    _report(path, skipped)
-    return np.array(files, object)
+def _images(name: str, paths: Sequence[Path]) -> Rows:
+    return Rows(name=name, inputs=np.array(paths, object), files=tuple(map(str, paths)))
 
 
-def _find_images(root: Path) -> tuple[list[Path], Counter[str]]:
-    """Image files in a fixed order, and how many other entries there are of each kind."""
-    files: list[Path] = []
-    skipped: Counter[str] = Counter()
-
-    def visit(folder: Path, above: frozenset[Path]) -> None:
-        for path in sorted(folder.iterdir(), key=lambda path: path.name):
-            if _is_hidden(path.name):
-                skipped["hidden"] += 1
-            elif path.is_dir() and path.resolve() not in above:
-                visit(path, above | {path.resolve()})
-            elif path.suffix.lower() in ENDINGS and (path.is_file() or not path.exists()):
-                files.append(path)  # A broken link is kept, so that decoding names it.
-            else:
-                skipped[f"stray ({path.suffix.lower() or 'no ending'})"] += 1
-
-    try:
-        visit(root, frozenset({root.resolve()}))
-    except OSError as error:
-        raise InputError(f"Can't read {error.filename}: {error.strerror}.") from error
-    return files, skipped
+def _place(part: str | None) -> int:
+    return Split._fields.index(part or "train")
 
 
-def _class_depth(parts: list[tuple[str, ...]]) -> int:
-    """How many wrappers are around the class folders. A wrapper is alone, and holds folders."""
-    depth = 0
-    while True:
-        inside = [own[depth:] for own in parts if own[depth + 1 :]]
-        if len({own[0] for own in inside}) != 1 or all(len(own) == 2 for own in inside):
-            return depth
-        depth += 1
+def _is_shard(table: Path) -> bool:
+    return table.suffix.lower() == ".parquet" and any(map(str.isdecimal, table.name))
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _MADE_BY_ARCHIVERS
+def _name_of(path: Path) -> str:
+    return os.fsencode(path.resolve().name).decode(errors="replace")
 
 
-def _report(root: Path, skipped: Counter[str]) -> None:
-    if total := skipped.total():
-        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted((+skipped).items()))
-        logger.warning("Skipped %d file%s in %s: %s.", total, "s" if total > 1 else "", root, kinds)
+def _in_words(skipped: Counter[str]) -> tuple[str, ...]:
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted((+skipped).items()))
+    return (f"{counted(skipped.total(), 'file')} ({kinds})",) if kinds else ()

@@ -1,74 +1,104 @@
 """Brings new inputs to the form that a model was trained on."""
 
 import logging
-import os
+import math
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from metalearn.data.arrays import checked_dataset, read_npz_inputs
 from metalearn.data.dataset import Dataset
-from metalearn.data.folders import list_images, read_images
-from metalearn.data.images import Shape, resize_images
+from metalearn.data.images import Shape, decode_images, resize_images
 from metalearn.data.memory import check_memory
-from metalearn.data.sources import load_dataset
+from metalearn.data.npz import usual_layout
+from metalearn.data.reading import Reading
+from metalearn.data.rows import Rows
+from metalearn.data.sources import Location, decoded, list_dataset, list_inputs
 from metalearn.errors import InputError
 
 Form = Mapping[str, Any]
-"""One input's `shape` and `dtype`, and the `range` of the training data's values."""
+"""One input's `shape` and `dtype`, and the `range` of the training data's values.
+
+A table's has its `features` too. If they are standardised it has each one's `centre` and `scale`,
+and for regression the same two of the `target`.
+"""
 
 _SUSPECT_RATIO = 30
 
 logger = logging.getLogger(__name__)
 
 
-def form_of(inputs: np.ndarray) -> dict[str, Any]:
+def form_of(inputs: np.ndarray, features: tuple[str, ...] = ()) -> dict[str, Any]:
     """The form of a data set's inputs."""
     extremes = [inputs.min().item(), inputs.max().item()]
-    return {"shape": list(inputs.shape[1:]), "dtype": inputs.dtype.name, "range": extremes}
+    form = {"shape": list(inputs.shape[1:]), "dtype": inputs.dtype.name, "range": extremes}
+    return form | {"features": list(features)} if features else form
 
 
-def image_shape(form: Form, path: str | os.PathLike[str]) -> Shape | None:
-    """The shape to decode the image files at `path` to. None if they aren't image files."""
-    if not os.path.isdir(own := Path(path).expanduser()) and own.suffix.lower() == ".npz":
-        return None
-    if len(form["shape"]) == 1 and os.path.exists(own):
-        raise InputError(
-            f"The model reads vectors of {form['shape'][0]} features. Give an .npz file of them, "
-            f"and not {path}."
-        )
-    return tuple(form["shape"]) if len(form["shape"]) == 3 else None
+def standard_form(dataset: Dataset, *, columns: bool) -> dict[str, Any]:
+    """The form that standardises a data set's targets, and its `columns` if that is asked.
+
+    Columns get a mean of 0 and equal variances that add up to 1. Rows are then about as long as the
+    unit-length features that the defaults suit.
+    """
+    entries: dict[str, Any] = {}
+    if dataset.targets is not None:
+        entries["target"] = {"centre": dataset.targets.mean(), "scale": dataset.targets.std() or 1}
+    if columns:
+        spread = dataset.inputs.std(0, dtype=np.float64)
+        scale = np.where(spread > 0, spread, 1) * math.sqrt(len(spread))
+        centre = dataset.inputs.mean(0, dtype=np.float64)
+        entries |= {"centre": centre.tolist(), "scale": scale.tolist()}
+    return form_of(standardised(dataset.inputs, entries), dataset.features) | entries
 
 
-def read_inputs(source: str | os.PathLike[str], form: Form) -> tuple[list[str], np.ndarray]:
-    """Names and inputs: an `.npz` file's rows by their number, or image files by their path."""
-    if shape := image_shape(form, path := _existing(source)):
-        return read_images(path, shape)
-    return read_npz_inputs(path)
+def standardised(inputs: np.ndarray, form: Form) -> np.ndarray:
+    """Vectors less the form's centre and over its scale, if it has them."""
+    if "centre" not in form:
+        return inputs
+    return (inputs - np.float32(form["centre"])) / np.float32(form["scale"])
 
 
-def list_inputs(source: str | os.PathLike[str]) -> tuple[list[str], np.ndarray]:
-    """As `read_inputs`, but image files aren't decoded: their inputs are paths."""
-    if not (path := _existing(source)).is_dir() and path.suffix.lower() == ".npz":
-        return read_npz_inputs(path)
-    return list(map(str, paths := list_images(path))), paths
+def targets_of(dataset: Dataset, form: Form) -> np.ndarray:
+    """What a learner is given: class numbers, or [examples, 1] standardised targets."""
+    if dataset.targets is None:
+        return dataset.labels
+    centre, scale = form["target"]["centre"], form["target"]["scale"]
+    return ((dataset.targets - centre) / scale).astype(np.float32)[:, None]
 
 
-def _existing(source: str | os.PathLike[str]) -> Path:
-    if not (source and os.path.exists(path := Path(source).expanduser())):
-        raise InputError(f"There is no {os.fspath(source)!r}. Give an image, a folder or an .npz.")
-    return path
+def read_inputs(source: Location, form: Form, reading: Reading) -> Rows:
+    """Rows that need no labels, with image files decoded at the form's size."""
+    rows = list_inputs(source, _suited(reading, form))
+    if rows.inputs.dtype != object:
+        return rows
+    files = list(zip(rows.files, rows.inputs, strict=True))
+    return replace(rows, inputs=decode_images(files, _image_shape(form, source)))
 
 
-def read_labelled(source: str | os.PathLike[str] | Dataset, form: Form) -> Dataset:
+def read_labelled(source: Location | Dataset, form: Form, reading: Reading) -> Dataset:
     """A data set, or what `load_dataset` reads, in this form."""
-    if not isinstance(source, Dataset):
-        source = load_dataset(source, image_shape=image_shape(form, source))
-    dataset = checked_dataset(source)
+    shape = tuple(form["shape"]) if len(form["shape"]) == 3 else None
+    dataset = list_dataset(source, _suited(reading, form), shape)
+    if dataset.inputs.dtype == object:
+        dataset = decoded(source, dataset, _image_shape(form, source))
     return replace(dataset, inputs=conform(dataset.inputs, form))
+
+
+def _suited(reading: Reading, form: Form) -> Reading:
+    blank = np.empty((1, *form["shape"]), bool)
+    is_unusual = usual_layout(blank)[0].shape != blank.shape
+    return replace(reading, features=tuple(form.get("features", ())), keeps_layout=is_unusual)
+
+
+def _image_shape(form: Form, source: object) -> Shape:
+    if len(form["shape"]) == 1:
+        raise InputError(
+            f"The model reads vectors of {form['shape'][0]} features. Give a table or an .npz file "
+            f"of them, and not the images of {source}."
+        )
+    return tuple(form["shape"])
 
 
 def check_batch(images: np.ndarray, width: int) -> None:
@@ -83,10 +113,11 @@ def conform(inputs: np.ndarray, form: Form) -> np.ndarray:
     if inputs.shape[1:] != shape and (len(shape) == 1 or inputs.ndim == 2):
         wanted = f"vectors of {shape[0]} features" if len(shape) == 1 else "images"
         raise InputError(f"The model reads {wanted}, but the inputs have shape {inputs.shape}.")
-    low, high = form["range"]
+    inputs, (low, high) = standardised(inputs, form), form["range"]
     if inputs.dtype == form["dtype"] == "float32":
         ratio = np.abs(inputs).max() / (max(-low, high) or 1)
-        if not 1 / _SUSPECT_RATIO < ratio < _SUSPECT_RATIO:
+        # A standardised row is small if it is an ordinary one.
+        if ratio > _SUSPECT_RATIO or (ratio < 1 / _SUSPECT_RATIO and "centre" not in form):
             logger.warning(
                 "These inputs run from %g to %g, and the training data from %g to %g. "
                 "Check that they are scaled in the same way.",

@@ -3,7 +3,7 @@
 import io
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -28,11 +28,13 @@ _TURNED = {5, 6, 7, 8}
 _NAMED = 5
 
 Shape = tuple[int, ...]
+Files = Sequence[tuple[str, Path | bytes]]
+"""Each image's name, and its file or that file's content."""
 Found = TypeVar("Found")
 
 
-def decode_images(files: Mapping[str, Path | bytes], shape: Shape | None = None) -> np.ndarray:
-    """[images, height, width, channels] bytes, from files or their content by name.
+def decode_images(files: Files, shape: Shape | None = None) -> np.ndarray:
+    """[images, height, width, channels] bytes.
 
     `shape` is (height, width), or (height, width, channels). By default the images keep their size
     if they share one of at most 96×96, and have one channel if all are grey.
@@ -52,14 +54,16 @@ def decode_images(files: Mapping[str, Path | bytes], shape: Shape | None = None)
     return images
 
 
-def check_files(files: Mapping[str, Path]) -> None:
+def check_files(files: Files) -> None:
     """Reads only their headers, and names those that are no image or are too large."""
     with _without_pillows_limit():
         _for_each(files, lambda row, image: _own_shape(image))
 
 
-def read_bytes(file: Path) -> bytes:
+def read_bytes(file: Path | bytes) -> bytes:
     """A file's content."""
+    if isinstance(file, bytes):
+        return file
     try:
         return file.read_bytes()
     except OSError as error:
@@ -74,7 +78,7 @@ def picture_of(name: str, content: bytes) -> Image.Image:
         return _as_shown(ImageOps.exif_transpose(image))
 
     with _without_pillows_limit():
-        return _for_each({name: content}, shown)[0]
+        return _for_each([(name, content)], shown)[0]
 
 
 def as_pictures(images: np.ndarray) -> list[Image.Image]:
@@ -116,9 +120,7 @@ def resize_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     return resized
 
 
-def _for_each(
-    files: Mapping[str, Path | bytes], action: Callable[[int, Image.Image], Found]
-) -> list[Found]:
+def _for_each(files: Files, action: Callable[[int, Image.Image], Found]) -> list[Found]:
     """Opens each image for `action`, and names those that fail."""
     formats = _readable_formats()
 
@@ -136,10 +138,10 @@ def _for_each(
             return error
 
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(attempt, range(len(files)), files.values()))
+        results = list(pool.map(attempt, range(len(files)), (file for _, file in files)))
     failures = [
         f"{name} ({_cause(result)})"
-        for name, result in zip(files, results, strict=True)
+        for (name, _), result in zip(files, results, strict=True)
         if isinstance(result, Exception)
     ]
     if failures:

@@ -34,11 +34,7 @@ def read_prepared(source: str, shape: Shape | None) -> Dataset:
     folder = Path(source).expanduser()
     if not (folder / "dataset_info.json").is_file():
         folder = _find(source)
-    return read_prepared_folder(folder, shape, name=f"tfds:{source}")
-
-
-def read_prepared_folder(folder: Path, shape: Shape | None, *, name: str) -> Dataset:
-    """All the labelled images of the set in a folder."""
+    name = f"tfds:{source}"
 
     def decode() -> dict[str, np.ndarray]:
         try:
@@ -62,8 +58,9 @@ def _find(name: str) -> Path:
     except (ValueError, OSError) as error:
         raise InputError(
             f"There is no prepared set {name!r} in {core.constants.DATA_DIR}. "
-            "Prepare it with `tfds build NAME`, on any machine. Then set TFDS_DATA_DIR, or give "
-            "tfds:PATH to the folder of its dataset_info.json."
+            "Prepare it with `tfds build NAME`, in an environment that has TensorFlow and Apache "
+            "Beam. Then set TFDS_DATA_DIR, or give tfds:PATH to the folder of its "
+            "dataset_info.json."
         ) from error
 
 
@@ -94,7 +91,11 @@ def _decode(builder: Any, shape: Shape | None, name: str) -> dict[str, np.ndarra
     if not files:
         raise InputError(f"{name} has no labelled image.")
     class_names = np.array(features[label_key].names)
-    return {"x": decode_images(files, shape), "y": np.array(labels), "class_names": class_names}
+    return {
+        "x": decode_images(list(files.items()), shape),
+        "y": np.array(labels),
+        "class_names": class_names,
+    }
 
 
 def _feature(info: Any, kind: type, name: str) -> str:

@@ -1,42 +1,52 @@
 """Which classes are for meta-training, validation and testing."""
 
 import hashlib
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from metalearn.data.dataset import class_name
+from metalearn.data.dataset import Dataset, Split
+from metalearn.data.reading import Reading
+from metalearn.data.split_files import read_split
 from metalearn.errors import InputError
 
 # CIFAR-FS is from Bertinetto et al. (2019), and FC100 from Oreshkin et al. (2018).
 _STANDARD = {path.stem: path for path in Path(__file__).with_name("standard_splits").glob("*.json")}
 
 
-class Split(NamedTuple):
-    """Three disjoint sets of class names."""
-
-    train: tuple[str, ...]
-    val: tuple[str, ...]
-    test: tuple[str, ...]
-
-
 def load_split(source: str, class_names: Sequence[str]) -> Split:
     """The split of `class_names` that `source` names.
 
-    `source` is `cifar-fs`, `fc100`, `caltech-256`, a JSON file of `train`, `val` and `test` class
-    names, or `default`. That is `caltech-256` for Caltech-256's classes. For others it is 64%, 16%
-    and 20% of them, chosen by a hash of their names and by no seed.
+    `source` is `cifar-fs`, `fc100`, `caltech-256`, a JSON file of `train`, `val` and `test`
+    names, a folder with a list for each, or `default`. That is `caltech-256` for Caltech-256's
+    classes. For others it is 64%, 16% and 20% of them, chosen by a hash of their names and by no
+    seed. The names may also be those of natural tasks.
     """
+    return _named_split(source, class_names, may_lack=False)
+
+
+def split_of(dataset: Dataset, source: str, reading: Reading) -> Split:
+    """The split of a data set's natural tasks or else its classes. `default` is first its own."""
+    if source == "default" and dataset.split and reading.parts in {"auto", "separate"}:
+        return dataset.split
+    is_filtered = bool(reading.min_class_size or reading.min_task_size)
+    return _named_split(source, dataset.task_names or dataset.class_names, may_lack=is_filtered)
+
+
+def _named_split(source: str, class_names: Sequence[str], *, may_lack: bool) -> Split:
     numbered = _caltech_classes(class_names)
     if source == "caltech-256" or (source == "default" and _is_caltech(numbered)):
         return _caltech_split(numbered)
     if source == "default":
         sizes = round(0.64 * len(class_names)), round(0.8 * len(class_names))
-        return _cut(sorted(class_names, key=_hash), *sizes)
-    split = _read_split(_STANDARD.get(source, Path(source).expanduser()))
+        return _cut(sorted(class_names, key=name_hash), *sizes)
+    if not (source and (path := _STANDARD.get(source, Path(source).expanduser())).exists()):
+        raise InputError(
+            f"There is no split {source!r}. Give a JSON file, a folder of lists, or one of: "
+            f"default, caltech-256, {', '.join(sorted(_STANDARD))}."
+        )
+    split = read_split(path)
     listed = [name for names in split for name in names]
     if repeated := [name for name, uses in Counter(listed).items() if uses > 1]:
         parts = [part for part, names in split._asdict().items() if repeated[0] in names]
@@ -44,13 +54,13 @@ def load_split(source: str, class_names: Sequence[str]) -> Split:
             f"The split {source} lists {repeated[0]!r} twice, in {' and '.join(parts)}. "
             "Its parts may not overlap: list each class once."
         )
-    if missing := sorted(set(listed) - set(class_names)):
+    if (missing := sorted(set(listed) - set(class_names))) and not may_lack:
         raise InputError(
-            f"The split {source} names {len(missing)} classes that the data lacks, such as "
-            f"{missing[0]!r}. The data's classes have names like {class_names[0]!r}: "
+            f"The split {source} has {len(missing)} names that the data lacks, such as "
+            f"{missing[0]!r}. The data's are like {class_names[0]!r}: "
             "give it matching 'class_names', or use another split."
         )
-    return split
+    return split.without(set(missing))
 
 
 def _caltech_classes(class_names: Sequence[str]) -> dict[int, str]:
@@ -70,38 +80,15 @@ def _caltech_split(numbered: dict[int, str]) -> Split:
             "The split caltech-256 needs 256 classes named like '003.backpack', and the data has "
             f"{len(numbered)}. For a part of the set, use the default split or a JSON file."
         )
-    order = sorted(numbered, key=lambda number: _hash(f"{number:03}"))
+    order = sorted(numbered, key=lambda number: name_hash(f"{number:03}"))
     return _cut([numbered[number] for number in order], 150, 150 + 56)
 
 
-def _hash(name: str) -> bytes:
+def name_hash(name: str) -> bytes:
+    """To sort by, for an order that is as good as random and needs no seed."""
     return hashlib.sha256(name.encode()).digest()
 
 
 def _cut(shuffled: Sequence[str], val_start: int, test_start: int) -> Split:
     parts = shuffled[:val_start], shuffled[val_start:test_start], shuffled[test_start:]
     return Split(*(tuple(sorted(part)) for part in parts))
-
-
-def _read_split(path: Path) -> Split:
-    if not path.is_file():
-        raise InputError(
-            f"There is no split {str(path)!r}. "
-            f"Give a JSON file, or one of: default, caltech-256, {', '.join(sorted(_STANDARD))}."
-        )
-    try:
-        parts = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"Can't read the split {path}: {error.strerror}.") from error
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON in UTF-8: {error}.") from error
-    if isinstance(parts, dict):
-        parts = {part.strip(): names for part, names in parts.items()}
-    if not (
-        isinstance(parts, dict)
-        and set(parts) == set(Split._fields)
-        and all(isinstance(names, list) for names in parts.values())
-    ):
-        raise InputError(f"{path} must hold three lists of class names: train, val and test.")
-    # Sorted, so that the order in which a file lists its classes changes no episode.
-    return Split(*(tuple(sorted(map(class_name, parts[part]))) for part in Split._fields))

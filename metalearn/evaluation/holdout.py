@@ -22,12 +22,15 @@ from metalearn.evaluation.certificate import (
     is_vacuous,
 )
 from metalearn.evaluation.intervals import binomial_upper_bound
+from metalearn.evaluation.losses import Error, ScoredLoss
 from metalearn.evaluation.posterior import split_support
 from metalearn.learners import GradientLearner, Learner, LogisticRegression, PacBayesLearner
+from metalearn.learners.interface import Loss
 from metalearn.models.decisions import zero_one_loss
 from metalearn.tasks import Examples, PyTree
 
 PREDICTOR = "the class with the largest logit, after fitting the examples that were not held out"
+REGRESSOR = "the fit to the examples that were not held out"
 _FEW_SHOTS = 30
 
 
@@ -51,12 +54,24 @@ class HoldoutCertificate(Certificate):
 
 
 class HoldoutShape(NamedTuple):
-    """What the labels alone say of a split. It is static, so the learner gets no other rows."""
+    """What the labels alone say of a split. It is static, so the learner gets no other rows.
+
+    A split that isn't `balanced` ignores the labels, and certifies the plain mean loss.
+    """
 
     fraction: float
     fitted: int
     held_out: int
     uneven: bool
+    balanced: bool = True
+
+    @classmethod
+    def plain(cls, count: int) -> Self:
+        """The split of so many examples of a natural task."""
+        if count < 2:
+            raise NoCertificateError("It needs 2 examples: one to learn from, and one to test on.")
+        fitted = max(round(default_fraction(count) * count), 1)
+        return cls(fitted / count, fitted, count - fitted, uneven=False, balanced=False)
 
     @classmethod
     def of(cls, support: Examples, fraction: float | None = None) -> Self:
@@ -148,17 +163,36 @@ def holdout_certificate(errors: int, count: int, ways: int, delta: float) -> Cer
     )
 
 
+def plain_certificate(loss: ScoredLoss, total: float, count: int, delta: float) -> Certificate:
+    """For a natural task's fit, whose bounded loss came to `total` on `count` held-out rows."""
+    bound = loss.upper_bound(total, count, delta)
+    return Certificate(
+        bound=bound,
+        delta=delta,
+        terms={"empirical": total / count, "margin": bound - total / count},
+        predictor=PREDICTOR if isinstance(loss, Error) else REGRESSOR,
+        population=f"the {loss.name} on new rows of this task, if its rows are independent draws "
+        "and played no part in the run",
+        vacuous=loss.is_vacuous(bound),
+    )
+
+
 def check_holdout(learner: Learner, support: Examples) -> None:
     """Raises the reason, unless tasks like `support` can be certified."""
-    if is_transductive(learner):
-        raise NoCertificateError(
-            "With transductive normalisation a prediction depends on the other inputs, so errors "
-            "are not independent. Turn it off."
-        )
+    check_inductive(learner)
     if (smallest := check_classes(support)) < 2:
         raise NoCertificateError(
             f"The smallest class has {smallest} of the 2 examples that it needs: one to learn "
             "from, and another to test on."
+        )
+
+
+def check_inductive(learner: Learner) -> None:
+    """Raises unless each of a learner's predictions depends on its own input alone."""
+    if is_transductive(learner):
+        raise NoCertificateError(
+            "With transductive normalisation a prediction depends on the other inputs, so errors "
+            "are not independent. Turn it off."
         )
 
 
@@ -173,18 +207,26 @@ def fit_holdout(
 ) -> HoldoutFit:
     """The pure part of `certify_holdout`, which can be mapped across tasks of one `shape`."""
     split_key, fit_key = jax.random.split(key)
-    fitted, held_out = split_support(split_key, support, shape.fraction)
+    if shape.balanced:
+        fitted, held_out = split_support(split_key, support, shape.fraction)
+    else:
+        is_fitted = jnp.argsort(jnp.argsort(support.random_priorities(split_key))) < shape.fitted
+        fitted, held_out = (support.replace(mask=support.mask & x) for x in (is_fitted, ~is_fitted))
     fit = fit_balanced(learner, shape.uneven, fit_key, state, fitted.compact(shape.fitted))
     return HoldoutFit(*fit, held_out.mask)
 
 
 def count_errors(
-    learner: Learner, shape: HoldoutShape, fit: HoldoutFit, support: Examples
+    learner: Learner,
+    shape: HoldoutShape,
+    fit: HoldoutFit,
+    support: Examples,
+    loss: Loss = zero_one_loss,
 ) -> Array:
-    """The held-out examples that the fit gets wrong, or NaN if its logits aren't finite."""
+    """The fit's total loss on the held-out examples, or NaN if its logits aren't finite."""
     held_out = support.replace(mask=fit.held_out).compact(shape.held_out)
     logits = logits_of(learner, fit, held_out.inputs)
-    errors = zero_one_loss(logits, held_out.targets).sum()
+    errors = loss(logits, held_out.targets).sum()
     return jnp.where(jnp.isfinite(logits).all(), errors, jnp.nan)
 
 

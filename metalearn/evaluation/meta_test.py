@@ -1,9 +1,11 @@
-"""Scores a meta-learned state on a new classification task."""
+"""Scores a meta-learned state on a new task."""
 
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from metalearn.learners import Learner, PacBayesLearner
+from metalearn.learners.interface import mean_loss
 from metalearn.models.decisions import zero_one_loss
 from metalearn.tasks import Examples, PyTree, Task
 
@@ -18,15 +20,22 @@ def score_task(key: Array, learner: Learner, state: PyTree, task: Task) -> dict[
     """Adapts to one task's support, and gives the `accuracy` on its queries.
 
     A PAC-Bayes learner also gets the `prior_accuracy` of its prior's mean, before adaptation, and
-    the `prior_distance` ‖W − P‖/‖W‖ from the prior's head P to the posterior's W.
+    the `prior_distance` ‖W − P‖/‖W‖ from the prior's head P to the posterior's W. Real targets get
+    the mean squared error, as `mse` and `prior_mse`, in place of the accuracies.
     """
     if (query := task.query) is None:
         raise ValueError("Scoring needs a task with queries.")
     adapted = learner.adapt(key, state, task.support)
-    scores = {"accuracy": accuracy(learner.predict(adapted, query.inputs), query)}
+    is_regression = jnp.issubdtype(query.targets.dtype, jnp.floating) and query.targets.ndim == 2
+    name, measure = ("mse", _squared_error) if is_regression else ("accuracy", accuracy)
+    scores = {name: measure(learner.predict(adapted, query.inputs), query)}
     if isinstance(learner, PacBayesLearner):
         prior, head = learner.prior(state, task.support), adapted.mean["head"]
-        scores["prior_accuracy"] = accuracy(learner.predict(prior, query.inputs), query)
+        scores[f"prior_{name}"] = measure(learner.predict(prior, query.inputs), query)
         length = jnp.linalg.norm(head).clip(min=jnp.finfo(head.dtype).tiny)
         scores["prior_distance"] = jnp.linalg.norm(head - prior.mean["head"]) / length
     return scores
+
+
+def _squared_error(outputs: Array, examples: Examples) -> Array:
+    return mean_loss(optax.squared_error, outputs, examples)

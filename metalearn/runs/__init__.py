@@ -1,7 +1,7 @@
 """What the command line does: runs, reports and classifiers. Only these names are public."""
 
 from metalearn.runs.classifiers.adaptation import adapt
-from metalearn.runs.classifiers.classifier import Classifier, Predictions
+from metalearn.runs.classifiers.classifier import Classifier, PredictedValues, Predictions
 from metalearn.runs.embedding import embed
 from metalearn.runs.methods.method import Method
 from metalearn.runs.pipeline import Sweep, resolve, run
@@ -15,6 +15,7 @@ __all__ = [
     "Classifier",
     "Config",
     "Method",
+    "PredictedValues",
     "Predictions",
     "Sweep",
     "TrainedRun",

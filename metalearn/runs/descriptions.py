@@ -38,4 +38,9 @@ def describe_tasks(result: Mapping[str, Any]) -> str:
     if data.get("seen_in_training"):
         tasks += f", with {data['seen_in_training']} examples that were trained on"
     shape = f"{settings['ways']}-way {settings['shots']}-shot"
+    if "tasks" in data:
+        kind = f"{settings['ways']} classes"
+        if settings["target_column"]:
+            kind = f"regression of {settings['target_column']}"
+        shape = f"{kind} from {settings['shots']} examples a {settings['task_column']}"
     return printable(f"{name}: {shape}, {settings['test_tasks']} {tasks}")

@@ -12,12 +12,15 @@ import numpy as np
 from metalearn.backbones import Backbone, load_backbone
 from metalearn.backbones.backbone import PREFIX, embedder
 from metalearn.data import Dataset
-from metalearn.data.forms import list_inputs
 from metalearn.data.images import ENDINGS, as_pictures
-from metalearn.data.sources import list_dataset
+from metalearn.data.reading import Reading
+from metalearn.data.rows import Rows
+from metalearn.data.sources import list_dataset, list_inputs
+from metalearn.data.summary import announce
 from metalearn.errors import InputError, NoClassesError
 from metalearn.files import appearing_whole, check_writable
 from metalearn.runs.progress import progress
+from metalearn.runs.settings.reading import only_reading, reading_of
 
 DEFAULT_TRUNK = "hf:facebook/dinov2-small"
 
@@ -30,17 +33,20 @@ def embed(
     trunk: str = DEFAULT_TRUNK,
     out: str | os.PathLike[str] | None = None,
     image_size: int | None = None,
+    **reading: Any,
 ) -> dict[str, np.ndarray]:
     """Does what `metalearn embed` does, and returns the arrays.
 
     They are the features `x`, each one's name in `files`, the class names `y` if the data has
-    classes, and the `backbone`.
+    classes, and the `backbone`. A table's targets become `y`, and its natural tasks `task`.
+    The data's own split is kept in `part`.
 
     Args:
         data: What `--data` takes, one image, or a folder of images with no classes.
         trunk: `hf:NAME` or `hf:FOLDER`.
         out: An `.npz` file to write. It replaces only a file that `embed` wrote.
         image_size: By default the backbone's own.
+        **reading: The flags of reading, as for `metalearn.data.load_dataset`.
 
     Raises:
         InputError: For a mistake in the data or the backbone, before any long work.
@@ -49,7 +55,7 @@ def embed(
         raise InputError(f"embed needs a backbone, such as --trunk {DEFAULT_TRUNK}.")
     target = None if out is None else _checked_target(out)
     backbone = load_backbone(trunk, image_size=image_size)
-    names, images, labels = _listed(data, backbone.image_size)
+    names, images, labels = _listed(data, backbone.image_size, reading_of(only_reading(reading)))
     source = f"{trunk} at {backbone.image_size} pixels, with digest {backbone.digest}"
     arrays = {"x": features_of(backbone, images)[0], "files": np.array(names), **labels}
     arrays["backbone"] = np.array(source)
@@ -87,16 +93,37 @@ def features_of(backbone: Backbone, images: np.ndarray) -> tuple[np.ndarray, np.
     return found
 
 
-def _listed(data: Any, side: int) -> tuple[list[str], np.ndarray, dict[str, np.ndarray]]:
+def _listed(
+    data: Any, side: int, reading: Reading
+) -> tuple[list[str], np.ndarray, dict[str, np.ndarray]]:
     if isinstance(data, Dataset) or Path(data).suffix.lower() not in ENDINGS:
         try:
-            dataset = list_dataset(data, side)
+            dataset = list_dataset(data, reading, (side, side))
         except NoClassesError:
             logger.info("%s has no classes, so the features get no labels.", data)
         else:
+            _announce(dataset)
             names = list(dataset.files or map(str, range(len(dataset.labels))))
-            return names, dataset.inputs, {"y": np.array(dataset.class_names)[dataset.labels]}
-    return *list_inputs(data), {}
+            return names, dataset.inputs, _columns(dataset)
+    _announce(rows := list_inputs(data, reading))
+    return rows.row_names, rows.inputs, {}
+
+
+def _announce(data: Dataset | Rows) -> None:
+    if data.inputs.dtype != object:
+        as_pictures(data.inputs[:1])  # A refusal is the only message.
+    announce(data)
+
+
+def _columns(dataset: Dataset) -> dict[str, np.ndarray]:
+    labels = np.array(dataset.class_names)[dataset.labels]
+    columns = {"y": labels if dataset.targets is None else dataset.targets}
+    if dataset.tasks is not None:
+        columns["task"] = np.array(dataset.task_names)[dataset.tasks]
+    if dataset.split:
+        part_of = {name: part for part, names in dataset.split._asdict().items() for name in names}
+        columns["part"] = np.array([part_of[name] for name in columns.get("task", labels)])
+    return columns
 
 
 def _checked_target(out: str | os.PathLike[str]) -> Path:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from metalearn.data.dataset import example_fingerprints
 from metalearn.errors import InputError
 from metalearn.runs.evaluators.evaluator import Subject, Training
 from metalearn.runs.evaluators.results import evaluate, identity_of
@@ -17,7 +16,7 @@ from metalearn.runs.progress import notes_console
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, find_source
 from metalearn.runs.stages.context import RunContext, find_devices
-from metalearn.runs.stages.encoder import Encodings, encoded_tasks, train_stages
+from metalearn.runs.stages.encoder import Encodings, encoded_tasks, suited_source, train_stages
 from metalearn.runs.stages.meta_training import meta_train
 from metalearn.runs.stages.parts import Stages, assemble_encoder, build_learner, first_state
 from metalearn.runs.stages.plan import Plan
@@ -90,15 +89,17 @@ class Sweep:
         devices = find_devices(request.chosen.get("devices", Config.devices))
         earlier = folder.record()
         folder.check_available()
+        if earlier and earlier["settings"]["parts"] == "legacy":
+            request.chosen.setdefault("parts", "legacy")
         source = find_source(request.objects.get("data"), request.chosen)
         plan = new_plan(request, source, earlier)
-        if plan.backbone:
-            source = source.through(plan.backbone)
+        source = suited_source(plan, source)
         blanks = preflight(plan, source)
         reuse = _stages_to_reuse(request.folders.get("reuse"), plan, source)
 
         with folder.locked(), ExitStack() as held:
             check_resume(folder, plan, source.description)
+            source.announce()
             _note_settings(plan, earlier and earlier["settings"])
             folder.begin(record := {"data": source.description, **plan.entries})
             folder.begin_training(record["settings"], _seen(plan, source))
@@ -106,8 +107,8 @@ class Sweep:
             if plan.config.tensorboard:
                 events = held.enter_context(closing(Events(folder.path / "tensorboard")))
                 events.restart(folder.metrics())
-            context = RunContext(plan, folder, devices, events)
-            stages = train_stages(context, source.examples("train"), blanks, reuse)
+            context = RunContext(plan, folder, devices, plan.loss(record["data"]["inputs"]), events)
+            stages = train_stages(context, source.examples(source.encoder_part), blanks, reuse)
             return evaluate(self._meta_trained(context, source, stages, record))
 
     def _meta_trained(
@@ -142,8 +143,8 @@ class Sweep:
 
 def _seen(plan: Plan, source: Source) -> np.ndarray:
     """The examples that shaped the state. Validation's chose it."""
-    parts = ("train", "val") if plan.validates else ("train",)
-    return np.concatenate([example_fingerprints(source.examples(part)) for part in parts])
+    parts = {"train", source.encoder_part, *(["val"] if plan.validates else [])}
+    return np.concatenate([source.fingerprints(part) for part in parts])
 
 
 def _stages_to_reuse(other: RunFolder | None, plan: Plan, source: Source) -> dict[str, RunFolder]:

@@ -7,21 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from metalearn.data import Dataset, Split, load_split
+from metalearn.data import Dataset, Split
 from metalearn.data.dataset import example_fingerprints
-from metalearn.data.forms import read_labelled
-from metalearn.data.sources import list_dataset
+from metalearn.data.forms import Form
+from metalearn.data.splits import split_of
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.evaluators.evaluator import Subject
 from metalearn.runs.evaluators.results import evaluate, identity_of
-from metalearn.runs.settings import all_checked, flag, names_in, schema
+from metalearn.runs.settings import Config, all_checked, flag, names_in, schema
+from metalearn.runs.settings.reading import reading_of
 from metalearn.runs.sources import Source
+from metalearn.runs.sources.collection import Collection
 from metalearn.runs.sources.episodes import Episodes
+from metalearn.runs.sources.natural import Natural
 from metalearn.runs.stages.context import RunContext, find_devices
 from metalearn.runs.stages.contract import check_ways
 from metalearn.runs.stages.encoder import encoded_tasks
 from metalearn.runs.stages.loading import open_run, trained_parts
+from metalearn.runs.stages.new_data import KNOWN_SHARE, read_for
 from metalearn.runs.stages.parts import assemble_encoder, blank_examples, build_learner
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.store.folder import RunFolder
@@ -30,7 +34,7 @@ from metalearn.tasks import placed
 _MAY_CHANGE = {
     *("seed", "split", "rotate_classes", "ways", "shots", "queries", "test_tasks"),
     *("test_inner_steps", "devices", "chunk_size"),
-    *names_in(schema.Adaptation, schema.Guarantees),
+    *names_in(schema.Reading, schema.Adaptation, schema.Guarantees),
 }
 _ALL_CLASSES = "all"
 _DEFAULTS: dict[str, Any] = {"split": _ALL_CLASSES, "rotate_classes": False, "devices": 1}
@@ -83,16 +87,24 @@ def score(
         )
 
     form = record["data"]["inputs"]
-    backbone = trained.backbone
-    dataset = list_dataset(data, backbone.image_size) if backbone else read_labelled(data, form)
+    dataset = read_for(trained, record["data"], data, changes)
+    if trained.config.task_column:
+        _check_natural(dataset, changes, trained.config)
+    else:
+        changes.pop("task_column", None)
+        dataset = replace(dataset, tasks=None, task_names=())
     config = replace(trained.config, **changes, data=dataset.name, evaluate_on="test")
-    plan = replace(trained, config=config)
-    source = _test_episodes(plan, dataset)
+    source = _test_tasks(plan := replace(trained, config=config), dataset, changes, form)
+    if (sizes := source.task_sizes("test")) is not None:
+        count = min(changes.get("test_tasks", len(sizes)), len(sizes))
+        plan = replace(plan, config=(config := replace(config, test_tasks=count)))
     stages, state = trained_parts(origin, trained, form)
-    support = blank_examples(plan, stages, form, ways=config.ways, count=config.ways * config.shots)
+    ways = plan.shape("test").ways
+    support = blank_examples(plan, stages, form, ways=ways, count=ways * config.shots)
     check_ways(plan, state, support, f"--ways is {config.ways}")
     description = dict(source.description)
-    if seen := int(np.isin(example_fingerprints(source.examples("test")), origin.seen()).sum()):
+    source.announce()
+    if seen := _seen_count(source, origin.seen(), form):
         logger.warning(
             "The run was trained on %d of these examples, so nothing is certified. "
             "Remove them, or give a --split whose test classes are new.",
@@ -104,7 +116,7 @@ def score(
     trained_on = {"name": record["data"]["name"], "weights": own_code.digest_of((stages, state))}
     with folder.locked():
         folder.begin(record := {"data": description, **plan.entries, "trained_on": trained_on})
-        context = RunContext(plan, folder, devices)
+        context = RunContext(plan, folder, devices, plan.loss(form))
         map_tasks = context.task_map(runs_trunk=config.adapt_trunk)
         tasks = encoded_tasks(plan, source, assemble_encoder(plan, stages, form), {}, "test")
         subject = Subject(
@@ -118,13 +130,31 @@ def score(
         return evaluate(subject)
 
 
-def _test_episodes(plan: Plan, dataset: Dataset) -> Source:
-    config, names = plan.config, dataset.class_names
-    split = (
-        Split((), (), names) if config.split == _ALL_CLASSES else load_split(config.split, names)
-    )
-    source = Episodes(
-        dataset, schema.Data(rotate_classes=config.rotate_classes), split, plan.backbone
-    )
+def _check_natural(dataset: Dataset, changes: dict[str, Any], config: Config) -> None:
+    if dataset.tasks is None:
+        raise InputError(
+            f"The run is on natural tasks. Name those of {dataset.name} with --task-column."
+        )
+    if changes["rotate_classes"] or changes.get("ways", config.ways) != config.ways:
+        raise InputError("Natural tasks keep their classes. Leave out --ways and --rotate-classes.")
+
+
+def _test_tasks(plan: Plan, dataset: Dataset, changes: dict[str, Any], form: Form) -> Source:
+    config, split = plan.config, Split((), (), dataset.task_names or dataset.class_names)
+    if config.split != _ALL_CLASSES:
+        split = split_of(dataset, config.split, reading_of(changes))
+    options = schema.Data(rotate_classes=config.rotate_classes)
+    collection = Collection(dataset, options, reading_of({}), split, plan.backbone)
+    source = Natural(collection, form=form) if config.task_column else Episodes(collection)
     source.check("test", plan.shape("test"))
     return source
+
+
+def _seen_count(source: Source, seen: np.ndarray, form: Form) -> int:
+    """A table's rows repeat by chance, so there only a task that is mostly known counts."""
+    examples = source.examples("test")
+    is_seen = np.isin(example_fingerprints(examples), seen)
+    if "centre" in form and examples.tasks is not None:
+        shares = np.bincount(examples.tasks, is_seen) / np.bincount(examples.tasks)
+        is_seen &= shares[examples.tasks] > KNOWN_SHARE
+    return int(is_seen.sum())

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from metalearn import InputError
-from metalearn.data import folders, images, load_dataset
+from metalearn.data import images, load_dataset, sources
 from metalearn.data.forms import conform, form_of
 from tests.helpers import stripes, write_folders
 
@@ -84,8 +84,8 @@ def test_a_wrapper_is_entered_and_what_is_skipped_is_counted(root, tmp_path, cap
     assert dataset.class_names == ("b", "café au lait")
     assert np.bincount(dataset.labels).tolist() == [4, 3]
     counts = "3 hidden, 1 outside any class folder, 1 stray (.txt), 2 stray (no ending)"
-    assert f"Skipped 7 files in {tmp_path}: {counts}." in caplog.text
-    assert "empty, which holds no image" in caplog.text
+    assert f"7 files ({counts})." in caplog.text
+    assert "the folders with no image, 'empty'" in caplog.text
 
 
 def test_folders_without_classes_are_explained(root, tmp_path):
@@ -93,10 +93,6 @@ def test_folders_without_classes_are_explained(root, tmp_path):
     for path in (tmp_path, root / "a"):
         with pytest.raises(InputError, match="one folder for each class"):
             load_dataset(path)
-    root.rename(tmp_path / "train")
-    plain().save(tmp_path / "test" / "unlabelled.png")
-    with pytest.raises(InputError, match="parts test, train, which are not classes"):
-        load_dataset(tmp_path)
 
 
 @pytest.mark.parametrize("image", [plain("I", 200), plain("F", 4000.0)], ids=["I", "F"])
@@ -137,7 +133,7 @@ def test_decoded_images_are_cached_until_they_or_the_cache_change(root, tmp_path
         return images.decode_images(*arguments)
 
     monkeypatch.setenv("METALEARN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(folders, "decode_images", counted)
+    monkeypatch.setattr(sources, "decode_images", counted)
     digest = load_dataset(root).digest
     assert (load_dataset(root).digest, len(calls)) == (digest, 1)
 

@@ -42,9 +42,10 @@ def test_each_image_keeps_its_class(tmp_path, arrays, expected):
         ({"x": IMAGES, "y": [0, 1, 2, 3], "class_names": ["a"]}, "run from 0 to 3"),
         ({"x": IMAGES, "y": [0, 1, 0, 1], "class_names": ["a", "a"]}, "Two classes .* 'a'"),
         ({"x": IMAGES, "y": np.array([{}, {}, {}, {}])}, "never unpickled"),
-        ({"x": IMAGES, "y": np.eye(4)}, "one integer or name"),
+        ({"x": IMAGES, "y": np.ones((4, 2))}, "one integer or name"),
         ({"x": np.full((4, 2), 1e300), "y": [0] * 4}, "Row 0 .* infinity"),
-        ({"x_train": IMAGES, "y_train": [0] * 4, "x_test": IMAGES}, "but holds"),
+        ({"x_train": IMAGES, "y_test": [0] * 4}, "but holds"),
+        ({"x": IMAGES, "y": [0.5] * 4}, "--target-column"),
     ],
 )
 def test_bad_files_are_explained(tmp_path, arrays, message):

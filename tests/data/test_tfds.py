@@ -1,4 +1,4 @@
-"""CIFAR-100's path through TensorFlow Datasets, on a small archive and a loopback server."""
+"""CIFAR-100, on a small archive and a loopback server, and sets that TFDS has prepared."""
 
 import hashlib
 import http.server
@@ -10,9 +10,11 @@ import socket
 import struct
 import tarfile
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from metalearn import InputError
 from metalearn.data import cifar100, load_dataset, prepared
@@ -67,12 +69,36 @@ def replies(archive, monkeypatch):
 
 
 @pytest.fixture
-def folder(archive, tmp_path, cache):
+def folder(tmp_path):
     """A prepared set."""
-    (tmp_path / "c.tar.gz").write_bytes(archive)
-    assert_whole(load_dataset(tmp_path / "c.tar.gz"))
-    (info,) = cache.glob("cifar100/*/dataset_info.json")
-    return info.parent
+    tfds = prepared.import_tfds()
+
+    class Tiny(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            image, label = (
+                tfds.features.Image(shape=(32, 32, 3)),
+                tfds.features.ClassLabel(names=NAMES),
+            )
+            features = tfds.features.FeaturesDict({"image": image, "label": label})
+            return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
+
+        def _split_generators(self, manager):
+            return {
+                "train": self._generate_examples(range(130)),
+                "test": self._generate_examples(range(130, 150)),
+            }
+
+        def _generate_examples(self, rows):
+            for row in rows:
+                yield row, {"image": Image.fromarray(IMAGES[row]), "label": int(LABELS[row])}
+
+    builder = Tiny(data_dir=tmp_path / "prepared", file_format="array_record")
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    return Path(builder.data_dir)
 
 
 def assert_whole(dataset):
@@ -85,18 +111,25 @@ def kept(cache):
     return [path for path in cache.rglob("*") if path.is_file() and path.name != ".lock"]
 
 
-def test_a_truncated_download_is_discarded_and_a_whole_one_is_fetched_once(archive, replies, cache):
-    replies += [(archive[:999], len(archive)), (archive[:999], 999), (archive, len(archive))]
+def test_a_bad_download_is_discarded_and_tried_again(archive, replies, cache, monkeypatch):
+    monkeypatch.setattr(cifar100, "RETRIES", 0)
+    replies += [(archive[:999], len(archive)), (archive[:999], 999)]
     for message in ("Can't download", "cut short or changed"):
         with pytest.raises(InputError, match=message):
             load_dataset("cifar100")
         assert not kept(cache)
+    monkeypatch.setattr(cifar100, "RETRIES", 1)
+    replies += [(archive[:999], len(archive)), (archive, len(archive))]
     assert_whole(load_dataset("cifar100"))
     assert_whole(load_dataset("cifar100"))
 
 
-def test_with_no_network_the_message_gives_the_way_round(folder, monkeypatch):
-    """The archive that was prepared is not the official one, so it doesn't stand in for it."""
+def test_with_no_network_the_way_round_works(archive, tmp_path, monkeypatch, caplog):
+    """The local archive is not the official one, so it doesn't stand in for it."""
+    (tmp_path / "c.tar.gz").write_bytes(archive)
+    assert_whole(load_dataset(tmp_path / "c.tar.gz"))
+    assert "not the official" in caplog.text
+    monkeypatch.setattr(cifar100, "RETRIES", 0)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setattr(cifar100, "URL", f"http://127.0.0.1:{closed.getsockname()[1]}/")

@@ -202,12 +202,12 @@ def test_adapts_mistakes_are_explained_and_write_nothing(
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_damaged_or_newer_classifier_is_refused(saved, support, tmp_path, capsys):
     copy = shutil.copytree(saved, tmp_path / "c")
-    assert "There is no 'absent'" in refusal(capsys, "predict", copy, inputs="absent")
+    assert "no data file or folder 'absent'" in refusal(capsys, "predict", copy, inputs="absent")
     for path in copy.glob("weights/0/state/**/d/*"):
         path.write_bytes(b"")
     assert "are damaged" in refusal(capsys, "predict", copy, inputs=support)
     record = (copy / "classifier.json").read_text()
-    for old, new, message in (("a,b", "a,c", "was edited"), ('"format": 3', '"format": 4', "Upg")):
+    for old, new, message in (("a,b", "a,c", "was edited"), ('"format": 4', '"format": 5', "Upg")):
         (copy / "classifier.json").write_text(record.replace(old, new))
         assert message in refusal(capsys, "predict", copy, inputs=support)
 

@@ -28,6 +28,7 @@ def biased_regularisation(
 
     This is equation 1 of Jose and Simeone, with λ = `strength`. `inner` does the minimising, by
     default with 100 steps of 0.1/(1 + λ), and is differentiated. See `maml` for the rest.
+    For squared error, `biased_ridge` is exact.
     """
     inner = inner or InnerLoop(step_size=0.1 / (1 + strength), steps=100)
     return maml(

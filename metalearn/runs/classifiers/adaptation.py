@@ -13,33 +13,38 @@ from jax import Array
 
 from metalearn import evaluation
 from metalearn.data import Dataset, Encoder
+from metalearn.data.forms import targets_of
 from metalearn.errors import InputError
 from metalearn.evaluation import Certificate, NoCertificateError
-from metalearn.evaluation.balancing import adapt_balanced
+from metalearn.evaluation.balancing import adapt_balanced, fit_balanced
 from metalearn.evaluation.certificate import check_certifiable
 from metalearn.evaluation.holdout import (
     HoldoutShape,
     check_holdout,
+    check_inductive,
     fit_holdout,
     holdout_certificate,
+    plain_certificate,
 )
 from metalearn.evaluation.posterior import has_random_trunk
 from metalearn.learners import Learner
 from metalearn.models.decisions import predicted_class
 from metalearn.runs.classifiers import origins
 from metalearn.runs.classifiers.classifier import Classifier, check_vacant
-from metalearn.runs.classifiers.independence import check_independent
+from metalearn.runs.classifiers.independence import check_independent, check_rows_new
 from metalearn.runs.classifiers.origins import Origin
 from metalearn.runs.classifiers.pictures import draw_pictures
 from metalearn.runs.classifiers.prediction import Predictor
 from metalearn.runs.progress import progress
 from metalearn.runs.settings import all_checked, checked
 from metalearn.runs.settings.certificates import certificate_options
+from metalearn.runs.settings.reading import only_reading
 from metalearn.runs.stages.parts import assemble_encoder, build_learner
 from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import Examples, PyTree
 
 _ENCODED_AT_A_TIME = 1024
+_ONLY_BALANCED = "The PAC-Bayes one is for the class-balanced error, and not for natural tasks."
 
 
 def adapt(
@@ -54,6 +59,8 @@ def adapt(
     method: Any = None,
     trunk: Any = None,
     image_size: int | None = None,
+    loss_cap: float | None = None,
+    **reading: Any,
 ) -> Classifier:
     """Does what `metalearn adapt` does, and returns the classifier.
 
@@ -63,7 +70,8 @@ def adapt(
     Args:
         run: The folder of a finished run. With none, it fits logistic regression to a backbone's
             features of images, or to vectors as they are.
-        support: The labelled examples: class folders, an `.npz` file, or a `Dataset`.
+        support: The labelled examples: a folder, a table, an `.npz` file, or a `Dataset`. After a
+            run on natural tasks, they are the rows of one new task.
         out: A new folder to save the classifier in.
         delta: The chance that the certificate is wrong; by default the run's, or 0.05.
         seed: Seeds the split and the fitting. The best of several seeds is not certified.
@@ -75,12 +83,15 @@ def adapt(
         trunk: The same for your own trunk. With no run, `hf:NAME` or `hf:FOLDER`; by default
             DINOv2-small.
         image_size: With no run: the backbone's, by default its own.
+        loss_cap: For regression's bound: the most that one squared error counts for; by default
+            the run's.
+        **reading: The flags of reading, as for `metalearn.data.load_dataset`.
 
     Raises:
         InputError: For a mistake in the run or the examples, before any long work.
     """
     asked = {"delta": delta, "certify": certify, "certify_head_only": certify_head_only}
-    asked["image_size"] = image_size
+    asked |= {"image_size": image_size, "loss_cap": loss_cap, **only_reading(reading)}
     changes = all_checked({name: value for name, value in asked.items() if value is not None})
     key = jax.random.key(checked("seed", seed))
     if out is not None:
@@ -101,10 +112,12 @@ def _learned(key: Array, origin: Origin, *, seed: int) -> Classifier:
     plan, support, sizes = origin.plan, origin.support, origins.class_sizes(origin.support)
     encoder, learner = assemble_encoder(plan, origin.stages, origin.form), build_learner(plan)
     inputs, codes = _encoded(encoder, support.inputs)
-    targets, mask = jnp.asarray(support.labels, jnp.int32), jnp.ones(len(inputs), bool)
+    targets, mask = jnp.asarray(targets_of(support, origin.form)), jnp.ones(len(inputs), bool)
     examples = Examples(inputs, targets, mask, codes, num_classes=len(sizes))
+    # A natural task's classes count as often as they occur in it.
+    is_balanced = not plan.config.task_column
     record = {
-        "balanced": True,
+        "balanced": is_balanced,
         "inputs": origin.form,
         "seed": seed,
         "classes": sizes,
@@ -112,12 +125,11 @@ def _learned(key: Array, origin: Origin, *, seed: int) -> Classifier:
     }
     weights = {"frozen": encoder.trunk}
     try:
-        record["caveat"] = _checked_caveat(origin, learner, examples)
+        shape, record["caveat"] = _checked_split(origin, learner, examples)
     except NoCertificateError as reason:
+        fit_all = adapt_balanced if is_balanced else _adapt_plainly
         with progress("fit", 0, 1):
-            weights["adapted"], offsets = _finite(
-                adapt_balanced(key, learner, origin.state, examples)
-            )
+            weights["adapted"], offsets = _finite(fit_all(key, learner, origin.state, examples))
         record |= {
             "no_certificate": str(reason),
             "offsets": offsets.tolist(),
@@ -125,22 +137,26 @@ def _learned(key: Array, origin: Origin, *, seed: int) -> Classifier:
         }
         return Classifier(record, weights, plan)
 
-    shape = HoldoutShape.of(examples)
     with progress("fit", 0, 1):
         fit = _finite(jax.jit(partial(fit_holdout, learner, shape))(key, origin.state, examples))
     weights["adapted"], rows = fit.adapted, np.flatnonzero(fit.held_out)
+    record |= {"offsets": fit.offsets.tolist(), "fitted": shape.fitted}
     # The errors are counted by the very code that `predict` runs.
-    logits = Predictor(learner).logits(None, weights, support.inputs[rows])
-    labels, predicted = (
-        support.labels[rows],
-        predicted_class(_finite(logits) + fit.offsets.tolist()),
-    )
+    outputs = _finite(Predictor(learner).logits(None, weights, support.inputs[rows]))
+    outputs, labels, delta = outputs + record["offsets"], support.labels[rows], plan.config.delta
+    if support.targets is not None:
+        loss = plan.loss(origin.form).bounded()
+        total = float(np.asarray(loss(outputs, targets[rows]), np.float64).sum())
+        record["holdout"] = asdict(plain_certificate(loss, total, len(rows), delta))
+        return Classifier(record | {"no_certificate": _ONLY_BALANCED}, weights, plan)
+
+    predicted = np.asarray(predicted_class(outputs))
     errors = int((predicted != labels).sum())
-    certificate = holdout_certificate(errors, len(rows), len(sizes), plan.config.delta)
+    certificate = holdout_certificate(errors, len(rows), len(sizes), delta)
+    if not is_balanced:
+        certificate = plain_certificate(plan.loss(origin.form), errors, len(rows), delta)
     pairs = Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
     record |= {
-        "offsets": fit.offsets.tolist(),
-        "fitted": shape.fitted,
         "holdout": asdict(certificate),
         "confusion": [[*pair, count] for pair, count in sorted(pairs.items())],
     }
@@ -148,21 +164,37 @@ def _learned(key: Array, origin: Origin, *, seed: int) -> Classifier:
         weights["posterior"], entries = _pac_bayes(key, origin, learner, examples)
     except NoCertificateError as reason:
         entries = {"no_certificate": str(reason)}
-    pictures = partial(draw_pictures, origin.listed, rows, np.asarray(predicted))
+    pictures = partial(draw_pictures, origin.listed, rows, predicted)
     return Classifier(record | entries, weights, plan, pictures)
 
 
-def _checked_caveat(origin: Origin, learner: Learner, examples: Examples) -> str:
+def _adapt_plainly(key: Array, learner: Learner, state: PyTree, examples: Examples) -> PyTree:
+    return jax.jit(partial(fit_balanced, learner, False))(key, state, examples)
+
+
+def _checked_split(
+    origin: Origin, learner: Learner, examples: Examples
+) -> tuple[HoldoutShape, str]:
+    """How the examples are held out, and the certificate's caveat."""
     if not origin.plan.config.certify:
         raise NoCertificateError("None was asked for.")
-    check_holdout(learner, examples)
-    return f"{check_independent(origin.support, origin.seen())} {origin.caveat}".strip()
+    if origin.plan.config.task_column:
+        origin.plan.loss(origin.form).bounded()
+        check_inductive(learner)
+        shape = HoldoutShape.plain(len(examples.mask))
+    else:
+        check_holdout(learner, examples)
+        shape = HoldoutShape.of(examples)
+    check = check_rows_new if "centre" in origin.form else check_independent
+    return shape, f"{check(origin.support, origin.seen())} {origin.caveat}".strip()
 
 
 def _pac_bayes(
     key: Array, origin: Origin, learner: Learner, examples: Examples
 ) -> tuple[PyTree, dict[str, Any]]:
     """The certified posterior, and the entries that describe its certificate."""
+    if origin.plan.config.task_column:
+        raise NoCertificateError(_ONLY_BALANCED)
     options = certificate_options(origin.plan.config)
     pac_bayes = check_certifiable(learner, examples, options)
     with progress("certificate", 0, 1):

@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 
 from metalearn.data.arrays import checked_inputs
-from metalearn.data.forms import check_batch, conform, list_inputs, read_inputs
+from metalearn.data.forms import check_batch, conform, read_inputs
+from metalearn.data.sources import list_inputs
+from metalearn.data.summary import announce
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import Certificate
 from metalearn.files import appearing_whole, check_writable
@@ -24,6 +26,7 @@ from metalearn.runs.classifiers.pictures import NAMES
 from metalearn.runs.classifiers.prediction import Predictor
 from metalearn.runs.embedding import features_of
 from metalearn.runs.settings import checked
+from metalearn.runs.settings.reading import reading_of
 from metalearn.runs.stages.parts import (
     assemble_encoder,
     blank_examples,
@@ -37,7 +40,7 @@ from metalearn.runs.store import records
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 
-FORMAT = 3
+FORMAT = 4
 
 _RECORD = "classifier.json"
 
@@ -55,6 +58,13 @@ class Predictions(NamedTuple):
     inputs: list[str]
     labels: list[str]
     probabilities: np.ndarray
+
+
+class PredictedValues(NamedTuple):
+    """What a regression says: each input's name, and its value in the target's units."""
+
+    inputs: list[str]
+    values: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,19 +101,29 @@ class Classifier:
         """In words, what is guaranteed of `predict` with the same `gibbs`."""
         return wording.guarantee(self._record, gibbs=gibbs)
 
+    def reminder(self, *, gibbs: bool = False) -> str:
+        """The `guarantee`, with a line on what it assumes."""
+        return wording.reminder(self._record, gibbs=gibbs)
+
     def details(self) -> str:
         """Each certificate's terms, predictor and population. `str` gives the plain summary."""
         return wording.details(self._record)
 
     def predict(
-        self, inputs: str | os.PathLike[str] | ArrayLike, *, gibbs: bool = False, seed: int = 0
-    ) -> Predictions:
-        """Does what `metalearn predict` does.
+        self,
+        inputs: str | os.PathLike[str] | ArrayLike,
+        *,
+        gibbs: bool = False,
+        seed: int = 0,
+        ignore_columns: str = "",
+    ) -> Any:
+        """Does what `metalearn predict` does. It gives `Predictions`, or `PredictedValues`.
 
         Args:
-            inputs: An array, or the path of an image, a folder of images or an `.npz` file.
+            inputs: An array, or the path of an image, a folder of images, a table or an `.npz`.
             gibbs: From a PAC-Bayes run: whether to draw weights from a posterior for each input.
             seed: With an input's content, it fixes that input's draw.
+            ignore_columns: A table's columns to leave out, with commas between them.
         """
         if gibbs and not isinstance(self._learner, PacBayesLearner):
             raise InputError(
@@ -112,7 +132,7 @@ class Classifier:
         if gibbs and self._plan.config.transductive:
             raise InputError("A transductive run can't score one input alone. Leave out --gibbs.")
         key = jax.random.key(checked("seed", seed))
-        names, rows = self._read(inputs)
+        names, rows = self._read(inputs, ignore_columns)
         weights, offsets = self._weights, self._record["offsets"]
         # The certified posterior's biases hold its offsets.
         if gibbs and "posterior" in weights:
@@ -120,6 +140,8 @@ class Classifier:
         logits = self._predictors[gibbs].logits(key if gibbs else None, weights, rows) + offsets
         if not (finite := np.isfinite(logits).all(1)).all():
             raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
+        if target := self._record["inputs"].get("target"):
+            return PredictedValues(names, target["centre"] + target["scale"] * logits[:, 0])
         class_names = self.class_names
         labels = [class_names[number] for number in predicted_class(logits)]
         return Predictions(names, labels, softmax(logits, axis=1).astype(np.float32))
@@ -155,17 +177,27 @@ class Classifier:
     def __str__(self) -> str:
         return wording.summary(self._record)
 
-    def _read(self, inputs: str | os.PathLike[str] | ArrayLike) -> tuple[list[str], np.ndarray]:
+    def _read(
+        self, inputs: str | os.PathLike[str] | ArrayLike, ignore_columns: str
+    ) -> tuple[list[str], np.ndarray]:
         form, has_backbone = self._record["inputs"], self._plan.trunk.has_backbone
         if isinstance(inputs, str | os.PathLike):
-            names, rows = list_inputs(inputs) if has_backbone else read_inputs(inputs, form)
+            settings = {"ignore_columns": ignore_columns} if ignore_columns else {}
+            reading = reading_of(settings, self._plan.config)
+            found = (
+                list_inputs(inputs, reading) if has_backbone else read_inputs(inputs, form, reading)
+            )
+            names, rows = found.row_names, found.inputs
         else:
-            rows = checked_inputs(inputs, "the call")
+            rows, found = checked_inputs(inputs, "the call"), None
             names = [str(row) for row in range(len(rows))]
         if backbone := self._plan.backbone:
             check_batch(rows, backbone.image_size)
-            rows, _ = features_of(backbone, rows)
-        return names, conform(rows, form)
+        else:
+            rows = conform(rows, form)
+        if found:
+            announce(found)
+        return names, conform(features_of(backbone, rows)[0], form) if backbone else rows
 
     @cached_property
     def _learner(self) -> Learner:

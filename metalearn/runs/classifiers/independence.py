@@ -5,6 +5,7 @@ import numpy as np
 from metalearn.data import Dataset
 from metalearn.data.dataset import example_fingerprints
 from metalearn.evaluation import NoCertificateError
+from metalearn.runs.stages.new_data import KNOWN_SHARE
 
 _MOST_REPEATS = 0.02
 """Real collections hold a few duplicates. Above this share of a class, there is no certificate."""
@@ -39,6 +40,21 @@ def check_independent(support: Dataset, seen: np.ndarray) -> str:
             "chance, use `metalearn.certify_holdout`."
         )
     return f"{found} If they are copies, they aren't independent: remove them, and adapt again."
+
+
+def check_rows_new(support: Dataset, seen: np.ndarray) -> str:
+    """The same for a natural task's table, whose rows may repeat by chance."""
+    if (rows := np.isin(example_fingerprints(support), seen)).mean() > KNOWN_SHARE:
+        raise NoCertificateError(
+            f"Most of these rows were in the run's training data: {_describe(rows, support)}. "
+            "Give a task that is new to it."
+        )
+    if not rows.any():
+        return ""
+    return (
+        f"Some rows equal ones in the run's training data: {_describe(rows, support)}. "
+        "Unless that is by chance, the bound is void."
+    )
 
 
 def _describe(rows: np.ndarray, support: Dataset) -> str:

@@ -10,12 +10,16 @@ import numpy as np
 
 from metalearn.backbones.backbone import PREFIX
 from metalearn.data import Dataset, FrozenTrunk
-from metalearn.data.forms import Form, form_of, read_labelled
+from metalearn.data.forms import Form, form_of
 from metalearn.data.sources import list_dataset
+from metalearn.data.summary import announce
 from metalearn.errors import InputError
 from metalearn.runs.embedding import DEFAULT_TRUNK, embedded
+from metalearn.runs.settings.reading import reading_of
+from metalearn.runs.sources import parts_of
 from metalearn.runs.stages.contract import check_ways
 from metalearn.runs.stages.loading import open_run, trained_parts
+from metalearn.runs.stages.new_data import read_for
 from metalearn.runs.stages.parts import Stages, blank_examples, trunk_module
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.stages.planning import Request, new_plan
@@ -55,17 +59,17 @@ def from_run(
 ) -> Origin:
     """The run's encoder and meta-learned state."""
     plan, record = open_run(folder, method=method, trunk=trunk)
-    plan, form = replace(plan, config=replace(plan.config, **changes)), record["data"]["inputs"]
-    backbone = plan.backbone
-    listed = (
-        list_dataset(support, backbone.image_size) if backbone else read_labelled(support, form)
-    )
-    ways = len(class_sizes(listed))
+    listed, form = read_for(plan, record["data"], support, changes), record["data"]["inputs"]
+    is_natural = bool(plan.config.task_column)
+    listed = _one_task(listed) if is_natural else _pooled(listed)
+    changes = {name: value for name, value in changes.items() if name != "task_column"}
+    plan, ways = replace(plan, config=replace(plan.config, **changes)), len(listed.class_names)
     stages, state = trained_parts(folder, plan, form)
     blank = blank_examples(plan, stages, form, ways=ways, count=len(listed.labels))
     check_ways(plan, state, blank, f"{listed.name} has {ways}")
-    caveat = "" if record["data"]["classes"]["train"] else _UNCHECKED
-    examples = embedded(backbone, listed) if backbone else listed
+    caveat = "" if parts_of(record["data"])["train"] else _UNCHECKED
+    announce(listed)
+    examples = embedded(plan.backbone, listed) if plan.backbone else listed
     return Origin(plan, stages, state, form, listed, examples, folder.seen, caveat)
 
 
@@ -73,8 +77,8 @@ def from_nothing(support: Support, changes: dict[str, Any], *, trunk: Any) -> Or
     """Logistic regression: on a backbone's features of images, or on vectors as they are."""
     if not (trunk is None or str(trunk).startswith(PREFIX)):
         raise InputError("With no run, --trunk must be hf:NAME or hf:FOLDER. Others need training.")
-    listed = list_dataset(support, changes.get("image_size") or _TFDS_SIDE)
-    class_sizes(listed)
+    side = changes.get("image_size") or _TFDS_SIDE
+    listed = _pooled(list_dataset(support, reading_of(changes), (side, side)))
     if are_vectors := listed.inputs.ndim == 2:
         if trunk or "image_size" in changes:
             raise InputError(f"{listed.name} holds vectors. Leave out --trunk and --image-size.")
@@ -82,20 +86,40 @@ def from_nothing(support: Support, changes: dict[str, Any], *, trunk: Any) -> Or
         logger.info("Using the backbone %s. --trunk picks another.", DEFAULT_TRUNK)
     trunk = "none" if are_vectors else trunk or DEFAULT_TRUNK
     settings = {"method": "logistic", "trunk": trunk, "unit_length": False, "data": listed.name}
-    plan = new_plan(Request.of(settings | changes), None)
-    examples = embedded(plan.backbone, listed) if plan.backbone else listed
+    plan = new_plan(Request.of(settings | changes | {"task_column": ""}), None)
+    backbone = plan.backbone
+    announce(listed)
+    examples = embedded(backbone, listed) if backbone else listed
     stages = {"trunk": FrozenTrunk(trunk_module(plan), {}, {})}
-    return Origin(
-        plan, stages, {}, form_of(examples.inputs), listed, examples, lambda: np.zeros(0, "<u8")
-    )
+    form = form_of(examples.inputs, examples.features)
+    return Origin(plan, stages, {}, form, listed, examples, lambda: np.zeros(0, "<u8"))
 
 
 def class_sizes(support: Dataset) -> dict[str, int]:
-    """Each class's number of examples, if a classifier can be learned from them."""
+    """Each class's number of examples."""
     names = support.class_names
-    sizes = dict(
-        zip(names, np.bincount(support.labels, minlength=len(names)).tolist(), strict=True)
-    )
-    if len(names) < 2 or not all(sizes.values()):
+    return dict(zip(names, np.bincount(support.labels, minlength=len(names)).tolist(), strict=True))
+
+
+def _pooled(support: Dataset) -> Dataset:
+    """Examples of classes, if a classifier can be learned from them. Their tasks don't matter."""
+    if support.targets is not None:
+        raise InputError(
+            "Regression starts from a run on other tasks. Make one with `metalearn run "
+            "--task-column NAME --target-column NAME --method biased-regularisation`."
+        )
+    if len(sizes := class_sizes(support)) < 2 or not all(sizes.values()):
         raise InputError(f"A classifier needs examples of two classes or more, and has {sizes}.")
-    return sizes
+    if len(support.task_names) < 2:
+        return support
+    note = "Its tasks are pooled. A bound is void if the examples of one task are alike."
+    return replace(support, notes=(*support.notes, note))
+
+
+def _one_task(support: Dataset) -> Dataset:
+    if len(support.task_names) > 1:
+        raise InputError(
+            f"{support.name} holds {len(support.task_names):,} tasks, such as "
+            f"{support.task_names[0]!r}. Give the rows of the one new task."
+        )
+    return support

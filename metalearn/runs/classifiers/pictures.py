@@ -76,8 +76,8 @@ def _mistakes(listed: Dataset, rows: np.ndarray, predicted: np.ndarray) -> "Figu
 
 
 def _thumbnail(image: Any) -> np.ndarray:
-    if isinstance(image, Path):
-        picture = picture_of(str(image), read_bytes(image)).convert("RGB")
+    if isinstance(image, Path | bytes):
+        picture = picture_of("an image", read_bytes(image)).convert("RGB")
         picture.thumbnail((_THUMBNAIL,) * 2)
         return np.asarray(picture)
     if image.shape[2] != 3:

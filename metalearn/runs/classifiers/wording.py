@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from decimal import Decimal
+from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
 import numpy as np
@@ -36,20 +36,37 @@ def guarantee(record: Record, *, gibbs: bool) -> str:
     elif not gibbs and (bound := error_bound(record)) is not None:
         delta = record.get("holdout", record.get("certificate"))["delta"]
         claim, shown = f"With {_in_percent(delta)} confidence, the error", _rounded_up(bound)
+        if _is_regression(record):
+            cap = record["settings"]["loss_cap"]
+            claim = f"{claim.removesuffix('error')}mean squared error, with each capped at {cap:g},"
+            shown = _to_figures(bound)
     elif "certificate" in record:
         return "No certificate for the mean weights, as the trunk is random. Predict with --gibbs."
     else:
         return f"No certificate. {record['no_certificate']}"
-    if is_vacuous(bound, len(record["classes"])):
+    if (
+        record["holdout"]["vacuous"]
+        if _is_regression(record)
+        else is_vacuous(bound, len(record["classes"]))
+    ):
         shown += ", which is vacuous: guessing would do as well"
     return f"{claim} is at most {shown}. {record['caveat']}".strip()
+
+
+def reminder(record: Record, *, gibbs: bool) -> str:
+    """The guarantee and, if there is one, its main assumption."""
+    if "certificate" not in record if gibbs else error_bound(record) is None:
+        return guarantee(record, gibbs=gibbs)
+    start = "Inputs" if _is_natural(record) else "Each class counts equally in that, and inputs"
+    return f"{guarantee(record, gibbs=gibbs)}\n{start} must be like the examples it learned from."
 
 
 def assumptions(record: Record) -> str:
     """What a certificate rests on."""
     model = "the backbone" if "backbone" in record else "any model that made their features"
+    balance = "" if _is_natural(record) else "Each class counts equally in that. "
     return (
-        "Each class counts equally in that. It assumes that new inputs come from the same source "
+        f"{balance}It assumes that new inputs come from the same source "
         "as your examples, that those are independent (no bursts or near copies), and that "
         f"{model} was not trained on them."
     )
@@ -62,9 +79,15 @@ def summary(record: Record) -> str:
     lines = [guarantee(record, gibbs=False), assumptions(record)]
     if "holdout" not in record:
         return "\n".join(lines)
+    if _is_regression(record):
+        count = sum(record["classes"].values()) - record["fitted"]
+        error = record["holdout"]["terms"]["empirical"]
+        measured = f"Capped mean squared error: {_to_figures(error)}, on {count} held-out examples."
+        return "\n".join([measured, *lines])
     right, held_out = map(sum, zip(*_results(record), strict=True))
     measured = f"Accuracy: {right / held_out:.1%}, on {held_out} held-out examples."
-    return "\n".join([measured, *lines, "", *_class_lines(record), "", advice(record)])
+    more = [] if _is_natural(record) else ["", advice(record)]
+    return "\n".join([measured, *lines, "", *_class_lines(record), *more])
 
 
 def details(record: Record) -> str:
@@ -114,6 +137,14 @@ def size_to_halve(terms: Mapping[str, float], smallest: int, ways: int, delta: f
             return size
 
 
+def _is_natural(record: Record) -> bool:
+    return bool(record["settings"].get("task_column"))
+
+
+def _is_regression(record: Record) -> bool:
+    return "target" in record["inputs"]
+
+
 def _results(record: Record) -> list[list[int]]:
     """Each class's right and held-out examples."""
     results = np.zeros((len(record["classes"]), 2), int)
@@ -143,3 +174,7 @@ def _in_percent(delta: float) -> str:
 
 def _rounded_up(bound: float) -> str:
     return f"{math.ceil(bound * 1000) / 10:.1f}%"
+
+
+def _to_figures(bound: float) -> str:
+    return f"{Context(prec=4, rounding=ROUND_CEILING).create_decimal_from_float(bound):f}"

@@ -19,6 +19,8 @@ from metalearn.runs.stages.scoring import Scorer, block_size
 _MEASURES = {
     "accuracy": Measure("Accuracy"),
     "prior_accuracy": Measure("Accuracy of the prior alone"),
+    "mse": Measure("Mean squared error", is_share=False),
+    "prior_mse": Measure("Mean squared error of the prior alone", is_share=False),
 }
 
 
@@ -37,23 +39,26 @@ def _show(result: Result) -> list[Table]:
     table = Table("Measured on queries", "Mean", "95% interval")
     for name in (name for name in _MEASURES if name in result):
         mean, ci95 = result[name]["mean"], result[name]["ci95"]
-        interval = "needs two tasks" if ci95 is None else f"± {ci95:.1%}"
-        table.add_row(_MEASURES[name].label, f"{mean:.1%}", interval)
+        interval = "needs two tasks" if ci95 is None else f"± {_MEASURES[name].shown(ci95)}"
+        table.add_row(_MEASURES[name].label, _MEASURES[name].shown(mean), interval)
     return [table]
 
 
 def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
     figure = new_figure()
     axes = figure.subplots()
-    for name, label in {"prior_accuracy": "prior alone", "accuracy": "after adapting"}.items():
+    main = "mse" if "mse" in result else "accuracy"
+    for name, label in {f"prior_{main}": "prior alone", main: "after adapting"}.items():
         if name in result:
-            axes.ecdf(result[name]["per_task"], label=f"{label}: mean {result[name]['mean']:.1%}")
-    axes.axvline(1 / result["settings"]["ways"], color="grey", linestyle=":", label="chance")
-    axes.set(
-        xlabel="accuracy on a task's queries", ylabel="share of tasks at or below", xlim=(0, 1)
-    )
-    axes.legend(loc="upper left")
-    return {"accuracy.png": figure}
+            mean = _MEASURES[name].shown(result[name]["mean"])
+            axes.ecdf(result[name]["per_task"], label=f"{label}: mean {mean}")
+    if main == "accuracy":
+        axes.axvline(1 / result["settings"]["ways"], color="grey", linestyle=":", label="chance")
+        axes.set_xlim(0, 1)
+    xlabel = f"{_MEASURES[main].label.lower()} on a task's queries"
+    axes.set(xlabel=xlabel, ylabel="share of tasks at or below")
+    axes.legend(loc="upper left" if main == "accuracy" else "lower right")
+    return {f"{main}.png": figure}
 
 
 ACCURACY = Evaluator(evaluate=_evaluate, show=_show, draw=_draw, measures=_MEASURES)

@@ -25,12 +25,16 @@ def _show(result: Result) -> list[Text]:
     if (validation := result.get("validation")) is None:
         return []
     settings = result["settings"]
+    if "mse" in validation:
+        best = f"a mean squared error of {validation['best_mse']:.4g}"
+    else:
+        best = f"{validation['best_accuracy']:.1%}"
     note = (
         f"This is the state of step {validation['best_step']:,} of {settings['steps']:,}, which "
-        f"did best on validation tasks, at {validation['best_accuracy']:.1%}."
+        f"did best on validation tasks, at {best}."
     )
     if settings["evaluate_on"] == "val":
-        note += " It was chosen on the tasks that are scored, so the accuracy is optimistic."
+        note += " It was chosen on the tasks that are scored, so their score is optimistic."
     return [Text(note)]
 
 
@@ -63,10 +67,11 @@ def _training(metrics: Metrics) -> Any:
 def _validation(validation: Result) -> Any:
     figure, best = new_figure(), validation["best_step"]
     axes = figure.subplots()
-    axes.plot(validation["steps"], validation["accuracy"], marker=".")
-    axes.plot(best, validation["best_accuracy"], "o", label=f"the state kept: step {best:,}")
-    axes.set(xlabel="meta-training step", ylabel="accuracy on validation tasks")
-    axes.legend(loc="lower right")
+    name, label = ("mse", "mean squared error") if "mse" in validation else ("accuracy",) * 2
+    axes.plot(validation["steps"], validation[name], marker=".")
+    axes.plot(best, validation[f"best_{name}"], "o", label=f"the state kept: step {best:,}")
+    axes.set(xlabel="meta-training step", ylabel=f"{label} on validation tasks")
+    axes.legend()
     return figure
 
 

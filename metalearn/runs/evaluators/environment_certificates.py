@@ -8,7 +8,7 @@ import numpy as np
 from rich.table import Table
 
 from metalearn import evaluation
-from metalearn.data import TaskSource
+from metalearn.data import NaturalTasks, TaskSource
 from metalearn.evaluation import Certificate, NoCertificateError
 from metalearn.evaluation.certificate import round_up
 from metalearn.learners import PacBayesLearner
@@ -25,10 +25,12 @@ _NO_CLASSES = "It needs episodes from a pool of classes."
 def _evaluate(subject: Subject, result: Result) -> Result:
     makers: dict[str, Callable[[Subject, Result], Certificate]] = {
         "heldout_tasks": _heldout_tasks,
-        "unseen_classes": _unseen_classes,
     }
-    learner = subject.learner
-    if subject.training and isinstance(learner, PacBayesLearner) and learner.stores_posteriors:
+    learner, has_classes = subject.learner, not isinstance(subject.tasks, NaturalTasks)
+    if has_classes:
+        makers["unseen_classes"] = _unseen_classes
+    stores_posteriors = isinstance(learner, PacBayesLearner) and learner.stores_posteriors
+    if has_classes and subject.training and stores_posteriors:
         makers["environment_kl_kl"] = _training_environment
     entries = {}
     for name, make in makers.items():
@@ -43,7 +45,10 @@ def _evaluate(subject: Subject, result: Result) -> Result:
 
 def _heldout_errors(subject: Subject, result: Result) -> np.ndarray:
     if subject.run.config.evaluate_on != "test":
-        raise NoCertificateError("Validation classes are for tuning, so they aren't held out.")
+        raise NoCertificateError("Validation tasks are for tuning, so they aren't held out.")
+    if "mse" in result:
+        limit = subject.run.loss.bounded().limit
+        return np.clip(np.array(result["capped_mse"]["per_task"]) / limit, 0, 1)
     return np.clip(1 - np.array(result["accuracy"]["per_task"]), 0, 1)
 
 
@@ -52,6 +57,17 @@ def _heldout_tasks(subject: Subject, result: Result) -> Certificate:
     found = evaluation.certify_heldout_tasks(errors, ways=config.ways, delta=config.delta)
     if isinstance(subject.tasks, TaskSource):
         return found
+    if isinstance(subject.tasks, NaturalTasks):
+        loss = subject.run.loss.bounded()
+        return replace(
+            found,
+            bound=(bound := loss.limit * found.bound),
+            terms={name: loss.limit * term for name, term in found.terms.items()},
+            vacuous=loss.is_vacuous(bound),
+            predictor="what the learner adapts to the task's support, as it was scored",
+            population=f"the {loss.name} on a new task from the same environment, if the "
+            f"{len(errors)} test tasks are independent draws from it",
+        )
     return replace(found, population="new tasks from the test source, if its tasks are independent")
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from rich.console import RenderableType
 
-from metalearn.data import TaskSource
+from metalearn.data import NaturalTasks, TaskSource
 from metalearn.evaluation import NoCertificateError
 from metalearn.learners import Learner
 from metalearn.runs.progress import progress
@@ -58,6 +58,8 @@ class Subject:
 
     def episodes(self) -> TaskSource:
         """The new tasks, if their examples are known to be independent draws from their classes."""
+        if isinstance(self.tasks, NaturalTasks):
+            raise NoCertificateError("It is for the class-balanced error, on episodes of classes.")
         if not isinstance(self.tasks, TaskSource):
             raise NoCertificateError(
                 "A run can't tell whether your tasks' examples are independent. If they are, use "
@@ -110,6 +112,11 @@ class Measure(NamedTuple):
 
     label: str
     is_bound: bool = False
+    is_share: bool = True
+
+    def shown(self, value: float, sign: str = "", digits: int = 1) -> str:
+        """A measured value: a share as a percentage, and any other to four figures."""
+        return f"{value:{sign}.{digits}%}" if self.is_share else f"{value:{sign}.4g}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,17 +10,20 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from metalearn.data import NaturalTasks
 from metalearn.evaluation import NoCertificateError, accuracy
-from metalearn.evaluation.certificate import is_vacuous, round_up
+from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.holdout import (
     PREDICTOR,
+    REGRESSOR,
     HoldoutShape,
     check_holdout,
+    check_inductive,
     count_errors,
     fit_holdout,
     logits_of,
 )
-from metalearn.evaluation.intervals import binomial_upper_bound
+from metalearn.learners.interface import mean_loss
 from metalearn.runs.evaluators.evaluator import Evaluator, Measure, Result, Subject, caveats
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import PyTree, Task, placed, without_rows
@@ -35,41 +38,53 @@ def _evaluate(subject: Subject, result: Result) -> Result:
 
 def _certify(subject: Subject) -> Result:
     run, learner, config = subject.run, subject.learner, subject.run.config
-    source = subject.episodes()
-    check_holdout(learner, support := source.task(0).support)
-    shape, key = HoldoutShape.of(support), stream_key(config, "holdout")
+    loss, key = run.loss.bounded(), stream_key(config, "holdout")
+    shape, population = _split(subject)
     map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
-    key, state, source = placed(map_tasks, (key, without_rows(subject.state), source))
+    key, state, source = placed(map_tasks, (key, without_rows(subject.state), subject.tasks))
 
     def examine(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
-        assert task.query is not None
+        query = task.query
+        assert query is not None
         fit = fit_holdout(learner, shape, jax.random.fold_in(key, task.id), state, task.support)
+        outputs = logits_of(learner, fit, query.inputs)
         return {
-            "errors": count_errors(learner, shape, fit, task.support),
-            "accuracy": accuracy(logits_of(learner, fit, task.query.inputs), task.query),
+            "errors": count_errors(learner, shape, fit, task.support, loss),
+            name: mean_loss(loss, outputs, query) if is_regression else accuracy(outputs, query),
         }
 
     @jax.jit
     def examine_block(key: Array, state: PyTree, source: Any, ids: Array) -> dict[str, Array]:
         return map_tasks(Partial(examine, key, state))(source.tasks(ids))
 
+    name = "capped_mse" if (is_regression := bool(config.target_column)) else "accuracy"
     scores = subject.score_in_blocks(
-        "holdout", lambda ids: examine_block(key, state, source, ids), ("errors", "accuracy")
+        "holdout", lambda ids: examine_block(key, state, source, ids), ("errors", name)
     )
-    bounds = [binomial_upper_bound(int(k), shape.held_out, config.delta) for k in scores["errors"]]
+    bounds = [loss.upper_bound(total, shape.held_out, config.delta) for total in scores["errors"]]
     return {
         "mean": float(np.mean(bounds)),
         "per_task": bounds,
         "delta": config.delta,
-        "vacuous_tasks": sum(is_vacuous(bound, config.ways) for bound in bounds),
-        "predictor": PREDICTOR,
-        "population": "for each task by itself, the class-balanced error on all the images of its "
-        "classes that weren't fitted",
+        "vacuous_tasks": sum(map(loss.is_vacuous, bounds)),
+        "predictor": REGRESSOR if is_regression else PREDICTOR,
+        "population": f"for each task by itself, {population}",
         "num_samples": shape.held_out,
         "held_out_error": scores["errors"].mean() / shape.held_out,
-        "query_accuracy": scores["accuracy"].mean(),
+        f"query_{name}": scores[name].mean(),
         **caveats(subject),
     }
+
+
+def _split(subject: Subject) -> tuple[HoldoutShape, str]:
+    if isinstance(subject.tasks, NaturalTasks):
+        check_inductive(subject.learner)
+        loss = subject.run.loss.bounded().name
+        population = f"the {loss} on new rows of that task, if its rows are independent"
+        return HoldoutShape.plain(subject.tasks.shots), population
+    check_holdout(subject.learner, support := subject.episodes().task(0).support)
+    population = "the class-balanced error on all the images of its classes that weren't fitted"
+    return HoldoutShape.of(support), population
 
 
 def _show(result: Result) -> list[RenderableType]:
@@ -85,7 +100,8 @@ def _show(result: Result) -> list[RenderableType]:
     table.add_row(
         f"  Error on {entry['num_samples']} held-out examples", f"{entry['held_out_error']:.3f}"
     )
-    table.add_row("Its classifier's error on queries", f"{1 - entry['query_accuracy']:.3f}")
+    error = entry["query_capped_mse"] if "mse" in result else 1 - entry["query_accuracy"]
+    table.add_row("That fit's error on queries", f"{error:.3f}")
     notes = [f"Covers: {entry['population']}.", *([entry["caveat"]] if "caveat" in entry else [])]
     return [table, *map(Text, notes)]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from metalearn.errors import InputError
 from metalearn.runs import own_code
-from metalearn.runs.methods.gradient_based import METRIC, NOISY, PLAIN
+from metalearn.runs.methods.gradient_based import BIASED, METRIC, NOISY, PLAIN
 from metalearn.runs.methods.logistic import LOGISTIC
 from metalearn.runs.methods.method import Method
 from metalearn.runs.methods.own import method_around
@@ -13,7 +13,7 @@ from metalearn.runs.methods.pac_bayes import LML, ML_A, ML_AM, ML_PL, SCRATCH
 
 METHODS = {
     method.name: method
-    for method in (LML, ML_A, ML_AM, ML_PL, SCRATCH, LOGISTIC, *PLAIN, *NOISY, *METRIC)
+    for method in (LML, ML_A, ML_AM, ML_PL, SCRATCH, LOGISTIC, *PLAIN, *NOISY, *METRIC, BIASED)
 }
 
 

@@ -1,4 +1,4 @@
-"""The gradient-based and metric methods. On a frozen trunk, each learns an `Adapter`."""
+"""The gradient-based and metric methods. On a frozen trunk, a classifier learns an `Adapter`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,10 +10,12 @@ import optax
 from metalearn import bounds
 from metalearn.errors import InputError
 from metalearn.learners import GradientLearner, InnerLoop, Learner, sgld_noise
+from metalearn.learners.gradient_based.biased_regularisation import biased_regularisation
 from metalearn.learners.gradient_based.maml import fomaml, maml
 from metalearn.learners.gradient_based.metric import matching, proto
 from metalearn.learners.gradient_based.noisy import noisy
 from metalearn.learners.gradient_based.reptile import reptile
+from metalearn.learners.gradient_based.ridge import biased_ridge
 from metalearn.models import Adapter
 from metalearn.models.network import Model
 from metalearn.runs.methods.common import (
@@ -22,6 +24,7 @@ from metalearn.runs.methods.common import (
     check_trunk,
     meta_optimizer,
     schedule,
+    training_loss,
 )
 from metalearn.runs.methods.method import Method, Settings
 from metalearn.runs.settings import Config, flag, names_in, schema
@@ -46,9 +49,16 @@ _END_TO_END = {
     "inner_steps": 5,
     "gap_tasks": 200,
 }
+_ON_TARGETS = {
+    "head_lr": 0.03,
+    "trunk_lr": 1e-3,
+    "inner_lr": 0.1,
+    "inner_steps": 3,
+    "task_batch": 50,
+}
 _FORMER_NOISY_BATCH = 50
 _READS = (*OPTIMIZER, "transductive")
-_INNER_LOOP = (*names_in(schema.InnerLoop), "remat")
+_INNER_LOOP = (*(name for name in names_in(schema.InnerLoop) if name != "strength"), "remat")
 
 
 def visited_counts(values: Settings, chosen: Settings, earlier: Settings | None) -> dict[str, int]:
@@ -66,7 +76,7 @@ def _build(
     factory: Factory, config: Config, model: Model, map_tasks: TaskMap, **more: Any
 ) -> GradientLearner:
     return factory(
-        Adapter() if model is None else model,
+        Adapter() if model is None and not config.target_column else model,
         optax.sgd(1.0) if config.sgld else meta_optimizer(config, config.schedule_steps),
         transductive=config.transductive,
         map_tasks=map_tasks,
@@ -85,7 +95,25 @@ def _build_with_inner_loop(
         clip_norm=config.inner_clip_norm or None,
         noise_std=config.inner_noise,
     )
-    return _build(factory, config, model, map_tasks, inner=inner)
+    return _build(factory, config, model, map_tasks, inner=inner, loss=training_loss(config))
+
+
+def _build_biased(config: Config, model: Model, map_tasks: TaskMap) -> GradientLearner:
+    optimizer = meta_optimizer(config, config.schedule_steps)
+    if config.target_column:
+        return biased_ridge(
+            model, optimizer, strength=config.strength, learn_strength=True, map_tasks=map_tasks
+        )
+    inner = InnerLoop(step_size=config.inner_lr, steps=config.inner_steps, remat=config.remat)
+    return biased_regularisation(
+        model, optimizer, strength=config.strength, inner=inner, map_tasks=map_tasks
+    )
+
+
+def _check_biased(config: Config) -> None:
+    if config.train_queries == 0:
+        raise InputError("biased-regularisation learns from queries. Give --train-queries above 0.")
+    check_trunk(config)
 
 
 def _build_noisy(factory: Factory, config: Config, model: Model, map_tasks: TaskMap) -> Learner:
@@ -146,6 +174,7 @@ def _metric(name: str, factory: Factory) -> Method:
         defaults=_ON_FEATURES | {"adapt_trunk": True, "train_tasks": 0},
         trunk_defaults=_END_TO_END,
         check=check_trunk,
+        regression="it compares a query with each class's examples",
     )
 
 
@@ -155,6 +184,7 @@ def _plain(name: str, factory: Factory) -> Method:
         build=partial(_build_with_inner_loop, factory),
         reads=(*_READS, *_INNER_LOOP),
         fixes_ways=True,
+        regression=_ON_TARGETS,
     )
 
 
@@ -166,6 +196,7 @@ def _noisy(name: str, factory: Factory) -> Method:
         defaults=_ON_FEATURES | {"task_batch": 100, "target_bound": 0.19},
         derive=_derive_noisy,
         check=_check_noisy,
+        regression=_ON_TARGETS | {"head_lr": 0.01},
     )
 
 
@@ -178,3 +209,13 @@ _FINE_TUNERS: dict[str, Factory] = {
 PLAIN = [_plain(name, factory) for name, factory in _FINE_TUNERS.items()]
 NOISY = [_noisy(name, factory) for name, factory in _FINE_TUNERS.items()]
 METRIC = [_metric("matching", matching), _metric("proto", proto)]
+BIASED = Method(
+    name="biased-regularisation",
+    build=_build_biased,
+    reads=(*OPTIMIZER, "strength", "inner_lr", "inner_steps", "remat"),
+    defaults=_ON_FEATURES | {"train_tasks": 0, "head_lr": 0.03, "inner_lr": 1.0, "inner_steps": 50},
+    trunk_defaults=_END_TO_END,
+    check=_check_biased,
+    fixes_ways=True,
+    regression=_ON_TARGETS | {"strength": 1.0},
+)

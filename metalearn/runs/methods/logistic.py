@@ -22,4 +22,5 @@ LOGISTIC = Method(
     check=_check,
     meta_trains=False,
     reads_queries=False,
+    regression="it predicts classes",
 )

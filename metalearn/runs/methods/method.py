@@ -42,6 +42,7 @@ class Method:
         reads_codes: Whether its examples need local coordinate codes.
         reads_queries: Whether its training tasks have queries.
         fixes_ways: Whether it must be trained with as many ways as it is used with.
+        regression: Its further defaults under `--target-column`, or else why it can't take that.
     """
 
     name: str
@@ -56,3 +57,4 @@ class Method:
     reads_codes: bool = False
     reads_queries: bool = True
     fixes_ways: bool = False
+    regression: Settings | str = field(default_factory=dict)

@@ -35,6 +35,7 @@ from metalearn.runs.methods.common import (
     meta_optimizer,
     schedule,
     tasks_per_step,
+    training_loss,
 )
 from metalearn.runs.methods.method import Method, Settings
 from metalearn.runs.settings import Config
@@ -42,6 +43,8 @@ from metalearn.tasks import TaskMap
 
 # A step on a trunk costs far more than one on a head, so there are fewer, on smaller batches.
 _ON_TRUNKS = {"steps": 1200, "task_batch": 8, "batch_size": 32, "adapt_steps": 100}
+_ON_TARGETS = {"head_lr": 0.01, "adapt_head_lr": 0.03, "adapt_penalty": 10.0, "task_penalty": 10.0}
+_NEEDS_CLASSES = "it predicts a prior for each class, from that class's examples"
 _STARTING_NOISE = {"weight_std": STARTING_WEIGHT_STD, "hyper_std": STARTING_HYPER_STD}
 _POSTERIOR = (
     *("objective", "weight_std", "batch_size", "transductive"),
@@ -83,6 +86,7 @@ def _with_posteriors(
     reads: tuple[str, ...] = (),
     least_tasks: int = 1,
     is_localised: bool = False,
+    regression: Settings | None = None,
 ) -> Method:
     """A method that stores a posterior for each training task."""
 
@@ -117,6 +121,7 @@ def _with_posteriors(
         reads_codes=is_localised,
         reads_queries=False,
         fixes_ways=not is_localised,
+        regression=_NEEDS_CLASSES if is_localised else _ON_TARGETS | dict(regression or {}),
     )
 
 
@@ -144,14 +149,18 @@ def _build_scratch(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
 
 def _derive_scratch(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
     # Chosen with DINOv2-small, on CIFAR-FS's validation classes.
-    return {"adapt_penalty": 0.1} if values["trunk"].startswith(PREFIX) else {}
+    return (
+        {"adapt_penalty": 0.1}
+        if values["trunk"].startswith(PREFIX) and not values["target_column"]
+        else {}
+    )
 
 
 def _check_frozen(config: Config) -> None:
     if config.adapt_trunk and (config.class_means or config.objective == "queries"):
         raise InputError("--class-means and --objective queries need a frozen trunk.")
-    if config.adapt_trunk and config.scratch_prior != "zero":
-        raise InputError("--scratch-prior nearest-mean needs a frozen trunk.")
+    if (config.adapt_trunk or config.target_column) and config.scratch_prior != "zero":
+        raise InputError("--scratch-prior nearest-mean needs a frozen trunk, and classes.")
     check_trunk(config)
 
 
@@ -169,6 +178,7 @@ def _posterior_options(config: Config) -> dict[str, Any]:
         "batch_size": config.batch_size or None,
         "transductive": config.transductive,
         "adaptation": adaptation,
+        "loss": training_loss(config),
     }
 
 
@@ -200,6 +210,7 @@ LML = _by_objective(
         },
         check=_check_on_queries,
         reads_codes=True,
+        regression=_NEEDS_CLASSES,
     ),
 )
 ML_A = _by_objective(
@@ -214,6 +225,7 @@ ML_PL = _with_posteriors(
     ml_pl,
     _weighted("pentina-lampert", bound_objective, bounds.ml_pl),
     defaults=_STARTING_NOISE | {"complexity_weight": 0.003},
+    regression={"complexity_weight": 0.03},
 )
 SCRATCH = Method(
     name="scratch",
@@ -225,4 +237,5 @@ SCRATCH = Method(
     check=_check_frozen,
     meta_trains=False,
     reads_queries=False,
+    regression=_ON_TARGETS | {"adapt_penalty": 1.0},
 )

@@ -15,6 +15,7 @@ from metalearn.runs.descriptions import describe_method, describe_tasks
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluator import Measure, Result
 from metalearn.runs.settings import Config, flag
+from metalearn.runs.sources import parts_of
 from metalearn.runs.store.folder import RunFolder
 
 _TASK_SETTINGS = ("evaluate_on", "rotate_classes", "ways", "shots", "queries", "test_tasks", "seed")
@@ -75,8 +76,9 @@ def task_differences(result: Mapping[str, Any], other: Mapping[str, Any]) -> lis
         if ours[name] != theirs[name]
     ]
     scored = ours["evaluate_on"]
-    if result["data"]["classes"][scored] != other["data"]["classes"][scored]:
-        changes.append(f"their splits have other {scored} classes, or another order of them")
+    if parts_of(result["data"])[scored] != parts_of(other["data"])[scored]:
+        members = "tasks" if "tasks" in result["data"] else "classes"
+        changes.append(f"their splits have other {scored} {members}, or another order of them")
     if not changes and result["first_task"] != other["first_task"]:
         changes.append("JAX drew other random numbers for them, as another generator does")
     return changes
@@ -130,8 +132,9 @@ def _row(measure: str, run: _Run, baseline: _Run | None) -> Row:
         **mean_interval(entry["per_task"])._asdict(),
         **{key: entry[key] for key in ("delta", "vacuous_tasks", "caveat") if key in entry},
     }
-    # Certificates at different δ make different claims.
-    if rival and rival.get("delta") == entry.get("delta"):
+    # Certificates at different δ, or with different caps, make different claims.
+    caps = {x.result["settings"]["loss_cap"] for x in (run, baseline) if x and "delta" in entry}
+    if rival and rival.get("delta") == entry.get("delta") and len(caps) < 2:
         row |= _difference(np.subtract(entry["per_task"], rival["per_task"]))
     return row
 

@@ -57,6 +57,8 @@ def _csv(rows: Sequence[Row]) -> bytes:
     def cell(value: str | float | None) -> str:
         if isinstance(value, str | None):
             return value or ""
+        if 0 < abs(value) < 1e-6:  # A squared error has the units of the user's target.
+            return f"{value:.6g}"
         return f"{value:.9f}".rstrip("0").rstrip(".")
 
     lines = [[cell(row.get(name)) for name in _COLUMNS] for row in rows]

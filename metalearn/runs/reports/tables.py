@@ -52,15 +52,20 @@ def qualifiers(row: Row) -> str:
 
 
 def _mean(row: Row) -> str:
-    if measures()[row["measure"]].is_bound:
-        mean = round_up(row["mean"]) + (f" ± {row['ci95']:.3f}" if "seeds" in row else "")
+    measure, ci95 = measures()[row["measure"]], row["ci95"]
+    if measure.is_bound:
+        mean = round_up(row["mean"]) + (f" ± {ci95:.3f}" if "seeds" in row else "")
     else:
-        mean = f"{row['mean']:.1%}" + ("" if row["ci95"] is None else f" ± {row['ci95']:.1%}")
+        mean = measure.shown(row["mean"]) + ("" if ci95 is None else f" ± {measure.shown(ci95)}")
     return f"{mean} {qualifiers(row)}".strip()
 
 
 def _difference(row: Row) -> str:
     if "difference" not in row:
         return ""
-    form, ci95 = ".4f" if measures()[row["measure"]].is_bound else ".2%", row["difference_ci95"]
-    return f"{row['difference']:+{form}}" + ("" if ci95 is None else f" ± {ci95:{form}}")
+    measure, ci95 = measures()[row["measure"]], row["difference_ci95"]
+
+    def shown(value: float, sign: str = "") -> str:
+        return f"{value:{sign}.4f}" if measure.is_bound else measure.shown(value, sign, digits=2)
+
+    return shown(row["difference"], "+") + ("" if ci95 is None else f" ± {shown(ci95)}")

@@ -35,8 +35,8 @@ class Main:
 
     method: str = setting(
         "lml",
-        "lml, ml-a, ml-am, ml-pl, scratch, logistic, matching, proto; or maml, fomaml, reptile, "
-        "and each of "
+        "lml, ml-a, ml-am, ml-pl, scratch, logistic, matching, proto, biased-regularisation; or "
+        "maml, fomaml, reptile, and each of "
         "these three with noisy- in front; or your own, as pkg.module:name. A method has its own "
         "defaults for other settings.",
         trains="meta",
@@ -49,7 +49,7 @@ class Data:
     """The examples, and which classes are for what."""
 
     data: str = setting(
-        "glyphs", "Class folders, an .npz file, tfds:NAME, cifar100, or the synthetic glyphs."
+        "glyphs", "A folder, a table, an .npz file, tfds:NAME, cifar100, or the synthetic glyphs."
     )
     image_size: int = setting(
         0,
@@ -58,9 +58,28 @@ class Data:
         least=0,
     )
     split: str = setting(
-        "default", "cifar-fs, fc100, caltech-256, or a JSON file of train, val and test names."
+        "default",
+        "cifar-fs, fc100, caltech-256, a JSON file or a folder of lists; or the data's own.",
     )
     rotate_classes: bool = setting(False, "After the split, add each quarter turn as a new class.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How folders, tables and arrays are read."""
+
+    label_column: str = setting("", "The labels, if they aren't called label, class or category.")
+    target_column: str = setting("", "In their place: a number to predict, by regression.")
+    task_column: str = setting("", "Each value of this column is a natural task.")
+    ignore_columns: str = setting("", "Columns to leave out, with commas between them.")
+    class_depth: int = setting(0, "Levels of folders that make up a class; 0 is one.", least=0)
+    min_class_size: int = setting(0, "Leave out classes with fewer examples.", least=0)
+    min_task_size: int = setting(0, "Leave out natural tasks with fewer examples.", least=0)
+    parts: Literal["auto", "separate", "joined", "legacy"] = setting(
+        "auto",
+        "Whether parts such as train and test hold separate classes, or are joined. legacy reads "
+        "as runs of formats 1 and 2 did.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +87,9 @@ class Tasks:
     """The tasks that are scored."""
 
     ways: int = setting(5, "Classes in a test task.", least=2)
-    shots: int = setting(50, "Support examples of each class in a test task.", least=1)
+    shots: int = setting(
+        50, "Support examples of each class in a test task, or of a natural task.", least=1
+    )
     queries: int = setting(15, "Query examples of each class in a test task.", least=1)
     test_tasks: int = setting(200, "Tasks to score.", least=1)
     evaluate_on: Literal["test", "val"] = setting("test", "The classes to score. Tune on val.")
@@ -234,7 +255,7 @@ class Adaptation:
 
 @dataclass(frozen=True, kw_only=True)
 class InnerLoop:
-    """How maml, fomaml and reptile learn one task."""
+    """How maml, fomaml, reptile and biased-regularisation learn one task."""
 
     inner_steps: int = setting(1, "Gradient steps within a training task.", trains="meta", least=0)
     test_inner_steps: int = setting(
@@ -245,6 +266,9 @@ class InnerLoop:
         0.0, "Clips their gradients; 0 doesn't.", trains="meta", least=0
     )
     inner_noise: float = setting(0.0, "ρ, the noise on each of them.", trains="meta", least=0)
+    strength: float = setting(
+        0.05, "λ of biased-regularisation. Regression learns it from there.", trains="meta", above=0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -283,6 +307,11 @@ class Guarantees:
 
     certify: bool = setting(True, "Certify each test task and the environment.")
     delta: float = setting(0.05, "The chance that a certificate is wrong.", above=0, below=1)
+    loss_cap: float = setting(
+        0.0,
+        "For regression's bounds: the most that a squared error counts for; 0 is no cap.",
+        least=0,
+    )
     prior_fraction: float = setting(0.5, "The share of the support for the prior.", least=0, most=1)
     fit_prior: bool = setting(True, "Adapt to that share before certifying on the rest.")
     prior_noise: float = setting(0.005, "The prior's deviation, relative to its head.", above=0)
@@ -318,6 +347,7 @@ class Config(
     Pretraining,
     Trunk,
     Tasks,
+    Reading,
     Data,
     Main,
 ):

@@ -21,7 +21,7 @@ from metalearn.errors import InputError
 from metalearn.learners.validity import check_labels
 from metalearn.runs import own_code
 from metalearn.runs.settings import schema
-from metalearn.runs.sources.source import Encode, Shape
+from metalearn.runs.sources.source import Encode, Shape, Source
 from metalearn.tasks import Examples, Task
 
 _SAMPLED_EXAMPLES = 4096
@@ -55,8 +55,8 @@ class DrawnTasks(struct.PyTreeNode):
         )
 
 
-class Environments:
-    """A `Source` of one environment for all parts, or of one for each."""
+class Environments(Source):
+    """One environment for all parts, or of one for each."""
 
     def __init__(self, given: Environment | Mapping[str, Environment]) -> None:
         parts = given if isinstance(given, Mapping) else dict.fromkeys(Split._fields, given)
@@ -73,6 +73,7 @@ class Environments:
     def settings(self) -> Mapping[str, Any]:
         # Labels mean something only within a task, so there is no classifier to pre-train.
         fixed = vars(schema.Data(data=self._name)) | {"pretrain_epochs": 0}
+        fixed |= {"task_column": "", "target_column": ""}
         first = self._shape(next(iter(self._parts)))
         tested = self._shape("test") if "test" in self._parts else first
         trained = self._shape("train") if "train" in self._parts else first
@@ -167,8 +168,9 @@ class Environments:
             targets = tasks.support.targets
             if targets.dtype.kind not in "iu" or targets.ndim != 2 or tasks.support.num_classes < 2:
                 raise InputError(
-                    f"A run scores classification, and {self._name} has no integer class labels. "
-                    "For regression, use the step functions and evaluation.measure_gap."
+                    f"A run on an environment scores classification, and {self._name} has no "
+                    "integer class labels. For regression, give it a data set: "
+                    "data.dataset_from_arrays(inputs, targets=..., tasks=...)."
                 )
             if own_code.digest_of(tasks) == own_code.digest_of(others):
                 raise InputError(

@@ -9,6 +9,7 @@ import jax
 from jax import Array
 
 from metalearn.errors import InputError
+from metalearn.evaluation.losses import ScoredLoss
 from metalearn.runs.progress import progress
 from metalearn.runs.settings import Config
 from metalearn.runs.stages.plan import Plan
@@ -43,6 +44,7 @@ class RunContext:
     plan: Plan
     folder: RunFolder
     devices: Sequence[Any]
+    loss: ScoredLoss
     events: Events | None = None
 
     @property

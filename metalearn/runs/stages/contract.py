@@ -37,7 +37,11 @@ def check_learner(plan: Plan, stages: Stages, form: Form) -> None:
 def check_ways(plan: Plan, state: PyTree, support: Examples, but: str) -> None:
     """Raises `InputError` unless a trained learner takes this many classes. `but` says how many."""
     config = plan.config
-    if plan.method.fixes_ways and support.num_classes != config.train_ways:
+    if (
+        plan.method.fixes_ways
+        and not config.task_column
+        and support.num_classes != config.train_ways
+    ):
         free = ", ".join(name for name, method in METHODS.items() if not method.fixes_ways)
         raise InputError(
             f"This {config.method} run learned a head for {config.train_ways} classes, but {but}. "

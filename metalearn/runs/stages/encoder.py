@@ -7,12 +7,14 @@ import jax
 from jax import Array
 
 from metalearn.data import Dataset, Encoder, FrozenTrunk
+from metalearn.evaluation.information import is_noisy
 from metalearn.runs.progress import notes_console, progress
+from metalearn.runs.sources import parts_of
 from metalearn.runs.sources.source import Source, Tasks
 from metalearn.runs.stages.anchors import learn_anchors
 from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.networks import train_autoencoder, train_trunk
-from metalearn.runs.stages.parts import Stages
+from metalearn.runs.stages.parts import Stages, build_learner
 from metalearn.runs.stages.plan import ENCODER_STAGES, Plan, tasks_key
 from metalearn.runs.store.folder import RunFolder, restore_or_discard
 from metalearn.runs.text import printable
@@ -20,6 +22,16 @@ from metalearn.training.hosts import has_peers
 
 Encodings = dict[str, tuple[Array, Array | None]]
 """Encoded inputs and their codes, under a name for all that they depend on."""
+
+
+def suited_source(plan: Plan, source: Source) -> Source:
+    """The source as this plan reads it."""
+    if plan.backbone:
+        source = source.through(plan.backbone)
+    # A noisy method's bounds need a starting point that the training tasks had no part in.
+    if plan.config.task_column and is_noisy(build_learner(plan)):
+        return source.apart_from_training()
+    return source
 
 
 def train_stages(
@@ -56,10 +68,11 @@ def encoded_tasks(
     names = ["adapt_trunk", *(name for stage in stages for name in plan.settings_of(stage))]
     made_with = [getattr(plan.config, name) for name in names], plan.own.get("trunk")
     backbone = plan.backbone and plan.backbone.digest
-    data = source.description["digest"], source.description["classes"]["train"]
+    data = source.description["digest"], parts_of(source.description)[source.encoder_part]
 
     def encode(part: str, dataset: Dataset) -> tuple[Array, Array | None]:
-        name = repr((names, made_with, backbone, type(encoder.trunk), data, dataset.class_names))
+        rows = dataset.class_names, dataset.task_names
+        name = repr((names, made_with, backbone, type(encoder.trunk), data, rows))
         if name not in encodings:
             with progress(f"encode {part}", 0, len(dataset.labels)):
                 encoded = jax.jit(Encoder.__call__)(encoder, dataset.inputs)

@@ -4,10 +4,12 @@ import os
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from metalearn.data.forms import Form
 from metalearn.errors import DamagedError, InputError
 from metalearn.runs.sources import Source, find_source
-from metalearn.runs.stages.encoder import Encodings, encoded_tasks
+from metalearn.runs.stages.encoder import Encodings, encoded_tasks, suited_source
 from metalearn.runs.stages.parts import (
     assemble_encoder,
     blank_stages,
@@ -48,7 +50,7 @@ def load(
     return TrainedRun(
         learner=build_learner(plan),
         state=state,
-        encoder=encoder,
+        encoder=encoder.replace(standard=_standard(form)),
         config=plan.config,
         result=result,
         _tasks=lambda part: encoded_tasks(plan, source(), encoder, encodings, part),
@@ -77,6 +79,12 @@ def trained_parts(folder: RunFolder, plan: Plan, form: Form) -> tuple[dict[str, 
         ) from error
 
 
+def _standard(form: Form) -> tuple[np.ndarray, np.ndarray] | None:
+    if "centre" not in form:
+        return None
+    return np.array(form["centre"], np.float32), np.array(form["scale"], np.float32)
+
+
 def _trained_state(folder: RunFolder, plan: Plan, stages: dict[str, Any], form: Form) -> PyTree:
     steps, checkpoints = plan.config.steps, folder.checkpoints("meta")
     if not plan.method.meta_trains or steps == 0:
@@ -102,10 +110,8 @@ def _same_data(plan: Plan, record: dict[str, Any], data: Any) -> Source:
     settings, saved = record["settings"], record["data"]
     if isinstance(data, str | os.PathLike):
         settings, data = settings | {"data": os.fspath(data)}, None
-    source = find_source(data, settings, saved_classes=saved["classes"])
-    if plan.backbone:
-        source = source.through(plan.backbone)
     try:
+        source = suited_source(plan, find_source(data, settings, saved))
         problems = data_differences(source.description, saved)
     except InputError:
         if data is not None:

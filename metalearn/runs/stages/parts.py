@@ -98,6 +98,8 @@ def blank_examples(plan: Plan, stages: Stages, form: Form, *, ways: int, count: 
     encoder = assemble_encoder(plan, stages, form)
     inputs, codes = jax.eval_shape(Encoder.__call__, encoder, _blank_inputs(form, count))
     targets, mask = (jax.ShapeDtypeStruct((count,), kind) for kind in (jnp.int32, bool))
+    if plan.config.target_column:
+        targets = jax.ShapeDtypeStruct((count, 1), jnp.float32)
     return jax.eval_shape(partial(Examples, num_classes=ways), inputs, targets, mask, codes)
 
 
@@ -106,9 +108,10 @@ def zero_tasks(plan: Plan, stages: Stages, form: Form, part: str, count: int) ->
     ways, shots, queries = plan.shape(part)
 
     def zeros(per_class: int) -> Examples:
-        blank = blank_examples(plan, stages, form, ways=ways, count=ways * per_class)
+        rows = per_class if plan.config.task_column else ways * per_class
+        blank = blank_examples(plan, stages, form, ways=ways, count=rows)
         examples = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), blank)
-        labels = jnp.repeat(jnp.arange(ways, dtype=jnp.int32), per_class)
+        labels = (jnp.arange(rows, dtype=jnp.int32) * ways // rows).reshape(blank.targets.shape)
         return examples.replace(targets=examples.targets + labels, mask=~examples.mask)
 
     return Task(jnp.arange(count), zeros(shots), zeros(queries) if queries else None)

@@ -10,7 +10,9 @@ from jax import Array
 
 from metalearn.backbones import Backbone, load_backbone
 from metalearn.backbones.backbone import PREFIX
+from metalearn.data.forms import Form
 from metalearn.errors import InputError
+from metalearn.evaluation.losses import Error, ScoredLoss, SquaredError
 from metalearn.runs.embedding import identity_of
 from metalearn.runs.methods.method import Method
 from metalearn.runs.own_code import Description
@@ -32,12 +34,15 @@ STREAMS = (
 )
 """A stream's position is folded into the seed. Append only: saved runs depend on the order."""
 
-LOCAL_SETTINGS = ("data", "split", *names_in(schema.Machine))
+LOCAL_SETTINGS = (
+    *("data", "split", *names_in(schema.Machine)),
+    *(name for name in names_in(schema.Reading) if name not in {"task_column", "target_column"}),
+)
 """These may differ between two commands that give the same result."""
 
 _ALWAYS_READ = (
     *names_in(schema.Main, schema.Data, schema.Tasks, schema.Trunk, schema.Pretraining),
-    *names_in(schema.Guarantees, schema.Machine),
+    *names_in(schema.Reading, schema.Guarantees, schema.Machine),
     *("train_ways", "train_shots"),
 )
 _NEVER_TRAINED_ON = ("steps", "validation_tasks")
@@ -126,6 +131,12 @@ class Plan:
         """The changed settings that nothing reads."""
         return [name for name in self.changed if name not in self.settings_read]
 
+    def loss(self, form: Form) -> ScoredLoss:
+        """What tasks are scored by."""
+        if self.config.target_column:
+            return SquaredError(form["target"]["scale"], self.config.loss_cap or None)
+        return Error(self.config.ways)
+
     def settings_of(self, stage: str) -> list[str]:
         """The settings that a stage's result depends on."""
         stages = {stage, self.config.embedding} if stage == "anchors" else {stage}
@@ -143,10 +154,11 @@ class Plan:
     def shape(self, part: str) -> Shape:
         """Of a part's tasks. Training tasks without queries are joint sets."""
         config = self.config
+        ways, train_ways = (1, 1) if config.target_column else (config.ways, config.train_ways)
         if part != "train":
-            return Shape(config.ways, config.shots, config.queries)
+            return Shape(ways, config.shots, config.queries)
         queries = config.train_queries if self.method.reads_queries else 0
-        return Shape(config.train_ways, config.train_shots, queries)
+        return Shape(train_ways, config.train_shots, queries)
 
 
 def stream_key(config: Config, stream: str) -> Array:

@@ -16,7 +16,7 @@ from metalearn.models.autoencoders import LAYERS
 from metalearn.runs import own_code
 from metalearn.runs.methods.common import tasks_per_step
 from metalearn.runs.settings import Config, flag
-from metalearn.runs.sources import Source
+from metalearn.runs.sources import Source, parts_of
 from metalearn.runs.stages.contract import check_learner
 from metalearn.runs.stages.networks import GROUP_SIZE
 from metalearn.runs.stages.parts import (
@@ -44,13 +44,18 @@ def preflight(plan: Plan, source: Source) -> Stages:
     blanks = _traced_stages(plan, form)
     if "method" in plan.own:
         check_learner(plan, blanks, form)
-    examples = sum(len(source.examples(part).labels) for part in _parts_used(plan))
+    examples = sum(len(source.examples(part).labels) for part in _parts_used(plan, source))
     _check_sizes(plan, blanks, form, examples)
     return blanks
 
 
-def _parts_used(plan: Plan) -> set[str]:
-    return {"train", plan.config.evaluate_on, *(["val"] if plan.validates else [])}
+def _parts_used(plan: Plan, source: Source) -> set[str]:
+    return {
+        "train",
+        source.encoder_part,
+        plan.config.evaluate_on,
+        *(["val"] if plan.validates else []),
+    }
 
 
 def _check_settings(plan: Plan) -> None:
@@ -69,14 +74,16 @@ def _check_settings(plan: Plan) -> None:
 def _check_data(plan: Plan, source: Source) -> None:
     """Data that is too small, or of the wrong shape, for the settings."""
     config, stages = plan.config, plan.stages
-    for part in sorted(_parts_used(plan)):
+    for part in sorted({"train", config.evaluate_on, *(["val"] if plan.validates else [])}):
         if part != "train" or "meta" in stages:
             source.check(part, plan.shape(part))
+    if source.encoder_part != "train":
+        _check_noisy_on_natural_tasks(plan, source)
     shape = tuple(source.description["inputs"]["shape"])
     if "autoencoder" in stages:
         _check_autoencoder(shape)
     plan.trunk.check(config, shape)
-    if (count := len(source.examples("train").labels)) == 0:
+    if (count := len(source.examples(source.encoder_part).labels)) == 0:
         raise InputError("The split has no training classes. Give it some.")
     sizes = {
         "pretrain_batch": config.pretrain_epochs > 0 and not plan.trunk.is_empty,
@@ -87,9 +94,18 @@ def _check_data(plan: Plan, source: Source) -> None:
     for name, is_used in sizes.items():
         if is_used and getattr(config, name) > count:
             raise InputError(
-                f"{flag(name)} is {getattr(config, name)}, but the training classes have only "
-                f"{count} examples. Lower it."
+                f"{flag(name)} is {getattr(config, name)}, but the encoder has only {count} "
+                "examples to learn from. Lower it."
             )
+
+
+def _check_noisy_on_natural_tasks(plan: Plan, source: Source) -> None:
+    if not plan.shape("train").queries or getattr(build_learner(plan), "joint", False):
+        raise InputError(
+            "On natural tasks a noisy method needs queries: its bound for joint sets is for tasks "
+            "of one size. Give --train-queries above 0."
+        )
+    source.check(plan.config.evaluate_on, plan.shape("train"))  # The gap is measured on those.
 
 
 def _check_autoencoder(shape: tuple[int, ...]) -> None:
@@ -155,7 +171,7 @@ def _check_sizes(plan: Plan, stages: Stages, form: Form, examples: int) -> None:
 
 def _check_peers(config: Config, data: Mapping[str, Any]) -> None:
     """Processes of one run that were given other settings or data than the first."""
-    own = asdict(config) | {"data": data["digest"], "split": data["classes"]}
+    own = asdict(config) | {"data": data["digest"], "split": parts_of(data)}
     first, names = on_first_host(lambda: own)(), list(own)
     differing = [number for number, name in enumerate(names, 1) if own[name] != first[name]]
     if number := largest_on_any_host(max(differing, default=0)):

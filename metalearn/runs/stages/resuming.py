@@ -7,6 +7,7 @@ from typing import Any
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.settings import FIELDS, Config, flag
+from metalearn.runs.sources import parts_of
 from metalearn.runs.stages.plan import ENCODER_STAGES, LOCAL_SETTINGS, Plan
 from metalearn.runs.store.folder import RunFolder
 
@@ -23,8 +24,8 @@ def check_resume(folder: RunFolder, plan: Plan, data: Record) -> None:
     changes = other_data + [
         change for stage in plan.stages for change in _changes(stage, plan, record)
     ]
-    if plan.validates and data["classes"]["val"] != record["data"]["classes"]["val"]:
-        changes.append("the split has other validation classes")
+    if plan.validates and parts_of(data)["val"] != parts_of(record["data"])["val"]:
+        changes.append(f"the split has other validation {_members(data)}")
     changes = _code_changes("method", plan, record) or changes
     saved = (step for stage in ("meta", "best") for step in folder.checkpoints(stage).steps())
     if (done := max(saved, default=0)) > plan.config.steps:
@@ -32,7 +33,7 @@ def check_resume(folder: RunFolder, plan: Plan, data: Record) -> None:
     if not changes:
         return
     advice = "For a new run, give another --out"
-    if other_data and data["classes"]["train"]:
+    if other_data and parts_of(data)["train"]:
         advice = f"{_to_score(folder)} {advice}"
     elif not (other_data or _changes("trunk", plan, record)):
         advice += f", and --reuse {folder.path} to share its stages"
@@ -85,9 +86,15 @@ def data_differences(data: Record, other: Record) -> list[str]:
             f"the data was {other['name']} (digest {other['digest'][:12]}) "
             f"and is now {data['name']} (digest {data['digest'][:12]})"
         ]
-    if moved := set(data["classes"]["train"]) ^ set(other["classes"]["train"]):
-        return [f"the split has other training classes, such as {min(moved)!r}"]
+    if moved := set(parts_of(data)["train"]) ^ set(parts_of(other)["train"]):
+        return [f"the split has other training {_members(data)}, such as {min(moved)!r}"]
+    if data.get("encoder_tasks") != other.get("encoder_tasks"):
+        return ["the encoder was learned on other tasks, as a noisy method's is on validation's"]
     return []
+
+
+def _members(data: Record) -> str:
+    return "tasks" if "tasks" in data else "classes"
 
 
 def _to_score(folder: RunFolder) -> str:

@@ -8,6 +8,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 from metalearn.evaluation import score_task
+from metalearn.evaluation.gap import task_loss
+from metalearn.evaluation.losses import SquaredError
 from metalearn.learners import Learner
 from metalearn.runs.sources.source import Tasks
 from metalearn.runs.stages.context import RunContext
@@ -24,7 +26,12 @@ class Scorer:
         self._draw: Callable[[np.ndarray], Task] = Partial(jax.jit(type(tasks).tasks), tasks)
 
         def score(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
-            return score_task(jax.random.fold_in(key, task.id), learner, state, task)
+            scores = score_task(key := jax.random.fold_in(key, task.id), learner, state, task)
+            if isinstance(loss := run.loss, SquaredError):
+                scores |= {x: loss.scale**2 * scores[x] for x in scores if x.endswith("mse")}
+                if loss.cap:
+                    scores["capped_mse"] = task_loss(key, learner, state, task, loss.bounded())
+            return scores
 
         # This is slow to compile. As it holds no data or seed, one cached program serves a sweep.
         @jax.jit

@@ -18,11 +18,13 @@ from metalearn.training.hosts import to_host
 class Validation:
     """The best state is saved when it is found, so it may be newer than the last checkpoint.
 
-    A resumed run then repeats some steps, and finds none of them better.
+    A resumed run then repeats some steps, and finds none of them better. A regression is ranked by
+    minus its mean squared error, which a checkpoint keeps in the place of the accuracy.
     """
 
     def __init__(self, run: RunContext, learner: Learner, tasks: Tasks, state: PyTree) -> None:
         self._run, self._score = run, Scorer(run, learner, tasks)
+        self._name, self._sign = ("mse", -1) if run.config.target_column else ("accuracy", 1)
         self._best_step, self._best_accuracy, _ = best_saved(run.folder, state) or (0, -math.inf, 0)
 
     def __call__(self, step: int, state: PyTree) -> None:
@@ -49,23 +51,23 @@ class Validation:
         curve = [line for line in self._run.folder.metrics() if line["stage"] == "validation"]
         return state, {
             "best_step": step,
-            "best_accuracy": accuracy,
+            f"best_{self._name}": self._sign * accuracy,
             "steps": [line["step"] for line in curve],
-            "accuracy": [line["accuracy"] for line in curve],
+            self._name: [line[self._name] for line in curve],
         }
 
     def _measure(self, step: int, state: PyTree) -> float:
         count = self._run.config.validation_tasks
         size = block_size(self._run, count)
         blocks = np.arange(count + -count % size, dtype=np.int32).reshape(-1, size)
-        scores = [to_host(self._score(state, ids)["accuracy"]) for ids in blocks]
-        accuracy = float(np.concatenate(scores, dtype=np.float64)[:count].mean())
-        if not math.isfinite(accuracy):
+        scores = [to_host(self._score(state, ids)[self._name]) for ids in blocks]
+        mean = float(np.concatenate(scores, dtype=np.float64)[:count].mean())
+        if not math.isfinite(mean):
             raise FloatingPointError(
                 f"Step {step} gave validation scores that aren't finite. Try a lower learning rate."
             )
-        self._run.log([{"stage": "validation", "step": step, "accuracy": accuracy}])
-        return accuracy
+        self._run.log([{"stage": "validation", "step": step, self._name: mean}])
+        return self._sign * mean
 
 
 def best_saved(folder: RunFolder, template: PyTree) -> tuple[int, float, PyTree] | None:

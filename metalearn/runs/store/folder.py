@@ -14,7 +14,7 @@ import filelock
 import numpy as np
 import tomli_w
 
-from metalearn.data.arrays import READ_ERRORS
+from metalearn.data.npz import READ_ERRORS
 from metalearn.errors import DamagedError, InputError
 from metalearn.files import append, is_leftover, write_whole
 from metalearn.runs.settings import all_checked
@@ -23,7 +23,7 @@ from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 from metalearn.training.hosts import on_first_host
 
-FORMAT = 2
+FORMAT = 3
 
 _LOCK = ".lock"
 _RECORD = "run.json"
@@ -43,6 +43,7 @@ _SCORES = {"mean": float, "per_task": [float]}
 _MEASURES = {
     "accuracy": _SCORES,
     "prior_accuracy": _SCORES,
+    "mse": _SCORES,
     "certificate": _SCORES | {"delta": float, "vacuous_tasks": int},
 }
 
@@ -236,7 +237,11 @@ def _whole_record(path: Path) -> dict[str, Any] | None:
         return None
     is_shaped = records.has_shape(record, {"data": _DATA, "settings": dict})
     is_whole = is_shaped and record["data"]["inputs"]["dtype"] in {"uint8", "float32"}
-    return record if is_whole and _are_settings(record["settings"]) else None
+    if not (is_whole and _are_settings(record["settings"])):
+        return None
+    if record["format"] < 3:
+        record["settings"]["parts"] = "legacy"
+    return record
 
 
 def _are_settings(saved: Mapping[str, Any]) -> bool:
@@ -248,7 +253,8 @@ def _are_settings(saved: Mapping[str, Any]) -> bool:
 
 
 def _is_result_of(result: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
-    measures = {name: shape for name, shape in _MEASURES.items() if name in {*result, "accuracy"}}
+    needed = {*result, "mse" if record["settings"].get("target_column") else "accuracy"}
+    measures = {name: shape for name, shape in _MEASURES.items() if name in needed}
     shape = {"method": str, "first_task": str, "settings": dict, "data": dict, **measures}
     return (
         records.has_shape(result, shape)

@@ -1,0 +1,106 @@
+"""Natural tasks: each is the rows of one user, site or other source, with labels in common."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+from numpy.typing import ArrayLike
+
+from metalearn.errors import InputError
+from metalearn.tasks import Examples, Task
+
+
+class NaturalTasks(struct.PyTreeNode):
+    """A numbered list of real tasks. Make one with `NaturalTasks.of`.
+
+    Ids 0 to `count` − 1 are the tasks themselves, each with one seeded choice of its support.
+    Higher ids come round to them again with other choices. Those serve for training, but they
+    aren't independent tasks, and no bound may count them.
+
+    Attributes:
+        key: Fixes the choices.
+        examples: The rows of all tasks.
+        rows: Their numbers, task by task.
+        starts: [tasks] where each task begins in `rows`.
+        sizes: [tasks].
+        largest: The size of the largest task. Static, as are the next two.
+        shots: A task's support. A smaller task is padded.
+        queries: The most queries of a task, from the rest of its rows. They are padded too.
+    """
+
+    key: Array
+    examples: Examples
+    rows: Array
+    starts: Array
+    sizes: Array
+    largest: int = struct.field(pytree_node=False, kw_only=True)
+    shots: int = struct.field(pytree_node=False, kw_only=True)
+    queries: int = struct.field(pytree_node=False, kw_only=True)
+
+    @classmethod
+    def of(
+        cls,
+        key: Array,
+        examples: Examples,
+        tasks: ArrayLike,
+        *,
+        shots: int,
+        queries: int | None = None,
+    ) -> Self:
+        """The tasks that some rows make up.
+
+        Args:
+            key: Fixes which rows of each task are its support.
+            examples: The rows of all tasks, with no padding.
+            tasks: Each row's task, numbered from 0 with none missing.
+            shots: A task's support.
+            queries: The most queries of a task. None takes all its other rows, and 0 gives none.
+        """
+        sizes = np.bincount(tasks := np.asarray(tasks))
+        if tasks.shape != examples.mask.shape or sizes.min() <= (0 if queries == 0 else shots):
+            raise InputError(
+                f"Each example needs a task, and each task more rows than its {shots} shots."
+            )
+        largest = int(sizes.max())
+        shots = min(shots, largest)
+        arrays = np.argsort(tasks, kind="stable"), np.cumsum(sizes) - sizes, sizes
+        return cls(
+            key,
+            jax.tree.map(jnp.asarray, examples),
+            *(jnp.asarray(array, jnp.int32) for array in arrays),
+            largest=largest,
+            shots=shots,
+            queries=largest - shots if queries is None else min(queries, largest - shots),
+        )
+
+    @property
+    def count(self) -> int:
+        """How many real tasks there are."""
+        return len(self.sizes)
+
+    def tasks(self, ids: Array) -> Task:
+        """These tasks, as a batch."""
+        return jax.vmap(self.task)(jnp.asarray(ids))
+
+    def task(self, task_id: Array | int) -> Task:
+        """One task, with no batch axis."""
+        rows = self.shuffled_rows(task_id := jnp.asarray(task_id))
+
+        def examples_at(rows: Array) -> Examples:
+            return self.examples.take(rows).replace(mask=rows >= 0).zero_padding()
+
+        query = examples_at(rows[self.shots :]) if self.queries else None
+        return Task(task_id, examples_at(rows[: self.shots]), query)
+
+    def shuffled_rows(self, task_id: Array) -> Array:
+        """The numbers of a task's support rows and then of its queries, with -1 for padding."""
+        start, size = self.starts[task_id % self.count], self.sizes[task_id % self.count]
+        draws = jax.random.uniform(
+            jax.random.fold_in(self.key, task_id), (self.largest,), jnp.float32
+        )
+        draws = jnp.where(jnp.arange(self.largest) < size, draws, -1)
+        _, places = jax.lax.top_k(draws, self.shots + self.queries)
+        return jnp.where(places < size, self.rows[start + places], -1)

@@ -1,0 +1,149 @@
+"""The table of examples that every reader fills in: input, label or target, part and task."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from metalearn.data.dataset import class_name
+from metalearn.errors import InputError
+
+
+class Coded(NamedTuple):
+    """A column of names: each row's position in `names`, or -1 where it has none."""
+
+    codes: np.ndarray
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, values: Iterable[object]) -> "Coded":
+        """Values that differ only in outer spaces or in the form of an accent are one name."""
+        first_seen: dict[object, int] = {}
+        codes = np.fromiter((first_seen.setdefault(x, len(first_seen)) for x in values), np.int32)
+        texts = ["" if value is None else class_name(value) for value in first_seen]
+        return cls(codes, tuple(texts)).renamed(sorted(set(texts) - {""}))
+
+    @classmethod
+    def constant(cls, name: str | None, count: int) -> "Coded":
+        """One name, or none, for all rows."""
+        return cls(np.full(count, 0 if name else -1, np.int32), (name,) if name else ())
+
+    def renamed(self, names: Sequence[str]) -> "Coded":
+        """The same column, counted in other names. A row whose name they lack gets -1."""
+        places = {name: place for place, name in enumerate(names)}
+        new_codes = np.array([*(places.get(name, -1) for name in self.names), -1], np.int32)
+        return Coded(new_codes[self.codes], tuple(names))
+
+    def take(self, kept: np.ndarray) -> "Coded":
+        """Some rows, with only the names that they use."""
+        some = Coded(self.codes[kept], self.names)
+        return some.renamed(some.used())
+
+    def used(self, where: np.ndarray | slice = slice(None)) -> list[str]:
+        """The names of some rows, in order."""
+        return [self.names[code] for code in np.unique(self.codes[where]) if code >= 0]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rows:
+    """What a reader found. Its columns may be missing, or have gaps.
+
+    Attributes:
+        name: What reports call it.
+        inputs: Numbers; or images that aren't decoded yet, each a path or a file's content.
+        files: Each row's name, if they have names.
+        features: The header of each of the inputs' columns, if they are a table's.
+        targets: For regression, in place of `labels`. A gap is NaN.
+        lacking: What to say if labels are needed, and there are none.
+        left_out: What wasn't read, in words.
+        notes: Sentences on what was decided.
+    """
+
+    name: str
+    inputs: np.ndarray
+    files: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    labels: Coded | None = None
+    targets: np.ndarray | None = None
+    tasks: Coded | None = None
+    parts: Coded | None = None
+    lacking: str = ""
+    left_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def row_names(self) -> list[str]:
+        """The rows' own names, or else their numbers from 0."""
+        return list(self.files or map(str, range(len(self.inputs))))
+
+    def without(self, dropped: np.ndarray, what: str) -> Self:
+        """The other rows, and a word on these."""
+        if not dropped.any():
+            return self
+        kept = ~dropped
+        columns = {name: getattr(self, name) for name in ("labels", "tasks", "parts")}
+        return replace(
+            self,
+            inputs=self.inputs[kept],
+            files=tuple(itertools.compress(self.files, kept)),
+            targets=None if self.targets is None else self.targets[kept],
+            left_out=(*self.left_out, what),
+            **{name: column and column.take(kept) for name, column in columns.items()},
+        )
+
+    def in_part(self, part: str | None) -> Self:
+        """The same rows, as that part. None leaves them as they are."""
+        return replace(self, parts=Coded.constant(part, len(self.inputs))) if part else self
+
+
+def joined(pieces: Sequence[Rows], name: str) -> Rows:
+    """The rows of several files or folders, one after the other."""
+    first = pieces[0]
+    if len(pieces) == 1:
+        return replace(first, name=name)
+    for piece in pieces:
+        if (piece.inputs.shape[1:], piece.inputs.dtype) != (
+            first.inputs.shape[1:],
+            first.inputs.dtype,
+        ):
+            raise InputError(
+                f"{first.name} and {piece.name} in {name} hold different kinds of input. "
+                "Give them the same columns, or give only one of them."
+            )
+
+    def coded(field: str) -> Coded | None:
+        if not any(columns := [getattr(piece, field) for piece in pieces]):
+            return None
+        names = sorted({name for column in columns if column for name in column.names})
+        filled = (
+            x or Coded.constant(None, len(piece.inputs))
+            for x, piece in zip(columns, pieces, strict=True)
+        )
+        return Coded(np.concatenate([x.renamed(names).codes for x in filled]), tuple(names))
+
+    def distinct(field: str) -> Any:
+        return tuple(dict.fromkeys(text for piece in pieces for text in getattr(piece, field)))
+
+    targets = [np.full(len(x.inputs), np.nan) if x.targets is None else x.targets for x in pieces]
+    files = (x.files or (f"{x.name}[{row}]" for row in range(len(x.inputs))) for x in pieces)
+    return Rows(
+        name=name,
+        inputs=np.concatenate([piece.inputs for piece in pieces]),
+        files=tuple(itertools.chain(*files)),
+        features=first.features,
+        labels=coded("labels"),
+        targets=np.concatenate(targets) if any(x.targets is not None for x in pieces) else None,
+        tasks=coded("tasks"),
+        parts=coded("parts"),
+        lacking=first.lacking,
+        left_out=distinct("left_out"),
+        notes=distinct("notes"),
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as `1 class` or `1,200 classes`."""
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"

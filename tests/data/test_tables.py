@@ -1,0 +1,181 @@
+import gzip
+import io
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from metalearn import InputError
+from metalearn.data import load_dataset, table_files
+from metalearn.data.forms import form_of, read_inputs
+from metalearn.data.reading import Reading
+from metalearn.data.rows import Coded
+
+LABELS = ["007", "7", "NA", "cats, big"] * 2
+X = np.random.RandomState(0).normal(size=(8, 2)).astype(np.float32)
+ROWS = [f'"{label}",{a},{b}' for label, (a, b) in zip(LABELS, X, strict=True)]
+CLEAN = "\n".join(["label,e0,e1", *ROWS, ""])
+
+
+def load(folder, text, name="t.csv", **reading):
+    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load_dataset(folder / name, **reading)
+
+
+def assert_right(dataset):
+    assert [dataset.class_names[label] for label in dataset.labels] == LABELS
+    np.testing.assert_array_equal(dataset.inputs, X)
+
+
+def png(shade):
+    Image.new("L", (4, 4), shade).save(buffer := io.BytesIO(), format="PNG")
+    return buffer.getvalue()
+
+
+def with_column(header, cell):
+    return "\n".join([f"{header},label,e0,e1", *(f"{cell(i)},{x}" for i, x in enumerate(ROWS))])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", CLEAN),
+        ("T [1].CSV", "\ufeff" + CLEAN.replace("\n", "\r\n").replace("label", " Class ")),
+        ("t.tsv", CLEAN.replace(",", "\t").replace("cats\t", "cats,")),
+        ("it's.csv", CLEAN.replace(",", ";").replace("cats;", "cats,")),
+        ("t.csv", CLEAN.replace("\n", ",\n") + ",,,\n\n  \n"),
+        ("t.csv", CLEAN.replace('"7"', '" 7\u00a0"', 1)),
+        ("t.csv", with_column("", str)),
+        ("t.csv", with_column("Unnamed: 0", str)),
+        ("t.csv", with_column("id", str)),
+        ("t.csv", with_column("remark", lambda row: "fine")),
+        ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)),
+    ],
+    ids=range(11),
+)
+def test_a_table_as_it_is_saved(tmp_path, name, text):
+    assert_right(load(tmp_path, text, name))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"embedding": X.tolist()},
+        {"embedding": pa.FixedSizeListArray.from_arrays(X.ravel(), 2), "score": X[:, 0]},
+        {"e0": X[:, 0], "e1": X[:, 1], "__index_level_0__": range(8)},
+    ],
+)
+def test_parquet(tmp_path, columns, monkeypatch):
+    monkeypatch.setattr(table_files, "_ROWS_AT_A_TIME", 3)
+    pq.write_table(pa.table({"label": LABELS} | columns), tmp_path / "t.parquet")
+    assert_right(load_dataset(tmp_path / "t.parquet"))
+
+
+@pytest.mark.parametrize("cell", [png, lambda shade: {"bytes": png(shade), "path": None}])
+def test_shards_of_image_bytes(tmp_path, cell):
+    (tmp_path / "data").mkdir()
+    shards = {"train-00000-of-00002": [0, 1], "train-00001-of-00002": [1], "test-00000": [2, 2]}
+    for name, labels in shards.items():
+        table = pa.table({"image": list(map(cell, labels)), "label": labels})
+        pq.write_table(table, tmp_path / f"data/{name}.parquet")
+    dataset = load_dataset(tmp_path)
+    assert dataset.inputs[:, 0, 0, 0].tolist() == dataset.labels.tolist() == [0, 1, 1, 2, 2]
+    assert dataset.split == (("0", "1"), (), ("2",))
+
+
+@pytest.mark.parametrize("spelling", ["{}.png", "{}", "pics/{}.png", "pics\\{}.png", "./pics/{}"])
+def test_a_list_of_images(tmp_path, spelling):
+    (tmp_path / "pics").mkdir()
+    for shade in range(3):
+        (tmp_path / f"pics/é{shade}.png").write_bytes(png(shade))
+    rows = (f"{spelling.format(f'é{x}')},{x},640" for x in (2, 0, 1, 0))
+    text = "\n".join(["Path,kind,width", *rows])
+    dataset = load(tmp_path, text, label_column="Kind")
+    assert dataset.inputs[:, 0, 0, 0].tolist() == dataset.labels.tolist() == [2, 0, 1, 0]
+    (tmp_path / "pics/é1.png").unlink()
+    with pytest.raises(InputError, match=r"1 of the 4 images .* aren't in or below its folder"):
+        load(tmp_path, text, label_column="kind")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "7,,1\n", "row 9 below the header has nothing under 'e0'"),
+        (CLEAN + "7,1\n", "row 9 .* under 'e1'"),
+        (CLEAN + "7,1,NaN\n", "'NaN' under 'e1'"),
+        (CLEAN + "7,1,1e99\n", "'1e99' under 'e1'"),
+        (CLEAN + "7,1,oops\n", "'oops' under 'e1'"),
+        (CLEAN + ",1,1\n", "1 row with no label, such as row 9"),
+        (CLEAN + "7,1,1,1\n", "same number of cells|more cells than"),
+        (CLEAN + "Total,1,1\n", "looks like a summary"),
+        ("My data\n" + CLEAN, "must be the header"),
+        (
+            "label;e0\na;1,5\nb;2,5\n",
+            "'1,5' under 'e0'. That needs a finite number with a decimal point",
+        ),
+        ("label,e0\na,5%\nb,6%\n", "'5%' under"),
+        ("\n".join(ROWS), "Add a header"),
+        (with_column("class", str), "--label-column"),
+        (with_column("label", str), "--label-column"),
+        ("label,e0\n", "no rows"),
+        ("label,remark\na,fine\n", "no column of numbers"),
+        ("label,e0\né,1\n".encode("cp1252"), "UTF-8"),
+        ("", "t.csv"),
+    ],
+    ids=range(18),
+)
+def test_a_table_that_is_wrong_or_ambiguous_names_the_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text)
+
+
+@pytest.mark.parametrize("last", [[1.0], [1.0, None], None])
+def test_a_vector_that_is_not_whole_is_named(tmp_path, last):
+    pq.write_table(pa.table({"x": [[1.0, 2.0], last], "label": [0, 1]}), tmp_path / "t.parquet")
+    with pytest.raises(InputError, match="row 2 needs 2 finite numbers"):
+        load_dataset(tmp_path / "t.parquet")
+
+
+def test_tasks_targets_parts_and_truth_values(tmp_path, caplog):
+    text = "Site,split,ok,age,y\na,train,TRUE,3,1.5\nb,train,false,4,2\nc,dev,true,5,1e3\n"
+    dataset = load(tmp_path, text, task_column="site", target_column="Y", ignore_columns="age")
+    assert (dataset.inputs.tolist(), dataset.targets.tolist()) == ([[1], [0], [1]], [1.5, 2, 1000])
+    assert dataset.split == (("a", "b"), ("c",), ())
+    assert "with 'Y' from 1.5 to 1000, in 3 tasks of 1" in caplog.text
+    assert "Left out: the columns 'age'." in caplog.text
+    for flag in ("task_column", "label_column", "ignore_columns"):
+        with pytest.raises(InputError, match=f"--{flag.replace('_', '-')} .*'nope'"):
+            load(tmp_path, text, **{flag: "nope"})
+
+
+def test_new_rows_are_matched_by_their_headers(tmp_path):
+    form = form_of(X, ("e0", "e1"))
+    (tmp_path / "new.csv").write_text("E1,id,other,e0\n1,first,9,2\n3,second,9,4\n")
+    rows = read_inputs(tmp_path / "new.csv", form, Reading())
+    assert (rows.inputs.tolist(), rows.row_names) == ([[2, 1], [4, 3]], ["first", "second"])
+    with pytest.raises(InputError, match="lacks the columns 'e2'"):
+        read_inputs(tmp_path / "new.csv", form_of(X, ("e0", "e2")), Reading())
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_a_table_past_the_memory_limit_is_refused_unread(tmp_path, monkeypatch, name):
+    (tmp_path / "t.csv").write_text("label,e0,e1\n" + "a,1,2\n" * 50_000)
+    pq.write_table(
+        pa.table({"x": [[1, 2]] * 50_000, "label": [0] * 50_000}), tmp_path / "t.parquet"
+    )
+    monkeypatch.setattr("metalearn.data.memory.machine_memory", lambda: 3 * 10**5)
+    monkeypatch.delattr(table_files.TableFile, "batches")
+    with pytest.raises(InputError, match="a third of this machine's memory"):
+        load_dataset(tmp_path / name)
+
+
+@given(st.lists(st.sampled_from(["a", " a", "é", "e\u0301", "07", "7", "", None]), min_size=1))
+def test_coding_a_column_keeps_each_rows_name(cells):
+    codes, names = Coded.of(cells)
+    wanted = [(cell or "").strip().replace("e\u0301", "é") for cell in cells]
+    assert [names[code] if code >= 0 else "" for code in codes] == wanted
+    assert list(names) == sorted(set(wanted) - {""})
