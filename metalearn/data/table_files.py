@@ -12,7 +12,15 @@ from metalearn.errors import InputError
 _ENDINGS = (".csv", ".tsv", ".parquet", ".csv.gz", ".tsv.gz")
 _SAMPLED_ROWS = 200
 _ROWS_AT_A_TIME = 8192
-_SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "enable_progress_bar": False,
+    # These would each hold a whole row group, which is often the whole file.
+    "disable_parquet_prefetching": True,
+    "enable_external_file_cache": False,
+    "threads": 1,
+}
 # Every cell is text, so that a label such as 007 or NA stays as it is.
 _AS_TYPED = (
     "header = true, all_varchar = true, quote = '\"', escape = '\"', comment = '', skip = 0, "
@@ -86,9 +94,12 @@ def opened_table(path: Path) -> Iterator[TableFile]:
     import duckdb
 
     try:
-        with duckdb.connect(config={**_SETTINGS, "threads": 1}) as connection:
-            connection.sql("SET enable_progress_bar = false")
+        with duckdb.connect() as connection:
+            for name, value in _SETTINGS.items():
+                connection.execute(f"SET {name} = {value}")
             yield TableFile(connection, path)
+    except duckdb.OutOfMemoryException as error:
+        raise MemoryError from error
     except (duckdb.Error, OSError) as error:
         lines = re.split(r"\n\s*(?:Possible|The search space|LINE|file =)", str(error))[
             0
