@@ -14,6 +14,7 @@ import tyro
 from sklearn.linear_model import RidgeCV
 
 from experiments.figures import RESULTS, Row, write_json
+from experiments.study import write_split
 from metalearn import runs
 from metalearn.data import load_dataset
 from metalearn.evaluation import mean_interval
@@ -28,14 +29,6 @@ GRIDS: dict[str, list[dict[str, Any]]] = {
     "noisy-maml": [{}],
 }
 _RETRAINS = {"complexity_weight", "inner_lr"}
-
-
-def write_split(path: Path, names: tuple[str, ...], seed: int) -> Path:
-    """64%, 16% and 20% of the names, at random."""
-    shuffled = np.random.default_rng(seed).permutation(names)
-    parts = np.split(shuffled, [round(0.64 * len(names)), round(0.8 * len(names))])
-    write_json(path, dict(zip(("train", "val", "test"), map(list, parts), strict=True)))
-    return path
 
 
 def tuned_run(folder: Path, grid: list[dict[str, Any]], **settings: Any) -> Path:

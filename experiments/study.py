@@ -93,6 +93,14 @@ def paired(
     return mean_interval(leads)._asdict()
 
 
+def write_split(path: Path, names: Sequence[str], seed: int, ends: Sequence[int] = ()) -> Path:
+    """A random split. Its first two parts have these `ends`, or else 64% and 16% of the names."""
+    shuffled = np.random.default_rng(seed).permutation(names)
+    parts = np.split(shuffled, ends or [round(0.64 * len(names)), round(0.8 * len(names))])
+    write_json(path, dict(zip(("train", "val", "test"), map(list, parts), strict=True)))
+    return path
+
+
 def read_settings(path: Path) -> Settings:
     """The content of one of our config files."""
     return tomllib.loads(path.read_text(encoding="utf-8"))

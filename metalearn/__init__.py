@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from metalearn import backbones, bounds, coding, data, evaluation, learners, models, training
     from metalearn.errors import InputError
-    from metalearn.evaluation import certify, certify_holdout
+    from metalearn.evaluation import calibrate_forecast, certify, certify_holdout
     from metalearn.learners.gradient_based.biased_regularisation import biased_regularisation
     from metalearn.learners.gradient_based.maml import fomaml, maml
     from metalearn.learners.gradient_based.metric import matching, proto
@@ -35,6 +35,7 @@ __all__ = [
     "biased_regularisation",
     "biased_ridge",
     "bounds",
+    "calibrate_forecast",
     "certify",
     "certify_holdout",
     "coding",
@@ -61,7 +62,7 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "errors": ["InputError"],
-    "evaluation": ["certify", "certify_holdout"],
+    "evaluation": ["calibrate_forecast", "certify", "certify_holdout"],
     "learners.gradient_based.biased_regularisation": ["biased_regularisation"],
     "learners.pac_bayes.lml": ["lml"],
     "learners.gradient_based.maml": ["fomaml", "maml"],

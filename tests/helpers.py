@@ -142,6 +142,15 @@ def write_vectors(path, *, classes=12, count=12, width=6, seed=0):
     return path
 
 
+def write_clusters(path, *, classes=60, seed=0):
+    """Classes of 30 that differ in four features, and are drowned by four others. Whole numbers."""
+    random, labels = np.random.RandomState(seed), np.repeat(np.arange(classes), 30)
+    centres = random.randint(-900, 900, (classes, 8)) * (np.arange(8) < 4)
+    x = centres[labels] + random.randint(-200, 200, (len(labels), 8)) * np.repeat([1, 12], 4)
+    np.savez(path, x=x.astype(np.float32), y=labels)
+    return path
+
+
 def write_sites(path, *, sites=30, least=12, seed=0):
     """A table of natural tasks of unequal size, in whole numbers. Sites differ in their prices."""
     random, rows = np.random.RandomState(seed), ["site,area,year,price,kind"]

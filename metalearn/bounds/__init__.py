@@ -7,6 +7,7 @@ They compute in float32 unless JAX's 64-bit mode is on: report values from insid
 
 from metalearn.bounds.bernoulli import BernoulliAnalysis, bernoulli_analysis
 from metalearn.bounds.divergences import binary_kl, gaussian_kl, hyper_kl, kl_inverse
+from metalearn.bounds.forecast import task_forecast, tasks_needed
 from metalearn.bounds.gibbs import gibbs_error_linear_head
 from metalearn.bounds.held_out import heldout_tasks, unseen_classes
 from metalearn.bounds.information import (
@@ -96,8 +97,10 @@ __all__ = [
     "sub_gamma_inverse_dual",
     "sub_gaussian_inverse_dual",
     "task_certificate",
+    "task_forecast",
     "task_ismi_bound",
     "task_mi_bound",
     "task_variance_information",
+    "tasks_needed",
     "unseen_classes",
 ]

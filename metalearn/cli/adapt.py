@@ -32,6 +32,10 @@ class Adapt:
     delta: float | None = setting(None, "The chance that the bound is wrong: 0.05, or the run's.")
     seed: int = setting(0, "Seeds the split and the fit. The best of several is not certified.")
     certify: bool = setting(True, "Without a bound, all the examples are fitted.")
+    forecast: bool = setting(
+        False,
+        "Fit all the examples, and bound the error from a run's other tasks, if yours is alike.",
+    )
     details: bool = setting(False, "Also print each certificate's terms, in the theory's words.")
     certify_head_only: bool = setting(False, "Hold an adapted trunk fixed; as in the run.")
     method: str | None = setting(None, "The run's method again, if that was your own.")

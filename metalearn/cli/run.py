@@ -37,6 +37,7 @@ class Run(schema.Main):
     tasks: schema.Tasks
     trunk: schema.Trunk
     pretraining: schema.Pretraining
+    metric: schema.Metric
     coding: schema.Coding
     meta_training: schema.MetaTraining
     learning: schema.Learning

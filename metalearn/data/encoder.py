@@ -11,6 +11,7 @@ from flax import nnx, struct
 from jax import Array
 
 from metalearn.coding import closed_form_codes
+from metalearn.models.metric import Metric
 from metalearn.models.network import (
     fixed_features,
     measure_features,
@@ -54,6 +55,16 @@ class FrozenTrunk(struct.PyTreeNode):
         )
 
 
+class MappedTrunk(struct.PyTreeNode):
+    """A frozen trunk, and then a metric."""
+
+    trunk: FrozenTrunk
+    metric: Metric
+
+    def __call__(self, images: Array) -> Array:
+        return self.metric(self.trunk(images))
+
+
 class Encoder(struct.PyTreeNode):
     """Maps images to a learner's inputs and codes.
 
@@ -65,7 +76,7 @@ class Encoder(struct.PyTreeNode):
         standard: The centre and the scale that standardise a table's columns first, or None.
     """
 
-    trunk: FrozenTrunk | None = None
+    trunk: FrozenTrunk | MappedTrunk | None = None
     embedder: FrozenTrunk | None = None
     anchors: Array | None = None
     coder: Callable[[Array, Array], Array] = struct.field(False, default=closed_form_codes)

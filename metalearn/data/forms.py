@@ -44,7 +44,8 @@ def standard_form(dataset: Dataset, *, columns: bool) -> dict[str, Any]:
     """
     entries: dict[str, Any] = {}
     if dataset.targets is not None:
-        entries["target"] = {"centre": dataset.targets.mean(), "scale": dataset.targets.std() or 1}
+        mean, std = float(dataset.targets.mean()), float(dataset.targets.std())
+        entries["target"] = {"centre": mean, "scale": std or 1.0}
     if columns:
         spread = dataset.inputs.std(0, dtype=np.float64)
         scale = np.where(spread > 0, spread, 1) * math.sqrt(len(spread))

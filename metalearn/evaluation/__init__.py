@@ -1,4 +1,4 @@
-"""Meta-testing, confidence intervals and certificates."""
+"""Meta-testing, confidence intervals, certificates and forecasts."""
 
 from metalearn.evaluation.certificate import (
     Certificate,
@@ -11,31 +11,48 @@ from metalearn.evaluation.environment import (
     certify_heldout_tasks,
     certify_unseen_classes,
 )
+from metalearn.evaluation.forecast import (
+    Calibration,
+    Forecast,
+    ForecastCheck,
+    NoForecastError,
+    calibrate_forecast,
+    check_forecast,
+)
 from metalearn.evaluation.gap import GapMeasurement, measure_gap
 from metalearn.evaluation.gibbs import gibbs_error
 from metalearn.evaluation.holdout import HoldoutCertificate, certify_holdout
 from metalearn.evaluation.information import GapBound, gap_bounds
 from metalearn.evaluation.intervals import Interval, Mean, mean_interval
 from metalearn.evaluation.meta_test import accuracy, score_task
+from metalearn.evaluation.metric_choice import ChosenMetric, choose_metric
 from metalearn.evaluation.posterior import CertificateOptions
 from metalearn.models.decisions import zero_one_loss
 
 __all__ = [
+    "Calibration",
     "Certificate",
     "CertificateOptions",
+    "ChosenMetric",
+    "Forecast",
+    "ForecastCheck",
     "GapBound",
     "GapMeasurement",
     "HoldoutCertificate",
     "Interval",
     "Mean",
     "NoCertificateError",
+    "NoForecastError",
     "TaskCertificate",
     "accuracy",
+    "calibrate_forecast",
     "certify",
     "certify_environment",
     "certify_heldout_tasks",
     "certify_holdout",
     "certify_unseen_classes",
+    "check_forecast",
+    "choose_metric",
     "gap_bounds",
     "gibbs_error",
     "mean_interval",

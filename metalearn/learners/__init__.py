@@ -1,5 +1,6 @@
 """Meta-learners as pure functions, and the parts to build your own from."""
 
+from metalearn.learners.gradient_based.cosine import learned_metric, metric_learner
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.gradient_based.learner import GradientLearner
 from metalearn.learners.gradient_based.outer_rules import NoisyState, sgld_noise
@@ -39,6 +40,8 @@ __all__ = [
     "bound_objective",
     "global_prior",
     "lcc_prior",
+    "learned_metric",
+    "metric_learner",
     "nearest_mean_prior",
     "penalised_loss",
     "query_trained_lml",

@@ -1,6 +1,7 @@
 """Flax modules. A trunk maps inputs to features; the library owns the linear head."""
 
 from metalearn.models.autoencoders import AutoEncoder
+from metalearn.models.metric import Metric
 from metalearn.models.network import fixed_features, init_trunk, measure_features
 from metalearn.models.normalisation import MaskedBatchNorm
 from metalearn.models.resnet import ResNet12
@@ -12,6 +13,7 @@ __all__ = [
     "AutoEncoder",
     "Conv4",
     "MaskedBatchNorm",
+    "Metric",
     "ResNet12",
     "UnitLength",
     "fixed_features",

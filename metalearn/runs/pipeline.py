@@ -108,7 +108,7 @@ class Sweep:
                 events = held.enter_context(closing(Events(folder.path / "tensorboard")))
                 events.restart(folder.metrics())
             context = RunContext(plan, folder, devices, plan.loss(record["data"]["inputs"]), events)
-            stages = train_stages(context, source.examples(source.encoder_part), blanks, reuse)
+            stages = train_stages(context, source, blanks, reuse)
             return evaluate(self._meta_trained(context, source, stages, record))
 
     def _meta_trained(
@@ -136,6 +136,8 @@ class Sweep:
             learner=learner,
             state=state,
             tasks=new_tasks,
+            source=source,
+            stages=stages,
             training=training,
             identity=identity_of(plan, record, source.first_task_digest(new_tasks)),
         )
@@ -143,7 +145,7 @@ class Sweep:
 
 def _seen(plan: Plan, source: Source) -> np.ndarray:
     """The examples that shaped the state. Validation's chose it."""
-    parts = {"train", source.encoder_part, *(["val"] if plan.validates else [])}
+    parts = {"train", source.encoder_part, *(["val"] if plan.tunes else [])}
     return np.concatenate([source.fingerprints(part) for part in parts])
 
 

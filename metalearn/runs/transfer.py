@@ -76,6 +76,8 @@ def score(
     if fixed := sorted(changes.keys() - _MAY_CHANGE):
         raise InputError(f"Scoring trains nothing, so it can't take {flag(fixed[0])}.")
     changes = _DEFAULTS | changes
+    if "certify" in changes:
+        changes.setdefault("forecast", changes["certify"])
     devices, origin, folder = find_devices(changes["devices"]), RunFolder(run), RunFolder(out)
     trained, record = open_run(origin, method=method, trunk=trunk)
     if trained.trunk.has_backbone and changes["rotate_classes"]:
@@ -111,7 +113,7 @@ def score(
             seen,
         )
         description["seen_in_training"] = seen
-        plan = replace(plan, config=replace(config, certify=False))
+        plan = replace(plan, config=replace(config, certify=False, forecast=False))
 
     trained_on = {"name": record["data"]["name"], "weights": own_code.digest_of((stages, state))}
     with folder.locked():
@@ -124,6 +126,8 @@ def score(
             learner=build_learner(plan, map_tasks),
             state=placed(map_tasks, state),
             tasks=tasks,
+            source=source,
+            stages=stages,
             training=None,
             identity=identity_of(plan, record, source.first_task_digest(tasks)),
         )

@@ -13,7 +13,7 @@ from metalearn.learners.gradient_based.outer_rules import PlainRule
 from metalearn.models.network import Model, to_unit_length
 from metalearn.tasks import Examples, TaskMap
 
-_NEVER = -1e9
+NEVER = -1e9
 """The logit of what can't happen. Minus infinity would give NaN gradients."""
 
 
@@ -28,7 +28,7 @@ def proto(
 
     It serves any number of ways. See `maml` for the arguments.
     """
-    return _metric_learner(model, optimizer, _nearest_prototype, transductive, map_tasks)
+    return comparing_learner(model, optimizer, _nearest_prototype, transductive, map_tasks)
 
 
 def matching(
@@ -44,18 +44,19 @@ def matching(
     Attention is the softmax of `sharpness` times the cosine, with no full-context embedding. It
     serves any number of ways. See `maml` for the other arguments.
     """
-    return _metric_learner(
+    return comparing_learner(
         model, optimizer, partial(_attention, sharpness=sharpness), transductive, map_tasks
     )
 
 
-def _metric_learner(
+def comparing_learner(
     model: Model,
     optimizer: optax.GradientTransformation,
     compare: Comparison,
     transductive: bool,
     map_tasks: TaskMap,
 ) -> GradientLearner:
+    """Learns a trunk in whose space `compare` gives the logits."""
     loss = optax.softmax_cross_entropy_with_integer_labels
     base = MetricLearner(model=model, compare=compare, loss=loss, transductive=transductive)
     return GradientLearner(
@@ -65,13 +66,11 @@ def _metric_learner(
 
 def _nearest_prototype(support: Examples, features: Array) -> Array:
     sq_distances = jnp.square(features[:, None] - support.class_means(support.inputs)).sum(-1)
-    return jnp.where(support.memberships().any(0), -sq_distances, _NEVER)
+    return jnp.where(support.memberships().any(0), -sq_distances, NEVER)
 
 
 def _attention(support: Examples, features: Array, *, sharpness: float) -> Array:
     scores = sharpness * to_unit_length(features) @ to_unit_length(support.inputs).T
     if support.balanced:
         scores += jnp.log(jnp.where(support.mask, support.weights(), 1))
-    return jax.nn.logsumexp(
-        jnp.where(support.memberships().T > 0, scores[:, None], _NEVER), axis=-1
-    )
+    return jax.nn.logsumexp(jnp.where(support.memberships().T > 0, scores[:, None], NEVER), axis=-1)

@@ -14,6 +14,7 @@ from jax import Array
 from metalearn import evaluation
 from metalearn.data import Dataset, Encoder
 from metalearn.data.forms import targets_of
+from metalearn.data.summary import announce
 from metalearn.errors import InputError
 from metalearn.evaluation import Certificate, NoCertificateError
 from metalearn.evaluation.balancing import adapt_balanced, fit_balanced
@@ -31,7 +32,8 @@ from metalearn.learners import Learner
 from metalearn.models.decisions import predicted_class
 from metalearn.runs.classifiers import origins
 from metalearn.runs.classifiers.classifier import Classifier, check_vacant
-from metalearn.runs.classifiers.independence import check_independent, check_rows_new
+from metalearn.runs.classifiers.forecasts import check_forecastable, forecast_entry
+from metalearn.runs.classifiers.independence import check_new
 from metalearn.runs.classifiers.origins import Origin
 from metalearn.runs.classifiers.pictures import draw_pictures
 from metalearn.runs.classifiers.prediction import Predictor
@@ -41,6 +43,7 @@ from metalearn.runs.settings.certificates import certificate_options
 from metalearn.runs.settings.reading import only_reading
 from metalearn.runs.stages.parts import assemble_encoder, build_learner
 from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.store.pools import Pools
 from metalearn.tasks import Examples, PyTree
 
 _ENCODED_AT_A_TIME = 1024
@@ -60,6 +63,7 @@ def adapt(
     trunk: Any = None,
     image_size: int | None = None,
     loss_cap: float | None = None,
+    forecast: bool = False,
     **reading: Any,
 ) -> Classifier:
     """Does what `metalearn adapt` does, and returns the classifier.
@@ -85,6 +89,8 @@ def adapt(
         image_size: With no run: the backbone's, by default its own.
         loss_cap: For regression's bound: the most that one squared error counts for; by default
             the run's.
+        forecast: Fits all the examples and, in place of a certificate, forecasts that fit's error
+            from the run's test tasks. Yours must be like those.
         **reading: The flags of reading, as for `metalearn.data.load_dataset`.
 
     Raises:
@@ -96,19 +102,26 @@ def adapt(
     key = jax.random.key(checked("seed", seed))
     if out is not None:
         check_vacant(out)
+    if forecast and run is None:
+        raise InputError("--forecast needs a run, whose other tasks vouch for yours.")
     if run is None and method is None:
         origin = origins.from_nothing(support, changes, trunk=trunk)
     elif run is not None and image_size is None:
         origin = origins.from_run(RunFolder(run), support, changes, method=method, trunk=trunk)
     else:
         raise InputError("--method needs a run, and --image-size is only for when there is none.")
-    classifier = _learned(key, origin, seed=int(seed))
+    pools = Pools.load(RunFolder(run)) if forecast and run is not None else None
+    if pools:
+        origin = origin._replace(caveat=check_forecastable(origin, pools))
+    if not origin.plan.backbone:
+        announce(origin.listed)
+    classifier = _learned(key, origin, pools, seed=int(seed))
     if out is not None:
         classifier.save(out)
     return classifier
 
 
-def _learned(key: Array, origin: Origin, *, seed: int) -> Classifier:
+def _learned(key: Array, origin: Origin, pools: Pools | None, *, seed: int) -> Classifier:
     plan, support, sizes = origin.plan, origin.support, origins.class_sizes(origin.support)
     encoder, learner = assemble_encoder(plan, origin.stages, origin.form), build_learner(plan)
     inputs, codes = _encoded(encoder, support.inputs)
@@ -124,18 +137,22 @@ def _learned(key: Array, origin: Origin, *, seed: int) -> Classifier:
         **plan.entries,
     }
     weights = {"frozen": encoder.trunk}
-    try:
-        shape, record["caveat"] = _checked_split(origin, learner, examples)
-    except NoCertificateError as reason:
+
+    def fitted_to_all(reason: str) -> Classifier:
         fit_all = adapt_balanced if is_balanced else _adapt_plainly
         with progress("fit", 0, 1):
             weights["adapted"], offsets = _finite(fit_all(key, learner, origin.state, examples))
-        record |= {
-            "no_certificate": str(reason),
-            "offsets": offsets.tolist(),
-            "fitted": len(inputs),
-        }
-        return Classifier(record, weights, plan)
+        entries = {"no_certificate": reason, "offsets": offsets.tolist(), "fitted": len(inputs)}
+        return Classifier(record | entries, weights, plan)
+
+    if pools:
+        weighted = examples.replace(balanced=is_balanced)
+        record["forecast"] = forecast_entry(key, origin, pools, learner, weighted)
+        return fitted_to_all("All the examples were fitted, for a forecast.")
+    try:
+        shape, record["caveat"] = _checked_split(origin, learner, examples)
+    except NoCertificateError as reason:
+        return fitted_to_all(str(reason))
 
     with progress("fit", 0, 1):
         fit = _finite(jax.jit(partial(fit_holdout, learner, shape))(key, origin.state, examples))
@@ -185,8 +202,7 @@ def _checked_split(
     else:
         check_holdout(learner, examples)
         shape = HoldoutShape.of(examples)
-    check = check_rows_new if "centre" in origin.form else check_independent
-    return shape, f"{check(origin.support, origin.seen())} {origin.caveat}".strip()
+    return shape, f"{check_new(origin, origin.seen())} {origin.caveat}".strip()
 
 
 def _pac_bayes(

@@ -92,6 +92,11 @@ class Classifier:
         return wording.error_bound(self._record)
 
     @property
+    def forecast(self) -> float | None:
+        """From `adapt` with `forecast`: a bound on `predict`'s error, for a task like the run's."""
+        return self._record.get("forecast", {}).get("bound")
+
+    @property
     def certificate(self) -> Certificate | None:
         """From a PAC-Bayes run: the bound on the error of `predict` with `gibbs`."""
         entry = self._record.get("certificate")

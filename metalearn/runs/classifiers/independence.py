@@ -5,6 +5,7 @@ import numpy as np
 from metalearn.data import Dataset
 from metalearn.data.dataset import example_fingerprints
 from metalearn.evaluation import NoCertificateError
+from metalearn.runs.classifiers.origins import Origin
 from metalearn.runs.stages.new_data import KNOWN_SHARE
 
 _MOST_REPEATS = 0.02
@@ -12,15 +13,20 @@ _MOST_REPEATS = 0.02
 _NAMED = 10
 
 
-def check_independent(support: Dataset, seen: np.ndarray) -> str:
+def check_new(origin: Origin, seen: np.ndarray, where: str = "the run's training data") -> str:
     """Raises for examples that aren't new. It returns a caveat about repeats, if there are a few.
 
     Repeats are never left out: independent draws can repeat, and that would bias them.
     """
+    check = _check_rows if "centre" in origin.form else _check_examples
+    return check(origin.support, seen, where)
+
+
+def _check_examples(support: Dataset, seen: np.ndarray, where: str) -> str:
     hashes = example_fingerprints(support)
     if (rows := np.isin(hashes, seen)).any():
         raise NoCertificateError(
-            f"Some examples were in the run's training data: {_describe(rows, support)}. "
+            f"Some examples were in {where}: {_describe(rows, support)}. "
             "Remove them, and adapt again."
         )
     _, firsts, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
@@ -42,17 +48,17 @@ def check_independent(support: Dataset, seen: np.ndarray) -> str:
     return f"{found} If they are copies, they aren't independent: remove them, and adapt again."
 
 
-def check_rows_new(support: Dataset, seen: np.ndarray) -> str:
-    """The same for a natural task's table, whose rows may repeat by chance."""
+def _check_rows(support: Dataset, seen: np.ndarray, where: str) -> str:
+    """A natural task's table, whose rows may repeat by chance."""
     if (rows := np.isin(example_fingerprints(support), seen)).mean() > KNOWN_SHARE:
         raise NoCertificateError(
-            f"Most of these rows were in the run's training data: {_describe(rows, support)}. "
+            f"Most of these rows were in {where}: {_describe(rows, support)}. "
             "Give a task that is new to it."
         )
     if not rows.any():
         return ""
     return (
-        f"Some rows equal ones in the run's training data: {_describe(rows, support)}. "
+        f"Some rows equal ones in {where}: {_describe(rows, support)}. "
         "Unless that is by chance, the bound is void."
     )
 

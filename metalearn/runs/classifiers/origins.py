@@ -68,8 +68,7 @@ def from_run(
     blank = blank_examples(plan, stages, form, ways=ways, count=len(listed.labels))
     check_ways(plan, state, blank, f"{listed.name} has {ways}")
     caveat = "" if parts_of(record["data"])["train"] else _UNCHECKED
-    announce(listed)
-    examples = embedded(plan.backbone, listed) if plan.backbone else listed
+    examples = _through_backbone(plan, listed)
     return Origin(plan, stages, state, form, listed, examples, folder.seen, caveat)
 
 
@@ -87,9 +86,7 @@ def from_nothing(support: Support, changes: dict[str, Any], *, trunk: Any) -> Or
     trunk = "none" if are_vectors else trunk or DEFAULT_TRUNK
     settings = {"method": "logistic", "trunk": trunk, "unit_length": False, "data": listed.name}
     plan = new_plan(Request.of(settings | changes | {"task_column": ""}), None)
-    backbone = plan.backbone
-    announce(listed)
-    examples = embedded(backbone, listed) if backbone else listed
+    examples = _through_backbone(plan, listed)
     stages = {"trunk": FrozenTrunk(trunk_module(plan), {}, {})}
     form = form_of(examples.inputs, examples.features)
     return Origin(plan, stages, {}, form, listed, examples, lambda: np.zeros(0, "<u8"))
@@ -99,6 +96,13 @@ def class_sizes(support: Dataset) -> dict[str, int]:
     """Each class's number of examples."""
     names = support.class_names
     return dict(zip(names, np.bincount(support.labels, minlength=len(names)).tolist(), strict=True))
+
+
+def _through_backbone(plan: Plan, listed: Dataset) -> Dataset:
+    if (backbone := plan.backbone) is None:
+        return listed
+    announce(listed)  # Otherwise that waits until nothing more can be refused.
+    return embedded(backbone, listed)
 
 
 def _pooled(support: Dataset) -> Dataset:

@@ -29,6 +29,8 @@ def error_bound(record: Record) -> float | None:
 
 def guarantee(record: Record, *, gibbs: bool) -> str:
     """What is guaranteed of `predict`, with or without `gibbs`."""
+    if "forecast" in record and not gibbs:
+        return _forecast(record)
     if gibbs and "certificate" in record:
         entry = record["certificate"]
         claim = f"With probability {confidence(entry['delta'])}, the error of the Gibbs classifier"
@@ -135,6 +137,41 @@ def size_to_halve(terms: Mapping[str, float], smallest: int, ways: int, delta: f
         errors = round(error * count)
         if binomial_upper_bound(errors, count, delta) - errors / count <= terms["margin"] / 2:
             return size
+
+
+def _forecast(record: Record) -> str:
+    entry, is_regression = record["forecast"], _is_regression(record)
+    error, shown = ("mean squared error", _to_figures) if is_regression else ("error", _rounded_up)
+    vacuous = ", which is vacuous" if entry["vacuous"] else ""
+    has_enough = entry["num_tasks"] >= entry["tasks_needed"]
+    level = (
+        _in_percent(entry["delta"])
+        if has_enough
+        else f"{math.floor(1000 * (1 - entry['delta'])) / 10:g}%"
+    )
+    lines = [
+        f"Forecast: with {level} confidence, the {error} on {entry['scored_on']} is at most "
+        f"{shown(entry['bound'])}{vacuous}.",
+        f"That holds only if your task is like the {entry['num_tasks']} from the run's test part "
+        "that it was calibrated on: the same kind of data, and no harder. The confidence is an "
+        "average over such tasks, and no promise for this one.",
+    ]
+    if not has_enough:
+        asked = _in_percent(entry["asked_delta"])
+        classes = (
+            f", from {entry['classes_needed']} test classes" if "classes_needed" in entry else ""
+        )
+        lines.append(f"{asked} would need {entry['tasks_needed']} tasks{classes}.")
+    if entry["own_error"] is None:
+        lines.append("With one example of each class, your own examples can't check it.")
+    elif entry["contradicted"]:
+        lines.append(
+            f"Warning: your own leave-one-out {error} is {shown(entry['own_error'])}, which "
+            "contradicts it. Your task is probably unlike the run's, so don't rely on the forecast."
+        )
+    else:
+        lines.append(f"Your own leave-one-out {error} is {shown(entry['own_error'])}.")
+    return "\n".join([*lines, entry["caveat"]]).strip()
 
 
 def _is_natural(record: Record) -> bool:

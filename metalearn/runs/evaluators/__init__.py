@@ -3,8 +3,19 @@
 from metalearn.runs.evaluators.accuracy import ACCURACY
 from metalearn.runs.evaluators.curves import CURVES
 from metalearn.runs.evaluators.environment_certificates import ENVIRONMENT_CERTIFICATES
+from metalearn.runs.evaluators.forecast import FORECAST
 from metalearn.runs.evaluators.gap import GAP
 from metalearn.runs.evaluators.holdout import HOLDOUT
+from metalearn.runs.evaluators.metric import METRIC
 from metalearn.runs.evaluators.task_certificates import TASK_CERTIFICATES
 
-EVALUATORS = [ACCURACY, CURVES, GAP, HOLDOUT, TASK_CERTIFICATES, ENVIRONMENT_CERTIFICATES]
+EVALUATORS = [
+    ACCURACY,
+    METRIC,
+    CURVES,
+    GAP,
+    HOLDOUT,
+    FORECAST,
+    TASK_CERTIFICATES,
+    ENVIRONMENT_CERTIFICATES,
+]

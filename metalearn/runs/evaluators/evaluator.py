@@ -13,8 +13,9 @@ from metalearn.data import NaturalTasks, TaskSource
 from metalearn.evaluation import NoCertificateError
 from metalearn.learners import Learner
 from metalearn.runs.progress import progress
-from metalearn.runs.sources.source import Tasks
+from metalearn.runs.sources.source import Source, Tasks
 from metalearn.runs.stages.context import RunContext
+from metalearn.runs.stages.parts import Stages
 from metalearn.runs.stages.scoring import block_size
 from metalearn.runs.store.folder import restore_or_discard
 from metalearn.tasks import PyTree
@@ -45,6 +46,8 @@ class Subject:
         learner: It maps across the run's devices.
         state: The meta-learned state.
         tasks: The new tasks.
+        source: Where they came from.
+        stages: What the encoder's stages ended with.
         training: None if nothing was trained, or if a finished run is scored on other data.
         identity: The entries of the result that say what was run.
     """
@@ -53,6 +56,8 @@ class Subject:
     learner: Learner
     state: PyTree
     tasks: Tasks
+    source: Source
+    stages: Stages
     training: Training | None
     identity: Result
 

@@ -144,6 +144,17 @@ class Pretraining:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Metric:
+    """A map of frozen features that is learned on the training classes."""
+
+    metric: bool = setting(
+        False, "Whiten, then learn a map, as far as that helps validation classes.", trains="metric"
+    )
+    metric_steps: int = setting(400, "The most to try; 0 only whitens.", trains="metric", least=0)
+    metric_lr: float = setting(3e-4, "Adam's learning rate.", trains="metric", above=0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Coding:
     """Local coordinate coding, for LML."""
 
@@ -303,10 +314,23 @@ class Noise:
 
 @dataclass(frozen=True, kw_only=True)
 class Guarantees:
-    """Certificates, and a noisy method's gap."""
+    """Certificates, the forecast, and a noisy method's gap."""
 
     certify: bool = setting(True, "Certify each test task and the environment.")
-    delta: float = setting(0.05, "The chance that a certificate is wrong.", above=0, below=1)
+    forecast: bool = setting(
+        True,
+        "Forecast a new task's error, and keep what that takes; follows --certify.",
+        follows="certify",
+    )
+    forecast_tasks: int = setting(
+        200,
+        "Tasks to fit its error predictor on; follows --test-tasks.",
+        least=0,
+        follows="test_tasks",
+    )
+    delta: float = setting(
+        0.05, "The chance that a certificate or a forecast is wrong.", above=0, below=1
+    )
     loss_cap: float = setting(
         0.0,
         "For regression's bounds: the most that a squared error counts for; 0 is no cap.",
@@ -344,6 +368,7 @@ class Config(
     Learning,
     MetaTraining,
     Coding,
+    Metric,
     Pretraining,
     Trunk,
     Tasks,

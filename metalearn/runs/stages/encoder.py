@@ -6,15 +6,16 @@ from typing import Any
 import jax
 from jax import Array
 
-from metalearn.data import Dataset, Encoder, FrozenTrunk
+from metalearn.data import Dataset, Encoder
 from metalearn.evaluation.information import is_noisy
 from metalearn.runs.progress import notes_console, progress
 from metalearn.runs.sources import parts_of
 from metalearn.runs.sources.source import Source, Tasks
 from metalearn.runs.stages.anchors import learn_anchors
 from metalearn.runs.stages.context import RunContext
+from metalearn.runs.stages.metric import learn_metric
 from metalearn.runs.stages.networks import train_autoencoder, train_trunk
-from metalearn.runs.stages.parts import Stages, build_learner
+from metalearn.runs.stages.parts import Stages, build_learner, frozen_trunk
 from metalearn.runs.stages.plan import ENCODER_STAGES, Plan, tasks_key
 from metalearn.runs.store.folder import RunFolder, restore_or_discard
 from metalearn.runs.text import printable
@@ -35,21 +36,25 @@ def suited_source(plan: Plan, source: Source) -> Source:
 
 
 def train_stages(
-    run: RunContext, train: Dataset, blanks: Stages, reuse: Mapping[str, RunFolder]
+    run: RunContext, source: Source, blanks: Stages, reuse: Mapping[str, RunFolder]
 ) -> dict[str, Any]:
     """What each stage of the encoder ends with. It is loaded, reused or else trained."""
     stages: dict[str, Any] = {}
+    train = source.examples(source.encoder_part)
     for stage, blank in blanks.items():
         if saved := restore_or_discard(run.folder.finished(stage), blank):
             stages[stage] = saved[1]
             continue
-        if (source := reuse.get(stage)) and (saved := source.finished(stage).restore(blank)):
-            notes_console().print(printable(f"{stage}: reused from {source.path}"))
+        if (other := reuse.get(stage)) and (saved := other.finished(stage).restore(blank)):
+            notes_console().print(printable(f"{stage}: reused from {other.path}"))
             run.rewind(stage, 0)
-            run.log([line for line in source.metrics() if line["stage"] == stage])
+            run.log([line for line in other.metrics() if line["stage"] == stage])
             stages[stage] = saved[1]
+        elif stage == "metric":
+            stages[stage] = learn_metric(run, stages["trunk"], source)
         elif stage == "anchors":
-            points = jax.jit(FrozenTrunk.__call__)(stages[run.config.embedding], train.inputs)
+            embedder = stages.get("autoencoder") or frozen_trunk(stages)
+            points = jax.jit(type(embedder).__call__)(embedder, train.inputs)
             stages[stage] = learn_anchors(run, points)
         else:
             train_network = train_trunk if stage == "trunk" else train_autoencoder
@@ -68,7 +73,8 @@ def encoded_tasks(
     names = ["adapt_trunk", *(name for stage in stages for name in plan.settings_of(stage))]
     made_with = [getattr(plan.config, name) for name in names], plan.own.get("trunk")
     backbone = plan.backbone and plan.backbone.digest
-    data = source.description["digest"], parts_of(source.description)[source.encoder_part]
+    learned_on = source.encoder_part, *(["val"] if plan.config.metric else [])
+    data = source.description["digest"], [parts_of(source.description)[x] for x in learned_on]
 
     def encode(part: str, dataset: Dataset) -> tuple[Array, Array | None]:
         rows = dataset.class_names, dataset.task_names

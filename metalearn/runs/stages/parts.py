@@ -14,10 +14,12 @@ from jax import Array
 
 from metalearn import coding
 from metalearn.data import Encoder, FrozenTrunk
+from metalearn.data.encoder import MappedTrunk
 from metalearn.data.forms import Form
+from metalearn.evaluation import ChosenMetric
 from metalearn.learners import GradientLearner, Learner, PacBayesLearner
 from metalearn.learners.interface import owned
-from metalearn.models import AutoEncoder, UnitLength, init_trunk
+from metalearn.models import AutoEncoder, Metric, UnitLength, init_trunk
 from metalearn.models.network import as_float, as_variables
 from metalearn.models.tracing import reads_bytes
 from metalearn.runs.settings import Config
@@ -60,6 +62,12 @@ def blank_stages(plan: Plan, form: Form) -> dict[str, Any]:
 
     trunk = partial(untrained, trunk_module(plan))
     stages = {"trunk": jax.eval_shape(trunk, inputs, starting_variables(plan))}
+    if "metric" in plan.stages:
+        features = jax.eval_shape(FrozenTrunk.__call__, stages["trunk"], inputs)
+        matrix = jax.ShapeDtypeStruct(features.shape[1:] * 2, features.dtype)
+        kinds = jnp.float32, jnp.int32, jnp.float32, jnp.float32
+        numbers: Any = (jax.ShapeDtypeStruct((), kind) for kind in kinds)
+        stages["metric"] = ChosenMetric(Metric(matrix), *numbers)  # type: ignore[arg-type]
     if "autoencoder" in plan.stages:
         module = AutoEncoder(side=inputs.shape[1], channels=inputs.shape[3])
         stages["autoencoder"] = jax.eval_shape(partial(untrained, module), inputs)
@@ -69,11 +77,18 @@ def blank_stages(plan: Plan, form: Form) -> dict[str, Any]:
     return stages
 
 
+def frozen_trunk(stages: Stages) -> FrozenTrunk | MappedTrunk:
+    """The trunk, with the metric if there is one."""
+    if "metric" in stages:
+        return MappedTrunk(stages["trunk"], stages["metric"].metric)
+    return stages["trunk"]
+
+
 def assemble_encoder(plan: Plan, stages: Stages, form: Form) -> Encoder:
     """The encoder that the stages make up."""
     config = plan.config
     encoder = Encoder(
-        trunk=_for_adapted_trunk(plan, form) if config.adapt_trunk else stages["trunk"]
+        trunk=_for_adapted_trunk(plan, form) if config.adapt_trunk else frozen_trunk(stages)
     )
     if "anchors" not in stages:
         return encoder

@@ -20,10 +20,10 @@ from metalearn.runs.settings import FIELDS, Config, names_in, schema
 from metalearn.runs.sources.source import Shape
 from metalearn.runs.trunks import Trunk
 
-ENCODER_STAGES = ("trunk", "autoencoder", "anchors")
+ENCODER_STAGES = ("trunk", "metric", "autoencoder", "anchors")
 
 STREAMS = (
-    *ENCODER_STAGES,
+    *("trunk", "autoencoder", "anchors"),
     "meta",
     "train tasks",
     "test tasks",
@@ -31,6 +31,8 @@ STREAMS = (
     "certificate",
     "gap",
     "holdout",
+    "metric",
+    "forecast",
 )
 """A stream's position is folded into the seed. Append only: saved runs depend on the order."""
 
@@ -43,7 +45,7 @@ LOCAL_SETTINGS = (
 _ALWAYS_READ = (
     *names_in(schema.Main, schema.Data, schema.Tasks, schema.Trunk, schema.Pretraining),
     *names_in(schema.Reading, schema.Guarantees, schema.Machine),
-    *("train_ways", "train_shots"),
+    *("train_ways", "train_shots", "metric"),
 )
 _NEVER_TRAINED_ON = ("steps", "validation_tasks")
 _READ_TO_VALIDATE = (
@@ -102,6 +104,7 @@ class Plan:
         """The stages that train something, in order."""
         needed = {
             "trunk": True,
+            "metric": self.config.metric,
             "autoencoder": self.method.reads_codes and self.config.embedding == "autoencoder",
             "anchors": self.method.reads_codes,
             "meta": self.method.meta_trains,
@@ -113,6 +116,11 @@ class Plan:
         """Whether meta-training keeps its best state."""
         return self.method.meta_trains and self.config.validate_every > 0
 
+    @property
+    def tunes(self) -> bool:
+        """Whether anything is chosen on the validation part."""
+        return self.validates or self.config.metric
+
     @cached_property
     def settings_read(self) -> set[str]:
         """The settings that the run and its method read. The others change nothing."""
@@ -122,6 +130,8 @@ class Plan:
             names |= {*names_in(schema.MetaTraining)} - {"train_queries"}
         if method.reads_queries:
             names.add("train_queries")
+        if self.config.metric:
+            names.update(names_in(schema.Metric))
         if method.reads_codes:
             names.update(names_in(schema.Coding))
         return names
@@ -140,7 +150,13 @@ class Plan:
     def settings_of(self, stage: str) -> list[str]:
         """The settings that a stage's result depends on."""
         stages = {stage, self.config.embedding} if stage == "anchors" else {stage}
+        if stage == "metric" or stages == {"anchors", "trunk"}:
+            stages |= {"trunk", "metric"}
         names = [name for name, field in FIELDS.items() if field.metadata["trains"] in stages]
+        if "metric" in stages and self.config.metric:
+            names += ["train_ways", "train_shots"]
+        if stage == "meta":
+            names.append("metric")
         if stage in ENCODER_STAGES:
             names += ["encoder_seed", "rotate_classes"]
         elif self.method.reads_queries:

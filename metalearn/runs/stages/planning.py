@@ -215,6 +215,11 @@ def _check(plan: Plan) -> None:
             raise InputError(f"{flag(name)} needs {needs}.")
     if plan.trunk.has_backbone:
         _check_backbone(plan)
+    if config.metric and (config.adapt_trunk or config.task_column or not config.unit_length):
+        raise InputError(
+            "--metric is learned from classes, on frozen features of unit length. It can't go with "
+            "--adapt-trunk, --no-unit-length or natural tasks."
+        )
     plan.method.check(config)
     if plan.method.fixes_ways and config.train_ways != config.ways:
         raise InputError(

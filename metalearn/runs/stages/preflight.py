@@ -17,6 +17,7 @@ from metalearn.runs import own_code
 from metalearn.runs.methods.common import tasks_per_step
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, parts_of
+from metalearn.runs.sources.source import Shape
 from metalearn.runs.stages.contract import check_learner
 from metalearn.runs.stages.networks import GROUP_SIZE
 from metalearn.runs.stages.parts import (
@@ -30,6 +31,8 @@ from metalearn.runs.stages.plan import Plan
 from metalearn.tasks import PyTree
 from metalearn.training.hosts import largest_on_any_host, on_first_host
 
+_WIDEST_METRIC = 4096
+
 logger = logging.getLogger(__name__)
 
 
@@ -42,6 +45,11 @@ def preflight(plan: Plan, source: Source) -> Stages:
     form = source.description["inputs"]
     _warn_of_scale(plan, form)
     blanks = _traced_stages(plan, form)
+    if "metric" in blanks and (width := len(blanks["metric"].metric.matrix)) > _WIDEST_METRIC:
+        raise InputError(
+            f"--metric takes up to {_WIDEST_METRIC:,} features, and these are {width:,}. Give a "
+            "trunk with fewer, or a smaller --image-size."
+        )
     if "method" in plan.own:
         check_learner(plan, blanks, form)
     examples = sum(len(source.examples(part).labels) for part in _parts_used(plan, source))
@@ -50,12 +58,8 @@ def preflight(plan: Plan, source: Source) -> Stages:
 
 
 def _parts_used(plan: Plan, source: Source) -> set[str]:
-    return {
-        "train",
-        source.encoder_part,
-        plan.config.evaluate_on,
-        *(["val"] if plan.validates else []),
-    }
+    tuned_on = ["val"] if plan.tunes else []
+    return {"train", source.encoder_part, plan.config.evaluate_on, *tuned_on}
 
 
 def _check_settings(plan: Plan) -> None:
@@ -77,6 +81,8 @@ def _check_data(plan: Plan, source: Source) -> None:
     for part in sorted({"train", config.evaluate_on, *(["val"] if plan.validates else [])}):
         if part != "train" or "meta" in stages:
             source.check(part, plan.shape(part))
+    if config.metric:
+        _check_metric(config, source)
     if source.encoder_part != "train":
         _check_noisy_on_natural_tasks(plan, source)
     shape = tuple(source.description["inputs"]["shape"])
@@ -97,6 +103,13 @@ def _check_data(plan: Plan, source: Source) -> None:
                 f"{flag(name)} is {getattr(config, name)}, but the encoder has only {count} "
                 "examples to learn from. Lower it."
             )
+
+
+def _check_metric(config: Config, source: Source) -> None:
+    if not source.description["classes"]["train"]:
+        raise InputError("--metric needs a data set with training and validation classes.")
+    for part in ("train", "val"):
+        source.check(part, Shape(config.train_ways, config.train_shots, queries=1))
 
 
 def _check_noisy_on_natural_tasks(plan: Plan, source: Source) -> None:

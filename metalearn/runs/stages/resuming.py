@@ -24,7 +24,7 @@ def check_resume(folder: RunFolder, plan: Plan, data: Record) -> None:
     changes = other_data + [
         change for stage in plan.stages for change in _changes(stage, plan, record)
     ]
-    if plan.validates and parts_of(data)["val"] != parts_of(record["data"])["val"]:
+    if plan.tunes and parts_of(data)["val"] != parts_of(record["data"])["val"]:
         changes.append(f"the split has other validation {_members(data)}")
     changes = _code_changes("method", plan, record) or changes
     saved = (step for stage in ("meta", "best") for step in folder.checkpoints(stage).steps())
@@ -48,12 +48,17 @@ def reusable_stages(source: RunFolder, plan: Plan, data: Record) -> tuple[list[s
     if (record := source.record()) is None:
         raise InputError(f"--reuse needs a run folder, and {source.path} isn't one.")
     other_data = data_differences(data, record["data"])
+    has_other_metric = (
+        plan.config.metric and parts_of(data)["val"] != parts_of(record["data"])["val"]
+    )
     reusable, reasons = [], []
     for stage in (stage for stage in plan.stages if stage in ENCODER_STAGES):
         if not source.finished(stage).steps():
             reasons.append(f"{stage}: it has not finished that stage")
         elif changes := other_data or _changes(stage, plan, record):
             reasons.append(f"{stage}: {', '.join(changes)}")
+        elif has_other_metric and stage in {"metric", "anchors"}:
+            reasons.append(f"{stage}: the split has other validation classes")
         else:
             reusable.append(stage)
     if not reusable:

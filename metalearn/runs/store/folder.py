@@ -150,13 +150,21 @@ class RunFolder:
     def seen(self) -> np.ndarray:
         """The fingerprints of the training classes' inputs."""
         try:
-            # Unlike np.load, this reads to the end, where the checksum is compared.
-            with zipfile.ZipFile(self.path / _SEEN) as archive:
-                return np.load(io.BytesIO(archive.read("fingerprints.npy")), allow_pickle=False)
+            return self.arrays(_SEEN)["fingerprints"]
         except (KeyError, *READ_ERRORS) as error:
             raise InputError(
                 f"{self.path / _SEEN} is missing or damaged. Give the run's command again."
             ) from error
+
+    def arrays(self, name: str) -> dict[str, Any]:
+        """Those of an `.npz`. Unlike np.load, this reads each to its end, where its checksum is."""
+        with zipfile.ZipFile(self.path / name) as archive:
+            return {
+                member.removesuffix(".npy"): np.load(
+                    io.BytesIO(archive.read(member)), allow_pickle=False
+                )
+                for member in archive.namelist()
+            }
 
     def checkpoints(self, stage: str) -> Checkpoints:
         """A stage's progress."""

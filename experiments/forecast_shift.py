@@ -1,0 +1,92 @@
+"""A forecast that was calibrated on one kind of image, given tasks of other kinds.
+
+    python -m experiments.forecast_shift runs/forecasts/cifar100-0 omniglot.npz caltech101_96
+
+The run is one of `experiments.forecasts`, on DINOv2's features at 112 pixels.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import tyro
+
+from experiments.figures import RESULTS, Row, write_json
+from metalearn import calibrate_forecast, data, runs
+from metalearn.evaluation import check_forecast, score_task
+
+_CLASSES, _QUERIES, _CALIBRATIONS = 60, 15, 20
+
+
+def features_of(source: Path) -> data.Dataset:
+    """Of some classes of a set of images."""
+    images = data.load_dataset(source)
+    names = np.random.default_rng(0).permutation(images.class_names)[:_CLASSES]
+    arrays = runs.embed(images.select(names.tolist()), image_size=112)
+    return data.dataset_from_arrays(arrays["x"], arrays["y"], name=source.stem)
+
+
+def measure(run: runs.TrainedRun, others: list[data.Dataset], shots: int, tasks: int) -> Row:
+    """Each calibration keeps five test classes back, for tasks that are like its own."""
+    learner, state, ways = run.learner, run.state, run.config.ways
+    shape: dict[str, Any] = {"shots": shots, "queries": _QUERIES}
+    train, val, test = (run.tasks(part).replace(**shape) for part in ("train", "val", "test"))
+    sources = {
+        x.name: data.TaskSource(
+            test.key, data.class_pool(x), *run.encoder(jax.device_put(x.inputs)), ways=ways, **shape
+        )
+        for x in others
+    }
+    score = jax.jit(lambda task: score_task(run.adaptation_key(task.id), learner, state, task))
+    draw = jax.jit(lambda source, number: source.task(number))
+
+    def of_classes(places: np.ndarray) -> Any:
+        members, sizes = test.pool.members[places], (min(test.pool.sizes),) * len(places)
+        return test.replace(pool=test.pool.replace(members=members, class_names=(), sizes=sizes))
+
+    rows: dict[str, list[tuple[float, ...]]] = {}
+    how: dict[str, Any] = {"tuning": [train, val], "tuning_tasks": 100}
+    for seed in range(min(_CALIBRATIONS, tasks)):
+        order = np.random.default_rng(seed).permutation(len(test.pool.sizes))
+        calibration_key, check_key = jax.random.split(jax.random.key(seed))
+        found = calibrate_forecast(calibration_key, learner, state, of_classes(order[ways:]), **how)
+        how = {"error_predictor": found.error_predictor}
+        for name, source in ({"its own": of_classes(order[:ways])} | sources).items():
+            for number in range(seed, tasks, _CALIBRATIONS):
+                task = draw(source, number)
+                forecast = found.forecast(task.support, delta=run.config.delta)
+                check = check_forecast(check_key, learner, state, task.support, forecast)
+                error = 1 - float(score(task)["accuracy"])
+                rows.setdefault(name, []).append((error, forecast.bound, check.contradicted))
+    return {name: _summary(*np.array(values).T) for name, values in rows.items()}
+
+
+def _summary(errors: np.ndarray, forecasts: np.ndarray, warnings: np.ndarray) -> Row:
+    exceeded = errors > forecasts + 1e-6
+    return {
+        "error": errors.mean(),
+        "forecast": forecasts.mean(),
+        "exceeded": exceeded.mean(),
+        "warned": warnings.mean(),
+        "warned_when_exceeded": warnings[exceeded].mean() if exceeded.any() else None,
+    }
+
+
+def main(
+    run: Path,
+    domains: list[Path],
+    /,
+    shots: tuple[int, ...] = (1, 5),
+    tasks: int = 200,
+    out: Path = RESULTS,
+) -> Row:
+    """Writes `forecast_shift.json`."""
+    trained, others = runs.load(run), list(map(features_of, domains))
+    numbers = {f"{count}-shot": measure(trained, others, count, tasks) for count in shots}
+    write_json(out / "forecast_shift.json", numbers)
+    return numbers
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

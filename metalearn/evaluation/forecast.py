@@ -1,0 +1,240 @@
+"""The forecast: other tasks vouch for a new one, if it is like them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from metalearn import bounds
+from metalearn.data import NaturalTasks, TaskSource
+from metalearn.data.sized_episodes import SizedEpisodes
+from metalearn.errors import InputError
+from metalearn.evaluation.certificate import reporting_precision
+from metalearn.evaluation.error_predictor import ErrorPredictor, support_statistics
+from metalearn.evaluation.task_errors import (
+    Fitting,
+    Measured,
+    cross_validated_losses,
+    measure_tasks,
+)
+from metalearn.learners import Learner
+from metalearn.learners.interface import Loss
+from metalearn.models.decisions import zero_one_loss
+from metalearn.tasks import Examples, PyTree, Task
+
+Guess = Callable[[Examples], ArrayLike]
+
+_LEAST_TO_FIT = 10
+_TEST_LEVEL = 0.05
+_ROUNDING = 1 + 1e-6
+"""Errors tie often, and a new one that equals the threshold's must not exceed it by rounding."""
+
+
+class NoForecastError(InputError):
+    """A forecast's assumptions don't hold, or there is nothing to calibrate on."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecast:
+    """A task like the calibration tasks errs at most `bound`, but for a chance `delta`.
+
+    It is no certificate: it needs that likeness, and `delta` is an average over tasks.
+
+    Attributes:
+        bound: On the error on queries like the calibration tasks', of the fit to the whole support.
+        delta: The one that was asked for or, with too few tasks, 1/(`num_tasks` + 1).
+        num_tasks: The calibration tasks.
+        tasks_needed: How many the δ that was asked for needs.
+    """
+
+    bound: float
+    delta: float
+    num_tasks: int
+    tasks_needed: int
+
+    def __str__(self) -> str:
+        few = (
+            f" The δ asked for needs {self.tasks_needed}."
+            if self.num_tasks < self.tasks_needed
+            else ""
+        )
+        return (
+            f"Forecast: if this task is like the {self.num_tasks} calibration tasks, its error is "
+            f"at most {self.bound:.4g}, but for a chance of {self.delta:.3g} over all of them.{few}"
+        )
+
+
+class ForecastCheck(NamedTuple):
+    """A support's leave-one-out error, and whether a one-sided test at 5% puts it above a forecast.
+
+    With one example of each class, there is no such error.
+    """
+
+    own_error: float | None
+    contradicted: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """What `calibrate_forecast` gives.
+
+    Attributes:
+        errors: Of each calibration task.
+        guesses: What `error_predictor` made of each one's support.
+        error_predictor: ĥ. Another calibration may take it.
+    """
+
+    errors: np.ndarray
+    guesses: np.ndarray
+    error_predictor: Guess = field(repr=False)
+
+    def forecast(self, support: Examples, *, delta: float = 0.05) -> Forecast:
+        """For one new task, whose support has the sizes that were calibrated for."""
+        batch = jax.tree.map(lambda leaf: leaf[None], support)
+        return Forecast(
+            bound=float(self.bounds(batch, delta=delta)[0]),
+            delta=self.allowed(delta),
+            num_tasks=len(self.errors),
+            tasks_needed=bounds.tasks_needed(delta),
+        )
+
+    def bounds(self, supports: Examples, *, delta: float = 0.05) -> np.ndarray:
+        """Each `forecast`'s bound, for a batch of supports."""
+        guess = np.asarray(self.error_predictor(supports), np.float64)
+        with reporting_precision():
+            found = bounds.task_forecast(
+                errors=self.errors, guesses=self.guesses, guess=guess, delta=self.allowed(delta)
+            )
+        return _ROUNDING * np.asarray(found.total)
+
+    def allowed(self, delta: float) -> float:
+        """That δ, or the least that so few tasks allow."""
+        if not 0 < delta < 1:
+            raise InputError(f"delta must be between 0 and 1, not {delta}.")
+        return max(delta, 1 / (len(self.errors) + 1))
+
+
+def calibrate_forecast(
+    key: Array,
+    learner: Learner,
+    state: PyTree,
+    tasks: TaskSource | NaturalTasks | Task,
+    *,
+    tuning: Sequence[TaskSource | NaturalTasks | Task] = (),
+    tuning_tasks: int = 200,
+    error_predictor: Guess | None = None,
+    class_sizes: Sequence[int] | None = None,
+    loss: Loss = zero_one_loss,
+) -> Calibration:
+    """Measures the learner on independent tasks, so that they can vouch for new ones.
+
+    Args:
+        key: Seeds the partition, the examples and the fits. The best of several is no forecast.
+        learner: Any learner.
+        state: Its meta-learned state.
+        tasks: Tasks that nothing was trained or tuned on. A source's classes are dealt out into
+            episodes that share none. Natural tasks count once each. A batch is taken as it is, so
+            its tasks must be independent, and episodes that overlap in classes are not.
+        tuning: Training or validation tasks, to fit the error predictor on. With none it is zero,
+            and every task gets the same forecast.
+        tuning_tasks: How many tasks are drawn from each source in `tuning`.
+        error_predictor: In place of `tuning`: any rule from a batch of supports to a guess of each
+            one's √error, if `tasks` had no part in it.
+        class_sizes: Of the new task, if a source's ways and shots aren't those. Unequal classes
+            count equally in the fit, as in `certify_holdout`.
+        loss: What is forecast. It needn't be bounded.
+    """
+    if tuning and error_predictor:
+        raise InputError("Give tuning tasks or an error_predictor, and not both.")
+    draw_key, calibration_key = jax.random.split(key)
+    keys = jax.random.split(draw_key, 1 + len(tuning))
+    drawn = [
+        _listed(x, y, class_sizes, tuning_tasks) for x, y in zip(keys[1:], tuning, strict=True)
+    ]
+    independent = _listed(keys[0], tasks, class_sizes, None)
+    return calibrated(
+        calibration_key, Fitting(learner, loss), state, independent, error_predictor or drawn
+    )
+
+
+def calibrated(
+    key: Array,
+    fitting: Fitting,
+    state: PyTree,
+    independent: tuple[Any, int],
+    tuning: Guess | Sequence[tuple[Any, int]],
+    progress: Callable[[int], None] = lambda done: None,
+) -> Calibration:
+    """`calibrate_forecast`, for lists of tasks that each come with their count."""
+    own_key, tuning_key = jax.random.split(key)
+    measured: list[Measured] = []
+
+    def show(done: int) -> None:
+        progress(done + sum(len(each.errors) for each in measured))
+
+    guess: Guess = tuning if callable(tuning) else _no_guess
+    if not callable(tuning) and sum(count for _, count in tuning) >= _LEAST_TO_FIT:
+        for key, listed in zip(jax.random.split(tuning_key, len(tuning)), tuning, strict=True):
+            measured.append(measure_tasks(key, fitting, state, *listed, support_statistics, show))
+        errors, statistics = map(np.concatenate, zip(*measured, strict=True))
+        guess = ErrorPredictor.fitted(statistics, errors)
+    errors, guesses = measure_tasks(own_key, fitting, state, *independent, guess, show)
+    if guesses.shape != errors.shape or not np.isfinite(guesses).all():
+        raise InputError("An error predictor must give one finite number for each support.")
+    return Calibration(errors, guesses, guess)
+
+
+def check_forecast(
+    key: Array,
+    learner: Learner,
+    state: PyTree,
+    support: Examples,
+    forecast: Forecast,
+    *,
+    loss: Loss = zero_one_loss,
+) -> ForecastCheck:
+    """Sets a task's own evidence beside its forecast. A task unlike the others may still pass.
+
+    Args:
+        key: Seeds the fits.
+        learner: The one that was calibrated.
+        state: Its meta-learned state.
+        support: The task's examples. Up to 50 are left out one by one, and more in 50 folds.
+        forecast: The one that it was given.
+        loss: What was forecast.
+    """
+    from scipy.stats import binom, t
+
+    losses = cross_validated_losses(key, Fitting(learner, loss), state, support)
+    if (count := round(float(losses.effective_count()))) < 2:
+        return ForecastCheck(None, False)
+    mean, values = float(losses.average(losses.inputs)), losses.inputs[losses.mask]
+    if np.isin(values, (0, 1)).all():
+        chance = binom.sf(round(mean * count) - 1, count, min(forecast.bound, 1))
+        return ForecastCheck(mean, bool(chance < _TEST_LEVEL))
+    margin = t.isf(_TEST_LEVEL, count - 1) * np.std(values, ddof=1) / math.sqrt(count)
+    return ForecastCheck(mean, bool(mean - margin > forecast.bound))
+
+
+def _no_guess(supports: Examples) -> np.ndarray:
+    return np.zeros(len(supports.mask))
+
+
+def _listed(
+    key: Array, tasks: Any, sizes: Sequence[int] | None, count: int | None
+) -> tuple[Any, int]:
+    if isinstance(tasks, TaskSource):
+        sizes = (tasks.shots,) * tasks.ways if sizes is None else tuple(map(int, sizes))
+        arrays = tasks.pool.members, tasks.inputs, tasks.codes
+        episodes = SizedEpisodes.of(key, *arrays, sizes=sizes, queries=tasks.queries, count=count)
+        return episodes, episodes.count
+    if sizes is not None:
+        raise InputError("class_sizes is only for a TaskSource. Other tasks keep their supports.")
+    if isinstance(tasks, NaturalTasks):
+        return tasks, count or tasks.count
+    return tasks, len(tasks.id)

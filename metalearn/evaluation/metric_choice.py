@@ -1,0 +1,127 @@
+"""Learns a metric on the training classes, and keeps as much of it as helps validation classes."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from metalearn.data import TaskSource
+from metalearn.evaluation.intervals import mean_interval
+from metalearn.evaluation.meta_test import accuracy
+from metalearn.learners import learned_metric, metric_learner
+from metalearn.learners.gradient_based.cosine import cosines_to_means
+from metalearn.models import Metric
+
+SHRINKAGES = (0.9, 0.8, 0.65, 0.5, 0.3)
+
+_STEPS_BETWEEN_SCORES = 25
+_EPISODES, _MOST_WAYS, _MOST_SHOTS = 4, 20, 5
+
+
+class ChosenMetric(NamedTuple):
+    """A metric, and how it was chosen. Doing nothing has a `shrinkage` of 1, and 0 `steps`.
+
+    Attributes:
+        metric: The whitening and then the learned map, as one.
+        shrinkage: Of the whitening.
+        steps: Of the learned map.
+        accuracy: Of the nearest mean by cosine, on the validation tasks. It is optimistic.
+        plain_accuracy: The same with no metric.
+    """
+
+    metric: Metric
+    shrinkage: Array
+    steps: Array
+    accuracy: Array
+    plain_accuracy: Array
+
+
+class _Candidate(NamedTuple):
+    accuracies: np.ndarray
+    metric: Metric
+    shrinkage: float
+    steps: int
+
+
+def choose_metric(
+    key: Array,
+    train: TaskSource,
+    validation: TaskSource,
+    *,
+    shrinkages: Sequence[float] = SHRINKAGES,
+    steps: int = 400,
+    learning_rate: float = 3e-4,
+    validation_tasks: int = 400,
+    progress: Callable[[int], None] = lambda done: None,
+) -> ChosenMetric:
+    """Picks a whitening, trains `learners.metric_learner` after it, and picks the step to stop at.
+
+    It does nothing unless the best of these leads by more than the 95% interval of that lead.
+
+    Args:
+        key: Seeds the training.
+        train: The training classes, as centred features of unit length. Episodes of up to 20 ways
+            and 5 shots are drawn from them, with this source's queries.
+        validation: Tasks of other classes, in the shape that the metric is for.
+        shrinkages: Those of `Metric.whitening` to try, besides 1.
+        steps: The most to train for. 0 only whitens.
+        learning_rate: Adam's.
+        validation_tasks: How many each choice is scored on.
+        progress: Called now and then with the number of steps done.
+    """
+
+    def scored(metric: Metric, shrinkage: float, steps: int) -> _Candidate:
+        accuracies = _accuracies(metric, validation, jnp.arange(validation_tasks))
+        return _Candidate(np.asarray(accuracies, np.float64), metric, shrinkage, steps)
+
+    def merit(candidate: _Candidate) -> float:
+        return np.nan_to_num(candidate.accuracies.mean())
+
+    labels, places = np.nonzero((members := np.asarray(train.pool.members)) >= 0)
+    features, classes = jnp.asarray(train.inputs)[members[labels, places]], len(members)
+    best = plain = scored(Metric(jnp.eye(features.shape[1], dtype=features.dtype)), 1.0, 0)
+    for shrinkage in shrinkages:
+        metric = _whitening(features, labels, classes=classes, shrinkage=shrinkage)
+        best = max(best, scored(metric, shrinkage, 0), key=merit)
+
+    whitened, learner = best, metric_learner(optax.adam(learning_rate))
+    ways, shots = min(classes, _MOST_WAYS), min(train.shots, _MOST_SHOTS)
+    episodes = train.replace(inputs=best.metric(train.inputs), codes=None, ways=ways, shots=shots)
+    init_key, step_key = jax.random.split(key)
+    state = learner.init(init_key, jax.eval_shape(episodes.tasks, jnp.arange(1)))
+
+    @jax.jit
+    def step(state: optax.Params, episodes: TaskSource, number: int) -> optax.Params:
+        tasks = episodes.tasks(number * _EPISODES + jnp.arange(_EPISODES))
+        return learner.step(jax.random.fold_in(step_key, number), state, tasks)[0]
+
+    for done in range(1, steps + 1):
+        state = step(state, episodes, done)
+        if done % _STEPS_BETWEEN_SCORES == 0 or done == steps:
+            metric = whitened.metric.then(learned_metric(state))
+            best = max(best, scored(metric, whitened.shrinkage, done), key=merit)
+            progress(done)
+
+    lead, margin = mean_interval(best.accuracies - plain.accuracies)
+    best = best if lead > (margin or 0) else plain
+    numbers = jnp.float32(best.shrinkage), jnp.int32(best.steps)
+    return ChosenMetric(best.metric, *numbers, jnp.float32(merit(best)), jnp.float32(merit(plain)))
+
+
+_whitening = jax.jit(Metric.whitening, static_argnames="classes")
+
+
+@jax.jit
+def _accuracies(metric: Metric, source: TaskSource, ids: Array) -> Array:
+    mapped = source.replace(inputs=metric(source.inputs), codes=None)
+
+    def score(task_id: Array) -> Array:
+        task = mapped.task(task_id)
+        assert task.query is not None
+        return accuracy(cosines_to_means(task.support, task.query.inputs), task.query)
+
+    return jax.lax.map(score, ids)

@@ -1,0 +1,146 @@
+"""The error of a learner's fit to a whole support: on each task's queries, or cross-validated."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from metalearn.evaluation.balancing import fit_balanced, is_uneven
+from metalearn.evaluation.holdout import predict_each
+from metalearn.learners import Learner
+from metalearn.learners.interface import Loss, mean_loss
+from metalearn.tasks import Examples, PyTree, Task
+
+_MOST_FOLDS = 50
+_TASKS_AT_A_TIME = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Fitting:
+    """A learner and a loss. As a static argument, it shares programs by the learner's identity."""
+
+    learner: Learner
+    loss: Loss
+
+    def __hash__(self) -> int:
+        return hash((id(self.learner), self.loss))
+
+    def __eq__(self, other: Any) -> bool:
+        return self.learner is other.learner and self.loss == other.loss
+
+    def outputs(
+        self, key: Array, state: PyTree, support: Examples, uneven: bool, inputs: Array
+    ) -> Array:
+        """Of the fit to all of `support`, or NaN if one isn't finite."""
+        adapted, offsets = fit_balanced(self.learner, uneven, key, state, support)
+        outputs = predict_each(self.learner, adapted, inputs) + offsets
+        return jnp.where(jnp.isfinite(outputs), outputs, jnp.nan)
+
+
+class Measured(NamedTuple):
+    """Each task's error on its queries, and the description of its support, in float64."""
+
+    errors: np.ndarray
+    descriptions: np.ndarray
+
+
+def measure_tasks(
+    key: Array,
+    fitting: Fitting,
+    state: PyTree,
+    tasks: Any,
+    count: int,
+    describe: Callable[[Examples], ArrayLike],
+    progress: Callable[[int], None] = lambda done: None,
+) -> Measured:
+    """Of a batch, or of the first `count` of any pytree with `tasks(ids)`.
+
+    `describe` is given batches of supports.
+    """
+    size, blocks = min(count, _TASKS_AT_A_TIME), []
+    for start in range(0, count, size):
+        # The last block is a whole one too, so that one compiled program serves them all.
+        batch = _batch(tasks, ids := np.arange(start, start + size).clip(max=count - 1))
+        if batch.query is None:
+            raise ValueError("A forecast is calibrated on tasks with queries.")
+        uneven = _needs_offsets(batch.support)
+        blocks.append((_measure(fitting, uneven, key, state, ids, batch), describe(batch.support)))
+        progress(min(start + size, count))
+    errors, descriptions = (
+        np.concatenate(x, dtype=np.float64)[:count] for x in zip(*blocks, strict=True)
+    )
+    if not np.isfinite(errors).all():
+        raise FloatingPointError("A task's error isn't finite. Try a lower learning rate.")
+    if errors.min() < 0:
+        raise ValueError("A forecast needs a loss that is never negative.")
+    return Measured(errors, descriptions)
+
+
+def cross_validated_losses(
+    key: Array, fitting: Fitting, state: PyTree, support: Examples
+) -> Examples:
+    """The examples that could be left out, with each one's loss when it was as their `inputs`.
+
+    Up to 50 examples this is leave-one-out. A class's only example is never left out.
+    """
+    is_scored = np.asarray(support.mask)
+    if jnp.issubdtype(support.targets.dtype, jnp.integer):
+        members = np.asarray(support.memberships())
+        is_scored = is_scored & (members @ members.sum(0) > 1)
+    # Dealing the examples out in class order puts a class's examples in different folds.
+    order = np.argsort(np.asarray(support.targets).reshape(len(is_scored), -1)[:, 0], kind="stable")
+    folds = np.where(is_scored, np.argsort(order) % _MOST_FOLDS, -1)
+    losses, uneven = np.zeros(len(folds)), _needs_offsets(support)
+    for fold in np.unique(folds[is_scored]):
+        found = _losses_without(fitting, uneven, key, state, support, folds == fold)
+        losses[folds == fold] = np.asarray(found)[folds == fold]
+    return support.replace(inputs=losses, mask=is_scored, codes=None)
+
+
+def _needs_offsets(support: Examples) -> bool:
+    """Of one task, or of any in a batch."""
+    labels = support.replace(inputs=None, codes=None)
+    check = is_uneven if support.mask.ndim == 1 else jax.vmap(is_uneven)
+    return support.balanced and bool(check(labels).any())
+
+
+@jax.jit
+def _batch(tasks: Any, ids: Array) -> Task:
+    if isinstance(tasks, Task):
+        return jax.tree.map(lambda leaf: leaf[ids], tasks)
+    return tasks.tasks(ids)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+@jax.default_matmul_precision("highest")
+def _measure(
+    fitting: Fitting, uneven: bool, key: Array, state: PyTree, ids: Array, tasks: Task
+) -> Array:
+    def measure(number_and_task: tuple[Array, Task]) -> Array:
+        number, task = number_and_task
+        assert task.query is not None
+        query, own_key = task.query.zero_padding(), jax.random.fold_in(key, number)
+        outputs = fitting.outputs(own_key, state, task.support, uneven, query.inputs)
+        error = mean_loss(fitting.loss, outputs, query)
+        return jnp.where(jnp.isnan(outputs).any(), jnp.nan, error)
+
+    # Features are quicker side by side, and images would fill the memory.
+    return jax.lax.map(
+        measure, (ids, tasks), batch_size=len(ids) if tasks.support.inputs.ndim == 3 else None
+    )
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+@jax.default_matmul_precision("highest")
+def _losses_without(
+    fitting: Fitting, uneven: bool, key: Array, state: PyTree, support: Examples, left_out: Array
+) -> Array:
+    others = support.replace(mask=support.mask & ~left_out)
+    outputs = fitting.outputs(key, state, others, uneven, support.zero_padding().inputs)
+    return fitting.loss(outputs, support.targets).reshape(len(outputs), -1).sum(-1)

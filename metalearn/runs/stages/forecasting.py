@@ -1,0 +1,156 @@
+"""Keeps a sample of a run's examples, and calibrates a forecast on it for one shape of task."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from metalearn import bounds
+from metalearn.data import Dataset, Encoder, NaturalTasks, Split
+from metalearn.data.forms import Form, targets_of
+from metalearn.data.sized_episodes import SizedEpisodes
+from metalearn.evaluation import Calibration, NoForecastError
+from metalearn.evaluation.forecast import calibrated
+from metalearn.evaluation.task_errors import Fitting
+from metalearn.learners import Learner
+from metalearn.runs.progress import progress
+from metalearn.runs.sources import Source, parts_of
+from metalearn.runs.stages.plan import Plan, stream_key
+from metalearn.runs.store.pools import Pools
+from metalearn.tasks import Examples, PyTree
+
+_MOST_QUERIES, _LEAST_QUERIES = 60, 10
+_MOST_ROWS, _MOST_BYTES = 256, 10**8
+"""Of one class or natural task, and of all the examples before they are encoded."""
+_MOST_GROUPS = {"train": 50, "val": 50, "test": 2000}
+
+
+class Calibrated(NamedTuple):
+    """A calibration, and the entries that say what it is about."""
+
+    calibration: Calibration
+    entries: dict[str, Any]
+
+
+def keep_pools(plan: Plan, source: Source, encoder: Encoder) -> Pools:
+    """A seeded sample of each part's classes or natural tasks, and of the rows of each."""
+    members, form = parts_of(source.description), source.description["inputs"]
+    datasets = {part: source.examples(part) for part in Split._fields if members[part]}
+    groups = sum(min(len(members[part]), _MOST_GROUPS[part]) for part in datasets)
+    affordable = _MOST_BYTES // (groups * datasets["test"].inputs[0].nbytes)
+    most_rows = max(min(_MOST_ROWS, affordable), plan.config.shots + _MOST_QUERIES)
+    columns = []
+    for part, dataset in datasets.items():
+        key = jax.random.fold_in(_keys(plan)[0], place := Split._fields.index(part))
+        # A class's rotations come after all the classes, and aren't independent of it.
+        rows, own = _sample(key, dataset, len(members[part]), _MOST_GROUPS[part], most_rows)
+        targets = targets_of(dataset, form)[rows]
+        columns.append((dataset.inputs[rows], targets, own, np.full(len(rows), place, np.int8)))
+    inputs, targets, groups_of_rows, parts = map(np.concatenate, zip(*columns, strict=True))
+    with jax.default_matmul_precision("highest"):
+        inputs, codes = jax.device_get(jax.jit(Encoder.__call__)(encoder, inputs))
+    seen = np.unique(np.concatenate([source.fingerprints(part) for part in datasets]))
+    return Pools(inputs, codes, targets, groups_of_rows, parts, seen)
+
+
+def calibrate_for(
+    plan: Plan, form: Form, learner: Learner, state: PyTree, pools: Pools, sizes: tuple[int, ...]
+) -> Calibrated:
+    """For a new task whose classes have these sizes. Of a natural task, only their sum counts.
+
+    Raises:
+        NoForecastError: If the test part has no such task.
+    """
+    config, (_, draw_key, key) = plan.config, _keys(plan)
+    keys = dict(zip(Split._fields, jax.random.split(draw_key, 3), strict=True))
+    make = _natural_tasks if config.task_column else _episodes
+    check_sizes(plan, pools, sizes)
+    tasks = make(keys["test"], pools, "test", sizes, None)
+    assert tasks is not None
+    share = config.forecast_tasks // 2
+    others = (make(keys[x], pools, x, sizes, share) for x in ("train", "val") if share)
+    tuning = [(each, share) for each in others if each is not None]
+    with progress("forecast", 0, tasks.count + share * len(tuning)) as show:
+        fitting = Fitting(learner, plan.loss(form))
+        calibration = calibrated(key, fitting, state, (tasks, tasks.count), tuning, show)
+    entries: dict[str, Any]
+    if isinstance(tasks, NaturalTasks):
+        entries = {"scored_on": f"its other rows, or up to {tasks.queries} of them"}
+    else:
+        entries = {
+            "scored_on": f"{tasks.queries} new examples of each class",
+            "classes_needed": bounds.tasks_needed(config.delta) * len(sizes),
+        }
+    return Calibrated(calibration, entries)
+
+
+def check_sizes(plan: Plan, pools: Pools, sizes: tuple[int, ...]) -> None:
+    """Raises `NoForecastError` unless the test part has a task with classes of these sizes."""
+    held = sorted(map(len, _rows_by_group(pools, "test")), reverse=True)
+    if plan.config.task_column:
+        wanted, most, unit = sum(sizes), held[0] - 1, "rows"
+    elif len(held) < len(sizes):
+        raise NoForecastError(
+            f"The run has {len(held)} test classes, and a forecast for this task needs at least "
+            f"{len(sizes)}. Give the run a --split with more, or leave out --forecast."
+        )
+    else:
+        wanted, most, unit = max(sizes), held[len(sizes) - 1] - 1, "examples of a class"
+    if wanted > most:
+        raise NoForecastError(
+            f"The run's test part can calibrate for at most {most} {unit}. Give fewer, or leave "
+            "out --forecast: with this many, the hold-out certificate is of use."
+        )
+
+
+def _keys(plan: Plan) -> Array:
+    """Of the sample, of the tasks and of the fits."""
+    return jax.random.split(stream_key(plan.config, "forecast"), 3)
+
+
+def _sample(
+    key: Array, dataset: Dataset, count: int, most_groups: int, most_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of some of the first `count` groups, and the group of each."""
+    random = np.random.RandomState(np.asarray(jax.random.bits(key, (2,), "uint32")))
+    groups = dataset.labels if dataset.tasks is None else dataset.tasks
+    chosen = random.permutation(count)[:most_groups]
+    rows = [random.permutation(np.flatnonzero(groups == group))[:most_rows] for group in chosen]
+    return np.concatenate(rows), np.repeat(
+        np.arange(len(rows), dtype=np.int32), list(map(len, rows))
+    )
+
+
+def _rows_by_group(pools: Pools, part: str) -> list[np.ndarray]:
+    rows = np.flatnonzero(pools.parts == Split._fields.index(part))
+    return np.split(rows, np.flatnonzero(np.diff(pools.groups[rows])) + 1)
+
+
+def _episodes(
+    key: Array, pools: Pools, part: str, sizes: tuple[int, ...], count: int | None
+) -> SizedEpisodes | None:
+    """A few small classes are left out, if they would leave all the others few queries."""
+    classes = [rows for rows in _rows_by_group(pools, part) if len(rows) > max(sizes)]
+    if len(classes) < len(sizes):
+        return None
+    spare = np.sort([len(rows) - max(sizes) for rows in classes])
+    usual = spare[min(len(spare) // 2, len(spare) - len(sizes))]
+    queries = int(np.clip(spare[0], min(_LEAST_QUERIES, usual), _MOST_QUERIES))
+    classes = [rows for rows in classes if len(rows) >= max(sizes) + queries]
+    members: Any = np.full((len(classes), max(map(len, classes))), -1, np.int32)
+    for padded, rows in zip(members, classes, strict=True):
+        padded[: len(rows)] = rows
+    arrays: Any = pools.inputs, pools.codes
+    return SizedEpisodes.of(key, members, *arrays, sizes=sizes, queries=queries, count=count)
+
+
+def _natural_tasks(
+    key: Array, pools: Pools, part: str, sizes: tuple[int, ...], count: int | None
+) -> NaturalTasks | None:
+    if not (tasks := [rows for rows in _rows_by_group(pools, part) if len(rows) > sum(sizes)]):
+        return None
+    everything: Any = pools.inputs, pools.targets, np.ones(len(pools.inputs), bool), pools.codes
+    examples = Examples(*everything, num_classes=len(sizes)).take(np.concatenate(tasks))  # type: ignore[arg-type]
+    owners = np.repeat(np.arange(len(tasks)), list(map(len, tasks)))
+    return NaturalTasks.of(key, examples, owners, shots=sum(sizes))
