@@ -13,6 +13,7 @@ import numpy as np
 import tyro
 
 from experiments.figures import RESULTS, Row, write_json
+from experiments.forecasts import of_classes
 from metalearn import calibrate_forecast, data, runs
 from metalearn.evaluation import check_forecast, score_task
 
@@ -41,18 +42,16 @@ def measure(run: runs.TrainedRun, others: list[data.Dataset], shots: int, tasks:
     score = jax.jit(lambda task: score_task(run.adaptation_key(task.id), learner, state, task))
     draw = jax.jit(lambda source, number: source.task(number))
 
-    def of_classes(places: np.ndarray) -> Any:
-        members, sizes = test.pool.members[places], (min(test.pool.sizes),) * len(places)
-        return test.replace(pool=test.pool.replace(members=members, class_names=(), sizes=sizes))
-
     rows: dict[str, list[tuple[float, ...]]] = {}
     how: dict[str, Any] = {"tuning": [train, val], "tuning_tasks": 100}
     for seed in range(min(_CALIBRATIONS, tasks)):
         order = np.random.default_rng(seed).permutation(len(test.pool.sizes))
         calibration_key, check_key = jax.random.split(jax.random.key(seed))
-        found = calibrate_forecast(calibration_key, learner, state, of_classes(order[ways:]), **how)
+        found = calibrate_forecast(
+            calibration_key, learner, state, of_classes(test, order[ways:]), **how
+        )
         how = {"error_predictor": found.error_predictor}
-        for name, source in ({"its own": of_classes(order[:ways])} | sources).items():
+        for name, source in ({"its own": of_classes(test, order[:ways])} | sources).items():
             for number in range(seed, tasks, _CALIBRATIONS):
                 task = draw(source, number)
                 forecast = found.forecast(task.support, delta=run.config.delta)

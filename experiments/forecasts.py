@@ -23,7 +23,7 @@ import tyro
 from experiments.figures import RESULTS, Row, panels, save, write_json
 from experiments.study import Settings, write_split
 from metalearn import Task, calibrate_forecast, runs
-from metalearn.data import load_dataset
+from metalearn.data import TaskSource, load_dataset
 from metalearn.evaluation import mean_interval, score_task, zero_one_loss
 
 _ON_FEATURES = {"method": "scratch", "scratch_prior": "nearest-mean", "metric": True}
@@ -68,6 +68,13 @@ _LINES = {
 Partitions = Iterator[tuple[Any, Task]]
 
 
+def of_classes(source: TaskSource, places: np.ndarray) -> TaskSource:
+    """Some of a source's classes. Equal static fields let all such sources share their programs."""
+    pool, count = source.pool, len(places)
+    alike = {"class_names": ("",) * count, "sizes": (min(pool.sizes),) * count}
+    return source.replace(pool=pool.replace(members=pool.members[places], **alike))
+
+
 def class_partitions(run: runs.TrainedRun, count: int) -> tuple[list[Any], Partitions]:
     """The tuning sources; and pairs of a calibration source and tasks of five other classes."""
     ways, shots = run.config.ways, run.config.shots
@@ -77,17 +84,11 @@ def class_partitions(run: runs.TrainedRun, count: int) -> tuple[list[Any], Parti
     )
     draw = jax.jit(lambda source, ids: source.tasks(ids))
 
-    def of_classes(places: np.ndarray) -> Any:
-        # Equal static fields let all partitions share their compiled programs.
-        sizes = (min(test.pool.sizes),) * len(places)
-        pool = test.pool.replace(members=test.pool.members[places], class_names=(), sizes=sizes)
-        return test.replace(pool=pool)
-
     def partitions() -> Partitions:
         for number in range(count):
             order = np.random.default_rng(number).permutation(len(test.pool.sizes))
             ids = number * _NEW_TASKS + np.arange(_NEW_TASKS)
-            yield of_classes(order[ways:]), draw(of_classes(order[:ways]), ids)
+            yield of_classes(test, order[ways:]), draw(of_classes(test, order[:ways]), ids)
 
     return [train, val], partitions()
 

@@ -16,7 +16,8 @@ _LABELS = ("label", "labels", "class", "category")
 _NAMES = ("file_name", "filename", "file", "path", "image_path", "image", "image_id", "id")
 _PARTS = ("split", "part", "set", "subset")
 _UNNAMED = re.compile(r"column\d+")
-_ROW_NUMBER = re.compile(r"column0+|Unnamed: 0(\.\d+)?|__index_level_\d+__|index")
+_ROW_NUMBER = re.compile(r"column0+|Unnamed: 0(\.\d+)?|__index_level_\d+__|level_\d+|index")
+_NAMES_FILES = re.compile(r"file|path|image|img")
 _LIKE_A_NUMBER = re.compile(r"[^\w]*\d[\d\s.,'’_]*([eE][-+]?\d+)?[^\w]*|(?i:true|false|nan|-?inf)")
 
 
@@ -52,12 +53,14 @@ def find_columns(table: TableFile, reading: Reading) -> Columns:
     free = [x for x in headers if x not in (*ignored, outcome, task)]
     labels = [x for x in free if plain(x) in _LABELS or _is_copy(x, _LABELS)]
     outcome = outcome or (labels[0] if len(labels) == 1 else None)
+    if outcome and not _is_plain(table, outcome):
+        raise InputError(f"{path} needs one label or number in each cell under {outcome!r}.")
     part = next((x for x in free if plain(x) in _PARTS and _holds_parts(table, x)), None)
     names = [x for usual in _NAMES for x in free if plain(x) == usual and _is_plain(table, x)]
-    numbering = [x for x in free[:2] + free[-1:] if _ROW_NUMBER.fullmatch(x)]
+    numbering = [x for x in free if _ROW_NUMBER.fullmatch(x) and x not in reading.features]
     free = [x for x in free if x not in (*labels, part, *names, *numbering)]
 
-    name = names[0] if names else None
+    name = _name_column(table, names, free)
     kind, inputs = _inputs(table, reading, free, name)
     unused = [x for x in headers if x not in (*inputs, outcome, task, part, name)]
     left_out = ["the rows' numbers"] if numbering else []
@@ -80,9 +83,26 @@ def find_columns(table: TableFile, reading: Reading) -> Columns:
     )
 
 
+def _name_column(table: TableFile, usual: list[str], free: list[str]) -> str | None:
+    """One that names images beside the table, whatever its header; or else the first usual one."""
+    texts = [x for x in free if _is_plain(table, x) and not _holds_numbers(table, x)]
+    likely = [
+        x
+        for x in texts
+        if _NAMES_FILES.search(plain(x)) or any(map(names_an_image, table.texts(x)[:1]))
+    ]
+    return next((x for x in usual + likely if _names_images(table, x)), usual[0] if usual else None)
+
+
+def _names_images(table: TableFile, header: str) -> bool:
+    return any(is_beside(table.path, name) for name in table.texts(header)[:1])
+
+
 def _inputs(
     table: TableFile, reading: Reading, free: list[str], name: str | None
 ) -> tuple[Literal["features", "vector", "content", "file"], list[str]]:
+    if reading.features and all(header_named(x, table.headers) for x in reading.features):
+        return "features", _matching(table, reading.features)
     types = {x: table.sample.schema.field(x).type for x in free}
     vectors = [x for x in free if _is_vector(types[x])]
     contents = [x for x in free if _is_content(types[x])]
@@ -96,7 +116,7 @@ def _inputs(
     if reading.features:
         return "features", _matching(table, reading.features)
     numbers = [x for x in free if _holds_numbers(table, x)]
-    if name and (not numbers or any(is_beside(table.path, x) for x in table.texts(name)[:1])):
+    if name and (not numbers or _names_images(table, name)):
         return "file", [name]
     if not numbers:
         raise InputError(

@@ -19,7 +19,7 @@ from metalearn.errors import InputError
 
 _LISTS = ("metadata", "labels", "annotations")
 _NO_CLASS = {"images", "image", "imgs", "img", "data", "unknown", "unlabeled", "unlabelled"}
-"""The only folder in a part, with one of these names, holds images that have no labels."""
+"""The only folder in a part, with such a name or a part's, holds images with no labels."""
 
 
 def folder_rows(root: Path, reading: Reading) -> Rows:
@@ -60,28 +60,32 @@ class _Layout:
         for file in (file for file in files if file.parent != folder):
             below[file.relative_to(folder).parts[0]].append(file)
         tables = [x for x in files if x.parent == folder and x.suffix.lower() not in ENDINGS]
+        listed_rows = None
         if lists := self._lists(tables, are_named=True):
-            return self._from_tables(folder, lists)
+            listed_rows = self._from_tables(folder, lists)
+            if _has_labels(listed_rows) or self._reading.names_columns:
+                return listed_rows
         rows = self._from_folders(folder, below, files, within_part=within_part)
-        has_classes = rows.targets is not None or len(rows.labels.names if rows.labels else ()) > 1
-        if not has_classes and (lists := self._lists(tables, are_named=False)):
+        if rows.targets is not None or len(rows.labels.names if rows.labels else ()) > 1:
+            self._read[:] = [table for table in self._read if table not in lists]
+            return rows
+        if listed_rows is None and (lists := self._lists(tables, are_named=False)):
             return self._from_tables(folder, lists)
-        return rows
+        return listed_rows or rows
 
     def _lists(self, tables: list[Path], *, are_named: bool) -> list[Path]:
         """The tables to read. Only those that are plainly meant for it win over class folders."""
+        tables = [table for table in tables if "submission" not in table.name.lower()]
         by_part = [table for table in tables if part_in(table.name)]
         usual = [table for table in tables if table.name.lower().partition(".")[0] in _LISTS]
         metadata = [table for table in usual if table.name.lower().startswith("metadata.")]
         if len({part_in(table.name) for table in by_part}) > 1:
+            for part in Split._fields:
+                _check_one([table for table in by_part if part_in(table.name) == part])
             return by_part
         if are_named and not self._reading.names_columns:
             return metadata[:1]
-        if len(others := usual or by_part or tables) > 1 and not all(map(_is_shard, others)):
-            raise InputError(
-                f"{others[0].parent} holds the tables {listed(x.name for x in others)}. "
-                "Give the one to read, or name them train, val and test."
-            )
+        _check_one(others := usual or by_part or tables)
         return others
 
     def _from_tables(self, folder: Path, tables: list[Path]) -> Rows:
@@ -95,7 +99,7 @@ class _Layout:
                 "target_column",
                 "ignore_columns",
             }
-            if rows.labels or rows.targets is not None:
+            if _has_labels(rows):
                 self._reading = replace(self._reading, features=rows.features, inherited=inherited)
         self._read += tables
         return joined(pieces, folder.name)
@@ -103,11 +107,11 @@ class _Layout:
     def _from_folders(
         self, folder: Path, below: dict[str, list[Path]], files: list[Path], *, within_part: bool
     ) -> Rows:
-        parts = sorted(filter(part_named, below), key=lambda name: _place(part_named(name)))
+        parts = sorted(filter(part_in, below), key=lambda name: _place(part_in(name)))
         may_have_parts = not within_part and self._reading.parts != "legacy"
-        if may_have_parts and len(parts) > 1 and 2 * len(parts) >= len(below):
+        if may_have_parts and len(set(map(part_in, parts))) > 1 and 2 * len(parts) >= len(below):
             pieces = (self.rows(folder / name, below[name], within_part=True) for name in parts)
-            named = [x.in_part(part_named(name)) for x, name in zip(pieces, parts, strict=True)]
+            named = [x.in_part(part_in(name)) for x, name in zip(pieces, parts, strict=True)]
             lacking = (
                 f"{folder} holds the parts {', '.join(parts)}, which are not classes, and their "
                 "images have no labels. Give each part one folder for each class, or a "
@@ -118,9 +122,13 @@ class _Layout:
             ((name, inside),) = below.items()
             if any(x.parent != folder / name or x.suffix.lower() not in ENDINGS for x in inside):
                 return self.rows(folder / name, inside, within_part=within_part)
-            if within_part and name.lower() in _NO_CLASS:
+            if within_part and (name.lower() in _NO_CLASS or part_in(name)):
                 return _images(folder.name, inside)
-        nested = [x for x in parts if any(file.parent != folder / x for file in below[x])]
+        nested = [
+            x
+            for x in filter(part_named, parts)
+            if any(file.parent != folder / x for file in below[x])
+        ]
         if may_have_parts and nested and len(below) <= 3 and not self._reading.class_depth:
             raise InputError(
                 f"{folder / nested[0]} looks like a part with class folders, but the others beside "
@@ -137,7 +145,8 @@ class _Layout:
             found = f", but they lie like {images[-1].relative_to(self._root)}" if images else ""
             lacking = (
                 f"{self._root} has no class folders of images{found}. Give a folder that holds one "
-                "folder for each class, with that class's images in it, or a table that names them."
+                "folder for each class, with that class's images in it; or give a table, or the "
+                "folder that holds its parts."
             )
             return replace(_images(folder.name, images), lacking=lacking)
         paths, codes = np.unique(
@@ -168,6 +177,19 @@ def _images(name: str, paths: Sequence[Path]) -> Rows:
 
 def _place(part: str | None) -> int:
     return Split._fields.index(part or "train")
+
+
+def _has_labels(rows: Rows) -> bool:
+    return rows.labels is not None or rows.targets is not None
+
+
+def _check_one(tables: list[Path]) -> None:
+    """Numbered shards count as one."""
+    if len(tables) > 1 and not all(map(_is_shard, tables)):
+        raise InputError(
+            f"{tables[0].parent} holds the tables {listed(x.name for x in tables)}. Give the one "
+            "to read, or keep one for each of train, val and test, with its labels in it."
+        )
 
 
 def _is_shard(table: Path) -> bool:

@@ -44,6 +44,7 @@ class _Archive:
         self, arrays: Mapping[str, np.ndarray], headers: dict[str, Header], legacy: bool
     ) -> None:
         self.headers, self.unread = headers, set(headers) - {"backbone"}
+        self.ignored: list[str] = []
         self._arrays, self._legacy = arrays, legacy
 
     def read(self, key: str) -> np.ndarray:
@@ -57,22 +58,24 @@ class _Archive:
         keys = {
             plain(key): key
             for key, (_, dtype) in self.headers.items()
-            if text in {None, dtype.kind in "US"}
+            if text in {None, dtype.kind in "US"} and key not in self.ignored
         }
         for name in map(plain, names):
             found = {_WHOLE: keys[name]} if name in keys else {}
             for part in _LEGACY_PARTS if self._legacy else PART_NAMES:
                 if key := keys.get(f"{part}_{name}", keys.get(f"{name}_{part}")):
                     found[part] = key
+            # Beside a training part, the array with no part is all of them together.
+            is_all = self._legacy or "train" in map(PART_NAMES.get, found)
             if found:
-                return {_WHOLE: found[_WHOLE]} if self._legacy and _WHOLE in found else found
+                return {_WHOLE: found[_WHOLE]} if is_all and _WHOLE in found else found
         return {}
 
 
 def npz_rows(path: Path, reading: Reading) -> Rows:
     """A file's rows. An array with no part in its name is the training part."""
     with _opened(path, legacy=reading.parts == "legacy") as archive:
-        held = listed(archive.headers)
+        held, archive.ignored = listed(archive.headers), reading.ignored(archive.headers, path)
         keys = archive.find(_INPUT_KEYS, text=False)
         keys = keys or ({_WHOLE: next(iter(archive.headers))} if len(archive.headers) == 1 else {})
         if not keys:
@@ -93,6 +96,8 @@ def npz_rows(path: Path, reading: Reading) -> Rows:
 
         outcomes = column("target_column" if reading.target_column else "label_column", _LABEL_KEYS)
         tasks = {} if reading.parts == "legacy" else column("task_column", ["task"])
+        if not reading.task_column and any(archive.headers[x][0] == () for x in tasks.values()):
+            tasks = {}
         if not reading.needs_labels:
             archive.unread -= {*outcomes.values(), *tasks.values(), "class_names"}
             outcomes = tasks = {}

@@ -23,8 +23,8 @@ def part_named(name: str) -> str | None:
 
 
 def part_in(file_name: str) -> str | None:
-    """The one part that is a word of a file's name, as in `train-00000-of-00002.parquet`."""
-    parts = {PART_NAMES.get(word) for word in re.split(r"[\W_]+", file_name.lower())} - {None}
+    """The one part that is a word of a name, as in `train-00000-of-00002.parquet`."""
+    parts = {PART_NAMES.get(word) for word in re.split(r"[\W\d_]+", file_name.lower())} - {None}
     return parts.pop() if len(parts) == 1 else None
 
 

@@ -38,11 +38,14 @@ def _from_json(path: Path) -> list[tuple[str | None, Any]]:
 
 def _from_folder(folder: Path) -> list[tuple[str | None, Any]]:
     files = (x for x in sorted(folder.iterdir()) if part_in(x.name) and not is_hidden(x.name))
-    return [
-        (part_in(file.name), _column(file) if is_table(file) else _lines(file))
+    lists = [
+        (part_in(file.name), *(_column(file) if is_table(file) else ([], _lines(file))))
         for file in files
         if is_table(file) or file.suffix.lower() == ".txt"
     ]
+    # A first line that all the tables have is their header.
+    has_header = len({tuple(first) for _, first, _ in lists}) == 1
+    return [(part, names if has_header else first + names) for part, first, names in lists]
 
 
 def _lines(file: Path) -> list[str]:
@@ -52,8 +55,8 @@ def _lines(file: Path) -> list[str]:
         raise InputError(f"{file} is not text in UTF-8. Save it as that.") from error
 
 
-def _column(file: Path) -> list[str]:
-    """A list of images names each class many times. A single column may have no header."""
+def _column(file: Path) -> tuple[list[str], list[str]]:
+    """The first line, unless it is plainly a header, and each name below it once."""
     with opened_table(file) as table:
         usual = [header for header in table.headers if plain(header) in _HEADERS]
         if len(table.headers) > 1 and len(usual) != 1:
@@ -63,4 +66,4 @@ def _column(file: Path) -> list[str]:
         header = (usual or table.headers)[0]
         batches = table.batches([f"{quoted(header)}::VARCHAR"])
         names = {class_name(x) for batch in batches for x in batch.columns[0].to_pylist() if x}
-    return list(names if usual else names | {header})
+    return [] if usual else [header], list(names)

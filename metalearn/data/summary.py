@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from metalearn.data.dataset import Dataset
+from metalearn.data.reading import listed
 from metalearn.data.rows import Rows, counted
 
 logger = logging.getLogger(__name__)
@@ -12,7 +13,8 @@ logger = logging.getLogger(__name__)
 
 def announce(data: Dataset | Rows) -> None:
     """Logs the line. It is a warning if anything was left out or decided for the user."""
-    facts = [_inputs(data.inputs), *(_groups(data) if isinstance(data, Dataset) else ())]
+    features = f" ({listed(data.features, 4)})" if data.features else ""
+    facts = [_inputs(data.inputs) + features, *(_groups(data) if isinstance(data, Dataset) else ())]
     sentences = [f"Read {data.name}: {', '.join(facts)}.", *data.notes]
     if data.left_out:
         sentences.append(f"Left out: {'; '.join(data.left_out)}.")
@@ -28,7 +30,7 @@ def _inputs(inputs: np.ndarray) -> str:
 
 def _groups(dataset: Dataset) -> list[str]:
     if dataset.targets is None:
-        facts = [f"in {_sizes(dataset.labels, 'class')}"]
+        facts = [f"in {_sizes(dataset.labels, 'class')} ({listed(dataset.class_names, 3)})"]
     else:
         low, high = dataset.targets.min(), dataset.targets.max()
         facts = [f"with {dataset.class_names[0]!r} from {low:g} to {high:g}"]

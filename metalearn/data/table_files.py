@@ -4,8 +4,11 @@ import glob
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from metalearn.errors import InputError
 
@@ -52,9 +55,11 @@ class TableFile:
         self._rows = connection.sql(
             f"FROM {reader}('{pattern}', hive_partitioning = false{options})"
         )
+        self._is_filled = "true"
         if self.is_text:
             cells = ", ".join(map(quoted, self._rows.columns))
-            self._rows = self._rows.filter(f"trim(concat({cells})) <> ''")
+            self._is_filled = f"trim(concat({cells})) <> ''"
+        self._all_rows, self._rows = self._rows, self._rows.filter(self._is_filled)
         self.sample = self._rows.limit(_SAMPLED_ROWS).to_arrow_table()
 
     @property
@@ -76,7 +81,23 @@ class TableFile:
 
     def count(self) -> int:
         """How many rows it has."""
-        return self._rows.count("*").fetchall()[0][0]
+        return self._counts[0]
+
+    @property
+    def blank_rows(self) -> int:
+        """How many lines hold nothing but separators."""
+        return self._counts[1] - self._counts[0]
+
+    @cached_property
+    def _counts(self) -> tuple[int, int]:
+        counts = f"count(*) FILTER ({self._is_filled}), count(*)"
+        return self._all_rows.aggregate(counts).fetchall()[0]
+
+    def as_text(self, header: str) -> str:
+        """A column as text, in SQL. A float's NaN is a gap, where the typed word is a name."""
+        text = f"{quoted(header)}::VARCHAR"
+        is_float = pa.types.is_floating(self.sample.schema.field(header).type)
+        return f"CASE WHEN NOT isnan({quoted(header)}) THEN {text} END" if is_float else text
 
     def batches(self, expressions: Sequence[str]) -> Generator[Any, None, None]:
         """Arrow batches of these SQL expressions, in the order of the rows."""

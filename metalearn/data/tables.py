@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from metalearn.data.arrays import FEWER
 from metalearn.data.columns import Columns, find_columns
+from metalearn.data.doubts import doubts
 from metalearn.data.image_lists import find_listed
 from metalearn.data.memory import check_memory
 from metalearn.data.parts import part_named
 from metalearn.data.reading import Reading, listed
-from metalearn.data.rows import Coded, Rows
+from metalearn.data.rows import Coded, Rows, counted
 from metalearn.data.table_files import TableFile, opened_table, quoted
 from metalearn.errors import InputError
 
@@ -43,13 +44,9 @@ def table_rows(path: Path, reading: Reading) -> Rows:
         else:
             inputs = _numbers(table, columns.inputs, np.float32)
         targets = None
-        if (
-            is_regression
-            and reading.needs_labels
-            and columns.outcome
-            and table.texts(columns.outcome)
-        ):
-            targets = _numbers(table, [columns.outcome], np.float64)[:, 0]
+        if is_regression and reading.needs_labels and columns.outcome:
+            targets = _numbers(table, [columns.outcome], np.float64, may_have_gaps=True)[:, 0]
+        blank = [counted(table.blank_rows, "blank row")] if table.blank_rows else []
         rows = Rows(
             name=path.name,
             inputs=inputs,
@@ -60,13 +57,23 @@ def table_rows(path: Path, reading: Reading) -> Rows:
             "isn't empty. Its "
             f"first line gives {listed(table.headers)}. Name it with --label-column, or name a "
             "number to predict with --target-column.",
-            left_out=columns.left_out,
+            left_out=(*columns.left_out, *blank),
             notes=columns.notes,
         )
     if "part" in texts:
-        texts["part"] = [text and part_named(text) for text in texts["part"]]
+        texts["part"] = [_part(path, text) for text in texts["part"]]
     coded: Any = {f"{x}s": Coded.of(texts[x]) for x in ("label", "task", "part") if x in texts}
-    return replace(rows, **coded)
+    rows = replace(rows, **coded)
+    return replace(rows, notes=(*rows.notes, *doubts(rows))) if reading.needs_labels else rows
+
+
+def _part(path: Path, text: str | None) -> str | None:
+    if text and text.strip() and not part_named(text):
+        raise InputError(
+            f"{path} has a part called {text[:60]!r}. Call it train, val or test, or leave that "
+            "column out with --ignore-columns."
+        )
+    return text and part_named(text)
 
 
 def _check_size(table: TableFile, columns: Columns) -> None:
@@ -82,7 +89,7 @@ def _check_size(table: TableFile, columns: Columns) -> None:
 
 def _texts(table: TableFile, headers: dict[str, str]) -> dict[str, list[Any]]:
     texts: dict[str, list[Any]] = {use: [] for use in headers}
-    cells = [f"{quoted(header)}::VARCHAR AS {use}" for use, header in headers.items()]
+    cells = [f"{table.as_text(header)} AS {use}" for use, header in headers.items()]
     for batch in table.batches(cells) if cells else ():
         for use, column in texts.items():
             column += batch[use].to_pylist()
@@ -98,20 +105,23 @@ def _check_no_total(path: Path, texts: dict[str, list[Any]]) -> None:
             )
 
 
-def _numbers(table: TableFile, headers: list[str], dtype: type) -> np.ndarray:
+def _numbers(
+    table: TableFile, headers: list[str], dtype: type, *, may_have_gaps: bool = False
+) -> np.ndarray:
     def number(cell: str) -> str:
         if not table.is_text:
             return f"{cell}::DOUBLE"
         truth = f"CASE lower(trim({cell})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        return f"coalesce(TRY_CAST({cell} AS DOUBLE), TRY_CAST(trim({cell}) AS DOUBLE), {truth})"
+        wrong = f"CASE WHEN trim({cell}) <> '' THEN 'inf'::DOUBLE END"
+        return f"coalesce(TRY_CAST(trim({cell}) AS DOUBLE), {truth}, {wrong})"
 
     values, start = _empty(table, len(headers), dtype), 0
     for batch in (batches := table.batches([number(quoted(header)) for header in headers])):
         block = values[start : start + len(batch)]
         with np.errstate(over="ignore"):
             block[:] = np.array([x.to_numpy(zero_copy_only=False) for x in batch.columns]).T
-        if not np.isfinite(block).all():
-            row, place = np.argwhere(~np.isfinite(block))[0].tolist()
+        if (is_wrong := np.isinf(block) if may_have_gaps else ~np.isfinite(block)).any():
+            row, place = np.argwhere(is_wrong)[0].tolist()
             batches.close()
             raise InputError(_no_number(table, start + row, headers[place]))
         start += len(batch)
@@ -123,8 +133,8 @@ def _no_number(table: TableFile, row: int, header: str) -> str:
     return (
         f"In {table.path}, row {row + 1:,} below the header has "
         f"{'nothing' if cell is None else repr(cell)[:40]} under {header!r}. That needs a finite "
-        "number with a decimal point and no other marks, such as -1234.5. Mend the row, or leave "
-        "the column out with --ignore-columns."
+        "number with a decimal point and no other marks, such as -1234.5. Mend the row or, if "
+        "no model needs that column, leave it out with --ignore-columns."
     )
 
 

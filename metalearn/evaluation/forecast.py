@@ -92,6 +92,7 @@ class Calibration:
     errors: np.ndarray
     guesses: np.ndarray
     error_predictor: Guess = field(repr=False)
+    _support_size: int | None = field(default=None, repr=False)
 
     def forecast(self, support: Examples, *, delta: float = 0.05) -> Forecast:
         """For one new task, whose support has the sizes that were calibrated for."""
@@ -105,6 +106,11 @@ class Calibration:
 
     def bounds(self, supports: Examples, *, delta: float = 0.05) -> np.ndarray:
         """Each `forecast`'s bound, for a batch of supports."""
+        if self._support_size and (np.sum(supports.mask, axis=-1) != self._support_size).any():
+            raise InputError(
+                f"This was calibrated for supports of {self._support_size} examples. Calibrate "
+                "again, with the new task's class_sizes or shots."
+            )
         guess = np.asarray(self.error_predictor(supports), np.float64)
         with reporting_precision():
             found = bounds.task_forecast(
@@ -138,8 +144,9 @@ def calibrate_forecast(
         learner: Any learner.
         state: Its meta-learned state.
         tasks: Tasks that nothing was trained or tuned on. A source's classes are dealt out into
-            episodes that share none. Natural tasks count once each. A batch is taken as it is, so
-            its tasks must be independent, and episodes that overlap in classes are not.
+            episodes that share none, so they must be independent, as a class's rotations are not.
+            Natural tasks count once each. A batch is taken as it is, so its tasks must be
+            independent, and episodes that overlap in classes are not.
         tuning: Training or validation tasks, to fit the error predictor on. With none it is zero,
             and every task gets the same forecast.
         tuning_tasks: How many tasks are drawn from each source in `tuning`.
@@ -186,7 +193,9 @@ def calibrated(
     errors, guesses = measure_tasks(own_key, fitting, state, *independent, guess, show)
     if guesses.shape != errors.shape or not np.isfinite(guesses).all():
         raise InputError("An error predictor must give one finite number for each support.")
-    return Calibration(errors, guesses, guess)
+    tasks = independent[0]
+    size = sum(tasks.sizes) if isinstance(tasks, SizedEpisodes) else getattr(tasks, "shots", None)
+    return Calibration(errors, guesses, guess, size)
 
 
 def check_forecast(

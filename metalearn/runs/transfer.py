@@ -25,7 +25,7 @@ from metalearn.runs.stages.context import RunContext, find_devices
 from metalearn.runs.stages.contract import check_ways
 from metalearn.runs.stages.encoder import encoded_tasks
 from metalearn.runs.stages.loading import open_run, trained_parts
-from metalearn.runs.stages.new_data import KNOWN_SHARE, read_for
+from metalearn.runs.stages.new_data import KNOWN_SHARE, known_names, parts_learned_from, read_for
 from metalearn.runs.stages.parts import assemble_encoder, blank_examples, build_learner
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.store.folder import RunFolder
@@ -114,6 +114,9 @@ def score(
         )
         description["seen_in_training"] = seen
         plan = replace(plan, config=replace(config, certify=False, forecast=False))
+    learned_from = parts_learned_from(trained, record["data"])
+    if known := known_names(source.examples("test"), record["data"], learned_from):
+        description["known_to_the_run"] = known
 
     trained_on = {"name": record["data"]["name"], "weights": own_code.digest_of((stages, state))}
     with folder.locked():

@@ -87,9 +87,13 @@ def test_an_array_with_no_part_is_the_training_part(tmp_path, caplog):
     dataset = load(tmp_path, x=X, y=Y, x_test=X + 1, y_test=Y, extra=Y)
     assert (len(dataset.labels), len(dataset.class_names), dataset.split) == (48, 4, None)
     assert caplog.messages == [
-        "Read data.npz: 48 vectors of 8 features, in 4 classes of 12. Joined the parts train and "
-        "test, as they have the same classes. Left out: the arrays 'extra'."
+        "Read data.npz: 48 vectors of 8 features, in 4 classes of 12 ('0', '1', '2' and 1 more). "
+        "Joined the parts train and test, as they have the same classes. "
+        "Left out: the arrays 'extra'."
     ]
+    whole = load(tmp_path, x=X, y=Y, x_train=X[:9], y_train=Y[:9], task="classification")
+    assert (len(whole.labels), whole.tasks) == (24, None)
+    assert load(tmp_path, {"ignore_columns": "task"}, x=X, y=Y, task=Y).tasks is None
 
 
 @pytest.mark.parametrize("labels", [{}, {"y_test": np.full(24, -1)}])
@@ -152,6 +156,7 @@ def layouts(tmp_path_factory):
         listed = [(f"{name}_{number}.jpg", name) for name in names for number in range(2)]
         lines(root / f"lists/{part}.csv", "filename,label", *map(",".join, listed))
         lines(root / f"txt/{part}.txt", *names)
+        lines(root / f"headed/{part}.csv", "species", *names)
         lines(root / f"bare/{part}_classes.csv", *names)
         for file, name in listed:
             image(root / f"lists/images/{file}", NAMES.index(name))
@@ -187,7 +192,7 @@ def test_parts_are_never_classes(layouts):
         load_dataset(layouts / "unlabelled")
 
 
-@pytest.mark.parametrize("name", ["split.json", "txt", "bare", "lists"])
+@pytest.mark.parametrize("name", ["split.json", "txt", "bare", "headed", "lists"])
 def test_splits_as_other_projects_ship_them(layouts, name):
     assert load_split(str(layouts / name), NAMES) == SPLIT
 
@@ -225,15 +230,21 @@ def test_a_competitions_folder(tmp_path, caplog):
     assert_shades_are_classes(load_dataset(tmp_path))
     assert "7 files (6 in no list, 1 stray (.csv))" in caplog.text
     (tmp_path / "train.csv").rename(tmp_path / "mine.csv")
+    (tmp_path / "other.csv").touch()
     with pytest.raises(InputError, match="Give the one to read"):
         load_dataset(tmp_path)
     with pytest.raises(InputError, match=r"could be .*test/0\.png or .*train/0\.png"):
         load_dataset(tmp_path / "mine.csv")
 
 
-def test_a_part_of_loose_images_is_no_class(tmp_path):
-    for name in ("train/a/images", "train/b/images", "val/images"):
+@pytest.mark.parametrize(
+    ("train", "loose"), [("train", "val/images"), ("seg_train/seg_train", "val2/val_pictures")]
+)
+def test_a_part_of_loose_images_is_no_class(tmp_path, train, loose):
+    lines(tmp_path / "sample_submission.csv", "id,label", "0,a")
+    lines(tmp_path / "metadata.csv", "file_name,caption", f"{loose}/0.png,a picture")
+    for name in (f"{train}/a/images", f"{train}/b/images", loose):
         image(tmp_path / name / "0.png")
     dataset = load_dataset(tmp_path)
     assert (dataset.class_names, dataset.split) == (("a", "b"), None)
-    assert "the val part" in dataset.left_out[0]
+    assert "the val part" in dataset.left_out[-1]

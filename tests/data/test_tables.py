@@ -51,11 +51,12 @@ def with_column(header, cell):
         ("t.csv", CLEAN.replace('"7"', '" 7\u00a0"', 1)),
         ("t.csv", with_column("", str)),
         ("t.csv", with_column("Unnamed: 0", str)),
+        ("t.csv", with_column(",level_0,index", lambda row: f"{row},{row},{row}")),
         ("t.csv", with_column("id", str)),
         ("t.csv", with_column("remark", lambda row: "fine")),
         ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_table_as_it_is_saved(tmp_path, name, text):
     assert_right(load(tmp_path, text, name))
@@ -93,7 +94,7 @@ def test_a_list_of_images(tmp_path, spelling):
     for shade in range(3):
         (tmp_path / f"pics/é{shade}.png").write_bytes(png(shade))
     rows = (f"{spelling.format(f'é{x}')},{x},640" for x in (2, 0, 1, 0))
-    text = "\n".join(["Path,kind,width", *rows])
+    text = "\n".join(["img,kind,width", *rows])
     dataset = load(tmp_path, text, label_column="Kind")
     assert dataset.inputs[:, 0, 0, 0].tolist() == dataset.labels.tolist() == [2, 0, 1, 0]
     (tmp_path / "pics/é1.png").unlink()
@@ -179,3 +180,33 @@ def test_coding_a_column_keeps_each_rows_name(cells):
     wanted = [(cell or "").strip().replace("e\u0301", "é") for cell in cells]
     assert [names[code] if code >= 0 else "" for code in codes] == wanted
     assert list(names) == sorted(set(wanted) - {""})
+
+
+def test_what_may_be_a_mistake_is_pointed_out(tmp_path, caplog):
+    load(tmp_path, "label,code,userId,size\n1,5,1,7\n1.0,6,2,7\n,,,\n1,5,3,8\n1.0,6,4,9\n")
+    assert "3 features ('code', 'userId', 'size')" in caplog.text
+    assert "include 'code', 'userId', which may" in caplog.text
+    assert "'1' and '1.0' are taken as different" in caplog.text
+    assert "Left out: 1 blank row." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"), [([1.0, np.nan], "no label"), ([[0, 1], [1]], "one label")]
+)
+def test_parquet_labels_that_are_no_class_are_refused(tmp_path, labels, message):
+    pq.write_table(pa.table({"size": [1, 2], "label": labels}), tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=message):
+        load_dataset(tmp_path / "t.parquet")
+
+
+def test_a_regressions_test_part_may_lack_its_targets(tmp_path):
+    text = "site,split,size,y\nc,test,3,\na,train,1,5\nb,train,2,6\n"
+    assert load(tmp_path, text, task_column="site", target_column="y").targets.tolist() == [5, 6]
+    with pytest.raises(InputError, match="'n/a' under 'y'"):
+        load(tmp_path, text + "b,train,2,n/a\n", task_column="site", target_column="y")
+
+
+def test_a_models_own_columns_win_over_a_column_of_vectors(tmp_path):
+    pq.write_table(pa.table({"tags": [[8, 9]], "e1": [2], "e0": [1]}), tmp_path / "t.parquet")
+    rows = read_inputs(tmp_path / "t.parquet", form_of(X, ("e0", "e1")), Reading())
+    assert rows.inputs.tolist() == [[1, 2]]

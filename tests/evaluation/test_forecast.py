@@ -151,6 +151,8 @@ def test_too_few_tasks_give_the_confidence_that_they_allow_and_a_tie_is_covered(
     assert (forecast.delta, forecast.num_tasks, forecast.tasks_needed) == (0.1, 9, 99)
     assert 0 <= forecast.bound - round(80 * found.errors.max()) / 80 < 1e-5
     assert "needs 99" in str(forecast)
+    with pytest.raises(InputError, match="supports of 6 examples"):
+        found.forecast(support.take(np.array([0, 5])))
     with pytest.raises(InputError, match="2 classes or more"):
         calibrate_forecast(jax.random.key(0), LEARNER, {}, source_of(new_classes(random, 1)))
 

@@ -126,7 +126,7 @@ def test_what_cannot_be_forecast_is_refused(folder, settings, tmp_path, capsys):
     content[2000] ^= 1
     (copy / "forecast.npz").write_bytes(content)
     assert "is damaged" in why([copy], x, np.arange(70) % 5)
-    (copy / "forecast.npz").unlink()
+    runs.run(out=copy, **settings | {"forecast": False})  # An earlier command's pools don't stay.
     assert "with --forecast" in why([copy], x, np.arange(70) % 5)
     assert not (tmp_path / "c").exists()
 
@@ -149,5 +149,5 @@ def test_a_regression_is_forecast_with_no_cap(tmp_path):
         support=write_sites(tmp_path / "new.csv", sites=1, least=6, seed=3),
         forecast=True,
     )
-    assert "the mean squared error on its other rows" in str(classifier)
+    assert "other rows is at most" in str(classifier)
     assert 1 < classifier.forecast / result["mse"]["mean"] < 6

@@ -142,7 +142,13 @@ def test_a_run_is_scored_on_other_tasks(ridge_run, sites, tmp_path):
     assert own["mse"]["per_task"] == pytest.approx(runs.load(ridge_run).result["mse"]["per_task"])
     everything = runs.score(ridge_run, data=sites, out=tmp_path / "all")
     assert len(everything["mse"]["per_task"]) == 30
-    assert "environment_certificates" not in everything
+    assert not {"environment_certificates", "forecast"} & everything.keys()
+    later = write_sites(tmp_path / "later.csv", seed=1)
+    later.write_text(later.read_text().replace("site 1.", "site 0."))
+    known = runs.score(ridge_run, data=later, out=tmp_path / "later", certify=True)
+    reason = known["environment_certificates"]["heldout_tasks"]["no_certificate"]
+    assert known["no_forecast"] == reason
+    assert reason.startswith("The run learned from 'site 0.")
 
 
 @pytest.mark.parametrize(
@@ -248,7 +254,7 @@ def test_a_run_takes_its_datas_own_split_and_an_older_run_keeps_its_own(
     )
     settings = on_vectors | {"data": path}
     assert main(flags(out=tmp_path / "own", **settings)) == 0
-    assert "in 12 classes of 12, with its own split of 6/0/6." in capsys.readouterr().err
+    assert "and 9 more), with its own split of 6/0/6." in capsys.readouterr().err
     before = runs.run(out=tmp_path / "old", parts="legacy", **settings)
     assert list(map(len, before["data"]["classes"].values())) == [8, 2, 2]
     for name in ("run.json", ".run.json.spare"):

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from metalearn.runs.settings.reading import reading_of
 from metalearn.runs.sources import parts_of
 from metalearn.runs.stages.contract import check_ways
 from metalearn.runs.stages.loading import open_run, trained_parts
-from metalearn.runs.stages.new_data import read_for
+from metalearn.runs.stages.new_data import known_names, parts_learned_from, read_for
 from metalearn.runs.stages.parts import Stages, blank_examples, trunk_module
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.stages.planning import Request, new_plan
@@ -42,6 +42,7 @@ class Origin(NamedTuple):
         support: The same, in the `form` that the stages read.
         seen: Gives the fingerprints of the inputs that trained the state.
         caveat: What must be said beside a certificate.
+        saved: The run's description of its own data.
     """
 
     plan: Plan
@@ -52,6 +53,7 @@ class Origin(NamedTuple):
     support: Dataset
     seen: Callable[[], np.ndarray]
     caveat: str = ""
+    saved: Mapping[str, Any] = {}
 
 
 def from_run(
@@ -68,8 +70,10 @@ def from_run(
     blank = blank_examples(plan, stages, form, ways=ways, count=len(listed.labels))
     check_ways(plan, state, blank, f"{listed.name} has {ways}")
     caveat = "" if parts_of(record["data"])["train"] else _UNCHECKED
+    if is_natural and known_names(listed, record["data"], parts_learned_from(plan, record["data"])):
+        caveat = "The run learned from a task of this name. The bound is void if it saw these rows."
     examples = _through_backbone(plan, listed)
-    return Origin(plan, stages, state, form, listed, examples, folder.seen, caveat)
+    return Origin(plan, stages, state, form, listed, examples, folder.seen, caveat, record["data"])
 
 
 def from_nothing(support: Support, changes: dict[str, Any], *, trunk: Any) -> Origin:

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 import jax
 import numpy as np
 from rich.table import Table
+from rich.text import Text
 
 from metalearn import evaluation
 from metalearn.data import NaturalTasks, TaskSource
@@ -58,6 +59,8 @@ def _heldout_tasks(subject: Subject, result: Result) -> Certificate:
     if isinstance(subject.tasks, TaskSource):
         return found
     if isinstance(subject.tasks, NaturalTasks):
+        if reason := subject.known_to_the_run():
+            raise NoCertificateError(reason)
         loss = subject.run.loss.bounded()
         return replace(
             found,
@@ -75,6 +78,8 @@ def _unseen_classes(subject: Subject, result: Result) -> Certificate:
     config, errors = subject.run.config, _heldout_errors(subject, result)
     if not isinstance(subject.tasks, TaskSource):
         raise NoCertificateError(_NO_CLASSES)
+    if reason := subject.known_to_the_run():
+        raise NoCertificateError(reason)
     if config.rotate_classes:
         raise NoCertificateError("A class's rotations aren't independent classes.")
     return evaluation.certify_unseen_classes(
@@ -103,7 +108,7 @@ def _show(result: Result) -> list[Table]:
     )
     for name, entry in result["environment_certificates"].items():
         if "no_certificate" in entry:
-            table.add_row(name, "none", entry["no_certificate"])
+            table.add_row(name, "none", Text(entry["no_certificate"]))
         else:
             bound = round_up(entry["bound"])
             table.add_row(

@@ -10,6 +10,7 @@ import numpy as np
 from rich.console import RenderableType
 
 from metalearn.data import NaturalTasks, TaskSource
+from metalearn.data.reading import listed
 from metalearn.evaluation import NoCertificateError
 from metalearn.learners import Learner
 from metalearn.runs.progress import progress
@@ -18,6 +19,7 @@ from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.parts import Stages
 from metalearn.runs.stages.scoring import block_size
 from metalearn.runs.store.folder import restore_or_discard
+from metalearn.runs.text import printable
 from metalearn.tasks import PyTree
 from metalearn.training.hosts import to_host
 from metalearn.training.signals import HeldSignals
@@ -71,6 +73,15 @@ class Subject:
                 "metalearn.certify_holdout or metalearn.certify."
             )
         return self.tasks
+
+    def known_to_the_run(self) -> str:
+        """After `score`: why the tasks, or their classes, don't count as new ones. Else empty."""
+        if not (known := self.identity["data"].get("known_to_the_run")):
+            return ""
+        return printable(
+            f"The run learned from {listed(known, 3)}. If those are others of the same name, "
+            "rename them."
+        )
 
     def score_in_blocks(
         self,

@@ -10,10 +10,11 @@ from metalearn import bounds
 from metalearn.evaluation import Calibration, NoForecastError
 from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.forecast import calibrated
+from metalearn.evaluation.holdout import is_transductive
 from metalearn.evaluation.task_errors import Fitting
 from metalearn.runs.evaluators.evaluator import Evaluator, Measure, Result, Subject
 from metalearn.runs.sources import parts_of
-from metalearn.runs.stages.forecasting import Calibrated, calibrate_for, keep_pools
+from metalearn.runs.stages.forecasting import BACKBONE_CAVEAT, Calibrated, calibrate_for, keep_pools
 from metalearn.runs.stages.parts import assemble_encoder
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import without_rows
@@ -38,6 +39,7 @@ def _evaluate(subject: Subject, result: Result) -> Result:
         "tasks_needed": bounds.tasks_needed(config.delta),
         "calibration_error": calibration.errors.mean(),
         **entries,
+        **({"caveat": BACKBONE_CAVEAT} if subject.run.plan.trunk.has_backbone else {}),
     }
     return {"forecast": entry}
 
@@ -51,6 +53,10 @@ def _calibrate(subject: Subject) -> Calibrated:
     )
     if config.evaluate_on != "test":
         raise NoForecastError("Validation tasks are for tuning, so they can't calibrate one.")
+    if reason := subject.known_to_the_run():
+        raise NoForecastError(reason)
+    if is_transductive(subject.learner):
+        raise NoForecastError("A transductive run's error depends on the batch that it is given.")
     state = without_rows(gathered(subject.state))
     if not parts_of(data)["test"]:  # A user's own source, whose tasks are independent as they are.
         key, tasks = stream_key(config, "forecast"), (subject.tasks, config.test_tasks)
@@ -99,7 +105,7 @@ def _show(result: Result) -> list[RenderableType]:
         note += (
             f" δ = {result['settings']['delta']:g} needs {entry['tasks_needed']} tasks{classes}."
         )
-    return [table, Text(note)]
+    return [table, Text(f"{note} {entry.get('caveat', '')}".strip())]
 
 
 FORECAST = Evaluator(

@@ -20,6 +20,11 @@ from metalearn.runs.stages.plan import Plan, stream_key
 from metalearn.runs.store.pools import Pools
 from metalearn.tasks import Examples, PyTree
 
+BACKBONE_CAVEAT = (
+    "If the backbone was trained on the run's images, as it may be on a public benchmark's, the "
+    "forecast is too low for images that it never saw."
+)
+
 _MOST_QUERIES, _LEAST_QUERIES = 60, 10
 _MOST_ROWS, _MOST_BYTES = 256, 10**8
 """Of one class or natural task, and of all the examples before they are encoded."""
@@ -76,7 +81,8 @@ def calibrate_for(
         calibration = calibrated(key, fitting, state, (tasks, tasks.count), tuning, show)
     entries: dict[str, Any]
     if isinstance(tasks, NaturalTasks):
-        entries = {"scored_on": f"its other rows, or up to {tasks.queries} of them"}
+        counts = dict.fromkeys(int(x(np.asarray(tasks.sizes))) - tasks.shots for x in (min, max))
+        entries = {"scored_on": f"{' to '.join(map(str, counts))} other rows"}
     else:
         entries = {
             "scored_on": f"{tasks.queries} new examples of each class",
@@ -148,8 +154,12 @@ def _episodes(
 def _natural_tasks(
     key: Array, pools: Pools, part: str, sizes: tuple[int, ...], count: int | None
 ) -> NaturalTasks | None:
+    """A few small tasks are left out, if they would be scored on very few rows."""
     if not (tasks := [rows for rows in _rows_by_group(pools, part) if len(rows) > sum(sizes)]):
         return None
+    spare = np.array([len(rows) - sum(sizes) for rows in tasks])
+    least = min(_LEAST_QUERIES, int(np.median(spare)))
+    tasks = [rows for rows, count in zip(tasks, spare, strict=True) if count >= least]
     everything: Any = pools.inputs, pools.targets, np.ones(len(pools.inputs), bool), pools.codes
     examples = Examples(*everything, num_classes=len(sizes)).take(np.concatenate(tasks))  # type: ignore[arg-type]
     owners = np.repeat(np.arange(len(tasks)), list(map(len, tasks)))

@@ -1,6 +1,6 @@
 """Reads new labelled examples as a finished run read its own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +11,27 @@ from metalearn.data.rows import Coded
 from metalearn.data.sources import Location, list_dataset
 from metalearn.errors import InputError
 from metalearn.runs.settings.reading import reading_of
+from metalearn.runs.sources import parts_of
 from metalearn.runs.stages.plan import Plan
 
 KNOWN_SHARE = 0.5
 """A table's rows repeat by chance. A task is one that the run saw, if it saw more of its rows."""
+
+
+def known_names(dataset: Dataset, saved: Mapping[str, Any], parts: Iterable[str]) -> list[str]:
+    """Its natural tasks, or else its classes, whose names are in these parts of a run's data.
+
+    Classes that are only numbered tell nothing, as nearly all data sets count from the start.
+    """
+    known = {name for part in parts for name in parts_of(saved)[part]}
+    if "tasks" in saved:
+        return [name for name in dataset.task_names if name in known]
+    return [name for name in dataset.class_names if name in known and not name.isdecimal()]
+
+
+def parts_learned_from(plan: Plan, saved: Mapping[str, Any]) -> tuple[str, ...]:
+    """Those that shaped a run's state or its encoder."""
+    return ("train", "val") if plan.tunes or "encoder_tasks" in saved else ("train",)
 
 
 def read_for(

@@ -141,11 +141,11 @@ class Plan:
         """The changed settings that nothing reads."""
         return [name for name in self.changed if name not in self.settings_read]
 
-    def loss(self, form: Form) -> ScoredLoss:
-        """What tasks are scored by."""
+    def loss(self, form: Form, ways: int | None = None) -> ScoredLoss:
+        """What tasks are scored by, if they have so many classes or else the run's."""
         if self.config.target_column:
             return SquaredError(form["target"]["scale"], self.config.loss_cap or None)
-        return Error(self.config.ways)
+        return Error(ways or self.config.ways)
 
     def settings_of(self, stage: str) -> list[str]:
         """The settings that a stage's result depends on."""

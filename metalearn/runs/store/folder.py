@@ -25,6 +25,8 @@ from metalearn.training.hosts import on_first_host
 
 FORMAT = 3
 
+POOLS = "forecast.npz"
+
 _LOCK = ".lock"
 _RECORD = "run.json"
 _SPARE = ".run.json.spare"
@@ -136,6 +138,7 @@ class RunFolder:
     @on_first_host
     def begin(self, record: Mapping[str, Any]) -> None:
         """Records what is being run or scored."""
+        (self.path / POOLS).unlink(missing_ok=True)  # It is of the last record's split and encoder.
         for name in (_RECORD, _SPARE):
             self.write(name, records.encoded(records.sealed({"format": FORMAT, **record})))
 

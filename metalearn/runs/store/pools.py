@@ -7,9 +7,7 @@ import numpy as np
 
 from metalearn.data.npz import READ_ERRORS
 from metalearn.errors import InputError
-from metalearn.runs.store.folder import RunFolder
-
-_FILE = "forecast.npz"
+from metalearn.runs.store.folder import POOLS, RunFolder
 
 
 class Pools(NamedTuple):
@@ -35,18 +33,18 @@ class Pools(NamedTuple):
         """Replaces those in a run's folder."""
         arrays = {name: array for name, array in self._asdict().items() if array is not None}
         np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
-        folder.write(_FILE, buffer.getvalue())
+        folder.write(POOLS, buffer.getvalue())
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
         """Those in a run's folder."""
-        if not (path := folder.path / _FILE).is_file():
+        if not (path := folder.path / POOLS).is_file():
             raise InputError(
                 f"{folder.path} has kept nothing to forecast from. That takes a run on a data set, "
                 "scored on its test part. Give its command again, with --forecast."
             )
         try:
-            arrays = folder.arrays(_FILE)
+            arrays = folder.arrays(POOLS)
             return cls(codes=arrays.pop("codes", None), **arrays)
         except (TypeError, *READ_ERRORS) as error:
             raise InputError(f"{path} is damaged. Give the run's command again.") from error
