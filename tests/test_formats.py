@@ -54,6 +54,7 @@ def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
     assert getattr(loaded.certificate, "bound", None) == expected["bound"]
     if "error_bound" in expected:
         assert loaded.error_bound == expected["error_bound"]
+    assert loaded.forecast == expected.get("forecast")
     assert loaded.details().endswith(loaded.guarantee(gibbs=True))
     assert loaded.guarantee() in str(loaded)
 
@@ -65,7 +66,9 @@ def test_a_saved_run_resumes_to_its_own_result(sample, tmp_path, monkeypatch, ca
     shutil.copytree(sample, "run")
     support = dataset_from_arrays(NEW_IMAGES, list("aaabbb"))
     own = OWN_CODE.get(sample.name, {})
-    if sample.name == "sites":
+    if sample.name == "metric":
+        assert 0 <= adapt("run", support=support, forecast=True).forecast <= 1.01
+    elif sample.name == "sites":
         write_sites(Path("sites.csv"))
         assert adapt("run", support=write_sites(Path("new.csv"), sites=1, seed=5)).class_sizes == (
             12,

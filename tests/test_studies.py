@@ -12,6 +12,9 @@ from experiments import (
     better_priors,
     certificate_table,
     coverage,
+    forecast_shift,
+    forecasts,
+    learned_metric,
     omniglot_gap,
     prior_attempts,
     published,
@@ -20,9 +23,17 @@ from experiments import (
     tune,
 )
 from experiments.study import Study, paired
+from metalearn.data import load_dataset
 from metalearn.runs import run
 from metalearn.runs.evaluators import results
-from tests.helpers import TINY_RUN, plan_for, write_images, write_sites, write_vectors
+from tests.helpers import (
+    TINY_RUN,
+    plan_for,
+    write_clusters,
+    write_images,
+    write_sites,
+    write_vectors,
+)
 
 TINY = TINY_RUN | {"trunk": "none", "pretrain_epochs": 0}
 
@@ -139,3 +150,25 @@ def test_the_study_of_natural_tasks(tmp_path, monkeypatch):
     )
     assert found["biased-regularisation"]["ratio_to_scratch"]["mean"] < 0.8
     assert found["pooled"]["mse"]["mean"] < found["scratch"]["mse"]["mean"]
+
+
+@pytest.mark.slow
+def test_the_table_of_what_a_metric_adds(tmp_path, monkeypatch):
+    monkeypatch.setattr(learned_metric, "PENALTIES", {"zero": (0.1,), "predicted": (1.0,)})
+    data = str(write_clusters(tmp_path / "clusters.npz"))
+    rows = learned_metric.main("vectors", data, tmp_path, shots=(1,), tasks=20, out=tmp_path)
+    assert rows["1-shot"]["lml_backbone"]["lead"]["mean"] > 0.1
+
+
+@pytest.mark.slow
+def test_the_forecasts_studies(tmp_path, monkeypatch):
+    settings = {"method": "scratch", "delta": 0.2, "queries": 5}
+    monkeypatch.setitem(forecasts.CASES, "clinc150", forecasts.Case(settings, (2,), (10, 20), 1, 3))
+    data = write_clusters(tmp_path / "clusters.npz")
+    (row,) = forecasts.main("clinc150", data, tmp_path, out=tmp_path)["clinc150"]
+    assert row["calibration_tasks"] == 7
+    assert row["error"] < row["forecast"] < row["holdout_certificate"]
+    monkeypatch.setattr(forecast_shift, "features_of", load_dataset)
+    other = write_clusters(tmp_path / "other.npz", classes=5, seed=1)
+    found = forecast_shift.main(tmp_path / "clinc150-0", [other], (2,), tasks=2, out=tmp_path)
+    assert found["2-shot"].keys() == {"its own", "other.npz"}
