@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -74,60 +75,25 @@ class _Archive:
 
 def npz_rows(path: Path, reading: Reading) -> Rows:
     """A file's rows. An array with no part in its name is the training part."""
-    with _opened(path, legacy=reading.parts == "legacy") as archive:
-        held, archive.ignored = listed(archive.headers), reading.ignored(archive.headers, path)
-        keys = archive.find(_INPUT_KEYS, text=False)
-        keys = keys or ({_WHOLE: next(iter(archive.headers))} if len(archive.headers) == 1 else {})
-        if not keys:
-            raise InputError(
-                f"{path} must hold an array 'x' of inputs, but holds {held}. {_ADVICE}"
-            )
-        inputs = [archive.read(key) for key in keys.values()]
-        if len({(x.dtype, x.shape[1:]) for x in inputs}) > 1 or not inputs[0].ndim:
-            raise InputError(f"{listed(keys.values())} in {path} need rows of one shape and dtype.")
-        sizes = dict(zip(keys, map(len, inputs), strict=True))
-
-        def column(field: str, usual: Sequence[str]) -> Keys:
-            if wanted := getattr(reading, field):
-                if found := archive.find([wanted]):
-                    return found
-                reading.column(field, archive.headers, path)
-            return archive.find(usual)
-
-        outcomes = column("target_column" if reading.target_column else "label_column", _LABEL_KEYS)
-        tasks = {} if reading.parts == "legacy" else column("task_column", ["task"])
-        if not reading.task_column and any(archive.headers[x][0] == () for x in tasks.values()):
-            tasks = {}
-        if not reading.needs_labels:
-            archive.unread -= {*outcomes.values(), *tasks.values(), "class_names"}
-            outcomes = tasks = {}
-        labels = targets = None
-        if reading.target_column and outcomes:
-            targets = _targets(archive, outcomes, sizes, path.name)
-        elif outcomes:
-            labels = _coded(archive, outcomes, sizes, path.name, archive.find(["class_names"]))
-        files, coded_tasks = _row_names(archive, keys, sizes), None
-        if tasks:
-            coded_tasks = _coded(archive, tasks, sizes, path.name, {})
-        numbers = inputs[0] if len(inputs) == 1 else np.concatenate(inputs)
+    is_legacy = reading.parts == "legacy"
+    with _opened(path, legacy=is_legacy) as archive:
+        archive.ignored = reading.ignored(archive.headers, path)
+        keys, inputs = _inputs(archive, path)
+        sizes = {part: archive.headers[key][0][0] for part, key in keys.items()}
         notes: tuple[str, ...] = ()
-        if reading.parts != "legacy" and not reading.keeps_layout:
-            numbers, notes = usual_layout(numbers)
-        parts = np.repeat([PART_NAMES.get(part, "train") for part in keys], list(sizes.values()))
-        is_listed = len(keys) == 1 and reading.parts != "legacy"
-        if is_listed and (key := archive.find(["part", "split"], text=True).get(_WHOLE)):
-            named = [part_named(str(x)) for x in archive.read(key).astype(str).ravel()]
-            parts = np.array(named) if len(named) == len(parts) and all(named) else parts
+        if not (is_legacy or reading.keeps_layout):
+            inputs, notes = usual_layout(inputs)
+        columns = _columns(archive, reading, sizes, path)
+        files, parts = _row_names(archive, keys, sizes), _parts(archive, sizes, is_legacy)
         return Rows(
             name=path.name,
-            inputs=checked_inputs(numbers, path.name),
+            inputs=checked_inputs(inputs, path.name),
             files=files,
-            labels=labels,
-            targets=targets,
-            tasks=coded_tasks,
-            parts=Coded.of(parts.tolist()),
+            parts=parts,
+            **columns,
             lacking=f"{path} must hold arrays 'x' and 'y', 'images' and 'labels', or 'x_train' and "
-            f"'y_train', but holds {held}. Name the labels with --label-column. {_ADVICE}",
+            f"'y_train', but holds {listed(archive.headers)}. Name the labels with "
+            f"--label-column. {_ADVICE}",
             left_out=(f"the arrays {listed(sorted(archive.unread))}",) if archive.unread else (),
             notes=notes,
         )
@@ -150,6 +116,63 @@ def usual_layout(inputs: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
         )
         return inputs, (doubt,)
     return inputs, ()
+
+
+def _inputs(archive: _Archive, path: Path) -> tuple[Keys, np.ndarray]:
+    """A file's only array is its inputs, whatever its name."""
+    keys = archive.find(_INPUT_KEYS, text=False)
+    if not keys and len(archive.headers) == 1:
+        keys = {_WHOLE: next(iter(archive.headers))}
+    if not keys:
+        raise InputError(
+            f"{path} must hold an array 'x' of inputs, but holds {listed(archive.headers)}. "
+            f"{_ADVICE}"
+        )
+    inputs = [archive.read(key) for key in keys.values()]
+    if len({(x.dtype, x.shape[1:]) for x in inputs}) > 1 or not inputs[0].ndim:
+        raise InputError(f"{listed(keys.values())} in {path} need rows of one shape and dtype.")
+    return keys, inputs[0] if len(inputs) == 1 else np.concatenate(inputs)
+
+
+def _columns(
+    archive: _Archive, reading: Reading, sizes: dict[str, int], path: Path
+) -> dict[str, Any]:
+    """Any `labels` or `targets`, and any `tasks`."""
+
+    def find(field: str, usual: Sequence[str]) -> Keys:
+        if wanted := getattr(reading, field):
+            if found := archive.find([wanted]):
+                return found
+            reading.column(field, archive.headers, path)  # It raises, unless the name is a run's.
+        return archive.find(usual)
+
+    outcomes = find("target_column" if reading.target_column else "label_column", _LABEL_KEYS)
+    tasks = {} if reading.parts == "legacy" else find("task_column", ["task"])
+    if not reading.needs_labels:
+        archive.unread -= {*outcomes.values(), *tasks.values(), "class_names"}
+        return {}
+    columns: dict[str, Any] = {}
+    if outcomes and reading.target_column:
+        columns["targets"] = _targets(archive, outcomes, sizes, path.name)
+    elif outcomes:
+        names = archive.find(["class_names"])
+        columns["labels"] = _coded(archive, outcomes, sizes, path.name, names)
+    # One word, such as "classification", says what kind of task it is.
+    if tasks and (reading.task_column or all(archive.headers[x][0] for x in tasks.values())):
+        columns["tasks"] = _coded(archive, tasks, sizes, path.name, {})
+    return columns
+
+
+def _parts(archive: _Archive, sizes: dict[str, int], is_legacy: bool) -> Coded:
+    """From the inputs' keys, or else from an array that names each row's part."""
+    parts = [PART_NAMES.get(part, "train") for part, size in sizes.items() for _ in range(size)]
+    key = archive.find(["part", "split"], text=True).get(_WHOLE)
+    if key and len(sizes) == 1 and not is_legacy:
+        named = [part_named(text) for text in archive.read(key).astype(str).ravel()]
+        if len(named) == len(parts) and all(named):
+            return Coded.of(named)
+        archive.unread.add(key)
+    return Coded.of(parts)
 
 
 def _coded(archive: _Archive, keys: Keys, sizes: dict[str, int], name: str, names: Keys) -> Coded:

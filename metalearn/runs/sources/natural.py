@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -101,10 +102,9 @@ class Natural(Source):
         return self._parts[part]
 
     def check(self, part: str, shape: Shape) -> None:
-        if len(sizes := self._some_sizes(part)) and not shape.queries:
-            return
-        if sizes.min() <= shape.shots:
-            small = (np.bincount(self._collection.listed.tasks) <= shape.shots).sum()  # type: ignore[arg-type]
+        sizes = self._some_sizes(part)
+        if shape.queries and sizes.min() <= shape.shots:
+            small = sum((self.task_sizes(x) <= shape.shots).sum() for x in Split._fields)
             raise InputError(
                 f"The task {self._names(part)[sizes.argmin()]!r} has {counted(sizes.min(), 'row')}"
                 f", which leaves no query after {shape.shots} shots. Lower --shots, or leave out "
@@ -116,10 +116,11 @@ class Natural(Source):
     ) -> NaturalTasks:
         dataset = self.examples(part)
         inputs, codes = encode(part, dataset)
-        targets, mask = targets_of(dataset, self._form), np.ones(len(inputs), bool)
-        examples = Examples(inputs, targets, mask, codes, num_classes=len(dataset.class_names))  # type: ignore[arg-type]
+        assert dataset.tasks is not None
+        targets, mask = jnp.asarray(targets_of(dataset, self._form)), jnp.ones(len(inputs), bool)
+        examples = Examples(inputs, targets, mask, codes, num_classes=len(dataset.class_names))
         queries = shape.queries if part == "train" else None
-        tasks = NaturalTasks.of(key, examples, dataset.tasks, shots=shape.shots, queries=queries)  # type: ignore[arg-type]
+        tasks = NaturalTasks.of(key, examples, dataset.tasks, shots=shape.shots, queries=queries)
         size = _SCORED_AT_A_TIME * (tasks.shots + tasks.queries) * inputs[0].nbytes
         check_memory(size, "Tasks padded to the largest", "Keep fewer rows of the largest tasks.")
         return tasks

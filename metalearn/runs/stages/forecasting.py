@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -161,6 +162,8 @@ def _natural_tasks(
     least = min(_LEAST_QUERIES, int(np.median(spare)))
     tasks = [rows for rows, count in zip(tasks, spare, strict=True) if count >= least]
     everything: Any = pools.inputs, pools.targets, np.ones(len(pools.inputs), bool), pools.codes
-    examples = Examples(*everything, num_classes=len(sizes)).take(np.concatenate(tasks))  # type: ignore[arg-type]
+    examples = Examples(*everything, num_classes=len(sizes)).take(
+        jnp.asarray(np.concatenate(tasks))
+    )
     owners = np.repeat(np.arange(len(tasks)), list(map(len, tasks)))
     return NaturalTasks.of(key, examples, owners, shots=sum(sizes))

@@ -5,20 +5,17 @@ from dataclasses import asdict
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from metalearn.backbones.backbone import PREFIX
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.methods import METHODS, find_method, with_objective
-from metalearn.runs.methods.method import Method, Settings
+from metalearn.runs.methods.method import Settings
 from metalearn.runs.settings import FIELDS, Config, all_checked, flag, read_config_file
 from metalearn.runs.sources import Source
+from metalearn.runs.stages.natural_defaults import for_real_tasks, for_regression, real_counts
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.store.folder import RunFolder
 from metalearn.runs.trunks import TRUNKS, find_trunk
-
-_MOST_JOINT_ROWS = 256
 
 
 class Request(NamedTuple):
@@ -70,15 +67,15 @@ def new_plan(request: Request, source: Source | None, record: Settings | None = 
         values["adapt_trunk"] = not trunk.is_empty and trunk.variables is None
     if (values | chosen)["adapt_trunk"]:
         values |= all_checked(method.trunk_defaults)
-    values |= _for_regression(method) if is_regression else {}
+    values |= for_regression(method) if is_regression else {}
     values |= source.defaults if source else {}
     names = {"method": method.name, "trunk": trunk.name}
     chosen |= {role: names[role] for role in names.keys() & request.objects}
 
     defaults = values | _followers(values | chosen, earlier)
-    counts = _real_counts(source, (defaults | chosen)["evaluate_on"], chosen)
+    counts = real_counts(source, (defaults | chosen)["evaluate_on"], chosen)
     if source and counts:
-        defaults |= _for_real_tasks(source, counts, defaults, method, is_own=bool(own_method))
+        defaults |= for_real_tasks(source, counts, defaults, method, is_own=bool(own_method))
     defaults |= all_checked(method.derive(defaults | chosen, counts | chosen, earlier))
     own = {"method": own_method, "trunk": own_trunk}
     described = {role: description for role, description in own.items() if description}
@@ -147,42 +144,6 @@ def _fixed_by(source: Source | None, chosen: Settings) -> dict[str, Any]:
                 "Leave it out."
             )
     return fixed
-
-
-def _for_regression(method: Method) -> Settings:
-    if isinstance(method.regression, str):
-        able = (name for name, each in METHODS.items() if not isinstance(each.regression, str))
-        raise InputError(
-            f"{method.name} can't do regression, as {method.regression}. "
-            f"Give one of these as --method: {', '.join(able)}."
-        )
-    return all_checked(method.regression)
-
-
-def _real_counts(source: Source | None, scored: str, chosen: Settings) -> dict[str, int]:
-    """How many natural tasks there are. Bounds count tasks, so none may be used twice."""
-    counts = {}
-    for name, part in (("train_tasks", "train"), ("test_tasks", scored)):
-        if source and (sizes := source.task_sizes(part)) is not None:
-            counts[name] = max(len(sizes), 1)
-            if chosen.get(name, 0) > counts[name]:
-                raise InputError(
-                    f"{flag(name)} is {chosen[name]}, but the split has {len(sizes)} {part} tasks. "
-                    "Leave it out, to use them all."
-                )
-    return counts
-
-
-def _for_real_tasks(
-    source: Source, counts: Settings, defaults: Settings, method: Method, *, is_own: bool
-) -> dict[str, Any]:
-    suited = {"test_tasks": counts["test_tasks"]}
-    if defaults["train_tasks"] and not (is_own and defaults["train_tasks"] < counts["train_tasks"]):
-        suited["train_tasks"] = counts["train_tasks"]
-    if method.meta_trains and not method.reads_queries:  # Its other rows would go to waste.
-        largest = np.max(source.task_sizes("train"), initial=1)  # type: ignore[arg-type]
-        suited["train_shots"] = min(int(largest), _MOST_JOINT_ROWS)
-    return suited
 
 
 def _followers(values: Settings, earlier: Settings | None) -> dict[str, Any]:
