@@ -27,6 +27,7 @@ BACKBONE_CAVEAT = (
 )
 
 _MOST_QUERIES, _LEAST_QUERIES = 60, 10
+_LEAST_OTHER_ROWS = 5
 _MOST_ROWS, _MOST_BYTES = 256, 10**8
 """Of one class or natural task, and of all the examples before they are encoded."""
 _MOST_GROUPS = {"train": 50, "val": 50, "test": 2000}
@@ -159,7 +160,7 @@ def _natural_tasks(
     if not (tasks := [rows for rows in _rows_by_group(pools, part) if len(rows) > sum(sizes)]):
         return None
     spare = np.array([len(rows) - sum(sizes) for rows in tasks])
-    least = min(_LEAST_QUERIES, int(np.median(spare)))
+    least = min(_LEAST_OTHER_ROWS, int(np.median(spare)))
     tasks = [rows for rows, count in zip(tasks, spare, strict=True) if count >= least]
     everything: Any = pools.inputs, pools.targets, np.ones(len(pools.inputs), bool), pools.codes
     examples = Examples(*everything, num_classes=len(sizes)).take(
