@@ -1,8 +1,8 @@
 """A forecast that was calibrated on one kind of image, given tasks of other kinds.
 
-    python -m experiments.forecast_shift runs/forecasts/cifar100-0 omniglot.npz caltech101_96
+    python -m experiments.forecast_shift runs/shift caltech101_96 cifar100.npz omniglot.npz
 
-The run is one of `experiments.forecasts`, on DINOv2's features at 112 pixels.
+Each of the first two sets calibrates in turn, on DINOv2's features at 112 pixels.
 """
 
 from pathlib import Path
@@ -13,18 +13,27 @@ import numpy as np
 import tyro
 
 from experiments.figures import RESULTS, Row, write_json
-from experiments.forecasts import of_classes
+from experiments.forecasts import CASES, of_classes
+from experiments.study import write_split
 from metalearn import calibrate_forecast, data, runs
 from metalearn.evaluation import check_forecast, score_task
 
-_CLASSES, _QUERIES, _CALIBRATIONS = 60, 15, 20
+_CLASSES, _EXAMPLES, _QUERIES, _CALIBRATIONS = 100, 30, 15, 20
+_HOMES = 2
 
 
 def features_of(source: Path) -> data.Dataset:
-    """Of some classes of a set of images."""
+    """Of the first examples of some classes of a set of images."""
     images = data.load_dataset(source)
-    names = np.random.default_rng(0).permutation(images.class_names)[:_CLASSES]
-    arrays = runs.embed(images.select(names.tolist()), image_size=112)
+    images = images.select(
+        np.random.default_rng(0).permutation(images.class_names)[:_CLASSES].tolist()
+    )
+    rows = np.concatenate(
+        [np.flatnonzero(images.labels == x)[:_EXAMPLES] for x in np.unique(images.labels)]
+    )
+    arrays = runs.embed(
+        data.dataset_from_arrays(images.inputs[rows], images.labels[rows]), image_size=112
+    )
     return data.dataset_from_arrays(arrays["x"], arrays["y"], name=source.stem)
 
 
@@ -51,7 +60,9 @@ def measure(run: runs.TrainedRun, others: list[data.Dataset], shots: int, tasks:
             calibration_key, learner, state, of_classes(test, order[ways:]), **how
         )
         how = {"error_predictor": found.error_predictor}
-        for name, source in ({"its own": of_classes(test, order[:ways])} | sources).items():
+        for name, source in (
+            {run.result["data"]["name"]: of_classes(test, order[:ways])} | sources
+        ).items():
             for number in range(seed, tasks, _CALIBRATIONS):
                 task = draw(source, number)
                 forecast = found.forecast(task.support, delta=run.config.delta)
@@ -73,16 +84,21 @@ def _summary(errors: np.ndarray, forecasts: np.ndarray, warnings: np.ndarray) ->
 
 
 def main(
-    run: Path,
+    work: Path,
     domains: list[Path],
     /,
     shots: tuple[int, ...] = (1, 5),
     tasks: int = 200,
     out: Path = RESULTS,
 ) -> Row:
-    """Writes `forecast_shift.json`."""
-    trained, others = runs.load(run), list(map(features_of, domains))
-    numbers = {f"{count}-shot": measure(trained, others, count, tasks) for count in shots}
+    """Writes `forecast_shift.json`. The runs are kept in `work`, and resume from there."""
+    datasets, case, numbers = list(map(features_of, domains)), CASES["cifar100"], {}
+    for home in datasets[:_HOMES]:
+        split = write_split(work / f"{home.name}-split.json", home.class_names, 0, case.ends)
+        folder, others = work / home.name, [x for x in datasets if x is not home]
+        runs.run(out=folder, data=home, split=split, shots=5, certify=False, **case.settings)
+        run = runs.load(folder, data=home)
+        numbers[home.name] = {f"{x}-shot": measure(run, others, x, tasks) for x in shots}
     write_json(out / "forecast_shift.json", numbers)
     return numbers
 

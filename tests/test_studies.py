@@ -169,6 +169,8 @@ def test_the_forecasts_studies(tmp_path, monkeypatch):
     assert row["calibration_tasks"] == 7
     assert row["error"] < row["forecast"] < row["holdout_certificate"]
     monkeypatch.setattr(forecast_shift, "features_of", load_dataset)
+    monkeypatch.setitem(forecasts.CASES, "cifar100", forecasts.CASES["clinc150"])
+    monkeypatch.setattr(forecast_shift, "_HOMES", 1)
     other = write_clusters(tmp_path / "other.npz", classes=5, seed=1)
-    found = forecast_shift.main(tmp_path / "clinc150-0", [other], (2,), tasks=2, out=tmp_path)
-    assert found["2-shot"].keys() == {"its own", "other.npz"}
+    found = forecast_shift.main(tmp_path / "shift", [data, other], (2,), tasks=2, out=tmp_path)
+    assert found["clusters.npz"]["2-shot"].keys() == {"clusters.npz", "other.npz"}
