@@ -37,6 +37,7 @@ def test_the_stock_layers_give_the_same_gradient():
     )
 
 
+@pytest.mark.slow
 def test_the_scaling_benchmark():
     row = scaling.measure({"steps": 30, "test_tasks": 2, "adapt_steps": 1, "anchors": 2})
     assert min(row["milliseconds_per_step"], row["peak_memory_mb"]) > 0

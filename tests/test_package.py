@@ -42,6 +42,7 @@ LAYERS = {
     ],
 }
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
+LONG_PAGES = {"your-own.md", "extending.md"}
 
 
 def imports(path):
@@ -107,7 +108,13 @@ def readme():
     return run_page(ROOT / "README.md", {"__name__": __name__})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(x, marks=pytest.mark.slow if x.name in LONG_PAGES else (), id=x.name)
+        for x in PAGES
+    ],
+)
 def test_the_readme_and_each_page_that_goes_on_from_it_run_and_learn(
     readme, page, tmp_path, monkeypatch
 ):

@@ -76,6 +76,7 @@ def test_running_out_of_memory_is_explained(run_with, zeros):
     assert printed.startswith("metalearn: Out of memory.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
 def test_the_memory_limit_follows_the_process(kind):
     program = f"""

@@ -51,6 +51,7 @@ def folders(tmp_path_factory):
     return root / "lml", root / "study"
 
 
+@pytest.mark.slow
 def test_accuracy_against_the_training_tasks(folders, tmp_path, monkeypatch):
     size = replace(
         training_tasks.SCALES["frozen", "cpu"],
@@ -78,6 +79,7 @@ def test_every_method_gets_the_same_images_of_a_task(trunk, scale):
         assert ways * (shots + queries) == 250
 
 
+@pytest.mark.slow
 def test_accuracy_against_the_anchors(folders, tmp_path, monkeypatch):
     size = anchors.Scale(anchors=(3,), train_tasks=(4,), settings={})
     monkeypatch.setitem(anchors.SCALES, "cpu", size)

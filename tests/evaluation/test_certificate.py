@@ -126,6 +126,7 @@ def test_the_posterior_lowers_the_certificate_and_the_hold_out_is_binomial():
     assert binomial_upper_bound(7, 7, 0.05) == 1
 
 
+@pytest.mark.slow
 def test_a_random_trunk_pays_for_its_draws_inside_delta():
     learner, state = trained(adapted=True)
     found = metalearn.certify(KEY, learner, state, SUPPORT, OPTIONS)

@@ -76,6 +76,7 @@ def measured(learner, runs=50, key=KEY, **options):
 NOISY = {"loss": optax.l2_loss, "head_bias": False, "step_size": 0.5, "noise_std": 1.0}
 
 
+@pytest.mark.slow
 def test_estimates_average_over_runs_before_the_logarithm_and_give_standard_errors():
     learner = metalearn.noisy_maml(None, optax.sgd(0.2), clip_norm=1.0, **NOISY)
     found, estimates = measured(learner, runs=400)
@@ -103,6 +104,7 @@ def test_estimates_average_over_runs_before_the_logarithm_and_give_standard_erro
     )
 
 
+@pytest.mark.slow
 def test_noisy_reptile_includes_the_within_task_term_in_every_bound():
     inner = InnerLoop(step_size=0.2, steps=3, clip_norm=1.0, noise_std=0.3)
     learner = metalearn.noisy_reptile(None, optax.sgd(0.2), inner=inner, **NOISY)
@@ -187,6 +189,7 @@ def test_bounds_need_a_noisy_learner_and_a_fixed_set():
         gap_bounds(metalearn.noisy(plain, noise_std=1.0), None, tasks, num_tasks=0)
 
 
+@pytest.mark.slow
 def test_a_pac_bayes_learners_gap_can_be_measured_too():
     learner = metalearn.ml_a(None, optax.adam(0.05), num_tasks=3, loss=optax.l2_loss)
     found = measure_gap(

@@ -120,6 +120,7 @@ def test_padding_changes_no_result(build):
     chex.assert_trees_all_close(outcome(padded), outcome(tasks), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "count"),
     [pytest.param(case, 6, marks=slow_if(is_alike(case))) for case in CASES]
@@ -153,6 +154,7 @@ def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, count)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=slow_if(name in ALIKE)) for name in FACTORIES | GRADIENT_FACTORIES],

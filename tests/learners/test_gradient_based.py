@@ -60,6 +60,7 @@ def test_a_step_matches_the_closed_form_on_a_quadratic(method, remat, joint):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_mamls_update_through_conv4_and_its_statistics_matches_finite_differences():
     learner = metalearn.maml(Conv4(2), optax.sgd(1.0), inner=InnerLoop(steps=1))
@@ -139,6 +140,7 @@ def test_without_inner_steps_maml_scores_chance():
     assert float(scores["accuracy"].mean()) == pytest.approx(1 / 3, abs=0.025)
 
 
+@pytest.mark.slow
 def test_first_order_memory_is_flat_in_the_inner_steps():
     def growth(factory):
         def memory(steps):

@@ -146,6 +146,7 @@ def test_a_step_touches_only_its_own_posteriors_and_their_optimiser_state():
     assert state.posteriors.mean["head"].any((1, 2)).tolist() == [True, False, True, True]
 
 
+@pytest.mark.slow
 def test_the_work_of_a_step_does_not_grow_with_the_number_of_tasks():
     def cost(num_tasks):
         learner = metalearn.lml(NormalisedTrunk(), optax.adam(0.1), num_tasks=num_tasks)

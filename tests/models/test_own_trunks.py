@@ -77,6 +77,7 @@ def test_an_nnx_module_keeps_its_own_weights_and_is_not_changed():
     np.testing.assert_allclose(found, module(INPUTS), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEARNERS)
 def test_pretrained_statistics_are_used_and_never_change(name):
     variables, learner = pretrained(), LEARNERS[name](Stock())
@@ -92,6 +93,7 @@ def test_pretrained_statistics_are_used_and_never_change(name):
         learner.init(KEY, TASKS, variables["params"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEARNERS)
 @pytest.mark.parametrize("kind", [Stock, pytest.param(Stateful, marks=pytest.mark.slow)])
 def test_dropout_acts_in_training_only_and_alike_on_four_devices(name, kind):
@@ -110,6 +112,7 @@ def test_dropout_acts_in_training_only_and_alike_on_four_devices(name, kind):
     chex.assert_trees_all_close(stepped(sharded), state, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_certificate_has_no_dropout():
     learners = [LEARNERS["lml"](Stock(rate)) for rate in (0.5, 0.0)]
     state, options = (

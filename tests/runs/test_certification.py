@@ -61,6 +61,7 @@ def test_a_run_says_why_it_has_no_certificate(original, settings, tmp_path, chan
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [

@@ -94,6 +94,7 @@ def test_a_prediction_is_the_same_alone_and_among_others(classifier, support, gi
         np.testing.assert_allclose(found.probabilities[0], together.probabilities[35], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_gibbs_predictions_follow_the_posterior_and_meet_the_certificate(vectors, tmp_path):
     settings, new = vectors
     assert run(out=tmp_path, **settings, prior_noise=0.5)["accuracy"]["mean"] > 0.9
@@ -110,6 +111,7 @@ def test_gibbs_predictions_follow_the_posterior_and_meet_the_certificate(vectors
     assert 0.01 < risk < classifier.certificate.bound < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [
@@ -166,6 +168,7 @@ def test_examples_that_void_a_certificate_give_a_classifier_without_one(original
         assert reason in str(classifier)
 
 
+@pytest.mark.slow
 def test_a_few_repeats_are_certified_as_given_and_named_and_many_are_refused(original):
     images, labels = IMAGES.reshape(90, 16, 16).copy(), np.repeat([0, 1, 2], 30)
     images[7] = images[6]

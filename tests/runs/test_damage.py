@@ -51,6 +51,7 @@ def whole(settings, tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_command_gives_the_same_result_or_says_why(whole, tmp_path, capsys, kind):
     folder = shutil.copytree(whole / "run", tmp_path / "run")

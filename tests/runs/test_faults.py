@@ -42,6 +42,7 @@ def flipped(content):
     return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [truncated, flipped])
 def test_damaged_checkpoints_are_set_aside_and_made_again(
     settings, unbroken, tmp_path, capsys, change

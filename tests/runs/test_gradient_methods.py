@@ -12,6 +12,7 @@ from tests.helpers import fingerprint, flags, plan_for, resolve
 NOISY = {"method": "noisy-maml", "train_tasks": 50, "gap_tasks": 60}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fomaml", "reptile", "matching", "proto"])
 def test_methods_learn_in_a_run(original, settings, tmp_path, method):
     frozen = {"method": method, "adapt_trunk": False, "train_tasks": 0, "certify": True}
@@ -64,6 +65,7 @@ def test_a_noisy_run_meets_its_target_and_its_sums_survive_a_resume(
     assert fingerprint(tmp_path / "resumed") == fingerprint(tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "finite"),
     [

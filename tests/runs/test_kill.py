@@ -27,6 +27,7 @@ EVERYTHING = LIGHT | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [LIGHT, pytest.param(EVERYTHING, marks=pytest.mark.slow)], ids=["light", "all"]
 )

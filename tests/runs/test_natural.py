@@ -153,7 +153,10 @@ def test_a_run_is_scored_on_other_tasks(ridge_run, sites, tmp_path):
 
 @pytest.mark.parametrize(
     "method",
-    ["lml", "noisy-maml", pytest.param("biased-regularisation", marks=pytest.mark.slow)],
+    [
+        "lml",
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("noisy-maml", "biased-regularisation")),
+    ],
 )
 def test_classes_in_natural_tasks_learn_count_real_tasks_and_resume_exactly(
     sites, tmp_path, method

@@ -42,6 +42,7 @@ def accuracies(run, part="test"):
     return jax.jit(jax.vmap(accuracy))(run.tasks(part).tasks(jnp.arange(3))).tolist()
 
 
+@pytest.mark.slow
 def test_a_reloaded_run_reproduces_its_accuracies(on_vectors, tmp_path):
     x, y = np.random.RandomState(0).normal(size=(144, 6)), np.arange(144) % 12
     np.savez(moved := tmp_path / "data.npz", x=x, y=y)

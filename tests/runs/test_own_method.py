@@ -131,6 +131,7 @@ def test_a_name_that_gives_no_learner_is_explained(on_vectors, tmp_path, capsys,
     assert "--method" in refusal(capsys, out=tmp_path, method=name, **on_vectors)
 
 
+@pytest.mark.slow
 def test_a_learner_with_its_own_network_gets_the_images_as_floats(settings, tmp_path):
     class Bare(anil.Anil):
         def adapt(self, key, state, support):

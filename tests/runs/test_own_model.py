@@ -18,6 +18,7 @@ IMAGES = stripes(2, 4).reshape(8, 16, 16, 1)
 QUICK = {("nnx", "maml", True)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [
@@ -61,6 +62,7 @@ def test_pretrained_variables_are_kept_and_others_are_noticed(settings, tmp_path
         runs.run(out=tmp_path, **shared | {"trunk": other})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trunk", [Stock(), pytest.param("resnet12", marks=pytest.mark.slow)])
 def test_stored_statistics_are_those_of_the_training_images(settings, tmp_path, trunk):
     runs.run(out=tmp_path, **settings | {"method": "scratch", "trunk": trunk, "filters": 1})

@@ -104,6 +104,7 @@ def test_the_advice_names_the_small_class_and_halves_the_margin():
     assert margin(5 + more) <= margin(5) / 2 < margin(4 + more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [

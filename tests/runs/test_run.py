@@ -43,6 +43,7 @@ def test_the_saved_config_repeats_the_run_and_the_table_goes_to_stdout(original,
     assert f"{mean:.1%}" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_more_steps_keep_the_saved_schedule(finished, settings, tmp_path):
     run(out=finished, **settings | {"steps": 30})
     run(out=tmp_path / "unbroken", **settings | {"steps": 30, "schedule_steps": 20})
@@ -119,6 +120,7 @@ def test_every_method_sees_the_same_test_tasks(original, settings, tmp_path):
         assert jax.tree.all(jax.tree.map(np.array_equal, *episodes))
 
 
+@pytest.mark.slow
 def test_a_sweep_encodes_once_and_changes_no_result(original, settings, tmp_path, capsys):
     sweep = Sweep()
     sweep.run(out=tmp_path / "other", reuse=original, **settings | {"locality": 1.0})

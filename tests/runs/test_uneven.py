@@ -52,6 +52,7 @@ def trained(tmp_path_factory):
     return train
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "certify"),
     [
@@ -114,6 +115,7 @@ def test_a_network_on_extreme_inputs_gets_a_warning(trained, caplog):
     assert "Rescale the data" in caplog.text
 
 
+@pytest.mark.slow
 def test_logits_too_small_for_a_softmax_are_still_told_apart(trained):
     draw = sampler(2, seed=1, spread=0.5)
     support = dataset_from_arrays(*draw(100))
