@@ -37,6 +37,7 @@ LAYERS = {
     ],
     "metalearn.learners": [
         {"interface", "optimizers", "validity"},
+        {"head_loss"},
         {"pac_bayes", "gradient_based", "logistic", "pretraining", "shrunk_mean"},
         {"__init__"},
     ],

@@ -8,12 +8,10 @@ for its two complexity terms: at 1, the objective is the formula itself.
 import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import optax
 
 from metalearn import bounds
-from metalearn.bounds.divergences import sq_distance
 from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs
 from metalearn.learners.pac_bayes.priors import required_codes
 from metalearn.tasks import Breakdown
@@ -63,7 +61,7 @@ def theorem_1_objective(
     def objective(batch: ObjectiveInputs) -> Breakdown:
         value = bounds.ml_a_sound(
             errors=batch.losses,
-            sq_distances=jax.vmap(sq_distance)(batch.posteriors.mean, batch.mean_priors.mean),
+            sq_distances=batch.mean_sq_distances,
             hyper_sq_norm=batch.hyper_sq_norm,
             num_samples=batch.num_samples,
             dim=optax.tree.size(batch.posteriors.mean) // len(batch.losses),
@@ -96,7 +94,7 @@ def theorem_2_objective(
         mean_codes = support.class_means(required_codes(support))
         value = bounds.lml_sound(
             errors=batch.losses,
-            sq_distances=jax.vmap(sq_distance)(batch.posteriors.mean, batch.mean_priors.mean),
+            sq_distances=batch.mean_sq_distances,
             hyper_sq_norm=batch.hyper_sq_norm,
             spectral_sq_norm=jnp.linalg.eigvalsh(predictor @ predictor.T)[-1],
             class_counts=support.memberships().sum(-2).clip(min=1),

@@ -15,6 +15,7 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
+from metalearn.learners.head_loss import head_loss
 from metalearn.learners.interface import (
     Info,
     Loss,
@@ -26,7 +27,7 @@ from metalearn.learners.interface import (
     task_keys,
     with_statistics,
 )
-from metalearn.learners.optimizers import descend, trunk_and_head
+from metalearn.learners.optimizers import descend, minimise_with_draws, trunk_and_head
 from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, evaluate
 from metalearn.learners.pac_bayes.priors import PriorPredictor
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
@@ -192,8 +193,9 @@ class PacBayesLearner:
             key: Array,
             dropout: Array,
         ) -> Array:
-            gaussian = self._gaussian(posterior).replace(statistics=statistics)
-            return self._sampled_loss(key, gaussian, examples, dropout)
+            weight_key, batch_key = jax.random.split(key)
+            weights = self._gaussian(posterior).sample(weight_key)
+            return self._loss_on(examples, statistics, dropout)(weights, batch_key)
 
         def objective(shared: Parameters, posteriors: Parameters, losses: Array) -> PyTree:
             noise = standard_normal_like(shared_key, shared)
@@ -261,11 +263,18 @@ class PacBayesLearner:
                 self._gaussian(params) if self.learn_variances else Gaussian(params.mean, prior.std)
             )
 
-        def objective(params: Parameters, key: Array) -> Array:
-            posterior = gaussian(params).replace(statistics=statistics_of(state))
+        def draw(key: Array) -> tuple[PyTree, Array]:
+            weight_key, batch_key = jax.random.split(key)
+            return standard_normal_like(weight_key, prior.mean), batch_key
+
+        loss_of = self._loss_on(examples, statistics_of(state), dropout_key=None)
+
+        def objective(params: Parameters, drawn: tuple[PyTree, Array]) -> Array:
+            posterior, (noise, batch_key) = gaussian(params), drawn
+            weights = optax.tree.add(posterior.mean, optax.tree.mul(posterior.std, noise))
             task = {
-                "losses": self._sampled_loss(key, posterior, examples, dropout_key=None),
-                "posteriors": gaussian(params),
+                "losses": loss_of(weights, batch_key),
+                "posteriors": posterior,
                 "priors": prior,
                 "mean_priors": prior,
                 "support": examples,
@@ -275,12 +284,8 @@ class PacBayesLearner:
             )
             return evaluate(self.adaptation.objective or self.objective, batch)[0]
 
-        def update(carry: PyTree, key: Array) -> tuple[PyTree, None]:
-            return descend(optimizer, jax.grad(objective)(carry[0], key), *carry), None
-
-        start = self._parameters(prior)
         keys = jax.random.split(key, steps)
-        (params, _), _ = jax.lax.scan(update, (start, optimizer.init(start)), keys)
+        params = minimise_with_draws(objective, optimizer, self._parameters(prior), draw, keys)
         return self._with_statistics(state, flagged(gaussian(params), valid), examples)
 
     def adapt(self, key: Array, state: PacBayesState, support: Examples) -> Gaussian:
@@ -346,21 +351,27 @@ class PacBayesLearner:
         _, statistics = measure(gaussian.mean["trunk"], examples.inputs, examples.mask)
         return gaussian.replace(statistics=statistics)
 
-    def _sampled_loss(
-        self, key: Array, posterior: Gaussian, examples: Examples, dropout_key: Array | None
-    ) -> Array:
-        weight_key, batch_key = jax.random.split(key)
-        examples = examples.subsample(batch_key, self.batch_size)
-        weights = posterior.sample(weight_key)
-        features, _ = measure_features(
-            self.model,
-            weights["trunk"],
-            examples.inputs,
-            examples.mask,
-            statistics=posterior.statistics,
-            dropout_key=dropout_key,
-        )
-        return mean_loss(self.loss, linear_head(weights["head"], features), examples)
+    def _loss_on(
+        self, examples: Examples, statistics: PyTree, dropout_key: Array | None
+    ) -> Callable[[PyTree, Array], Array]:
+        """From weights, and a key that picks a batch of these examples, to the batch's loss."""
+        if self.model is None and self.batch_size is None:
+            loss_of = head_loss(self.loss, fixed_features(None, {}, {}, examples.inputs), examples)
+            return lambda weights, batch_key: loss_of(weights["head"])
+
+        def batch_loss(weights: PyTree, batch_key: Array) -> Array:
+            batch = examples.subsample(batch_key, self.batch_size)
+            features, _ = measure_features(
+                self.model,
+                weights["trunk"],
+                batch.inputs,
+                batch.mask,
+                statistics=statistics,
+                dropout_key=dropout_key,
+            )
+            return mean_loss(self.loss, linear_head(weights["head"], features), batch)
+
+        return batch_loss
 
     def _objective_inputs(self, state: PacBayesState, **batch: PyTree) -> ObjectiveInputs:
         return ObjectiveInputs(

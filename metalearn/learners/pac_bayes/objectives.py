@@ -48,6 +48,11 @@ class ObjectiveInputs:
         return jax.vmap(sq_distance)(self.posteriors.mean, self.priors.mean)
 
     @property
+    def mean_sq_distances(self) -> Array:
+        """The same from the mean of `mean_priors`, which has no noise."""
+        return jax.vmap(sq_distance)(self.posteriors.mean, self.mean_priors.mean)
+
+    @property
     def task_kls(self) -> Array:
         """Each task's KL divergence of its posterior from `priors`."""
         return jax.vmap(gaussian_kl)(
@@ -79,13 +84,14 @@ def penalised_loss(*, task_penalty: float, hyper_penalty: float = 0.0) -> Object
 
     This is equation 11 of *Localized Meta-Learning*, with α₁ = `hyper_penalty` and
     α₂ = `task_penalty`. The batches of one pass over the tasks add up to the whole equation.
+    As there, priorᵢ is the one that the mean of V predicts, so the noise on V plays no part.
     """
 
     def objective(batch: ObjectiveInputs) -> Breakdown:
         share = len(batch.losses) / batch.num_tasks
         return Breakdown.of_sum(
             loss=batch.losses.sum(),
-            task_complexity=task_penalty * (batch.sq_distances / batch.num_samples).sum(),
+            task_complexity=task_penalty * (batch.mean_sq_distances / batch.num_samples).sum(),
             environment_complexity=share * hyper_penalty * batch.hyper_sq_norm,
         )
 
