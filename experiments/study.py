@@ -13,7 +13,7 @@ import numpy as np
 
 from experiments.figures import write_json
 from metalearn.evaluation import mean_interval
-from metalearn.runs import Config, Sweep, resolve
+from metalearn.runs import Config, Sweep, TrainedRun, load, resolve
 
 Settings = dict[str, Any]
 Result = dict[str, Any]
@@ -45,6 +45,12 @@ class Study:
                 return result
         result = self._sweep.run(out=self._folder(settings), reuse=self._run, **settings)
         return json.loads(write_json(saved, result))
+
+    def trained(self, **changes: Any) -> TrainedRun:
+        """A variant's learner and state."""
+        settings = self.settings | changes
+        self._sweep.run(out=(folder := self._folder(settings)), reuse=self._run, **settings)
+        return load(folder)
 
     def with_encoder(self, **changes: Any) -> "Study":
         """A study on a new trunk and anchors, which are trained once for all its variants."""

@@ -3,8 +3,12 @@
     python -m experiments.training_tasks --run runs/lml --runs runs/study --trunk frozen
 
 The data, the tasks' shape and the pre-trained trunk are those of `--run`. Every method gets the
-same images of each training task, and the same number of tries on validation classes. A pre-trained
-trunk and LML's anchors have seen all the training images, whatever n is. The same command resumes.
+same images of each training task and, at each n, the same number of tries on validation classes. A
+pre-trained trunk and LML's anchors have seen all the training images, whatever n is. The same
+command resumes.
+
+`--scale paper` takes the paper's penalties, rates, encoder and coder, and tunes nothing, unless it
+is given `--settings tuned`.
 """
 
 from dataclasses import dataclass, field
@@ -15,7 +19,7 @@ import tyro
 from matplotlib.ticker import FixedLocator
 
 from experiments.figures import RESULTS, Row, draw_intervals, panels, save
-from experiments.study import Settings, Study, paired, pooled
+from experiments.study import CONFIGS, Settings, Study, paired, pooled, read_settings
 
 LABELS = {
     "scratch": "scratch",
@@ -31,9 +35,10 @@ EPISODIC = ("maml", "matching")
 
 @dataclass(frozen=True, kw_only=True)
 class Scale:
-    """How much to run. Tuning takes the middle one of `train_tasks`.
+    """How much to run.
 
-    An epoch passes once over every training task's images. The episodic methods have their own.
+    An epoch passes once over every training task's images, so it moves each stored posterior equally
+    often whatever n is. The episodic methods have their own.
     """
 
     train_tasks: tuple[int, ...]
@@ -45,6 +50,8 @@ class Scale:
     tries: int
     val_tasks: int
     test_tasks: int
+    converges: bool = False
+    """Whether episodic methods keep their best step, and others are checked by doubling theirs."""
     settings: Settings = field(default_factory=dict)
     random_trunk: Settings | None = field(default_factory=dict)
     """Further settings without pre-training. None leaves that half out."""
@@ -64,11 +71,11 @@ SCALES = {
     ),
     ("frozen", "paper"): Scale(
         train_tasks=(3, 10, 30, 100, 300, 1000), task_batch=20, epochs=400, episodic_epochs=100,
-        least_steps=2000, seeds=5, tries=4, val_tasks=200, test_tasks=600,
+        least_steps=2000, seeds=5, tries=4, val_tasks=200, test_tasks=600, converges=True,
     ),
     ("frozen", "cpu"): Scale(
-        train_tasks=(10, 100, 1000), task_batch=10, epochs=30, episodic_epochs=5,
-        least_steps=500, seeds=3, tries=3, val_tasks=100, test_tasks=200,
+        train_tasks=(10, 100, 1000), task_batch=10, epochs=150, episodic_epochs=10,
+        least_steps=1000, seeds=2, tries=4, val_tasks=100, test_tasks=200, converges=True,
     ),
     ("frozen", "reduced"): Scale(
         train_tasks=(4, 16, 64), task_batch=4, epochs=30, episodic_epochs=5,
@@ -85,8 +92,8 @@ _PENALTIES = _grid("adapt_penalty", 0.35, 0.09, 1.4, 0.02)
 GRIDS = {
     "frozen": {
         **dict.fromkeys(("scratch", "lml", "ml-a"), _PENALTIES),
-        "ml-am": _grid("complexity_weight", 1, 0.3, 0.1, 3),
-        "ml-pl": _grid("complexity_weight", 3e-3, 3e-4, 3e-5, 1e-2),
+        "ml-am": _grid("complexity_weight", 1, 0.1, 0.01, 10),
+        "ml-pl": _grid("complexity_weight", 3e-3, 3e-4, 3e-5, 3e-6),
         "maml": [
             {"inner_lr": 5.0, "test_inner_steps": 30, "trunk_lr": rate}
             for rate in (1e-4, 1e-3, 1e-5, 4e-3)
@@ -101,6 +108,17 @@ GRIDS = {
         "matching": _grid("trunk_lr", 3e-3, 3e-4, 1e-3, 1e-4),
     },
 }
+PAPER_GRIDS: dict[str, list[Settings]] = {
+    **{method: [{}] for method in ("scratch", "lml", "ml-a")},
+    **{method: _grid("complexity_weight", 1) for method in ("ml-am", "ml-pl")},
+    "maml": [{"inner_lr": 0.01, "head_lr": 1e-4, "trunk_lr": 1e-4}],
+    "matching": [{"head_lr": 1e-4, "trunk_lr": 1e-4}],
+}
+_PAPER_CONFIGS = {"pre-trained": "paper.toml", "random": "paper_no_pretraining.toml"}
+_SET_BY_THE_STUDY = {
+    *("method", "split", "ways", "shots", "adapt_trunk"),
+    *("train_tasks", "task_batch", "steps", "test_tasks"),
+}
 _BATCH = 32
 _CONVOLUTION_RATES = {"pre-trained": 3e-4, "random": 3e-3}
 
@@ -112,17 +130,24 @@ def main(
     scale: Literal["cpu", "reduced", "paper"] = "cpu",
     name: str = "cifar",
     out: Path = RESULTS,
+    settings: Literal["tuned", "paper"] | None = None,
 ) -> Row:
     """Writes `NAME_TRUNK.json` and its plot. The reduced scale is for a frozen trunk on 96×96."""
     if (size := SCALES.get((trunk, scale))) is None:
         raise SystemExit(f"There is no {scale} scale for the {trunk} trunk.")
-    shared = {"adapt_trunk": trunk == "adapted", "certify": False} | size.settings
-    studies = {"pre-trained": Study(run, runs, **shared)}
-    if size.random_trunk is not None:
-        studies["random"] = studies["pre-trained"].with_encoder(
-            pretrain_epochs=0, **size.random_trunk
+    settings = settings or ("paper" if scale == "paper" else "tuned")
+    base = Study(run, runs, adapt_trunk=trunk == "adapted", certify=False, theorems=False)
+    grids = PAPER_GRIDS if settings == "paper" else GRIDS[trunk]
+    found = {}
+    for start in ("pre-trained", "random")[: 1 if size.random_trunk is None else 2]:
+        shared = shared_settings(trunk, start, size, settings)
+        is_the_runs = (start, settings) == ("pre-trained", "tuned")
+        study = (
+            Study(run, runs, **base.settings | shared)
+            if is_the_runs
+            else base.with_encoder(**shared)
         )
-    found = {start: _compare(study, trunk, start, size) for start, study in studies.items()}
+        found[start] = _compare(study, grids, size)
 
     title = f"{name}, {trunk} trunk: 95% intervals over {size.seeds} × {size.test_tasks} test tasks"
     figure, axes = panels(2, title, rows=len(found))
@@ -137,43 +162,64 @@ def main(
         )
         right.yaxis.set_major_formatter("{x:g}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
-    return save(figure, {"scale": scale, **found}, out, f"{name}_{trunk}")
+    return save(figure, {"scale": scale, "settings": settings, **found}, out, f"{name}_{trunk}")
 
 
-def _compare(study: Study, trunk: str, start: str, size: Scale) -> Row:
+def shared_settings(trunk: str, start: str, size: Scale, settings: str) -> Settings:
+    """What all the methods share, on a trunk that starts `pre-trained` or `random`."""
+    if settings == "paper":
+        paper = read_settings(CONFIGS / _PAPER_CONFIGS[start])
+        return size.settings | {name: paper[name] for name in paper.keys() - _SET_BY_THE_STUDY}
+    shared = dict(size.settings)
+    if start == "random":
+        shared |= {"pretrain_epochs": 0, **(size.random_trunk or {})}
+    if trunk == "adapted":
+        rate = _CONVOLUTION_RATES[start]
+        shared |= {"trunk_lr": rate, "adapt_trunk_lr": rate, "batch_size": _BATCH}
+    return shared
+
+
+def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale) -> Row:
     found: Row = {}
     results: Row = {}
     for method in LABELS:
-        settings = {n: _training(study, method, n, start, size) for n in size.train_tasks}
-        middle = settings[size.train_tasks[len(size.train_tasks) // 2]]
-        tuning = study.tuned(
-            GRIDS[trunk][method][: size.tries], **middle, test_tasks=size.val_tasks
-        )
         rows = []
         for n in size.train_tasks:
-            chosen = settings[n] | tuning["chosen"] | {"test_tasks": size.test_tasks}
-            seeds = results[method] = [study.result(**chosen, seed=i) for i in range(size.seeds)]
-            rows.append(
-                {
-                    "train_tasks": n,
-                    "accuracy": pooled(seeds),
-                    "lead": paired(seeds, results["scratch"]),
-                    "by_seed": [result["accuracy"]["mean"] for result in seeds],
-                }
-            )
+            settings = _training(study, method, n, size)
+            tuning = study.tuned(grids[method][: size.tries], **settings, test_tasks=size.val_tasks)
+            chosen = settings | tuning["chosen"]
+            seeds = results[method] = [
+                study.result(**chosen, test_tasks=size.test_tasks, seed=seed)
+                for seed in range(size.seeds)
+            ]
+            row = {
+                "train_tasks": n,
+                "steps": chosen.get("steps", 0),
+                **tuning,
+                "accuracy": pooled(seeds),
+                "lead": paired(seeds, results["scratch"]),
+                "by_seed": [result["accuracy"]["mean"] for result in seeds],
+            }
             if method == "lml":
-                rows[-1]["prior_accuracy"] = pooled(seeds, "prior_accuracy")
-        found[method] = tuning | {"rows": rows}
+                row["prior_accuracy"] = pooled(seeds, "prior_accuracy")
+            if size.converges and method not in {"scratch", *EPISODIC}:
+                row["gain_from_doubling"] = _gain_from_doubling(study, chosen, size)
+            rows.append(row)
+        found[method] = {"rows": rows}
     return found
 
 
-def _training(study: Study, method: str, n: int, start: str, size: Scale) -> Settings:
+def _gain_from_doubling(study: Study, chosen: Settings, size: Scale) -> Row:
+    """In validation accuracy, from training for twice as many steps."""
+    validated = chosen | {"evaluate_on": "val", "test_tasks": size.val_tasks}
+    longer = study.result(**validated | {"steps": 2 * chosen["steps"]})
+    return paired([longer], [study.result(**validated)])
+
+
+def _training(study: Study, method: str, n: int, size: Scale) -> Settings:
     """One method's settings for n training tasks."""
     shots, is_adapted = study.settings["shots"], study.settings["adapt_trunk"]
     settings: Settings = {"method": method}
-    if is_adapted:
-        rate = _CONVOLUTION_RATES[start]
-        settings |= {"trunk_lr": rate, "adapt_trunk_lr": rate, "batch_size": _BATCH}
     if method == "scratch":
         return settings
     batch = min(size.task_batch, n)
@@ -184,6 +230,8 @@ def _training(study: Study, method: str, n: int, start: str, size: Scale) -> Set
     else:
         visits = size.epochs * (-(-shots * study.settings["ways"] // _BATCH) if is_adapted else 1)
     steps = max(visits * (n // batch), size.least_steps)
+    if method in EPISODIC and size.converges:  # On a fixed set of tasks, they overfit.
+        settings |= {"validate_every": max(steps // 4, 1), "validation_tasks": size.val_tasks // 2}
     return settings | {"train_tasks": n, "task_batch": batch, "steps": steps}
 
 

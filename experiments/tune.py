@@ -52,7 +52,15 @@ def main(
     run: Path, out: Path, tasks: int = 100, queries: int = 100, tries: int = 6
 ) -> dict[str, Any]:
     """Tunes on the data, the task shape and the encoder of a finished LML `run`."""
-    study = Study(run, out, evaluate_on="val", test_tasks=tasks, queries=queries)
+    study = Study(
+        run,
+        out,
+        evaluate_on="val",
+        test_tasks=tasks,
+        queries=queries,
+        forecast=False,
+        theorems=False,
+    )
 
     def search(fixed: dict[str, Any], grid: list[dict[str, Any]], score: str) -> dict[str, Any]:
         tried = [

@@ -86,6 +86,7 @@ TINY_RUN = {
     "steps": 20,
     "adapt_steps": 5,
     "certify": False,
+    "theorems": False,
 }
 
 

@@ -1,5 +1,7 @@
 """The exact error of a linear head whose rows are independent Gaussians."""
 
+import math
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -76,8 +78,10 @@ def _integrated_error(margins: Array, stds: Array, label: Array, nodes: int | No
     else:
         hermite_points, hermite_weights = np.polynomial.hermite_e.hermegauss(nodes)
         points, weights = floats(hermite_points, hermite_weights / hermite_weights.sum())
-    beaten = ndtr((stds[label] * points[:, None] + margins) / stds)
-    correct = jnp.where(jnp.arange(len(margins)) == label, 1, beaten).prod(-1)
+    # The nodes lie along the last axis, since a few classes would not fill a CPU's vectors.
+    rivals = (label + jnp.arange(1, len(margins))) % len(margins)
+    leads = (stds[label] * points + margins[rivals, None]) / stds[rivals, None]
+    correct = (jax.lax.erfc(leads * -math.sqrt(0.5)) / 2).prod(0)
     return jnp.minimum((weights * (1 - correct)).sum(), 1)
 
 

@@ -42,6 +42,7 @@ class Run(schema.Main):
     meta_training: schema.MetaTraining
     learning: schema.Learning
     pac_bayes: schema.PacBayes
+    centring: schema.Centring
     adaptation: schema.Adaptation
     inner_loop: schema.InnerLoop
     noise: schema.Noise

@@ -12,7 +12,7 @@ from metalearn.data.episodes import (
     gather_tasks,
     sample_episodes,
 )
-from metalearn.tasks import Task
+from metalearn.tasks import Examples, Task
 
 
 class TaskSource(struct.PyTreeNode):
@@ -63,3 +63,10 @@ class TaskSource(struct.PyTreeNode):
     def task(self, task_id: Array | int) -> Task:
         """One task, with no batch axis."""
         return jax.tree.map(lambda leaf: leaf[0], self.tasks(jnp.asarray(task_id)[None]))
+
+
+def support_of(tasks: Task | TaskSource, index: Array) -> Examples:
+    """One task's support, from a batch of tasks or from a source of them."""
+    if isinstance(tasks, Task):
+        return jax.tree.map(lambda leaf: leaf[index], tasks.support)
+    return tasks.task(index).support

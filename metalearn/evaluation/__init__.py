@@ -27,6 +27,7 @@ from metalearn.evaluation.intervals import Interval, Mean, mean_interval
 from metalearn.evaluation.meta_test import accuracy, score_task
 from metalearn.evaluation.metric_choice import ChosenMetric, choose_metric
 from metalearn.evaluation.posterior import CertificateOptions
+from metalearn.evaluation.theorems import NoTheoremError, evaluate_theorems
 from metalearn.models.decisions import zero_one_loss
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "Mean",
     "NoCertificateError",
     "NoForecastError",
+    "NoTheoremError",
     "TaskCertificate",
     "accuracy",
     "calibrate_forecast",
@@ -53,6 +55,7 @@ __all__ = [
     "certify_unseen_classes",
     "check_forecast",
     "choose_metric",
+    "evaluate_theorems",
     "gap_bounds",
     "gibbs_error",
     "mean_interval",

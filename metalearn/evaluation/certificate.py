@@ -209,8 +209,7 @@ def gather_evidence(
     split_key, fit_key, posterior_key, draw_key = jax.random.split(key, 4)
     prior_part, certified = split_support(split_key, support, options.prior_fraction)
     rows = certified.mask
-    prior_part = prior_part.compact(max(len(rows) - shape.certified, 1))
-    certified = certified.compact(shape.certified)
+    prior_part, certified = shape.compacted(prior_part, certified)
     learn = partial(prior_centre, fit_key, learner, state, uneven=shape.uneven)
     centre = learn(prior_part, fit=options.fits_prior_part)
     prior, move = minimise_certificate(posterior_key, learner, centre, certified, options)

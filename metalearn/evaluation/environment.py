@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from metalearn import bounds
 from metalearn.bounds.divergences import sq_distance
 from metalearn.data import TaskSource
+from metalearn.data.task_source import support_of
 from metalearn.errors import InputError
-from metalearn.evaluation.balancing import is_uneven
 from metalearn.evaluation.certificate import (
     Certificate,
     NoCertificateError,
@@ -29,14 +30,16 @@ from metalearn.evaluation.certificate import (
 from metalearn.evaluation.gibbs import drawn_error
 from metalearn.evaluation.posterior import (
     CertificateOptions,
+    SplitShape,
     minimise_certificate,
     prior_centre,
     split_support,
 )
 from metalearn.learners import PacBayesLearner, PacBayesState, task_keys
-from metalearn.tasks import Breakdown, Examples, Task, standard_normal_like
+from metalearn.tasks import Breakdown, Task, placed, standard_normal_like, without_rows
+from metalearn.training.hosts import to_host
 
-_DRAWS_AT_A_TIME = 10
+_HEADS_AT_A_TIME, _TRUNKS_AT_A_TIME = 100, 8
 _ADAPTED = "what the learner adapts to the episode's support, as it was scored"
 
 
@@ -124,12 +127,8 @@ def certify_environment(
     first = jax.tree.map(lambda leaf: leaf[0], supports)
     check_precision(learner, state, first)
     check_rows_apart(learner, state, first)
-    prior_parts, certified = jax.vmap(partial(split_support, key), (0, None))(
-        supports, options.prior_fraction
-    )
-    num_samples = int(certified.mask.sum(-1).min())
-    uneven = bool(jax.vmap(is_uneven)(prior_parts).any())
-    shared, centre = jax.tree.map(lambda x: np.asarray(x, np.float64), (state.shared, state.centre))
+    shape = SplitShape.of(supports, options.prior_fraction)
+    shared, centre = jax.tree.map(np.float64, to_host((state.shared, state.centre)))
 
     def certificate(error: float, kl: float) -> Certificate:
         with reporting_precision():
@@ -137,7 +136,7 @@ def certify_environment(
                 errors=[error],
                 task_kls=[kl + math.log(len(options.noise))],
                 hyper_kl=sq_distance(shared, centre) / (2 * hyper_std**2),
-                num_samples=[num_samples],
+                num_samples=[shape.certified],
                 num_tasks=count,
                 delta=0.8 * options.delta,
             )
@@ -156,12 +155,13 @@ def certify_environment(
         return replace(worst, terms={"environment_complexity": worst.bound})
     draw_key, split_keys = task_keys(key, jnp.arange(count))
     keys, blocks = jax.random.split(draw_key, draws), []
-    for start in range(0, draws, _DRAWS_AT_A_TIME):
+    size = min(draws, _HEADS_AT_A_TIME if learner.model is None else _TRUNKS_AT_A_TIME)
+    given = placed(learner.map_tasks, (split_keys, without_rows(state), tasks))
+    for start in range(0, draws, size):
         # The last block is a whole one too, so that one compiled program serves them all.
-        block = keys[np.arange(start, start + min(_DRAWS_AT_A_TIME, draws)).clip(max=draws - 1)]
-        drawn = _draw(block, split_keys, learner, state, tasks, options, hyper_std, uneven)
-        blocks.append(np.asarray(drawn))
-        progress(min(start + _DRAWS_AT_A_TIME, draws))
+        block = keys[np.arange(start, start + size).clip(max=draws - 1)]
+        blocks.append(to_host(_draws(block, *given, hyper_std, learner, options, shape)))
+        progress(min(start + size, draws))
     errors, kls = np.concatenate(blocks, axis=1)[:, :draws]
     means = np.array([np.mean(errors, dtype=np.float64), np.mean(kls, dtype=np.float64) / kl_cap])
     with reporting_precision():
@@ -172,49 +172,53 @@ def certify_environment(
     return replace(result, terms=result.terms | sampled)
 
 
-@partial(jax.jit, static_argnums=(2, 5, 7))
+def drawn_state(key: Array, state: PacBayesState, hyper_std: float) -> PacBayesState:
+    """The state, with its shared parameters drawn from the hyperposterior."""
+    noise = standard_normal_like(key, state.shared)
+    return state._replace(shared=optax.tree.add_scale(state.shared, hyper_std, noise))
+
+
+@partial(jax.jit, static_argnums=(5, 6, 7))
 @jax.default_matmul_precision("highest")
-def _draw(
+def _draws(
     keys: Array,
     split_keys: Array,
-    learner: PacBayesLearner,
     state: PacBayesState,
     tasks: Task | TaskSource,
-    options: CertificateOptions,
     hyper_std: float,
-    uneven: bool,
+    learner: PacBayesLearner,
+    options: CertificateOptions,
+    shape: SplitShape,
 ) -> tuple[Array, Array]:
     """An error and a KL for each key.
 
     A task's split is the same in every draw, so its certified samples never reach a prior.
     """
 
-    def support_of(index: Array) -> Examples:
-        if isinstance(tasks, TaskSource):
-            return tasks.task(index).support
-        return jax.tree.map(lambda leaf: leaf[index], tasks.support)
-
-    def draw(key: Array) -> tuple[Array, Array]:
+    def draw(
+        split_keys: Array,
+        state: PacBayesState,
+        tasks: Task | TaskSource,
+        hyper_std: float,
+        key: Array,
+    ) -> tuple[Array, Array]:
         hyper_key, index_key, fit_key, posterior_key, error_key = jax.random.split(key, 5)
-        shared = optax.tree.add_scale(
-            state.shared, hyper_std, standard_normal_like(hyper_key, state.shared)
-        )
         index = jax.random.randint(index_key, (), 0, len(split_keys))
-        prior_part, certified = split_support(
-            split_keys[index], support_of(index), options.prior_fraction
+        prior_part, certified = shape.compacted(
+            *split_support(split_keys[index], support_of(tasks, index), options.prior_fraction)
         )
         centre = prior_centre(
             fit_key,
             learner,
-            state._replace(shared=shared),
+            drawn_state(hyper_key, state, hyper_std),
             prior_part,
             fit=options.fits_prior_part,
-            uneven=uneven,
+            uneven=shape.uneven,
         )
         prior, move = minimise_certificate(posterior_key, learner, centre, certified, options)
         return drawn_error(error_key, learner, move.apply(prior), certified), move.kl()
 
-    return jax.lax.map(draw, keys)
+    return learner.map_tasks(Partial(draw, split_keys, state, tasks, hyper_std))(keys)
 
 
 def _checked_errors(errors: ArrayLike, delta: float, num_models: int) -> np.ndarray:

@@ -16,24 +16,33 @@ def accuracy(logits: Array, examples: Examples) -> Array:
     return examples.average(jnp.where(jnp.isfinite(logits).all(-1), is_right, jnp.nan))
 
 
+def clipped_loss(logits: Array, examples: Examples) -> Array:
+    """The mean of the cross-entropy capped at 1: Appendix E of *Localized Meta-Learning*."""
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, examples.targets)
+    return examples.average(losses.clip(max=1))
+
+
 def score_task(key: Array, learner: Learner, state: PyTree, task: Task) -> dict[str, Array]:
     """Adapts to one task's support, and gives the `accuracy` on its queries.
 
     A PAC-Bayes learner also gets the `prior_accuracy` of its prior's mean, before adaptation, and
-    the `prior_distance` ‖W − P‖/‖W‖ from the prior's head P to the posterior's W. Real targets get
-    the mean squared error, as `mse` and `prior_mse`, in place of the accuracies.
+    the `prior_distance` ‖W − P‖/‖W‖ from the prior's head P to the posterior's W. It gets the
+    `clipped_loss` too: the cross-entropy, capped at 1. Real targets get the mean squared error, as
+    `mse` and `prior_mse`, in place of the accuracies and that loss.
     """
     if (query := task.query) is None:
         raise ValueError("Scoring needs a task with queries.")
     adapted = learner.adapt(key, state, task.support)
     is_regression = jnp.issubdtype(query.targets.dtype, jnp.floating) and query.targets.ndim == 2
     name, measure = ("mse", _squared_error) if is_regression else ("accuracy", accuracy)
-    scores = {name: measure(learner.predict(adapted, query.inputs), query)}
+    scores = {name: measure(outputs := learner.predict(adapted, query.inputs), query)}
     if isinstance(learner, PacBayesLearner):
         prior, head = learner.prior(state, task.support), adapted.mean["head"]
         scores[f"prior_{name}"] = measure(learner.predict(prior, query.inputs), query)
         length = jnp.linalg.norm(head).clip(min=jnp.finfo(head.dtype).tiny)
         scores["prior_distance"] = jnp.linalg.norm(head - prior.mean["head"]) / length
+        if jnp.issubdtype(query.targets.dtype, jnp.integer):
+            scores["clipped_loss"] = clipped_loss(outputs, query)
     return scores
 
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -149,22 +150,31 @@ class SplitShape(NamedTuple):
     """What the labels alone say of a split. It is static, so that no work is done in vain.
 
     Attributes:
-        certified: The number of certified examples.
+        certified: The number of certified examples; in a batch of tasks, the smallest.
+        most_certified: The largest.
         uneven: Whether the prior part's classes are so unequal that they need offsets.
     """
 
     certified: int
+    most_certified: int
     uneven: bool
 
     @classmethod
     def of(cls, support: Examples, prior_fraction: float) -> "SplitShape":
-        """The shape of one task's split, whatever its key."""
-        count, uneven = _measure_split(support.replace(inputs=None, codes=None), prior_fraction)
-        return cls(int(count), bool(uneven))
+        """The shape of a task's split, or of a batch's, whatever the key."""
+        labels = jax.tree.map(np.atleast_2d, support.replace(inputs=None, codes=None))
+        counts, uneven = jax.device_get(_measure_splits(labels, prior_fraction))
+        return cls(int(counts.min()), int(counts.max()), bool(uneven.any()))
+
+    def compacted(self, prior_part: Examples, certified: Examples) -> tuple[Examples, Examples]:
+        """The two parts of a split, each without the other's rows."""
+        others = max(len(certified.mask) - self.certified, 1)
+        return prior_part.compact(others), certified.compact(self.most_certified)
 
 
 @partial(jax.jit, static_argnums=1)
-def _measure_split(labels: Examples, prior_fraction: float) -> tuple[Array, Array]:
+@partial(jax.vmap, in_axes=(0, None))
+def _measure_splits(labels: Examples, prior_fraction: float) -> tuple[Array, Array]:
     _, certified = split_support(jax.random.key(0), labels, prior_fraction)
     # With no prior part, it is the hold-out bound's half that is fitted.
     fitted, _ = split_support(jax.random.key(0), labels, prior_fraction or 0.5)

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from metalearn.data import TaskSource
 from metalearn.errors import InputError
 from metalearn.runs.evaluators.evaluator import Subject, Training
 from metalearn.runs.evaluators.results import evaluate, identity_of
 from metalearn.runs.progress import notes_console
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, find_source
+from metalearn.runs.stages.centring import centred_on, learn_centre
 from metalearn.runs.stages.context import RunContext, find_devices
 from metalearn.runs.stages.encoder import Encodings, encoded_tasks, suited_source, train_stages
 from metalearn.runs.stages.meta_training import meta_train
@@ -127,6 +129,9 @@ class Sweep:
         if plan.method.meta_trains:
             validation = Validation(run, learner, tasks("val"), state) if plan.validates else None
             trainer, old_tasks = build_learner(plan, map_tasks, training=True), tasks("train")
+            if plan.centres:
+                assert isinstance(old_tasks, TaskSource)
+                state = centred_on(learn_centre(run, old_tasks, stages, form, map_tasks), state)
             state, choice = meta_train(run, trainer, old_tasks, state, validation), None
             if validation:
                 state, choice = validation.choose(state)

@@ -8,12 +8,14 @@ from metalearn.runs.evaluators.gap import GAP
 from metalearn.runs.evaluators.holdout import HOLDOUT
 from metalearn.runs.evaluators.metric import METRIC
 from metalearn.runs.evaluators.task_certificates import TASK_CERTIFICATES
+from metalearn.runs.evaluators.theorems import THEOREMS
 
 EVALUATORS = [
     ACCURACY,
     METRIC,
     CURVES,
     GAP,
+    THEOREMS,
     HOLDOUT,
     FORECAST,
     TASK_CERTIFICATES,

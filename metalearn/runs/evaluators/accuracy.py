@@ -19,6 +19,7 @@ from metalearn.runs.stages.scoring import Scorer, block_size
 _MEASURES = {
     "accuracy": Measure("Accuracy"),
     "prior_accuracy": Measure("Accuracy of the prior alone"),
+    "clipped_loss": Measure("Cross-entropy, capped at 1", is_share=False),
     "mse": Measure("Mean squared error", is_share=False),
     "prior_mse": Measure("Mean squared error of the prior alone", is_share=False),
 }

@@ -12,6 +12,7 @@ _TITLES = {
     "trunk": "Pre-training",
     "autoencoder": "Auto-encoder",
     "anchors": "Anchors",
+    "centre": "Centring the hyperprior",
     "meta": "Meta-training",
 }
 

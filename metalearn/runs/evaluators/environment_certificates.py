@@ -5,21 +5,37 @@ from dataclasses import asdict, replace
 
 import jax
 import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from metalearn import evaluation
 from metalearn.data import NaturalTasks, TaskSource
-from metalearn.evaluation import Certificate, NoCertificateError
+from metalearn.evaluation import (
+    Certificate,
+    CertificateOptions,
+    Interval,
+    NoCertificateError,
+    mean_interval,
+)
 from metalearn.evaluation.certificate import round_up
-from metalearn.learners import PacBayesLearner
+from metalearn.evaluation.environment import drawn_state
+from metalearn.evaluation.posterior import SplitShape
+from metalearn.learners import PacBayesLearner, PacBayesState
 from metalearn.runs.evaluators.evaluator import Evaluator, Result, Subject
+from metalearn.runs.evaluators.task_certificates import examine_task
 from metalearn.runs.progress import progress
+from metalearn.runs.settings import Config
 from metalearn.runs.settings.certificates import certificate_options
 from metalearn.runs.stages.plan import stream_key
-from metalearn.training import gathered
+from metalearn.tasks import placed, without_rows
 
-_DRAWS = 2000
+_TO_CENTRE = (
+    "For an environment_kl_kl that says something, centre the hyperprior on other tasks with "
+    "--centre-tasks, as experiments/configs/lml_certified.toml does."
+)
 _NO_CLASSES = "It needs episodes from a pool of classes."
 
 
@@ -41,6 +57,11 @@ def _evaluate(subject: Subject, result: Result) -> Result:
                 entries[name]["population"] += "; void if the backbone was trained on these images"
         except NoCertificateError as reason:
             entries[name] = {"no_certificate": str(reason)}
+    if "bound" in (entry := entries.get("environment_kl_kl", {})):
+        if subject.run.plan.centres:
+            entry["measured_risk"] = _measured_risk(subject)._asdict()
+        elif entry["vacuous"]:
+            entry["advice"] = _TO_CENTRE
     return {"environment_certificates": entries}
 
 
@@ -92,15 +113,42 @@ def _training_environment(subject: Subject, result: Result) -> Certificate:
     assert isinstance(subject.learner, PacBayesLearner)
     if not isinstance(tasks := subject.training.tasks, TaskSource):
         raise NoCertificateError(_NO_CLASSES)
-    _, key = jax.random.split(stream_key(subject.run.config, "certificate"))
-    state, options = gathered(subject.state), certificate_options(subject.run.config)
-    with progress("environment", 0, _DRAWS) as show:
+    config = subject.run.config
+    _, key = jax.random.split(stream_key(config, "certificate"))
+    options, draws = _base_learner(config), config.environment_draws
+    with progress("environment", 0, draws) as show:
         return evaluation.certify_environment(
-            key, subject.learner, state, tasks, options, draws=_DRAWS, progress=show
+            key, subject.learner, subject.state, tasks, options, draws=draws, progress=show
         )
 
 
-def _show(result: Result) -> list[Table]:
+def _base_learner(config: Config) -> CertificateOptions:
+    return replace(certificate_options(config), kl_cap=config.kl_cap)
+
+
+def _measured_risk(subject: Subject) -> Interval:
+    """What `environment_kl_kl` bounds, on fresh episodes of the training classes."""
+    run, learner, training = subject.run, subject.learner, subject.training
+    assert training is not None
+    assert isinstance(learner, PacBayesLearner)
+    assert isinstance(training.tasks, TaskSource)
+    tasks_key, key = jax.random.split(stream_key(run.config, "environment risk"))
+    fresh, options = training.tasks.replace(key=tasks_key), _base_learner(run.config)
+    shape = SplitShape.of(fresh.task(0).support, options.prior_fraction)
+
+    def risk(key: Array, state: PacBayesState, fresh: TaskSource, task_id: Array) -> Array:
+        hyper_key, task_key = jax.random.split(jax.random.fold_in(key, task_id))
+        drawn = drawn_state(hyper_key, state, learner.hyper_std)
+        _, measured = examine_task(task_key, learner, drawn, fresh, task_id, options, shape)
+        return measured["gibbs_risk"]
+
+    given = placed(learner.map_tasks, (key, without_rows(subject.state), fresh))
+    risks = jax.jit(lambda given, ids: learner.map_tasks(Partial(risk, *given))(ids))
+    scores = subject.score_in_blocks("risk", lambda ids: {"risk": risks(given, ids)}, ["risk"])
+    return mean_interval(scores["risk"])
+
+
+def _show(result: Result) -> list[RenderableType]:
     if "environment_certificates" not in result:
         return []
     table = Table(
@@ -114,7 +162,16 @@ def _show(result: Result) -> list[Table]:
             table.add_row(
                 name, f"{bound} vacuous" if entry["vacuous"] else bound, entry["population"]
             )
-    return [table]
+    entry, notes = result["environment_certificates"].get("environment_kl_kl", {}), []
+    if risk := entry.get("measured_risk"):
+        terms = (f"{value:.3f} {name.replace('_', ' ')}" for name, value in entry["terms"].items())
+        notes.append(
+            f"environment_kl_kl is {' + '.join(terms)}. It is for {entry['predictor']}. "
+            f"On fresh episodes, that classifier's measured risk is {risk['mean']:.3f}."
+        )
+    if "advice" in entry:
+        notes.append(entry["advice"])
+    return [table, *map(Text, notes)]
 
 
 ENVIRONMENT_CERTIFICATES = Evaluator(

@@ -115,7 +115,6 @@ def examine_task(
     evidence_key, risk_key = jax.random.split(jax.random.fold_in(key, task_id))
     episode = jax.tree.map(lambda leaf: leaf[0], source.episodes(task_id[None]))
     support = gather_examples(episode.support, source.inputs, source.codes)
-    query = gather_examples(episode.query, source.inputs)
     evidence = gather_evidence(evidence_key, learner, state, support, options, shape)
 
     prior_rows = jnp.where(evidence.rows.reshape(episode.support.shape), -1, episode.support)
@@ -124,10 +123,12 @@ def examine_task(
     row_numbers = jnp.arange(len(source.inputs))
     population = gather_examples(jnp.where(in_prior_part, -1, members), row_numbers)
     risk = gibbs_error_of_rows(risk_key, learner, evidence.posterior, population, source.inputs)
-    return evidence, {
-        "gibbs_risk": risk,
-        "accuracy": evaluation.accuracy(learner.predict(evidence.posterior, query.inputs), query),
-    }
+    measured = {"gibbs_risk": risk}
+    if source.queries:
+        query = gather_examples(episode.query, source.inputs)
+        logits = learner.predict(evidence.posterior, query.inputs)
+        measured["accuracy"] = evaluation.accuracy(logits, query)
+    return evidence, measured
 
 
 def _show(result: Result) -> list[RenderableType]:

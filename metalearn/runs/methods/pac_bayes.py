@@ -46,6 +46,7 @@ _ON_TRUNKS = {"steps": 1200, "task_batch": 8, "batch_size": 32, "adapt_steps": 1
 _ON_TARGETS = {"head_lr": 0.01, "adapt_head_lr": 0.03, "adapt_penalty": 10.0, "task_penalty": 10.0}
 _NEEDS_CLASSES = "it predicts a prior for each class, from that class's examples"
 _STARTING_NOISE = {"weight_std": STARTING_WEIGHT_STD, "hyper_std": STARTING_HYPER_STD}
+_CENTRING = ("centre_tasks", "centre_steps")
 _POSTERIOR = (
     *("objective", "weight_std", "batch_size", "transductive"),
     *("schedule", "adapt_steps", "adapt_head_lr", "adapt_trunk_lr"),
@@ -66,7 +67,7 @@ _PENALISED = _Goal(
     lambda config: penalised_loss(
         task_penalty=config.task_penalty, hyper_penalty=config.hyper_penalty
     ),
-    ("task_penalty", "hyper_penalty", "adapt_penalty"),
+    ("task_penalty", "hyper_penalty", "centre_penalty", "adapt_penalty"),
 )
 
 
@@ -107,6 +108,8 @@ def _with_posteriors(
 
     def check(config: Config) -> None:
         check_fixed_tasks(config, least_tasks, "stores a posterior for each training task")
+        if 0 < config.centre_tasks < least_tasks:
+            raise InputError(f"{name} needs --centre-tasks of at least {least_tasks}.")
         if is_localised and goal.name == "theorem" and config.coder != "non-negative":
             raise InputError("Theorem 2 needs codes of known diameter. Add --coder non-negative.")
         _check_frozen(config)
@@ -114,7 +117,7 @@ def _with_posteriors(
     return Method(
         name=name,
         build=build,
-        reads=(*OPTIMIZER, *_POSTERIOR, "hyper_std", *goal.reads, *reads),
+        reads=(*OPTIMIZER, *_POSTERIOR, "hyper_std", *_CENTRING, *goal.reads, *reads),
         defaults={"objective": goal.name, **(defaults or {})},
         trunk_defaults=_ON_TRUNKS,
         check=check,

@@ -13,6 +13,7 @@ def certificate_options(config: Config) -> CertificateOptions:
         noise=(config.prior_noise,),
         form=config.certificate_form,
         tradeoff=config.catoni_tradeoff or None,
+        steps=config.certificate_steps,
         head_only=config.certify_head_only,
         draws=config.certificate_draws,
     )

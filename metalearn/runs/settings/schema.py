@@ -253,6 +253,23 @@ class PacBayes:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Centring:
+    """A first round of meta-training, which the environment's certificate needs."""
+
+    centre_tasks: int = setting(
+        0,
+        "First train on this many other tasks, and centre the hyperprior on the result. 0 doesn't.",
+        trains="meta",
+        least=0,
+        needs="--method lml, ml-a, ml-am or ml-pl, with stored posteriors",
+    )
+    centre_steps: int = setting(2000, "Steps of that first round.", trains="meta", least=1)
+    centre_penalty: float = setting(
+        3e-3, "Its α₁. --hyper-penalty then holds the second round near it.", trains="meta", least=0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Adaptation:
     """How those methods learn a new task."""
 
@@ -343,6 +360,12 @@ class Guarantees:
     catoni_tradeoff: float = setting(0.0, "Catoni's c; 0 picks it from the sample count.", least=0)
     certify_head_only: bool = setting(False, "Hold an adapted trunk fixed, for an exact error.")
     certificate_draws: int = setting(5000, "Monte-Carlo draws of an adapted trunk.", least=1)
+    certificate_steps: int = setting(60, "Gradient steps on a task's certificate.", least=0)
+    environment_draws: int = setting(
+        2000, "Monte-Carlo draws for the certificate of the training environment.", least=1
+    )
+    kl_cap: float = setting(10.0, "The largest KL that a task may spend in that one.", above=0)
+    theorems: bool = setting(True, "For lml and ml-a, evaluate the paper's theorem.")
     gap_tasks: int = setting(2000, "Training and fresh episodes to measure the gap on.", least=1)
 
 
@@ -364,6 +387,7 @@ class Config(
     Noise,
     InnerLoop,
     Adaptation,
+    Centring,
     PacBayes,
     Learning,
     MetaTraining,

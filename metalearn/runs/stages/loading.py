@@ -9,6 +9,7 @@ import numpy as np
 from metalearn.data.forms import Form
 from metalearn.errors import DamagedError, InputError
 from metalearn.runs.sources import Source, find_source
+from metalearn.runs.stages.centring import centred_on, centring_plan
 from metalearn.runs.stages.encoder import Encodings, encoded_tasks, suited_source
 from metalearn.runs.stages.parts import (
     assemble_encoder,
@@ -20,6 +21,7 @@ from metalearn.runs.stages.parts import (
 from metalearn.runs.stages.plan import Plan, stream_key
 from metalearn.runs.stages.planning import saved_plan
 from metalearn.runs.stages.resuming import data_differences
+from metalearn.runs.stages.theorems import theorems_of
 from metalearn.runs.stages.validation import best_saved
 from metalearn.runs.store.folder import RunFolder
 from metalearn.runs.store.trained_run import TrainedRun
@@ -47,13 +49,22 @@ def load(
     encoder = assemble_encoder(plan, stages, form)
     encodings: Encodings = {}
     source = cache(partial(_same_data, plan, record, data))
+    learner = build_learner(plan)
+
+    def tasks(part: str) -> Any:
+        return encoded_tasks(plan, source(), encoder, encodings, part)
+
+    def theorems(**constants: float) -> dict[str, Any]:
+        return theorems_of(plan, source(), stages, learner, state, tasks("train"), **constants)
+
     return TrainedRun(
-        learner=build_learner(plan),
+        learner=learner,
         state=state,
         encoder=encoder.replace(standard=_standard(form)),
         config=plan.config,
         result=result,
-        _tasks=lambda part: encoded_tasks(plan, source(), encoder, encodings, part),
+        _tasks=tasks,
+        _theorems=theorems,
         _adaptation_key=stream_key(plan.config, "adaptation"),
     )
 
@@ -88,13 +99,23 @@ def _standard(form: Form) -> tuple[np.ndarray, np.ndarray] | None:
 def _trained_state(folder: RunFolder, plan: Plan, stages: dict[str, Any], form: Form) -> PyTree:
     steps, checkpoints = plan.config.steps, folder.checkpoints("meta")
     if not plan.method.meta_trains or steps == 0:
-        return first_state(plan, build_learner(plan), stages, form)
+        start = first_state(plan, build_learner(plan), stages, form)
+        return centred_on(_centre(folder, plan, stages, form), start) if plan.centres else start
     # A run that is still training must not have its checkpoints touched.
     _required(folder, steps in checkpoints.steps())
     wanted = folder.result()["validation"]["best_step"] if plan.validates else steps
     template = blank_state(plan, stages, form)
     saved = checkpoints.restore(template) if wanted == steps else best_saved(folder, template)
     return _required(folder, saved if saved and saved[0] == wanted else None)[-1]
+
+
+def _centre(folder: RunFolder, plan: Plan, stages: dict[str, Any], form: Form) -> PyTree:
+    checkpoints = folder.checkpoints("centre")
+    _required(folder, plan.config.centre_steps in checkpoints.steps())
+    step, state = _required(
+        folder, checkpoints.restore(blank_state(centring_plan(plan), stages, form))
+    )
+    return _required(folder, step == plan.config.centre_steps and state)
 
 
 def _required(folder: RunFolder, found: Any) -> Any:

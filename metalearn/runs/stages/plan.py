@@ -33,6 +33,10 @@ STREAMS = (
     "holdout",
     "metric",
     "forecast",
+    "centre",
+    "centre tasks",
+    "theorems",
+    "environment risk",
 )
 """A stream's position is folded into the seed. Append only: saved runs depend on the order."""
 
@@ -117,6 +121,11 @@ class Plan:
         return self.method.meta_trains and self.config.validate_every > 0
 
     @property
+    def centres(self) -> bool:
+        """Whether the hyperprior is centred on other tasks before meta-training."""
+        return "centre_tasks" in self.settings_read and self.config.centre_tasks > 0
+
+    @property
     def tunes(self) -> bool:
         """Whether anything is chosen on the validation part."""
         return self.validates or self.config.metric
@@ -132,6 +141,11 @@ class Plan:
             names.add("train_queries")
         if self.config.metric:
             names.update(names_in(schema.Metric))
+        # Only a method that lists it is known to have a hyperprior to centre.
+        if "centre_tasks" not in (method.reads or ()):
+            names -= {*names_in(schema.Centring)}
+        elif self.config.centre_tasks == 0:
+            names -= {"centre_steps", "centre_penalty"}
         if method.reads_codes:
             names.update(names_in(schema.Coding))
         return names
@@ -188,6 +202,6 @@ def tasks_key(config: Config, part: str) -> Array:
     return stream_key(config, "train tasks" if part == "train" else "test tasks")
 
 
-def meta_keys(config: Config) -> Array:
+def meta_keys(config: Config, stage: str = "meta") -> Array:
     """Meta-training's keys: of the first state, of the order of tasks, and of the steps."""
-    return jax.random.split(stream_key(config, "meta"), 3)
+    return jax.random.split(stream_key(config, stage), 3)

@@ -17,6 +17,7 @@ from metalearn.runs import own_code
 from metalearn.runs.methods.common import tasks_per_step
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, parts_of
+from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.source import Shape
 from metalearn.runs.stages.contract import check_learner
 from metalearn.runs.stages.networks import GROUP_SIZE
@@ -83,6 +84,11 @@ def _check_data(plan: Plan, source: Source) -> None:
             source.check(part, plan.shape(part))
     if config.metric:
         _check_metric(config, source)
+    if plan.centres and not isinstance(source, Episodes):
+        raise InputError(
+            "--centre-tasks serves a certificate that needs episodes from a pool of classes, and "
+            "these tasks are of another kind. Leave it out."
+        )
     if source.encoder_part != "train":
         _check_noisy_on_natural_tasks(plan, source)
     shape = tuple(source.description["inputs"]["shape"])

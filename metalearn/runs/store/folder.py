@@ -23,7 +23,7 @@ from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 from metalearn.training.hosts import on_first_host
 
-FORMAT = 3
+FORMAT = 4
 
 POOLS = "forecast.npz"
 

@@ -32,6 +32,7 @@ class TrainedRun:
     config: Config
     result: dict[str, Any]
     _tasks: Callable[[str], Any] = field(repr=False)
+    _theorems: Callable[..., dict[str, Any]] = field(repr=False)
     _adaptation_key: Array = field(repr=False)
 
     def tasks(self, part: str = "test") -> Any:
@@ -42,6 +43,18 @@ class TrainedRun:
         if part not in Split._fields:
             raise InputError(f"A run has train, val and test tasks, and none called {part!r}.")
         return self._tasks(part)
+
+    def theorems(self, **constants: float) -> dict[str, Any]:
+        """The LML paper's theorem for this state, as in `result["theorems"]`. This reads the data.
+
+        Args:
+            **constants: Any of `delta`, `tradeoff`, `lipschitz` and `smoothness`, as in
+                `metalearn.evaluation.evaluate_theorems`. The values are not certificates.
+
+        Raises:
+            NoTheoremError: Unless the run is of `lml` or `ml-a`, with the paper's prior.
+        """
+        return self._theorems(**constants)
 
     def adaptation_key(self, task_id: Array | int) -> Array:
         """The key that the run adapted to this test or validation task with."""

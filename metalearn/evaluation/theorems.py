@@ -1,0 +1,285 @@
+"""The values of the theorems of *Localized Meta-Learning* for a trained state.
+
+None of them is a certificate: they read posteriors that were trained jointly.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from metalearn import bounds
+from metalearn.bounds.divergences import sq_distance
+from metalearn.data import TaskSource
+from metalearn.data.task_source import support_of
+from metalearn.errors import InputError
+from metalearn.evaluation.certificate import reporting_precision
+from metalearn.evaluation.gibbs import RIVALS, drawn_features, head_errors
+from metalearn.evaluation.meta_test import clipped_loss
+from metalearn.learners import Learner, PacBayesLearner, PacBayesState, task_keys
+from metalearn.learners.pac_bayes.priors import required_codes
+from metalearn.models.network import measure_features
+from metalearn.tasks import Breakdown, Examples, PyTree, Task
+from metalearn.training import gathered
+
+_STATUS = (
+    "These are not certificates. The printed theorem has errors, and even the repaired one needs a "
+    "fixed base learner, which joint training is not."
+)
+_TERMS = ("empirical", "task_complexity", "environment_complexity")
+
+
+class NoTheoremError(InputError):
+    """Neither theorem is about this learner or these tasks. The message says why."""
+
+
+class _Measured(NamedTuple):
+    """One task's part in a theorem. Its last fields are for LML, and have a row for each class."""
+
+    zero_one_error: Any
+    clipped_loss: Any
+    sq_distance: Any
+    class_counts: Any
+    is_the_papers_prior: Any
+    point_diameter: Any = None
+    code_diameter: Any = None
+    mean_code_sq_norms: Any = None
+    reconstruction: Any = None
+    locality: Any = None
+
+
+def evaluate_theorems(
+    key: Array,
+    learner: Learner,
+    state: PacBayesState,
+    tasks: Task | TaskSource,
+    *,
+    anchors: Array | None = None,
+    points: Task | TaskSource | None = None,
+    delta: float = 0.05,
+    tradeoff: float = 1.0,
+    lipschitz: float | None = None,
+    smoothness: float = 0.0,
+) -> dict[str, Any]:
+    """Theorem 1 for `ml_a`, or Theorem 2 with Lemmas 1 and 2 for `lml`. They are not certificates.
+
+    The lemmas assume a smooth function φ, of which LML learns only the values V at the anchors. By
+    default its constants are the smallest that any such function could have, which favours LML.
+
+    Args:
+        key: Seeds the draws of the weights, for the clipped loss and for an adapted trunk.
+        learner: The learner that was trained.
+        state: Its state, with the stored posteriors.
+        tasks: The training tasks: a batch of all of them in order, or their source.
+        anchors: LML's [anchors, width]. Leave them out for ML-A.
+        points: The same tasks with the points that were coded as inputs, if their own aren't.
+        delta: The theorem's δ.
+        tradeoff: Its c₁ and c₂.
+        lipschitz: φ's α. By default the steepest slope of V between two anchors.
+        smoothness: φ's β.
+
+    Returns:
+        The `theorems` entry of a run's result. `printed`, `as_in_proof` and `repaired` each have a
+        `total` and its `terms` for the 0-1 error, and a `total_with_clipped_loss`.
+
+    Raises:
+        NoTheoremError: For another prior, for learned variances, or for regression.
+    """
+    if not (isinstance(learner, PacBayesLearner) and learner.stores_posteriors):
+        raise NoTheoremError("The theorems read the posteriors that lml and ml-a store.")
+    if learner.learn_variances or not min(learner.weight_std, learner.hyper_std) > 0:
+        raise NoTheoremError("The theorems need one fixed variance above zero for all weights.")
+    state = gathered(state)
+    each = _measure(key, learner, state, tasks, anchors, points)
+    if not each.is_the_papers_prior.all():
+        raise NoTheoremError("The theorems are about one global prior, or G·V with its anchors.")
+    each, shared, centre, anchors = jax.tree.map(
+        lambda leaf: np.asarray(leaf, np.float64), (each, state.shared, state.centre, anchors)
+    )
+    constants = {"delta": delta, "task_tradeoff": tradeoff, "environment_tradeoff": tradeoff}
+    constants["weight_std"] = learner.weight_std
+    with reporting_precision():
+        hyper_sq_norm = float(sq_distance(shared, centre))
+        common = {"sq_distances": each.sq_distance, "hyper_sq_norm": hyper_sq_norm, **constants}
+        if anchors is None:
+            parts = _theorem_1(each, common, dim=optax.tree.size(shared))
+        else:
+            predictor = shared.mean["head"]
+            slope = _steepest_slope(predictor, anchors) if lipschitz is None else lipschitz
+            common["hyper_std"] = learner.hyper_std
+            parts = _theorem_2(each, common, predictor, lipschitz=slope, smoothness=smoothness)
+    return {
+        "status": _STATUS,
+        "num_tasks": len(each.sq_distance),
+        "zero_one_error": float(each.zero_one_error.mean()),
+        "clipped_loss": float(each.clipped_loss.mean()),
+        "mean_sq_distance": float(each.sq_distance.mean()),
+        "hyper_sq_norm": hyper_sq_norm,
+        **parts,
+        "constants": constants | parts["constants"],
+    }
+
+
+def _theorem_1(each: _Measured, common: dict[str, Any], *, dim: int) -> dict[str, Any]:
+    common = common | {"num_samples": each.class_counts.sum(-1)}
+    printed = partial(bounds.ml_a_printed, **common)
+    repaired = partial(bounds.ml_a_sound, **common, dim=dim)
+    return {"theorem": 1, **_three_forms(each, printed, repaired), "constants": {"dim": dim}}
+
+
+def _theorem_2(
+    each: _Measured,
+    common: dict[str, Any],
+    predictor: np.ndarray,
+    *,
+    lipschitz: float,
+    smoothness: float,
+) -> dict[str, Any]:
+    counts, row_dim = each.class_counts.clip(min=1), predictor.shape[1]
+    coding_errors = lipschitz * each.reconstruction + smoothness * each.locality
+    lemma = {"lipschitz": lipschitz, "diameter": float(each.point_diameter.max())}
+    lemma_2 = jax.vmap(partial(bounds.prior_predictor_error, **lemma, delta=common["delta"]))(
+        class_counts=counts, coding_errors=coding_errors
+    )
+    common = common | {"class_counts": counts, "row_dim": row_dim}
+    printed = partial(bounds.lml_printed, **common, **lemma, coding_errors=coding_errors)
+    repair = {
+        "code_diameter": float(each.code_diameter.max()),
+        "spectral_sq_norm": float(np.linalg.norm(predictor, 2) ** 2),
+    }
+    repaired = partial(
+        bounds.lml_sound, **common, **repair, mean_code_sq_norms=each.mean_code_sq_norms
+    )
+    assumed = {"smoothness": smoothness, "hyper_std": common["hyper_std"], "row_dim": row_dim}
+    return {
+        "theorem": 2,
+        **_three_forms(each, printed, repaired),
+        "lemma_1": {
+            "coding_error": float(coding_errors.mean()),
+            "reconstruction": float(each.reconstruction.mean()),
+            "locality": float(each.locality.mean()),
+        },
+        "lemma_2": {"sq_prior_error": float(lemma_2.total.mean())},
+        "constants": lemma | repair | assumed,
+    }
+
+
+def _three_forms(
+    each: _Measured, printed: Callable[..., Breakdown], repaired: Callable[..., Breakdown]
+) -> dict[str, Any]:
+    def values(form: Callable[..., Breakdown]) -> dict[str, Any]:
+        both = jax.jit(jax.vmap(lambda errors: form(errors=errors)))
+        found = jax.device_get(both(np.stack([each.zero_one_error, each.clipped_loss])))
+        return {
+            "total": float(found.total[0]),
+            "terms": {name: float(found.terms[name][0]) for name in _TERMS},
+            "total_with_clipped_loss": float(found.total[1]),
+        }
+
+    return {
+        "printed": values(printed),
+        "as_in_proof": values(partial(printed, as_in_proof=True)),
+        "repaired": values(repaired),
+    }
+
+
+@partial(jax.jit, static_argnums=1)
+@jax.default_matmul_precision("highest")
+def _measure(
+    key: Array,
+    learner: PacBayesLearner,
+    state: PacBayesState,
+    tasks: Task | TaskSource,
+    anchors: Array | None,
+    points: Task | TaskSource | None,
+) -> _Measured:
+    predictor = state.shared.mean["head"]
+
+    def measure(key: Array, index: Array, stored: PyTree) -> _Measured:
+        support = support_of(tasks, index).zero_padding()
+        if not jnp.issubdtype(support.targets.dtype, jnp.integer):
+            raise NoTheoremError("The theorems need a loss from 0 to 1, such as the 0-1 error.")
+        if not isinstance(predictor, Array) or (
+            anchors is not None and len(predictor) != len(anchors)
+        ):
+            raise NoTheoremError("The theorems are about one global prior, or G·V alone.")
+        prior = learner.prior(state, support)
+        _, statistics = measure_features(
+            learner.model,
+            stored.mean["trunk"],
+            support.inputs,
+            support.mask,
+            statistics=prior.statistics,
+        )
+        posterior = prior.replace(mean=stored.mean, statistics=statistics)
+        features = drawn_features(key, learner.model, posterior, support.inputs)
+        errors = head_errors(posterior, features, support.targets, nodes=32, rivals=RIVALS)
+        drawn = posterior.replace(mean=posterior.sample(key))
+        mean_codes = None if anchors is None else support.class_means(required_codes(support))
+        expected = predictor if mean_codes is None else mean_codes @ predictor
+        head = prior.mean["head"]
+        measured = _Measured(
+            zero_one_error=support.average(errors),
+            clipped_loss=clipped_loss(learner.predict(drawn, support.inputs), support),
+            sq_distance=sq_distance(posterior.mean, prior.mean),
+            class_counts=support.memberships().sum(0),
+            is_the_papers_prior=expected.shape == head.shape
+            and jnp.allclose(expected, head, atol=1e-4),
+        )
+        if anchors is None or mean_codes is None:
+            return measured
+        coded = support if points is None else support_of(points, index).zero_padding()
+        return measured._replace(
+            mean_code_sq_norms=jnp.square(mean_codes).sum(-1),
+            **_measure_coding(support.replace(inputs=coded.inputs), anchors),
+        )
+
+    ids = jnp.arange(len(state.posteriors.mean["head"]))
+    return jax.lax.map(lambda task: measure(*task), (task_keys(key, ids)[1], ids, state.posteriors))
+
+
+def _measure_coding(points: Examples, anchors: Array) -> dict[str, Array]:
+    codes = required_codes(points)
+    if points.inputs.shape[1:] != anchors.shape[1:]:
+        raise InputError(
+            f"The anchors have width {anchors.shape[1]}, and the tasks' inputs have shape "
+            f"{points.inputs.shape[1:]}. Give the points that were coded as `points`."
+        )
+
+    def terms(point: Array, code: Array) -> Array:
+        found = bounds.coding_error(
+            points=point[None], codes=code[None], anchors=anchors, lipschitz=1, smoothness=1
+        ).terms
+        return jnp.stack([found["reconstruction"], found["locality"]])
+
+    reconstruction, locality = points.class_means(jax.vmap(terms)(points.inputs, codes)).T
+    # The simplex has a known diameter. For other codes, the widest pair of a task has to do.
+    in_simplex = (codes >= 0).all()
+    return {
+        "reconstruction": reconstruction,
+        "locality": locality,
+        "point_diameter": _diameter(points.inputs, points.mask),
+        "code_diameter": jnp.where(in_simplex, math.sqrt(2), _diameter(codes, points.mask)),
+    }
+
+
+def _diameter(rows: Array, mask: Array) -> Array:
+    return jnp.sqrt(jnp.where(mask[:, None] & mask, _sq_distances(rows), 0).max())
+
+
+def _steepest_slope(values: np.ndarray, anchors: np.ndarray) -> float:
+    rises, runs = _sq_distances(values), _sq_distances(anchors)
+    apart = runs > 1e-12 * runs.max()
+    return math.sqrt((rises[apart] / runs[apart]).max(initial=0))
+
+
+def _sq_distances(rows: Any) -> Any:
+    rows = rows - rows.mean(0)
+    sq_norms = (rows * rows).sum(-1)
+    return (sq_norms[:, None] + sq_norms - 2 * rows @ rows.T).clip(min=0)
