@@ -32,7 +32,7 @@ GRIDS: dict[str, list[Settings]] = {
         {"prior_fraction": fraction, "prior_noise": noise, "kl_cap": cap}
         for fraction, (noise, cap) in product([0.5, 0.8], [(0.005, 0.1), (0.03, 1.0), (0.1, 5.0)])
     ],
-    # A global prior reads no example, so all of them are certified, and the posterior has far to go.
+    # A global prior reads no example, so all are certified, and the posterior has far to go.
     "ML-A": [
         {"prior_fraction": 0.0, "prior_noise": 30.0, "kl_cap": cap, "catoni_tradeoff": tradeoff}
         for cap, tradeoff in product([30.0, 50.0, 80.0], [1.0, 2.0])

@@ -129,7 +129,7 @@ def _chosen_settings(run: Path) -> Settings:
     saved = read_settings(run / "config.toml")
     followers = _LEADER_OF | {"schedule_steps": "steps"}
     defaults = asdict(resolve()) | {name: saved[lead] for name, lead in followers.items() if lead}
-    del saved["evaluate_on"]
+    del saved["evaluate_on"], saved["devices"]
     return {
         name: value
         for name, value in saved.items()

@@ -37,8 +37,8 @@ EPISODIC = ("maml", "matching")
 class Scale:
     """How much to run.
 
-    An epoch passes once over every training task's images, so it moves each stored posterior equally
-    often whatever n is. The episodic methods have their own.
+    An epoch passes once over every training task's images, so it moves each stored posterior
+    equally often whatever n is. The episodic methods have their own.
     """
 
     train_tasks: tuple[int, ...]
@@ -74,7 +74,7 @@ SCALES = {
         least_steps=2000, seeds=5, tries=4, val_tasks=200, test_tasks=600, converges=True,
     ),
     ("frozen", "cpu"): Scale(
-        train_tasks=(10, 100, 1000), task_batch=10, epochs=150, episodic_epochs=10,
+        train_tasks=(10, 100, 1000), task_batch=10, epochs=100, episodic_epochs=10,
         least_steps=1000, seeds=2, tries=4, val_tasks=100, test_tasks=200, converges=True,
     ),
     ("frozen", "reduced"): Scale(
@@ -91,8 +91,10 @@ def _grid(name: str, *values: float) -> list[Settings]:
 _PENALTIES = _grid("adapt_penalty", 0.35, 0.09, 1.4, 0.02)
 GRIDS = {
     "frozen": {
-        **dict.fromkeys(("scratch", "lml", "ml-a"), _PENALTIES),
-        "ml-am": _grid("complexity_weight", 1, 0.1, 0.01, 10),
+        "scratch": _PENALTIES,
+        # A few tasks are easily overfitted, so one try holds the shared parameters back.
+        **{method: [*_PENALTIES[:3], {"hyper_penalty": 0.03}] for method in ("lml", "ml-a")},
+        "ml-am": _grid("complexity_weight", 1, 0.3, 0.1, 0.02),
         "ml-pl": _grid("complexity_weight", 3e-3, 3e-4, 3e-5, 3e-6),
         "maml": [
             {"inner_lr": 5.0, "test_inner_steps": 30, "trunk_lr": rate}
@@ -141,12 +143,10 @@ def main(
     found = {}
     for start in ("pre-trained", "random")[: 1 if size.random_trunk is None else 2]:
         shared = shared_settings(trunk, start, size, settings)
-        is_the_runs = (start, settings) == ("pre-trained", "tuned")
-        study = (
-            Study(run, runs, **base.settings | shared)
-            if is_the_runs
-            else base.with_encoder(**shared)
-        )
+        if (start, settings) == ("pre-trained", "tuned"):
+            study = Study(run, runs, **base.settings | shared)
+        else:
+            study = base.with_encoder(**shared)
         found[start] = _compare(study, grids, size)
 
     title = f"{name}, {trunk} trunk: 95% intervals over {size.seeds} × {size.test_tasks} test tasks"

@@ -11,15 +11,19 @@ from metalearn.models.network import linear_head
 from metalearn.tasks import Examples
 
 
-def head_loss(loss: Loss, features: Array, examples: Examples) -> Callable[[Array], Array]:
+def head_loss(
+    loss: Loss, features: Array, examples: Examples, *, reused: bool
+) -> Callable[[Array], Array]:
     """The examples' mean loss, as a function of a [classes, features + 1] head.
 
-    Call this outside a loop over heads: what depends on the examples alone is worked out here.
+    If the function is `reused` in a loop, a transposed copy of the features is made here for it.
     """
     if loss is not optax.softmax_cross_entropy_with_integer_labels:
         return lambda head: mean_loss(loss, linear_head(head, features), examples)
     # With a few classes, only the examples' axis is long enough to fill a CPU's vectors.
-    columns, labels = lax.optimization_barrier((features.T, examples.memberships().T))
+    columns, labels = features.T, examples.memberships().T
+    if reused:
+        columns, labels = lax.optimization_barrier((columns, labels))
 
     def cross_entropy(head: Array) -> Array:
         logits = _by_class(head[:, :-1], features, columns) + head[:, -1:]

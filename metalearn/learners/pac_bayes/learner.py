@@ -195,7 +195,7 @@ class PacBayesLearner:
         ) -> Array:
             weight_key, batch_key = jax.random.split(key)
             weights = self._gaussian(posterior).sample(weight_key)
-            return self._loss_on(examples, statistics, dropout)(weights, batch_key)
+            return self._loss_on(examples, statistics, dropout_key=dropout)(weights, batch_key)
 
         def objective(shared: Parameters, posteriors: Parameters, losses: Array) -> PyTree:
             noise = standard_normal_like(shared_key, shared)
@@ -267,7 +267,7 @@ class PacBayesLearner:
             weight_key, batch_key = jax.random.split(key)
             return standard_normal_like(weight_key, prior.mean), batch_key
 
-        loss_of = self._loss_on(examples, statistics_of(state), dropout_key=None)
+        loss_of = self._loss_on(examples, statistics_of(state), reused=True)
 
         def objective(params: Parameters, drawn: tuple[PyTree, Array]) -> Array:
             posterior, (noise, batch_key) = gaussian(params), drawn
@@ -352,11 +352,17 @@ class PacBayesLearner:
         return gaussian.replace(statistics=statistics)
 
     def _loss_on(
-        self, examples: Examples, statistics: PyTree, dropout_key: Array | None
+        self,
+        examples: Examples,
+        statistics: PyTree,
+        *,
+        dropout_key: Array | None = None,
+        reused: bool = False,
     ) -> Callable[[PyTree, Array], Array]:
         """From weights, and a key that picks a batch of these examples, to the batch's loss."""
         if self.model is None and self.batch_size is None:
-            loss_of = head_loss(self.loss, fixed_features(None, {}, {}, examples.inputs), examples)
+            features = fixed_features(None, {}, {}, examples.inputs)
+            loss_of = head_loss(self.loss, features, examples, reused=reused)
             return lambda weights, batch_key: loss_of(weights["head"])
 
         def batch_loss(weights: PyTree, batch_key: Array) -> Array:
