@@ -25,12 +25,14 @@ from metalearn.bounds.legendre import (
     sub_gaussian_inverse_dual,
 )
 from metalearn.bounds.lml_paper import (
+    class_mean_error,
     coding_error,
     lml_printed,
     lml_sound,
     ml_a_printed,
     ml_a_sound,
     prior_predictor_error,
+    vector_mcdiarmid,
 )
 from metalearn.bounds.noisy_iterates import (
     clipped_information,
@@ -64,6 +66,7 @@ __all__ = [
     "catoni",
     "catoni_tight",
     "catoni_two_level",
+    "class_mean_error",
     "clipped_information",
     "coding_error",
     "environment_kl_kl",
@@ -103,4 +106,5 @@ __all__ = [
     "task_variance_information",
     "tasks_needed",
     "unseen_classes",
+    "vector_mcdiarmid",
 ]

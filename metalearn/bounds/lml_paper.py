@@ -40,6 +40,28 @@ def coding_error(
     )
 
 
+def vector_mcdiarmid(*, sq_differences: Numbers, delta: Numbers) -> Array:
+    """Theorem 3: √(Σcᵢ²)·(1 + √(ln(1/δ)/2)), where `sq_differences` is Σcᵢ².
+
+    With probability 1 − δ, a vector is no further than this from its mean, if it is a function of
+    independent inputs, and changing the i-th moves it by at most cᵢ.
+    """
+    sq_differences, delta = floats(sq_differences, delta)
+    return root(sq_differences) * (1 + jnp.sqrt(-jnp.log(delta) / 2))
+
+
+def class_mean_error(
+    *, class_counts: Numbers, lipschitz: Numbers, diameter: Numbers, delta: Numbers
+) -> Array:
+    """Lemma 3: αR/√mₖ·(1 + √(ln(1/δ)/2)) for each class, and each with its own δ.
+
+    It bounds the distance between a class's mean of φ(x) and its expectation, for one fixed φ that
+    is α = `lipschitz` Lipschitz, on inputs that are at most R = `diameter` apart.
+    """
+    counts, alpha, diameter, delta = floats(class_counts, lipschitz, diameter, delta)
+    return alpha * diameter * _deviation(counts, delta)
+
+
 def prior_predictor_error(
     *,
     class_counts: Numbers,
@@ -58,7 +80,10 @@ def prior_predictor_error(
     )
     chex.assert_rank(counts, 1)
     check_aligned(class_counts=counts, coding_errors=errors)
-    per_class = jnp.square(alpha * diameter * _deviation(counts, delta / len(counts)) + errors)
+    sampling = class_mean_error(
+        class_counts=counts, lipschitz=alpha, diameter=diameter, delta=delta / len(counts)
+    )
+    per_class = jnp.square(sampling + errors)
     return Breakdown(per_class.sum(), {"per_class": per_class})
 
 
@@ -237,7 +262,7 @@ def _check_classes(
 
 def _deviation(counts: Array, delta: Array) -> Array:
     """How far the mean of `counts` vectors in a set of diameter 1 strays, but with chance δ."""
-    return (1 + jnp.sqrt(-jnp.log(delta) / 2)) / jnp.sqrt(counts)
+    return vector_mcdiarmid(sq_differences=1 / counts, delta=delta)
 
 
 def _printed(

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 from scipy.special import rel_entr
+from scipy.stats import binom
 
 from metalearn import bounds
 
@@ -197,3 +198,13 @@ def test_lemma_1_is_tight_for_a_parabola_and_has_a_gradient_at_a_perfect_code():
     value, slope = jax.value_and_grad(bound)(jnp.ones((1, 1)))
     assert float(value) == 0.25 * 4**2 - 1**2
     assert np.isfinite(slope).all()
+
+
+def test_a_class_mean_strays_beyond_lemma_3_less_often_than_delta():
+    # φ(x) = 3x, on two equally likely inputs that are 2 apart: the mean's law is binomial.
+    counts, delta = np.array([4, 50]), 0.1
+    found = bounds.class_mean_error(class_counts=counts, lipschitz=3, diameter=2, delta=delta)
+    beyond = 2 * binom.sf(counts * (0.5 + np.asarray(found) / 6), counts, 0.5)
+    assert (beyond < delta).all()
+    assert found == pytest.approx([6.218949, 1.758984], rel=1e-5)
+    assert bounds.vector_mcdiarmid(sq_differences=9, delta=np.exp(-8)) == pytest.approx(9)
