@@ -4,7 +4,7 @@ The loss is the squared error, with no cap. docs/information.md derives every li
 one outer step of size 2: the constants hold for no other learner.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -35,7 +35,7 @@ def noisy_ridge(noise_std: float) -> GradientLearner:
     """Exact biased regularisation on joint sets, with this noise on U and on each task's W."""
     ridge = metalearn.biased_ridge(None, optax.sgd(1.0), strength=2.0)
     learner = metalearn.noisy(ridge, step_size=2.0, noise_std=noise_std)
-    return _NoisyHead(**vars(learner) | {"joint": True}, head_noise=noise_std)
+    return _NoisyHead(**vars(replace(learner, joint=True)), head_noise=noise_std)
 
 
 class Moments(NamedTuple):

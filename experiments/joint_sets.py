@@ -11,7 +11,6 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 import tyro
 from jax import Array
@@ -25,7 +24,7 @@ from metalearn.evaluation import GapMeasurement, gap_bounds, measure_gap
 from metalearn.learners import GradientLearner, InnerLoop
 from metalearn.training import chunked
 
-TASKS = LinearTasks(np.array([0.5, -0.5]), spread=0.3, noise_std=0.5, num_query=20)
+TASKS = LinearTasks(jnp.array([0.5, -0.5]), spread=0.3, noise_std=0.5, num_query=20)
 NOISE, REPTILE_STEPS = 0.15, 3
 
 

@@ -12,7 +12,7 @@ NOISE = 0.15
 
 def draw(random, tasks, shape):
     """Each task's true head and its support, with the constant input last."""
-    weights = tasks.mean + tasks.spread * random.normal(size=(*shape, len(tasks.mean)))
+    weights = random.normal(tasks.mean, tasks.spread, (*shape, len(tasks.mean)))
     inputs = random.normal(size=(*shape, tasks.num_support, len(tasks.mean)))
     targets = np.einsum("...md,...d->...m", inputs, weights)
     targets += tasks.noise_std * random.normal(size=targets.shape)
