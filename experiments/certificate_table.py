@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import tyro
 
+from experiments.figures import RESULTS, Row, write_json
 from experiments.study import Study, paired
 
-TUNING = Path(__file__).with_name("results") / "tuning.json"
+TUNING = RESULTS / "tuning.json"
 BASELINE = "Zero, adapted on the prior part"
 COLUMNS = (
     "Prior",
@@ -27,28 +28,42 @@ COLUMNS = (
 )
 
 
-def main(run: Path, out: Path, tuning: Path = TUNING) -> str:
-    """Uses the data, the test tasks and the encoder of a finished LML `run`."""
+def main(run: Path, out: Path, tuning: Path = TUNING, results: Path = RESULTS) -> str:
+    """Uses the data, the test tasks and the encoder of a finished LML `run`.
+
+    It also writes `certificate_table.json` into `results`.
+    """
     study = Study(run, out)
     priors = json.loads(tuning.read_bytes())["priors"]
-    results = {name: study.result(**prior["chosen"]) for name, prior in priors.items()}
-    rows: list[tuple[str, ...]] = [COLUMNS, ("---",) * len(COLUMNS)]
-    for name, result in results.items():
-        certificate = result["certificate"]
-        gap, ci95 = paired([result], [results[BASELINE]], "certificate").values()
-        rows.append(
-            (
-                name,
-                f"{result['settings']['prior_fraction']:.0%}",
-                f"{certificate['mean']:.3f}",
-                "" if name == BASELINE else f"{gap:+.4f} ± {ci95:.4f}",
-                f"{certificate['mean_kl']:.2f}",
-                f"{np.mean(certificate['gibbs_risk_per_task']):.3f}",
-                f"{certificate['posterior_mean_accuracy']:.1%}",
-                f"{certificate['holdout_mean']:.3f}",
-            )
-        )
+    found = {name: study.result(**prior["chosen"]) for name, prior in priors.items()}
+    numbers = {
+        name: {
+            "prior_fraction": result["settings"]["prior_fraction"],
+            "certificate": result["certificate"]["mean"],
+            "less_scratch": paired([result], [found[BASELINE]], "certificate"),
+            "kl": result["certificate"]["mean_kl"],
+            "gibbs_risk": float(np.mean(result["certificate"]["gibbs_risk_per_task"])),
+            "posterior_mean_accuracy": result["certificate"]["posterior_mean_accuracy"],
+            "holdout": result["certificate"]["holdout_mean"],
+        }
+        for name, result in found.items()
+    }
+    write_json(results / "certificate_table.json", numbers)
+    rows = [COLUMNS, ("---",) * len(COLUMNS), *(_cells(*each) for each in numbers.items())]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _cells(name: str, row: Row) -> tuple[str, ...]:
+    return (
+        name,
+        f"{row['prior_fraction']:.0%}",
+        f"{row['certificate']:.3f}",
+        "" if name == BASELINE else "{mean:+.4f} ± {ci95:.4f}".format(**row["less_scratch"]),
+        f"{row['kl']:.2f}",
+        f"{row['gibbs_risk']:.3f}",
+        f"{row['posterior_mean_accuracy']:.1%}",
+        f"{row['holdout']:.3f}",
+    )
 
 
 if __name__ == "__main__":

@@ -13,12 +13,16 @@ from typing import Any
 import numpy as np
 import tyro
 
+from experiments.figures import RESULTS, write_json
 from experiments.study import Study
 from metalearn.evaluation import mean_interval
 
 
-def main(run: Path, out: Path, tasks: int = 1000) -> dict[str, Any]:
-    """Uses the settings and the encoder of a finished LML `run`."""
+def main(run: Path, out: Path, tasks: int = 1000, results: Path = RESULTS) -> dict[str, Any]:
+    """Uses the settings and the encoder of a finished LML `run`.
+
+    It also writes `coverage.json` into `results`.
+    """
     study = Study(run, out, test_tasks=tasks, certify=True)
     found = {name: study.result(method=name)["certificate"] for name in ("lml", "scratch")}
     report: dict[str, Any] = {"tasks": tasks, "delta": found["lml"]["delta"]}
@@ -32,6 +36,7 @@ def main(run: Path, out: Path, tasks: int = 1000) -> dict[str, Any]:
     for name, key in {"certificate": "per_task", "gibbs_risk": "gibbs_risk_per_task"}.items():
         paired = mean_interval(np.subtract(found["lml"][key], found["scratch"][key]))
         report[f"lml_less_scratch_{name}"] = paired._asdict()
+    write_json(results / "coverage.json", report)
     return report
 
 

@@ -18,11 +18,13 @@ from experiments import (
     omniglot_gap,
     prior_attempts,
     published,
+    record,
     schools,
     training_tasks,
     tune,
 )
 from experiments.study import Study, paired
+from experiments.tables import cells, certificates
 from metalearn.data import load_dataset
 from metalearn.runs import run
 from metalearn.runs.evaluators import results
@@ -132,9 +134,25 @@ def test_tuning_the_table_and_coverage(folders, tmp_path, monkeypatch):
     monkeypatch.setattr(tune, "PRIORS", {baseline: tune.PRIORS[baseline]})
     tuning = tune.main(*folders, tasks=3, queries=3, tries=1)
     (tmp_path / "tuning.json").write_text(json.dumps(tuning))
-    table = certificate_table.main(*folders, tmp_path / "tuning.json")
+    table = certificate_table.main(*folders, tmp_path / "tuning.json", results=tmp_path)
     assert table.splitlines()[2].startswith(f"| {baseline} | 30% | ")
-    assert coverage.main(*folders, tasks=3)["lml"]["failures"] == 0
+    assert coverage.main(*folders, tasks=3, results=tmp_path)["lml"]["failures"] == 0
+    monkeypatch.setattr(cells, "RESULTS", tmp_path)
+    _, row = certificates.by_prior()
+    printed = table.splitlines()[2].split(" | ")
+    assert 0 <= float(row[2]) - float(printed[2]) < 0.0011  # The page rounds bounds up.
+    assert list(certificates.coverage())[1][1] == "0"
+
+
+def test_the_record_of_a_run_has_its_means_but_no_lists_or_paths(folders, tmp_path):
+    record.main([folders[0]], out=tmp_path)
+    text = (tmp_path / "runs/lml.json").read_text()
+    accuracy = json.loads((folders[0] / "result.json").read_text())["accuracy"]
+    assert json.loads(text)["accuracy"] == {name: accuracy[name] for name in ("mean", "ci95")}
+    assert "[" not in text
+    assert str(folders[0].parent) not in text
+    with pytest.raises(SystemExit, match="Finish that run"):
+        record.main([tmp_path], out=tmp_path)
 
 
 def test_a_study_does_not_pair_other_tasks(folders):

@@ -1,0 +1,25 @@
+"""The table of `docs/results/baselines.md`."""
+
+from experiments.published import SETTINGS
+from experiments.study import CONFIGS, read_settings
+from experiments.tables.cells import Table, load, percent
+
+# Each config's label, and the accuracy that an independent reproduction reports.
+_ROWS = {
+    "omniglot_proto_1_shot": ("Omniglot, Prototypical, 1 shot", "98.2% (`oscarknagg/few-shot`)"),
+    "omniglot_proto_5_shot": ("Omniglot, Prototypical, 5 shots", "99.4% (the same)"),
+    "omniglot_maml": ("Omniglot, MAML, 1 shot", "98.1% (the same)"),
+    "cifar_fs_proto": ("CIFAR-FS, Prototypical, 5 shots", ""),
+    "cifar_fs_maml": ("CIFAR-FS, MAML, 5 shots", "70.8% (`ArnoutDevos/maml-cifar-fs`)"),
+}
+
+
+def published() -> Table:
+    curves = load("published")
+    yield "5-way", "Here", "Steps, of the config's", "Published", "Independent reproduction"
+    for name, (label, reproduced) in _ROWS.items():
+        here = "Not run", ""
+        if name in curves:
+            last, config = curves[name]["rows"][-1], read_settings(CONFIGS / f"{name}.toml")
+            here = percent(last["accuracy"]), f"{last['steps']:,} of {config['steps']:,}"
+        yield label, *here, f"{SETTINGS[name].published:.1%}", reproduced

@@ -1,0 +1,90 @@
+"""The tables of `docs/results/new-tasks.md`."""
+
+from experiments.tables.cells import Table, bound, difference, interval, load, percent, points
+
+_SHOTS = ("1-shot", "5-shot")
+
+
+def metric_parts() -> Table:
+    found = load("metric_dinov2")
+    yield "Head", "1 shot", "Lead over `scratch`", "5 shots", "Lead over `scratch`"
+    for name, label in {
+        "scratch": "`scratch`",
+        "nearest mean": "The nearest mean, adapted",
+        "whitening": "With whitening",
+        "G·V": "With G·V",
+        "whitening and G·V": "With whitening and G·V",
+        "whitening and the metric": "With whitening and the learned map",
+        "lml_backbone": "With all three: `lml_backbone.toml`",
+    }.items():
+        cells = [label]
+        for row in (found[shots][name] for shots in _SHOTS):
+            cells += percent(row["accuracy"]), points(row["lead"], 2)
+        yield cells
+
+
+def metric_on_other_features() -> Table:
+    yield "Features", "`scratch`, at 1 and 5 shots", "Lead of `lml_backbone.toml` at 1", "At 5"
+    for name, label in {
+        "conv4": "Conv4, pre-trained on CIFAR-FS's training classes",
+        "vectors": "CLINC150",
+    }.items():
+        rows = [load(f"metric_{name}")[shots] for shots in _SHOTS]
+        scratch = ", ".join(f"{row['scratch']['accuracy']['mean']:.1%}" for row in rows)
+        yield label, scratch, *(points(row["lml_backbone"]["lead"], 2) for row in rows)
+
+
+def forecasts() -> Table:
+    found = load("forecasts")
+    yield "Data", "G", "Shots", "True error", "Forecast", "With ĥ = 0", "Exceeded", "Hold-out"
+    for name, label, shots in [
+        ("clinc150", "CLINC150, δ = 0.05", (1, 5, 20)),
+        ("cifar100", "CIFAR-100, δ = 0.1", (1, 5, 20)),
+        ("omniglot", "Omniglot, δ = 0.05", (1, 5)),
+        ("schools", "Schools, δ = 0.05", (10,)),
+    ]:
+        digits, absent = (0, "needs a cap") if name == "schools" else (3, "none")
+        for row in (row for row in found[name] if row["shots"] in shots):
+            yield (
+                label if row["shots"] == shots[0] else "",
+                f"{row['calibration_tasks']:.0f}",
+                str(row["shots"]),
+                f"{row['error']:.{digits}f}",
+                bound(row["forecast"], digits),
+                bound(row["forecast_with_no_predictor"], digits),
+                percent({"mean": row["exceeded"], "ci95": row["exceeded_ci95"]}),
+                bound(row["holdout_certificate"]) if "holdout_certificate" in row else absent,
+            )
+
+
+def forecast_shift() -> Table:
+    names = {"caltech101_96": "Caltech-101", "cifar100": "CIFAR-100", "omniglot": "Omniglot"}
+    yield (
+        "Calibrated on",
+        "The new task",
+        "Exceeded at 1 shot",
+        "At 5",
+        "Warned at 5",
+        "Of those exceeded, warned",
+    )
+    for home, found in load("forecast_shift").items():
+        for new, five in found["5-shot"].items():
+            shares = found["1-shot"][new]["exceeded"], five["exceeded"], five["warned"]
+            caught = five["warned_when_exceeded"]
+            yield names[home], names[new], *(f"{share:.1%}" for share in shares), f"{caught:.0%}"
+
+
+def schools() -> Table:
+    found = load("schools")
+    yield "Method", "Mean squared error", "As a share of `scratch`'s", "Less the pooled model's"
+    methods = "biased-regularisation", "ml-a", "maml", "ml-am", "ml-pl", "noisy-maml"
+    for name in ("scratch", "pooled", *methods):
+        row = found[name]
+        yield (
+            "Pooled: one ridge regression on all training schools"
+            if name == "pooled"
+            else f"`{name}`",
+            interval(row["mse"]),
+            "" if name == "scratch" else interval(row["ratio_to_scratch"], 2),
+            difference(row["less_pooled"]),
+        )
