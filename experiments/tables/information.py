@@ -1,6 +1,9 @@
 """The tables of `docs/results/information.md`."""
 
+from experiments.figures import Row
 from experiments.tables.cells import Table, bound, load, percent, points
+
+_JOINT_COLUMNS = "m", "N", "Test loss", "Measured gap"
 
 
 def verdicts() -> Table:
@@ -74,3 +77,76 @@ def noisy_maml() -> Table:
             points(found["gain"]),
             percent(run["accuracy"]),
         )
+
+
+def joint_verdicts() -> Table:
+    found = load("joint_sets")
+    fixed = found["fixed"]
+    reptile, ridge = (
+        {(row["num_samples"], row["num_tasks"]): row for row in found[name]}
+        for name in ("reptile", "ridge")
+    )
+    rows = [*reptile.values(), *ridge.values()]
+    ratios = [row["bound"] / row["gap"] for row in rows]
+
+    def fall(by_size: dict[tuple[int, int], Row], name: str) -> str:
+        return f"{by_size[3, fixed][name] / by_size[300, fixed][name]:.0f}-fold"
+
+    yield "Question", "Verdict", "Evidence"
+    yield (
+        "Are Theorems 3 and 4 above the gap?",
+        "Yes, by far",
+        f"They are {min(ratios):.0f} to {max(ratios):.0f} times the gap, and vacuous at "
+        f"{sum(row['vacuous'] for row in rows)} of {len(rows)} points.",
+    )
+    yield (
+        "Do more tasks alone close the gap?",
+        "No, as the theorems allow",
+        f"From N = 30 to 300, Reptile's goes from {reptile[fixed, 30]['gap']:.4f} to "
+        f"{reptile[fixed, 300]['gap']:.4f}, and equation 1's from {ridge[fixed, 30]['gap']:.4f} "
+        f"to {ridge[fixed, 300]['gap']:.4f}.",
+    )
+    yield (
+        "Does the within-task term fall with m as the gap does?",
+        "For equation 1. Not for Reptile.",
+        f"From m = 3 to 300, equation 1's gap falls {fall(ridge, 'gap')} and its term "
+        f"{fall(ridge, 'within_task')}. Reptile's gap falls {fall(reptile, 'gap')} and its term "
+        f"{fall(reptile, 'within_task')}.",
+    )
+    for name, label, noisy in (("reptile", "Reptile", reptile), ("ridge", "equation 1", ridge)):
+        plain, row = found[f"{name}_without_noise"], noisy[fixed, fixed]
+        yield (
+            f"Does the noise help {label}?",
+            "No: it only makes the bound finite",
+            f"At m = N = {fixed} it raises the test loss from {plain['test']:.3f} to "
+            f"{row['test']:.3f}. The gap is {_gap(plain)} without it, and {_gap(row)} with it.",
+        )
+
+
+def joint_reptile() -> Table:
+    yield *_JOINT_COLUMNS, "Theorem 3", "Its within-task term", "Task-variance estimate"
+    for row in load("joint_sets")["reptile"]:
+        estimate = row["task_variance"]
+        yield *_joint_cells(row), bound(estimate, vacuous=estimate >= row["test"])
+
+
+def joint_ridge() -> Table:
+    yield *_JOINT_COLUMNS, "Theorem 4", "Its within-task term", "Sub-gamma bound on −gap"
+    for row in load("joint_sets")["ridge"]:
+        reverse = row["reverse_bound"]
+        yield *_joint_cells(row), bound(reverse, vacuous=reverse >= row["train"])
+
+
+def _joint_cells(row: Row) -> tuple[str, ...]:
+    return (
+        str(row["num_samples"]),
+        str(row["num_tasks"]),
+        f"{row['test']:.3f}",
+        _gap(row),
+        bound(row["bound"], vacuous=row["vacuous"]),
+        bound(row["within_task"]),
+    )
+
+
+def _gap(row: Row) -> str:
+    return f"{row['gap']:.4f} ± {2 * row['gap_se']:.4f}"
