@@ -26,6 +26,7 @@ import pytest
 
 gc.set_threshold(50_000)  # Tracing makes many objects, and the default collects far too often.
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_traceback_in_locations_limit", 0)  # It makes lowering quicker.
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=20, database=None
@@ -63,6 +64,14 @@ def _compile_each_program_once(tmp_path_factory):
 def _own_folders(tmp_path_factory):
     os.environ["METALEARN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_device_unless_asked():
+    """A run would take all four, and compile more slowly. `test_default_devices.py` lets it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("metalearn.runs.stages.devices.default_devices", lambda: jax.devices()[:1])
+        yield
 
 
 @pytest.fixture

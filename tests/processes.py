@@ -14,7 +14,13 @@ from metalearn.runs.store.folder import RunFolder
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    [__name__, "metalearn.cli.commands", "orbax.checkpoint", "sklearn.cluster", "matplotlib.figure"]
+    [
+        __name__,
+        "metalearn.runs.pipeline",
+        "orbax.checkpoint",
+        "sklearn.cluster",
+        "matplotlib.figure",
+    ]
 )
 
 

@@ -3,11 +3,13 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from metalearn.cli import main
+from metalearn.cli.commands import COMMANDS
 from metalearn.runs.stages.planning import Request
 from tests.helpers import TINY_RUN, stripes, write_folders
 from tests.surface import surface
@@ -82,11 +84,29 @@ import sys, jax
 from jax._src import xla_bridge
 before = dict(jax.config.values)
 from metalearn import *
+from metalearn.runs import *
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not xla_bridge.backends_are_initialized()
-print([name for name in ("orbax", "tensorflow_datasets", "matplotlib") if name in sys.modules])
+seldom = "orbax tensorflow_datasets matplotlib pyarrow duckdb sklearn scipy huggingface_hub".split()
+print([name for name in seldom if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_help_and_the_version_load_no_large_library():
+    program = """
+import contextlib, sys
+from metalearn.cli import main
+from metalearn.cli.commands import COMMANDS
+for arguments in [["--version"], ["--help"], *([name, "--help"] for name in COMMANDS)]:
+    with contextlib.suppress(SystemExit):
+        main(arguments)
+print([name for name in ("jax", "numpy") if name in sys.modules])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.startswith(f"metalearn {version('metalearn')}\n")
+    assert printed.count("usage: metalearn") == 1 + len(COMMANDS)
+    assert printed.endswith("\n[]\n")
 
 
 def run_page(page, namespace):

@@ -11,7 +11,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
-import psutil
+from joblib import cpu_count
 
 from metalearn.backbones.feature_cache import FeatureCache
 from metalearn.backbones.preprocessing import Preprocessing
@@ -25,6 +25,8 @@ _VERSION = 1
 """Raise this when features change, to leave the cached ones behind."""
 _BLOCK_ON_CPU, _BLOCK_ON_ACCELERATOR = 4, 32
 _MOST_THREADS = 16
+_IMAGES_FOR_A_DEVICE = 256
+"""Each device compiles its own program, which fewer images would not repay."""
 
 
 class Embedder:
@@ -58,15 +60,16 @@ class Embedder:
             check_files([(_name(place, file), file) for place, file in enumerate(images)])
         rows = np.empty(len(images), [("fingerprint", "<u8"), ("features", "<f4", width)])
         starts, new = range(0, len(images), self._block), 0
+        devices = self._devices[: max(1, len(images) // _IMAGES_FOR_A_DEVICE)]
 
         with closing(FeatureCache(f"{self._name}-{_VERSION}")) as cache:
 
             def fill(start: int) -> int:
                 block = slice(start, start + self._block)
-                device = self._devices[start // self._block % len(self._devices)]
+                device = devices[start // self._block % len(devices)]
                 return self._fill(rows[block], images[block], cache, device)
 
-            pool = ThreadPoolExecutor(min(_usable_cores(), _MOST_THREADS))
+            pool = ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS))
             try:
                 for start, encoded in zip(starts, pool.map(fill, starts), strict=True):
                     progress(min(start + self._block, len(images)), new := new + encoded)
@@ -123,8 +126,3 @@ def _name(row: int | None, file: Path | bytes) -> str:
     if isinstance(file, Path):
         return str(file)
     return "an image in the table" if row is None else f"the image in row {row + 1:,}"
-
-
-def _usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()

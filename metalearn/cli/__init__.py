@@ -1,4 +1,7 @@
-"""The `metalearn` command: flags in, one call to `runs`, messages out."""
+"""The `metalearn` command: flags in, one call to `runs`, messages out.
+
+A command's file imports JAX, and all that needs it, only inside `execute`, so `--help` is quick.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     resumes = " The same command resumes the run." if "run" in arguments[:1] else ""
     with StopRequest(resumes) as stop:
-        # This takes seconds, so Ctrl-C must be looked after first.
+        # Ctrl-C is looked after before anything else is loaded.
         from metalearn.cli.commands import execute
 
         return execute(arguments, stop, resumes)

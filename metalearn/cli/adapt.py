@@ -6,8 +6,6 @@ from typing import Any
 
 import tyro
 
-from metalearn.runs import adapt
-from metalearn.runs.classifiers.pictures import NAMES
 from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 from metalearn.runs.text import printable
@@ -45,6 +43,11 @@ class Adapt:
     reading: schema.Reading
 
     def execute(self, typed: dict[str, Any]) -> None:
+        from metalearn.runs import adapt
+        from metalearn.runs.classifiers.pictures import NAMES
+        from metalearn.training import default_devices
+
+        default_devices()
         typed.update(support=self.support, out=self.out)
         typed.pop("details", None)
         classifier = adapt(self.run, **typed)

@@ -1,6 +1,7 @@
 """The table of commands, and what becomes of their notes and failures."""
 
 import errno
+import importlib
 import io
 import logging
 import os
@@ -11,20 +12,17 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-import jax
 import tyro
 
 from metalearn.cli.adapt import Adapt
 from metalearn.cli.common import say
 from metalearn.cli.embed import Embed
-from metalearn.cli.launch import cache_compiled_programs
 from metalearn.cli.predict import Predict
 from metalearn.cli.report import Report
 from metalearn.cli.run import Run
 from metalearn.cli.score import Score
 from metalearn.cli.stopping import Stopped, StopRequest
 from metalearn.errors import InputError
-from metalearn.training.hosts import has_peers
 
 COMMANDS: dict[str, Any] = {
     "run": Run,
@@ -43,9 +41,18 @@ _OUT_OF_MEMORY = (
 
 
 def parse(arguments: Sequence[str]) -> Any:
-    """The command that these words ask for."""
+    """The command that these words ask for. `--help` and `--version` print, and exit."""
+    if "--version" in arguments[:1]:
+        from importlib.metadata import version
+
+        print("metalearn", version("metalearn"))
+        raise SystemExit(0)
     return tyro.extras.subcommand_cli_from_dict(
-        COMMANDS, prog="metalearn", args=arguments, config=(tyro.conf.OmitArgPrefixes,)
+        COMMANDS,
+        prog="metalearn",
+        description="Meta-learning with generalisation guarantees. --version names the release.",
+        args=arguments,
+        config=(tyro.conf.OmitArgPrefixes,),
     )
 
 
@@ -57,8 +64,12 @@ def execute(arguments: Sequence[str], stop: StopRequest, resumes: str) -> int:
     logging.getLogger("asyncio").disabled = True
     try:
         command = parse(arguments)
-        with _notes_shown(), stop.raising():
-            cache_compiled_programs()
+        # A library can crash if `Stopped` is raised while it loads. This takes in the main ones.
+        importlib.import_module("metalearn.runs.pipeline")
+        from metalearn.cli.compilation_cache import compiled_programs_kept
+
+        caching = compiled_programs_kept(has_peers=getattr(command, "joins_others", False))
+        with _notes_shown(), stop.raising(), caching:
             command.execute(_typed(command, arguments))
             sys.stdout.flush()
     except Stopped:
@@ -71,6 +82,8 @@ def execute(arguments: Sequence[str], stop: StopRequest, resumes: str) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
+        from metalearn.training.hosts import has_peers
+
         if _is_out_of_memory(error):
             return _fail(f"{_OUT_OF_MEMORY} {_SAVED}{resumes}", status=1)
         if isinstance(error, OSError):
@@ -86,7 +99,9 @@ def execute(arguments: Sequence[str], stop: StopRequest, resumes: str) -> int:
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    if isinstance(error, jax.errors.JaxRuntimeError):
+    from jax.errors import JaxRuntimeError
+
+    if isinstance(error, JaxRuntimeError):
         # XLA reports a failure within a running program as INTERNAL, and names it only in words.
         return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
     return isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM

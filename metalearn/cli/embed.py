@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from metalearn.cli.common import say
-from metalearn.runs import embed
-from metalearn.runs.embedding import DEFAULT_TRUNK
 from metalearn.runs.settings import schema
-from metalearn.runs.settings.schema import setting
+from metalearn.runs.settings.schema import DEFAULT_TRUNK, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +21,10 @@ class Embed:
     reading: schema.Reading
 
     def execute(self, typed: dict[str, Any]) -> None:
+        from metalearn.runs import embed
+        from metalearn.training import default_devices
+
+        default_devices()
         arrays = embed(
             self.data,
             trunk=self.trunk,

@@ -5,21 +5,7 @@ from contextlib import suppress
 
 import jax
 
-from metalearn.data.cache import cache_folder
 from metalearn.errors import InputError
-
-_COMPILED_BYTES = 2**30
-
-
-def cache_compiled_programs() -> None:
-    """Turns on JAX's persistent compilation cache, unless the user has set it up."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
-    with suppress(OSError):
-        (folder := cache_folder() / "compiled").mkdir(parents=True, exist_ok=True)
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", _COMPILED_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def join_processes(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

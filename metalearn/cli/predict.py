@@ -4,11 +4,9 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import tyro
 
 from metalearn.cli.common import OwnCode, say
-from metalearn.runs import Classifier, PredictedValues
 from metalearn.runs.settings.schema import setting
 from metalearn.runs.text import write_csv
 
@@ -27,6 +25,12 @@ class Predict:
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
+        import numpy as np
+
+        from metalearn.runs import Classifier, PredictedValues
+        from metalearn.training import default_devices
+
+        default_devices()
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
         found = classifier.predict(
             self.inputs, gibbs=self.gibbs, seed=self.seed, ignore_columns=self.ignore_columns

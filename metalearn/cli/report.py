@@ -4,11 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import tyro
-from rich.console import Console
 
 from metalearn.cli.common import say
-from metalearn.runs import report
-from metalearn.runs.reports.tables import summarise_comparison
 from metalearn.runs.settings.schema import setting
 
 
@@ -22,6 +19,11 @@ class Report:
     paired: bool = setting(True, "Without differences, the runs' tasks may differ.")
 
     def execute(self, typed: dict[str, Any]) -> None:
+        from rich.console import Console
+
+        from metalearn.runs import report
+        from metalearn.runs.reports.tables import summarise_comparison
+
         rows = report(self.runs, out=self.out, paired=self.paired)
         Console().print(summarise_comparison(rows))
         say(f"Wrote comparison.csv and comparison.png to {self.out}.")

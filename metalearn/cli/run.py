@@ -3,14 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rich.console import Console
-
-from metalearn.cli.launch import join_processes
-from metalearn.runs import run
-from metalearn.runs.reports.summary import summarise
 from metalearn.runs.settings import names_in, schema
 from metalearn.runs.settings.schema import setting
-from metalearn.training.hosts import is_first_host
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +44,20 @@ class Run(schema.Main):
     machine: schema.Machine
     hosts: _Hosts
 
+    @property
+    def joins_others(self) -> bool:
+        """Whether this is one of several processes."""
+        return self.hosts != _Hosts()
+
     def execute(self, typed: dict[str, Any]) -> None:
-        details = self.hosts.coordinator, self.hosts.processes, self.hosts.process_id
-        if self.hosts.distributed or details != (None, None, None):
-            join_processes(*details)
+        from rich.console import Console
+
+        from metalearn.cli.launch import join_processes
+        from metalearn.runs import run
+        from metalearn.runs.reports.summary import summarise
+        from metalearn.training.hosts import is_first_host
+
+        if self.joins_others:
+            join_processes(self.hosts.coordinator, self.hosts.processes, self.hosts.process_id)
         result = run(**{name: typed[name] for name in typed if name not in names_in(_Hosts)})
         Console(quiet=not is_first_host()).print(summarise(result))

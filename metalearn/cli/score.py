@@ -4,11 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import tyro
-from rich.console import Console
 
 from metalearn.cli.common import OwnCode
-from metalearn.runs import score
-from metalearn.runs.reports.summary import summarise
 from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 
@@ -31,10 +28,15 @@ class Score:
     seed: int | None = setting(None, "Seeds the tasks.")
     certify: bool = setting(True, "Certify each task and the environment.")
     delta: float | None = setting(None, "The chance that a certificate is wrong.")
-    devices: int = setting(1, "Devices to share the tasks; 0 is all.")
+    devices: int = setting(0, "Cores or accelerators to share the tasks; 0 picks them.")
     reading: schema.Reading
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
+        from rich.console import Console
+
+        from metalearn.runs import score
+        from metalearn.runs.reports.summary import summarise
+
         typed.update(data=self.data, out=self.out)
         Console().print(summarise(score(self.run, **typed)))

@@ -13,7 +13,6 @@ from metalearn.data.images import ENDINGS
 from metalearn.data.parts import part_in, part_named
 from metalearn.data.reading import Reading, listed
 from metalearn.data.rows import Coded, Rows, counted, joined
-from metalearn.data.tables import table_rows
 from metalearn.data.walking import Found, is_hidden, stray, walk
 from metalearn.errors import InputError
 
@@ -89,6 +88,8 @@ class _Layout:
         return others
 
     def _from_tables(self, folder: Path, tables: list[Path]) -> Rows:
+        from metalearn.data.tables import table_rows  # It loads Arrow.
+
         pieces = []
         for table in sorted(tables, key=lambda table: _place(part_in(table.name))):
             rows = table_rows(table, self._reading)

@@ -21,7 +21,6 @@ from metalearn.data.reading import Parts, Reading
 from metalearn.data.rows import Rows
 from metalearn.data.summary import announce
 from metalearn.data.table_files import is_table
-from metalearn.data.tables import table_rows
 from metalearn.errors import InputError
 
 Location = str | os.PathLike[str]
@@ -156,4 +155,8 @@ def _existing(source: Location) -> Path:
 def _file_rows(path: Path, reading: Reading) -> Rows:
     if path.suffix.lower() in {".zip", ".tar"}:
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    return table_rows(path, reading) if is_table(path) else npz_rows(path, reading)
+    if not is_table(path):
+        return npz_rows(path, reading)
+    from metalearn.data.tables import table_rows  # It loads Arrow.
+
+    return table_rows(path, reading)

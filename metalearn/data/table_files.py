@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from metalearn.errors import InputError
 
 _ENDINGS = (".csv", ".tsv", ".parquet", ".csv.gz", ".tsv.gz")
@@ -95,6 +93,8 @@ class TableFile:
 
     def as_text(self, header: str) -> str:
         """A column as text, in SQL. A float's NaN is a gap, where the typed word is a name."""
+        import pyarrow as pa
+
         text = f"{quoted(header)}::VARCHAR"
         is_float = pa.types.is_floating(self.sample.schema.field(header).type)
         return f"CASE WHEN NOT isnan({quoted(header)}) THEN {text} END" if is_float else text

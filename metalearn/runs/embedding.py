@@ -21,8 +21,7 @@ from metalearn.errors import InputError, NoClassesError
 from metalearn.files import appearing_whole, check_writable
 from metalearn.runs.progress import progress
 from metalearn.runs.settings.reading import only_reading, reading_of
-
-DEFAULT_TRUNK = "hf:facebook/dinov2-small"
+from metalearn.runs.settings.schema import DEFAULT_TRUNK
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,8 @@ from metalearn.runs.progress import notes_console
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, find_source
 from metalearn.runs.stages.centring import centred_on, learn_centre
-from metalearn.runs.stages.context import RunContext, find_devices
+from metalearn.runs.stages.context import RunContext
+from metalearn.runs.stages.devices import devices_for, find_devices
 from metalearn.runs.stages.encoder import Encodings, encoded_tasks, suited_source, train_stages
 from metalearn.runs.stages.meta_training import meta_train
 from metalearn.runs.stages.parts import Stages, assemble_encoder, build_learner, first_state
@@ -88,15 +89,18 @@ class Sweep:
         if (folder := request.folders.get("out")) is None:
             raise InputError("The run needs a folder. Give one with --out.")
         # This comes before a user's code, which may start JAX.
-        devices = find_devices(request.chosen.get("devices", Config.devices))
+        find_devices(request.chosen.get("devices", Config.devices))
         earlier = folder.record()
         folder.check_available()
         if earlier and earlier["settings"]["parts"] == "legacy":
             request.chosen.setdefault("parts", "legacy")
+        if earlier and earlier["settings"]["devices"] == 1:  # More would change the last bits.
+            request.chosen.setdefault("devices", 1)
         source = find_source(request.objects.get("data"), request.chosen)
         plan = new_plan(request, source, earlier)
         source = suited_source(plan, source)
         blanks = preflight(plan, source)
+        devices = devices_for(plan.config, source, ("train", plan.config.evaluate_on))
         reuse = _stages_to_reuse(request.folders.get("reuse"), plan, source)
 
         with folder.locked(), ExitStack() as held:

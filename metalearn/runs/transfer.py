@@ -21,8 +21,9 @@ from metalearn.runs.sources import Source
 from metalearn.runs.sources.collection import Collection
 from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.natural import Natural
-from metalearn.runs.stages.context import RunContext, find_devices
+from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.contract import check_ways
+from metalearn.runs.stages.devices import devices_for, find_devices
 from metalearn.runs.stages.encoder import encoded_tasks
 from metalearn.runs.stages.loading import open_run, trained_parts
 from metalearn.runs.stages.new_data import KNOWN_SHARE, known_names, parts_learned_from, read_for
@@ -37,7 +38,7 @@ _MAY_CHANGE = {
     *names_in(schema.Reading, schema.Adaptation, schema.Guarantees),
 }
 _ALL_CLASSES = "all"
-_DEFAULTS: dict[str, Any] = {"split": _ALL_CLASSES, "rotate_classes": False, "devices": 1}
+_DEFAULTS: dict[str, Any] = {"split": _ALL_CLASSES, "rotate_classes": False, "devices": 0}
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +79,8 @@ def score(
     changes = _DEFAULTS | changes
     if "certify" in changes:
         changes.setdefault("forecast", changes["certify"])
-    devices, origin, folder = find_devices(changes["devices"]), RunFolder(run), RunFolder(out)
+    find_devices(changes["devices"])  # This comes before a user's code, which may start JAX.
+    origin, folder = RunFolder(run), RunFolder(out)
     trained, record = open_run(origin, method=method, trunk=trunk)
     if trained.trunk.has_backbone and changes["rotate_classes"]:
         raise InputError("A run with an hf: trunk keeps only features, and can't rotate them.")
@@ -100,6 +102,7 @@ def score(
     if (sizes := source.task_sizes("test")) is not None:
         count = min(changes.get("test_tasks", len(sizes)), len(sizes))
         plan = replace(plan, config=(config := replace(config, test_tasks=count)))
+    devices = devices_for(config, source, ["test"])
     stages, state = trained_parts(origin, trained, form)
     ways = plan.shape("test").ways
     support = blank_examples(plan, stages, form, ways=ways, count=ways * config.shots)

@@ -2,6 +2,7 @@
 
 from metalearn.tasks import TaskMap, placed
 from metalearn.training.checkpoints import Checkpoints
+from metalearn.training.devices import default_devices
 from metalearn.training.loop import batch_order, train
 from metalearn.training.mapping import chunked, gathered, sharded
 
@@ -10,6 +11,7 @@ __all__ = [
     "TaskMap",
     "batch_order",
     "chunked",
+    "default_devices",
     "gathered",
     "placed",
     "sharded",

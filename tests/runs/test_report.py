@@ -31,14 +31,15 @@ def edited(original, folder, change):
 
 
 def test_two_methods_are_paired_as_scipy_pairs_them(original, settings, tmp_path):
-    rival = run(out=tmp_path, reuse=original, **settings | {"method": "scratch", "adapt_steps": 0})
-    first = json.loads((original / "result.json").read_text())
-    rows = report([original, tmp_path])
+    scratch = settings | {"method": "scratch", "adapt_steps": 0}
+    rival = run(out=tmp_path / "rival", reuse=original, **scratch)
+    # The run's own accuracies are all alike, and would give the interval no width.
+    varied = {"per_task": (accuracies := [1, 0.5, 0.75]), "mean": 0.75}
+    first = edited(original, tmp_path / "first", lambda result: result["accuracy"].update(varied))
+    rows = report([first, tmp_path / "rival"])
     assert [row["measure"] for row in rows] == ["accuracy"] * 2 + ["prior_accuracy"] * 2
     assert "difference" not in rows[0]
-    low, high = ttest_rel(
-        rival["accuracy"]["per_task"], first["accuracy"]["per_task"]
-    ).confidence_interval()
+    low, high = ttest_rel(rival["accuracy"]["per_task"], accuracies).confidence_interval()
     assert rows[1]["mean"] == 0.5
     assert rows[1]["difference"] == pytest.approx((low + high) / 2)
     assert rows[1]["difference_ci95"] == pytest.approx((high - low) / 2)

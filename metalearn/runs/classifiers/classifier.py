@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from metalearn.data.arrays import checked_inputs
 from metalearn.data.forms import check_batch, conform, read_inputs
@@ -147,6 +146,8 @@ class Classifier:
             raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
         if target := self._record["inputs"].get("target"):
             return PredictedValues(names, target["centre"] + target["scale"] * logits[:, 0])
+        from scipy.special import softmax
+
         class_names = self.class_names
         labels = [class_names[number] for number in predicted_class(logits)]
         return Predictions(names, labels, softmax(logits, axis=1).astype(np.float32))

@@ -73,8 +73,11 @@ def _information(subject: Subject, loss: ScoredLoss) -> Result:
     visited, (others, fresh_ids) = visited_tasks(config), _fresh_tasks(subject, source)
 
     @jax.jit
-    def score(states: PyTree, sources: tuple[Tasks, Tasks], *ids: Array) -> dict[str, Array]:
+    def score(
+        key: Array, states: PyTree, sources: tuple[Tasks, Tasks], *ids: Array
+    ) -> dict[str, Array]:
         def errors(
+            key: Array,
             states: PyTree,
             sources: tuple[Tasks, Tasks],
             number: Array,
@@ -93,10 +96,10 @@ def _information(subject: Subject, loss: ScoredLoss) -> Result:
                 "start_error": task_loss(fresh_key, learner, states[0], fresh, loss),
             }
 
-        return map_tasks(Partial(errors, states, sources))(*ids)
+        return map_tasks(Partial(errors, key, states, sources))(*ids)
 
     names = "train_error", "fresh_error", "start_error"
-    on_devices = placed(map_tasks, (states, (source, others)))
+    on_devices = placed(map_tasks, (key, states, (source, others)))
     errors = subject.score_in_blocks(
         "gap",
         lambda numbers: score(

@@ -57,18 +57,18 @@ def _certify(subject: Subject) -> Result:
     pac_bayes = check_certifiable(subject.learner, support := source.task(0).support, options)
     shape = SplitShape.of(support, options.prior_fraction)
     map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
-    state, source = placed(map_tasks, (state, source))
     key, _ = jax.random.split(stream_key(config, "certificate"))
+    key, state, source = placed(map_tasks, (key, state, source))
 
     @jax.jit
-    def examine_block(state: PyTree, source: TaskSource, ids: Array) -> PyTree:
-        def examine(state: PyTree, source: TaskSource, task_id: Array) -> PyTree:
+    def examine_block(key: Array, state: PyTree, source: TaskSource, ids: Array) -> PyTree:
+        def examine(key: Array, state: PyTree, source: TaskSource, task_id: Array) -> PyTree:
             return examine_task(key, pac_bayes, state, source, task_id, options, shape)
 
-        return map_tasks(Partial(examine, without_rows(state), source))(ids)
+        return map_tasks(Partial(examine, key, without_rows(state), source))(ids)
 
     def score(ids: np.ndarray) -> dict[str, Any]:
-        evidence, measured = to_host(examine_block(state, source, ids))
+        evidence, measured = to_host(examine_block(key, state, source, ids))
         certificates = [
             conclude(jax.tree.map(lambda leaf, row=row: leaf[row], evidence), options)
             for row in range(len(ids))

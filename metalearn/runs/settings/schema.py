@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+DEFAULT_TRUNK = "hf:facebook/dinov2-small"
+"""Of `adapt` and `embed`, which need no run."""
 _NOISY = "a noisy method, such as --method noisy-maml"
 
 
@@ -373,7 +375,7 @@ class Guarantees:
 class Machine:
     """These change a result by rounding at most."""
 
-    devices: int = setting(1, "Devices of each process to share the tasks; 0 is all.", least=0)
+    devices: int = setting(0, "Cores or accelerators in each process; 0 picks them.", least=0)
     chunk_size: int = setting(0, "Tasks at a time on a device; 0 picks by platform.", least=0)
     remat: bool = setting(False, "Recompute MAML's inner steps, to save memory.")
     checkpoint_every: int = setting(500, "Gradient steps between checkpoints.", least=1)

@@ -1,14 +1,11 @@
 """What every stage of a run works with: its settings, folder and devices."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 from jax import Array
 
-from metalearn.errors import InputError
 from metalearn.evaluation.losses import ScoredLoss
 from metalearn.runs.progress import progress
 from metalearn.runs.settings import Config
@@ -21,20 +18,6 @@ from metalearn.training.loop import Sampler, Step
 
 _HEADS_AT_A_TIME = 25
 _TRUNKS_AT_A_TIME = 8
-
-
-def find_devices(count: int) -> list[Any]:
-    """The first `count` devices of each process, or with 0 all of them.
-
-    The CPU is split into that many, if JAX has not started yet.
-    """
-    if count > 1:
-        with suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", count)
-    by_host = [jax.local_devices(index) for index in range(jax.process_count())]
-    if (fewest := min(map(len, by_host))) < count:
-        raise InputError(f"--devices is {count}, but JAX finds {fewest}. Lower it.")
-    return [device for devices in by_host for device in devices[: count or None]]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The stages that train a network and then freeze it: the trunk, and the auto-encoder."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import flax.linen as nn
@@ -24,6 +25,7 @@ from metalearn.learners.pretraining import (
 from metalearn.models import init_trunk, measure_features
 from metalearn.models.network import mixes_examples, pretraining_features
 from metalearn.runs.stages.context import RunContext
+from metalearn.runs.stages.devices import at_most
 from metalearn.runs.stages.parts import starting_variables, trunk_module
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import Examples, PyTree, placed
@@ -160,7 +162,8 @@ def _fit_on_images(
         group = min(GROUP_SIZE, batch_size)
         return jax.tree.map(lambda leaf: leaf.reshape(-1, group, *leaf.shape[1:]), batch)
 
-    map_groups = run.task_map(runs_trunk=True)
+    devices = at_most(batch_size // GROUP_SIZE, run.devices)  # More would only repeat a group.
+    map_groups = replace(run, devices=devices).task_map(runs_trunk=True)
     step = pretraining_step(loss, optimizer, map_groups)
     state = placed(map_groups, PretrainingState(params, optimizer.init(params)))
     state = run.train(

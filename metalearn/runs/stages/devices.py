@@ -1,0 +1,44 @@
+"""Which devices a run takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from metalearn.data.memory import machine_memory
+from metalearn.errors import InputError
+from metalearn.runs.settings import Config
+from metalearn.runs.sources import Source
+from metalearn.training.devices import default_devices, split_cpu
+from metalearn.training.hosts import has_peers
+
+_MEMORY_FOR_COPIES = 1 / 3
+
+
+def find_devices(count: int) -> list[Any]:
+    """The first `count` devices of each process, or with 0 the default ones.
+
+    The CPU is split into that many, if JAX has not started yet.
+    """
+    if count == 0:
+        return default_devices()
+    if count > 1:
+        split_cpu(count)
+    by_host = [jax.local_devices(index) for index in range(jax.process_count())]
+    if (fewest := min(map(len, by_host))) < count:
+        raise InputError(f"--devices is {count}, but JAX finds {fewest}. Lower it.")
+    return [device for devices in by_host for device in devices[:count]]
+
+
+def devices_for(config: Config, source: Source, parts: Sequence[str]) -> Sequence[Any]:
+    """Each CPU device copies these parts' examples, so by default large ones get fewer devices."""
+    devices = find_devices(config.devices)
+    if config.devices or devices[0].platform != "cpu":
+        return devices
+    size = sum(source.examples(part).inputs.nbytes for part in parts)
+    return at_most(int(_MEMORY_FOR_COPIES * machine_memory() / size), devices)
+
+
+def at_most(count: int, devices: Sequence[Any]) -> Sequence[Any]:
+    """The first `count`, and at least one. With several processes none may sit out, so all."""
+    return devices if has_peers() else devices[: max(count, 1)]
