@@ -3,9 +3,8 @@
     python -m experiments.training_tasks --run runs/lml --runs runs/study --trunk frozen
 
 The data, the tasks' shape and the pre-trained trunk are those of `--run`. Every method gets the
-same images of each training task and, at each n, the same number of tries on validation classes. A
-pre-trained trunk and LML's anchors have seen all the training images, whatever n is. The same
-command resumes.
+same images of each training task, and the same number of tries on validation classes. A pre-trained
+trunk and LML's anchors have seen all the training images, whatever n is. The same command resumes.
 
 `--scale paper` takes the paper's penalties, rates, encoder and coder, and tunes nothing, unless it
 is given `--settings tuned`.
@@ -50,8 +49,11 @@ class Scale:
     tries: int
     val_tasks: int
     test_tasks: int
-    converges: bool = False
-    """Whether episodic methods keep their best step, and others are checked by doubling theirs."""
+    thorough: bool = False
+    """Whether to tune at each n, and not only at the middle one, and to train to convergence.
+
+    Episodic methods then keep their best step, and the others are checked by doubling theirs.
+    """
     settings: Settings = field(default_factory=dict)
     random_trunk: Settings | None = field(default_factory=dict)
     """Further settings without pre-training. None leaves that half out."""
@@ -60,7 +62,7 @@ class Scale:
 SCALES = {
     ("adapted", "paper"): Scale(
         train_tasks=(2, 4, 6, 8, 10, 20, 50), task_batch=10, epochs=12, episodic_epochs=100,
-        seeds=3, tries=4, val_tasks=50, test_tasks=100,
+        seeds=3, tries=4, val_tasks=50, test_tasks=100, thorough=True,
         settings={"adapt_steps": 320, "test_inner_steps": 40},
         random_trunk={"embedding": "autoencoder"},
     ),
@@ -71,11 +73,11 @@ SCALES = {
     ),
     ("frozen", "paper"): Scale(
         train_tasks=(3, 10, 30, 100, 300, 1000), task_batch=20, epochs=400, episodic_epochs=100,
-        least_steps=2000, seeds=5, tries=4, val_tasks=200, test_tasks=600, converges=True,
+        least_steps=2000, seeds=5, tries=4, val_tasks=200, test_tasks=600, thorough=True,
     ),
     ("frozen", "cpu"): Scale(
         train_tasks=(10, 100, 1000), task_batch=10, epochs=100, episodic_epochs=10,
-        least_steps=1000, seeds=2, tries=4, val_tasks=100, test_tasks=200, converges=True,
+        least_steps=1000, seeds=2, tries=4, val_tasks=100, test_tasks=200, thorough=True,
     ),
     ("frozen", "reduced"): Scale(
         train_tasks=(4, 16, 64), task_batch=4, epochs=30, episodic_epochs=5,
@@ -182,11 +184,13 @@ def shared_settings(trunk: str, start: str, size: Scale, settings: str) -> Setti
 def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale) -> Row:
     found: Row = {}
     results: Row = {}
+    middle = size.train_tasks[len(size.train_tasks) // 2]
     for method in LABELS:
         rows = []
         for n in size.train_tasks:
             settings = _training(study, method, n, size)
-            tuning = study.tuned(grids[method][: size.tries], **settings, test_tasks=size.val_tasks)
+            tuned_at = settings if size.thorough else _training(study, method, middle, size)
+            tuning = study.tuned(grids[method][: size.tries], **tuned_at, test_tasks=size.val_tasks)
             chosen = settings | tuning["chosen"]
             seeds = results[method] = [
                 study.result(**chosen, test_tasks=size.test_tasks, seed=seed)
@@ -202,7 +206,7 @@ def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale) -> Row
             }
             if method == "lml":
                 row["prior_accuracy"] = pooled(seeds, "prior_accuracy")
-            if size.converges and method not in {"scratch", *EPISODIC}:
+            if size.thorough and method not in {"scratch", *EPISODIC}:
                 row["gain_from_doubling"] = _gain_from_doubling(study, chosen, size)
             rows.append(row)
         found[method] = {"rows": rows}
@@ -230,7 +234,7 @@ def _training(study: Study, method: str, n: int, size: Scale) -> Settings:
     else:
         visits = size.epochs * (-(-shots * study.settings["ways"] // _BATCH) if is_adapted else 1)
     steps = max(visits * (n // batch), size.least_steps)
-    if method in EPISODIC and size.converges:  # On a fixed set of tasks, they overfit.
+    if method in EPISODIC and size.thorough:  # On a fixed set of tasks, they overfit.
         settings |= {"validate_every": max(steps // 4, 1), "validation_tasks": size.val_tasks // 2}
     return settings | {"train_tasks": n, "task_batch": batch, "steps": steps}
 

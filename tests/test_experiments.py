@@ -5,7 +5,15 @@ import json
 import numpy as np
 import pytest
 
-from experiments import better_priors, certificate_table, figure_4, figure_5, figure_7, figures
+from experiments import (
+    better_priors,
+    central_claim,
+    certificate_table,
+    figure_4,
+    figure_5,
+    figure_7,
+    figures,
+)
 from experiments.benchmarks import adapted_step, against_pytorch, growth, scaling
 from experiments.benchmarks.workloads import common, in_jax
 from metalearn.runs.settings import read_config_file
@@ -64,6 +72,13 @@ def test_the_defaults_are_those_that_tuning_chose():
 def test_the_growth_benchmark():
     row = growth.time_certificate(14, 4) | growth.measure_memory(200, test_tasks=2)
     assert min(row["adapt_seconds"], row["certify_seconds"], row["peak_memory_mb"]) > 0
+
+
+def test_the_certified_configs_are_what_equal_tuning_chose():
+    tuning = json.loads((figures.RESULTS / "central_claim_tuning.json").read_text())
+    assert len({len(search["tried"]) for search in tuning.values()}) == 1
+    for label, path in central_claim.METHODS.items():
+        assert tuning[label]["chosen"].items() <= read_config_file(path).items()
 
 
 def test_the_best_priors_config_is_what_was_measured():

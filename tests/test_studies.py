@@ -10,6 +10,7 @@ import tomli_w
 from experiments import (
     anchors,
     better_priors,
+    central_claim,
     certificate_table,
     coverage,
     forecast_shift,
@@ -76,9 +77,42 @@ def test_every_method_gets_the_same_images_of_a_task(trunk, scale):
     for method, grid in training_tasks.GRIDS[trunk].items():
         assert len(grid) >= size.tries
         study, fewest = SimpleNamespace(settings=shared), size.train_tasks[0]
-        settings = training_tasks._training(study, method, fewest, "random", size)
+        settings = training_tasks._training(study, method, fewest, size)
         ways, shots, queries = plan_for(shared | settings | grid[0]).shape("train")
         assert ways * (shots + queries) == 250
+
+
+def test_each_stored_posterior_moves_as_often_at_every_number_of_tasks_or_more():
+    size = training_tasks.SCALES["frozen", "cpu"]
+    study = SimpleNamespace(settings={"ways": 5, "shots": 50, "adapt_trunk": False})
+    for n in size.train_tasks:
+        settings = training_tasks._training(study, "lml", n, size)
+        assert settings["steps"] * settings["task_batch"] / n >= size.epochs
+
+
+@pytest.mark.parametrize(("start", "rate"), [("pre-trained", 5e-4), ("random", 5e-3)])
+def test_the_papers_scale_has_the_papers_penalties_rates_and_coder(start, rate):
+    size = training_tasks.SCALES["adapted", "paper"]
+    shared = training_tasks.shared_settings("adapted", start, size, "paper")
+    config = plan_for(shared | {"adapt_trunk": True}).config
+    assert (config.hyper_penalty, config.task_penalty, config.adapt_penalty) == (0.01,) * 3
+    assert (config.head_lr, config.coder, config.embedding) == (rate, "sparse", "autoencoder")
+
+
+@pytest.mark.slow
+def test_the_central_claim(folders, tmp_path, monkeypatch):
+    tiny = {"centre_tasks": 4, "centre_steps": 10, "steps": 10, "environment_draws": 20}
+    for label, path in central_claim.METHODS.items():
+        settings = central_claim.read_settings(path) | tiny | {"train_tasks": 200}
+        (tmp_path / path.name).write_text(tomli_w.dumps(settings))
+        monkeypatch.setitem(central_claim.METHODS, label, tmp_path / path.name)
+        monkeypatch.setitem(central_claim.GRIDS, label, central_claim.GRIDS[label][:1])
+    tuning = central_claim.tune(*folders, draws=20, out=tmp_path)
+    assert len(tuning["LML"]["tried"]) == len(tuning["ML-A"]["tried"])
+    found = central_claim.measure(*folders, train_tasks=(200,), out=tmp_path)
+    assert [each["theorem"] for each in found["theorems"]["ours"].values()] == [2, 1]
+    for (row,) in found["certificates"].values():
+        assert row["measured_risk"]["mean"] < row["bound"]
 
 
 @pytest.mark.slow

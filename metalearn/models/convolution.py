@@ -39,7 +39,8 @@ def upsample(images: Array, kernel: Array) -> Array:
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _convolve(images: Array, kernel: Array, padding: int) -> Array:
     native = partial(_native_convolution, padding=padding)
-    return lax.platform_dependent(images, kernel, cpu=sequential_vmap(native), default=native)
+    on_cpu = partial(_along_rows, padding=padding) if images.shape[3] < _FEW_CHANNELS else native
+    return lax.platform_dependent(images, kernel, cpu=sequential_vmap(on_cpu), default=native)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -85,6 +86,18 @@ def _native_convolution(
 ) -> Array:
     return lax.conv_general_dilated(
         images, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=layout
+    )
+
+
+def _along_rows(images: Array, kernel: Array, padding: int) -> Array:
+    """The convolution, with each row of pixels as one channel. Few channels are slow otherwise."""
+    padded, (size, _, channels, outputs) = _pad(images, padding), kernel.shape
+    return lax.conv_general_dilated(
+        padded.reshape(*padded.shape[:2], -1, 1),
+        kernel.reshape(size, -1, 1, outputs),
+        window_strides=(1, channels),
+        padding="VALID",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )
 
 

@@ -167,4 +167,4 @@ def test_the_environment_certificate_covers_new_tasks_and_needs_a_centred_hyperp
     again = certify_environment(
         jax.random.key(seed), learner, wiped, tasks, options, draws=500, progress=done.append
     )
-    assert (again, done) == (found, list(range(10, 501, 10)))
+    assert (again, done) == (found, list(range(100, 501, 100)))
