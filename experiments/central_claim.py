@@ -20,6 +20,7 @@ from matplotlib.axes import Axes
 import metalearn
 from experiments.figures import RESULTS, Row, panels, save, write_json
 from experiments.study import CONFIGS, Result, Settings, Study, read_settings
+from metalearn.data import TaskSource
 from metalearn.evaluation import CertificateOptions, certify_environment
 from metalearn.learners import nearest_mean_prior
 from metalearn.runs import Config
@@ -106,9 +107,7 @@ def _rivals(study: Study) -> Row:
     """Other ways to localise a prior, each with the options that were tuned for LML."""
     lml, ml_a = (study.trained(**_settings(path)) for path in METHODS.values())
     config, key = lml.config, jax.random.key(0)
-    tasks = jax.jit(type(source := lml.tasks("train")).tasks)(
-        source, jnp.arange(config.train_tasks)
-    )
+    tasks = jax.jit(TaskSource.tasks)(lml.tasks("train"), jnp.arange(config.train_tasks))
     nearest = metalearn.scratch(None, prior_predictor=nearest_mean_prior())
     rivals = {
         "nearest_mean": (nearest, nearest.init(key, tasks), False),
