@@ -96,8 +96,8 @@ GRIDS = {
         "scratch": _PENALTIES,
         # A few tasks are easily overfitted, so one try holds the shared parameters back.
         **{method: [*_PENALTIES[:3], {"hyper_penalty": 0.03}] for method in ("lml", "ml-a")},
-        "ml-am": _grid("complexity_weight", 1, 0.3, 0.1, 0.02),
-        "ml-pl": _grid("complexity_weight", 3e-3, 3e-4, 3e-5, 3e-6),
+        "ml-am": _grid("complexity_weight", 1, 0.3, 3, 0.02),
+        "ml-pl": _grid("complexity_weight", 3e-3, 3e-4, 3e-5, 1e-2),
         "maml": [
             {"inner_lr": 5.0, "test_inner_steps": 30, "trunk_lr": rate}
             for rate in (1e-4, 1e-3, 1e-5, 4e-3)

@@ -2,7 +2,8 @@
 
     python -m experiments.benchmarks.against_pytorch > experiments/results/against_pytorch.json
 
-Each version has a process of its own, so that its peak memory is its own. They take turns.
+Each version has a process of its own, so that its peak memory is its own. They take turns. The
+ratios are for `all_cores`, which is what the command line does by default.
 """
 
 import importlib
@@ -20,15 +21,17 @@ from typing import Any
 import numpy as np
 import tyro
 
-from experiments.benchmarks.workloads.common import Job, peak_memory_mb
+from experiments.benchmarks.workloads.common import Job, cpu_model, peak_memory_mb
 
 VERSIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "lml_step": {"jax": ("one_device", "all_cores"), "torch": ("loop", "channels_last", "vmap")},
     "maml_step": {"jax": ("one_device", "all_cores"), "torch": ("loop", "channels_last", "vmap")},
     "frozen_tasks": {"jax": ("one_device", "all_cores"), "torch": ("loop", "batched", "chunked")},
     "noisy_runs": {"jax": ("one_device", "all_cores"), "torch": ("loop", "batched")},
+    "backbone": {"jax": ("one_device", "all_cores"), "torch": ("batches_of_8", "batches_of_32")},
+    "pretraining_step": {"jax": ("one_device", "all_cores"), "torch": ("loop", "channels_last")},
 }
-_TOLERANCE = 1e-6
+_TOLERANCE, _TOLERANCE_IN_FLOAT32 = 1e-6, 1e-4
 
 _job: Job
 
@@ -68,7 +71,7 @@ def compare(workload: str, repeats: int) -> dict[str, Any]:
     difference = (
         max(np.abs(found - numbers[0]).max() for found in numbers) / np.abs(numbers[0]).max()
     )
-    if not difference < _TOLERANCE:
+    if not difference < (_TOLERANCE_IN_FLOAT32 if workload == "backbone" else _TOLERANCE):
         raise SystemExit(f"The versions of {workload} differ by {difference:.1e}.")
 
     with ExitStack() as stack:
@@ -86,10 +89,10 @@ def compare(workload: str, repeats: int) -> dict[str, Any]:
             warm_up = max(first[each] - median * footprint["share_timed"], 0)
             rows[each[0]][each[1]] = {"seconds": median, "compile_seconds": warm_up, **footprint}
 
-    ours = min(row["seconds"] for row in rows["jax"].values())
+    ours = rows["jax"]["all_cores"]["seconds"]
     ratios = {name: row["seconds"] / ours for name, row in rows["torch"].items()}
     return {
-        "difference_in_float64": difference,
+        "relative_difference": difference,
         **rows,
         "speed_against": {"best": min(ratios.values()), **ratios},
     }
@@ -99,6 +102,7 @@ def main(workloads: tuple[str, ...] = tuple(VERSIONS), repeats: int = 5) -> dict
     """Runs the workloads on the CPU."""
     os.environ["JAX_PLATFORMS"] = "cpu"
     return {
+        "cpu": cpu_model(),
         "cores": os.cpu_count(),
         "versions": {package: version(package) for package in ("jax", "torch")},
         "repeats": repeats,

@@ -60,8 +60,13 @@ class Backbone:
         Images are read a few at a time, and features are cached by content.
         """
         if not isinstance(images, np.ndarray):
-            return embedder(self)(np.array([Path(file) for file in images], object))[0]
-        return embedder(self)(checked_inputs(images, "the call"))[0]
+            return self._embedder(np.array([Path(file) for file in images], object))[0]
+        return self._embedder(checked_inputs(images, "the call"))[0]
+
+    @cached_property
+    def _embedder(self) -> Embedder:
+        """It is kept, since it holds the compiled programs."""
+        return embedder(self)
 
 
 def embedder(backbone: Backbone) -> Embedder:

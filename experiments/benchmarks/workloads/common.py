@@ -1,6 +1,7 @@
 """The inputs and constants that both libraries' workloads share.
 
 An `exact` workload is smaller, in float64 and without noise, so that its numbers can be compared.
+The backbone stays in float32.
 """
 
 import resource
@@ -15,6 +16,8 @@ RATE, WEIGHT_STD, TASK_PENALTY, HYPER_PENALTY, NUM_TASKS = 1e-3, 0.01, 1.0, 3e-3
 INNER_STEPS, INNER_RATE = 5, 0.1
 ADAPT_STEPS, ADAPT_RATE = 200, 0.1
 RUN_STEPS, RUN_RATE, RUN_INNER_RATE, RUN_CLIP = 200, 0.25, 1e-4, 0.5
+CLASSES, GROUP, DECAY, FEATURE_SCALE = 64, 32, 0.05, 5.0
+BACKBONE, BACKBONE_SIDE = "facebook/dinov2-small", 112
 
 Arrays = dict[str, np.ndarray]
 
@@ -58,6 +61,14 @@ def inputs(workload: str, *, exact: bool) -> Arrays:
             | labelled("support", tasks, 25, 32, 32, 3)
             | labelled("query", tasks, 75, 32, 32, 3)
         )
+    if workload == "pretraining_step":
+        images = normal(4, GROUP, 32, 32, 3)
+        return kernels | {
+            "support_x": images,
+            "support_y": random.integers(CLASSES, size=(4, GROUP)),
+        }
+    if workload == "backbone":  # At this size, the model's preprocessing only crops them.
+        return {"photos": random.integers(256, size=(8 if exact else 512, 128, 128, 3), dtype="u1")}
     if workload == "frozen_tasks":
         tasks, scale = 10 if exact else 1000, FEATURES**-0.5
         return {

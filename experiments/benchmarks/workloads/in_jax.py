@@ -1,6 +1,7 @@
 """The workloads, through metalearn's public functions."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -16,17 +17,18 @@ from experiments.benchmarks.workloads import common
 from experiments.benchmarks.workloads.common import Arrays, Job
 from experiments.figure_7 import squared_probability_error
 from metalearn import Examples, Task
+from metalearn.backbones import load_backbone
 from metalearn.learners import Adaptation, InnerLoop, Learner
-from metalearn.models import Conv4
-from metalearn.training import TaskMap, chunked, placed, sharded
+from metalearn.models import Conv4, UnitLength, measure_features
+from metalearn.training import TaskMap, chunked, default_devices, placed, sharded
 
 
 def build(workload: str, version: str, *, exact: bool) -> Job:
-    """`all_cores` makes a device of each core, as `--devices` does."""
-    jax.config.update("jax_enable_x64", exact)
-    jax.config.update("jax_num_cpu_devices", os.cpu_count() if version == "all_cores" else 1)
+    """`all_cores` has the devices and the chunks that the command line takes by default."""
+    jax.config.update("jax_enable_x64", exact and workload != "backbone")
+    devices = default_devices() if version == "all_cores" else jax.devices()[:1]
     make, chunk = _WORKLOADS[workload]
-    map_tasks = sharded(jax.devices(), chunked(chunk)) if version == "all_cores" else chunked(chunk)
+    map_tasks = sharded(devices, chunked(chunk)) if len(devices) > 1 else chunked(chunk)
     return Job(make(common.inputs(workload, exact=exact), map_tasks, exact))
 
 
@@ -107,11 +109,52 @@ def _noisy_runs(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[],
     return lambda: np.asarray(run_all(runs))
 
 
+def _pretraining_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], np.ndarray]:
+    trunk = UnitLength(Conv4(common.FILTERS))
+    optimizer = optax.adamw(common.RATE, weight_decay=common.DECAY)
+
+    def loss(params: Any, images: Array, labels: Array) -> Array:
+        features = common.FEATURE_SCALE * measure_features(trunk, params["trunk"], images)[0]
+        logits = features @ params["head"][:, :-1].T + params["head"][:, -1]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+
+    @jax.jit
+    def step(params: Any, moments: Any, groups: tuple[Array, Array]) -> tuple[Any, Any, Array]:
+        results = map_tasks(Partial(jax.value_and_grad(loss), params))(*groups)
+        value, gradient = jax.tree.map(lambda leaf: leaf.mean(0), results)
+        updates, moments = optimizer.update(gradient, moments, params)
+        return optax.apply_updates(params, updates), moments, value
+
+    head = jnp.zeros((common.CLASSES, common.FEATURES + 1))
+    params = {"trunk": {"trunk": _conv4_params(arrays)}, "head": head}
+    groups = arrays["support_x"], arrays["support_y"]
+    *state, groups = placed(map_tasks, jax.device_put((params, optimizer.init(params), groups)))
+
+    def advance() -> float:
+        state[0], state[1], value = jax.block_until_ready(step(*state, groups))
+        return float(value)
+
+    return lambda: np.array([advance() for _ in range(3 if exact else 1)])
+
+
+def _backbone(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], np.ndarray]:
+    backbone = load_backbone(common.BACKBONE, image_size=common.BACKBONE_SIDE)
+
+    def embed() -> np.ndarray:
+        with tempfile.TemporaryDirectory() as empty:  # Cached features would cost nothing.
+            os.environ["METALEARN_CACHE"] = empty
+            return backbone.embed(arrays["photos"])
+
+    return embed
+
+
 _WORKLOADS = {
     "lml_step": (_lml_step, 1),
     "maml_step": (_maml_step, 1),
-    "frozen_tasks": (_frozen_tasks, 25),
+    "frozen_tasks": (_frozen_tasks, 1),
     "noisy_runs": (_noisy_runs, 500),
+    "backbone": (_backbone, 1),
+    "pretraining_step": (_pretraining_step, 1),
 }
 
 
@@ -128,14 +171,17 @@ def _tasks(arrays: Arrays, num_classes: int = common.WAYS) -> Task:
     )
 
 
+def _conv4_params(arrays: Arrays) -> dict[str, Any]:
+    ones = np.ones_like(arrays["kernel_0"][0, 0, 0])
+    kernels = {name: arrays[name] for name in arrays if name.startswith("kernel")}
+    return kernels | {f"norm_{block}": {"scale": ones, "bias": 0 * ones} for block in range(4)}
+
+
 def _stepper(
     learner: Learner, arrays: Arrays, map_tasks: TaskMap, *, steps: int
 ) -> Callable[[], np.ndarray]:
     """Gives the objective of each of its steps, which depends on all the updates before it."""
-    key, tasks = jax.random.key(0), _tasks(arrays)
-    ones = np.ones_like(arrays["kernel_0"][0, 0, 0])
-    params: dict[str, Any] = {name: arrays[name] for name in arrays if name.startswith("kernel")}
-    params |= {f"norm_{block}": {"scale": ones, "bias": 0 * ones} for block in range(4)}
+    key, tasks, params = jax.random.key(0), _tasks(arrays), _conv4_params(arrays)
     state, step = jax.jit(learner.init)(key, tasks, params), jax.jit(learner.step, donate_argnums=1)
     key, tasks = placed(map_tasks, (key, tasks))
 

@@ -21,13 +21,15 @@ def build(workload: str, version: str, *, exact: bool) -> Job:
     """One version of one workload."""
     if exact:  # Checks run side by side.
         torch.set_num_threads(1)
-    torch.set_default_dtype(torch.float64 if exact else torch.float32)
+    torch.set_default_dtype(torch.float64 if exact and workload != "backbone" else torch.float32)
     data = {name: torch.from_numpy(x) for name, x in common.inputs(workload, exact=exact).items()}
-    if workload in {"lml_step", "maml_step"}:
+    if workload == "backbone":
+        return Job(_backbone(data["photos"], int(version.removeprefix("batches_of_"))))
+    if workload in _STEPS:
         for name in (name for name in data if name.endswith("_x")):
             images = data[name].permute(0, 1, 4, 2, 3)
             data[name] = images if version == "channels_last" else images.contiguous()
-        make, steps = (_lml_step, 4) if workload == "lml_step" else (_maml_step, 2)
+        make, steps = _STEPS[workload]
         step = make(data, version, exact)
         return Job(lambda: np.array([step() for _ in range(steps if exact else 1)]))
 
@@ -56,7 +58,15 @@ def _first_weights(data: Tensors) -> list[Tensor]:
 def _loss(
     weights: Sequence[Tensor], images: Tensor, labels: Tensor, by_hand: bool = False
 ) -> Tensor:
-    hidden, head = images, weights[-1]
+    return _head_loss(weights[-1], _features(weights, images, by_hand), labels)
+
+
+def _head_loss(head: Tensor, features: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(functional.linear(features, head[:, :-1], head[:, -1]), labels)
+
+
+def _features(weights: Sequence[Tensor], images: Tensor, by_hand: bool = False) -> Tensor:
+    hidden = images
     for block in range(4):
         kernel, scale, bias = weights[3 * block : 3 * block + 3]
         hidden = functional.conv2d(hidden, kernel, padding=1)
@@ -67,8 +77,7 @@ def _loss(
         else:
             hidden = functional.batch_norm(hidden, None, None, scale, bias, training=True)
         hidden = functional.leaky_relu(functional.max_pool2d(hidden, 2))
-    features = hidden.permute(0, 2, 3, 1).flatten(1)
-    return functional.cross_entropy(functional.linear(features, head[:, :-1], head[:, -1]), labels)
+    return hidden.permute(0, 2, 3, 1).flatten(1)
 
 
 def _class_means(codes: Tensor, labels: Tensor) -> Tensor:
@@ -99,8 +108,8 @@ def _lml_step(data: Tensors, version: str, exact: bool) -> Callable[[], float]:
     def step() -> float:
         optimizer.zero_grad()
         rows = torch.stack(batch)
-        heads = _class_means(data["codes"], labels) @ _noisy(predictor, exact)
-        priors = torch.cat([_noisy(trunk, exact).expand(len(batch), -1), heads.flatten(1)], 1)
+        heads = _class_means(data["codes"], labels) @ predictor
+        priors = torch.cat([trunk.expand(len(batch), -1), heads.flatten(1)], 1)
         hyper = (trunk - centre).square().sum() + predictor.square().sum()
         objective = common.TASK_PENALTY / labels.shape[1] * (rows - priors).square().sum()
         objective = objective + len(batch) / common.NUM_TASKS * common.HYPER_PENALTY * hyper
@@ -146,6 +155,49 @@ def _maml_step(data: Tensors, version: str, exact: bool) -> Callable[[], float]:
         return total
 
     return step
+
+
+def _pretraining_step(data: Tensors, version: str, exact: bool) -> Callable[[], float]:
+    first = [*_first_weights(data)[:-1], torch.zeros(common.CLASSES, common.FEATURES + 1)]
+    weights = [each.requires_grad_() for each in first]
+    optimizer = torch.optim.AdamW(weights, common.RATE, weight_decay=common.DECAY, fused=True)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        total, groups = 0.0, list(zip(data["support_x"], data["support_y"], strict=True))
+        for images, labels in groups:
+            features = _features(weights, images)
+            features = common.FEATURE_SCALE * functional.normalize(features - features.mean(0))
+            (loss := _head_loss(weights[-1], features, labels) / len(groups)).backward()
+            total += loss.item()
+        optimizer.step()
+        return total
+
+    return step
+
+
+_STEPS = {
+    "lml_step": (_lml_step, 4),
+    "maml_step": (_maml_step, 2),
+    "pretraining_step": (_pretraining_step, 3),
+}
+"""What makes each workload's step, and how many steps are compared."""
+
+
+def _backbone(photos: Tensor, batch_size: int) -> Callable[[], np.ndarray]:
+    from transformers import AutoImageProcessor, AutoModel
+
+    model = AutoModel.from_pretrained(common.BACKBONE).eval()
+    processor = AutoImageProcessor.from_pretrained(common.BACKBONE, backend="pil")
+    mean, std = torch.tensor(processor.image_mean), torch.tensor(processor.image_std)
+    margin = (photos.shape[1] - common.BACKBONE_SIDE) // 2
+
+    @torch.inference_mode()
+    def features(batch: Tensor) -> Tensor:
+        pixels = (batch[:, margin:-margin, margin:-margin] / 255 - mean) / std
+        return model(pixels.permute(0, 3, 1, 2)).last_hidden_state[:, 0]
+
+    return lambda: torch.cat([features(batch) for batch in photos.split(batch_size)]).numpy()
 
 
 def _frozen_tasks(data: Tensors, rows: slice, exact: bool) -> Tensor:
