@@ -1,15 +1,27 @@
 """Writes files so that a kill or a full disk never leaves one half written."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from metalearn.errors import InputError
 
 _PARTIAL = ".partial"
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """A user's path. `Path` alone would take gs://bucket for a local folder called gs:."""
+    if re.match(r"[a-z][a-z0-9+]+:/", os.fspath(path), re.IGNORECASE):
+        raise InputError(
+            f"{path} is an address, and only paths work. Mount the storage as a folder, or use a "
+            "local folder and copy it."
+        )
+    return Path(path)
 
 
 @contextmanager
@@ -29,6 +41,20 @@ def check_writable(target: Path) -> None:
     nearest = next(parent for parent in target.resolve().parents if os.path.exists(parent))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"Can't write to {nearest}. Give another --out.")
+
+
+def check_renames(folder: Path) -> None:
+    """Refuses a place where a checkpoint, which is a folder, could not be given its final name."""
+    with TemporaryDirectory(_PARTIAL, ".", folder) as scratch:
+        Path(scratch, "trial").mkdir()
+        Path(scratch, "trial", "file").touch()
+        try:
+            Path(scratch, "trial").rename(Path(scratch, "renamed"))
+        except OSError as error:
+            raise InputError(
+                f"Saving needs to rename folders, which fails in {folder}: {error.strerror}. Give "
+                "an --out on a disk, or in a bucket with a hierarchical namespace."
+            ) from error
 
 
 def is_leftover(name: str) -> bool:

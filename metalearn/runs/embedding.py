@@ -18,7 +18,7 @@ from metalearn.data.rows import Rows
 from metalearn.data.sources import list_dataset, list_inputs
 from metalearn.data.summary import announce
 from metalearn.errors import InputError, NoClassesError
-from metalearn.files import appearing_whole, check_writable
+from metalearn.files import appearing_whole, check_writable, local_path
 from metalearn.runs.progress import progress
 from metalearn.runs.settings.reading import only_reading, reading_of
 
@@ -127,7 +127,7 @@ def _columns(dataset: Dataset) -> dict[str, np.ndarray]:
 
 
 def _checked_target(out: str | os.PathLike[str]) -> Path:
-    if (path := Path(out).expanduser()).suffix.lower() != ".npz":
+    if (path := local_path(out).expanduser()).suffix.lower() != ".npz":
         raise InputError(f"--out must be a file that ends in .npz, not {os.fspath(out)!r}.")
     is_ours = zipfile.is_zipfile(path) and zipfile.Path(path, "backbone.npy").exists()
     if os.path.lexists(path) and not is_ours:

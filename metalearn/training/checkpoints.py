@@ -18,6 +18,7 @@ import jax
 import numpy as np
 
 from metalearn.errors import DamagedError, InputError
+from metalearn.files import local_path
 from metalearn.tasks import PyTree, map_task_rows
 from metalearn.training.hosts import on_first_host
 from metalearn.training.mapping import gathered
@@ -42,7 +43,7 @@ class Checkpoints:
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).resolve()
+        self.folder = local_path(folder).resolve()
 
     @on_first_host
     def steps(self) -> list[int]:
@@ -191,11 +192,13 @@ class Checkpoints:
             cleanup_tmp_directories=writing,
             multiprocessing_options=alone,
         )
-        handlers = {
-            "manifest": ocp.JsonCheckpointHandler(multiprocessing_options=alone),
-            "state": ocp.StandardCheckpointHandler(multiprocessing_options=alone),
-        }
-        return ocp.CheckpointManager(self.folder, options=options, item_handlers=handlers)
+        manifest = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
+        state = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+        handlers = ocp.DefaultCheckpointHandlerRegistry()
+        handlers.add("manifest", ocp.args.JsonSave, manifest)
+        handlers.add("state", ocp.args.StandardSave, state)
+        handlers.add("state", ocp.args.StandardRestore, state)
+        return ocp.CheckpointManager(self.folder, options=options, handler_registry=handlers)
 
 
 @contextmanager

@@ -30,6 +30,7 @@ def root(tmp_path):
     [
         ("a b.JPG", plain(), {}, ORANGE),
         ("é.webp", plain(), {"lossless": True}, ORANGE),
+        ("x.avif", plain(), {"quality": 100}, ORANGE),
         ("x.bmp", plain(), {}, ORANGE),
         ("misnamed.jpg", plain(), {"format": "PNG"}, ORANGE),
         ("grey.jpeg", plain("L", 100), {}, GREY),

@@ -18,7 +18,7 @@ from metalearn.data.sources import list_inputs
 from metalearn.data.summary import announce
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import Certificate
-from metalearn.files import appearing_whole, check_writable
+from metalearn.files import appearing_whole, check_writable, local_path
 from metalearn.learners import Learner, PacBayesLearner
 from metalearn.models.decisions import predicted_class
 from metalearn.runs.classifiers import wording
@@ -220,7 +220,7 @@ class Classifier:
 
 def check_vacant(path: str | os.PathLike[str]) -> Path:
     """The place for a new classifier, unless something is there already."""
-    target = Path(path).expanduser().resolve()
+    target = local_path(path).expanduser().resolve()
     if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
         raise InputError(f"{path} already exists. Remove it, or give another --out.")
     check_writable(target)

@@ -3,10 +3,9 @@
 import io
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 
 from metalearn.errors import InputError
-from metalearn.files import write_whole
+from metalearn.files import local_path, write_whole
 from metalearn.runs.reports.comparison import Row, compare
 from metalearn.runs.reports.plot import draw_comparison
 from metalearn.runs.text import write_csv
@@ -43,7 +42,7 @@ def report(
     rows = compare(runs, paired=paired)
     if out is not None:
         try:
-            (folder := Path(out).expanduser()).mkdir(parents=True, exist_ok=True)
+            (folder := local_path(out).expanduser()).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(
                 f"Can't write to {out}: {error.strerror}. Give another --out."

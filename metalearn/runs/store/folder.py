@@ -1,5 +1,6 @@
 """The run folder. A kill at any moment leaves it in a state that can be resumed."""
 
+import errno
 import io
 import logging
 import os
@@ -11,17 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 import numpy as np
 import tomli_w
 
 from metalearn.data.npz import READ_ERRORS
 from metalearn.errors import DamagedError, InputError
-from metalearn.files import append, is_leftover, write_whole
+from metalearn.files import append, check_renames, is_leftover, local_path, write_whole
 from metalearn.runs.settings import all_checked
 from metalearn.runs.store import records
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
-from metalearn.training.hosts import on_first_host
+from metalearn.training.hosts import has_peers, largest_on_any_host, on_first_host
 
 FORMAT = 3
 
@@ -32,6 +34,7 @@ _RECORD = "run.json"
 _SPARE = ".run.json.spare"
 _RESULT = "result.json"
 _SEEN = "seen.npz"
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 # Files of format 1 have no digest, so all that can be checked is their shape.
 _DATA = {
@@ -56,9 +59,9 @@ class RunFolder:
     """Reads and writes the files of one run. With several processes, the first does so for all."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path(path).expanduser()
         self._metrics = self.path / "metrics.jsonl"
-        self._has_warned = False
+        self._warnings: set[str] = set()
 
     @on_first_host
     def record(self) -> dict[str, Any] | None:
@@ -67,9 +70,8 @@ class RunFolder:
         if not (os.path.isfile(path) or os.path.isfile(spare)):
             return None
         record = _whole_record(path)
-        if record is None and (record := _whole_record(spare)) and not self._has_warned:
-            logger.warning("%s is damaged or missing. Using its spare copy.", path)
-            self._has_warned = True
+        if record is None and (record := _whole_record(spare)):
+            self._warn_once(f"{path} is damaged or missing. Using its spare copy.")
         if record is None:
             raise InputError(
                 f"{path} is damaged, or is not a run's record. Restore it, or use another folder."
@@ -104,9 +106,19 @@ class RunFolder:
         self.write(_RESULT, records.encoded(content := records.sealed(result)))
         return content
 
-    @on_first_host
     def check_available(self) -> None:
         """Refuses a folder that is in use or holds other files, and creates nothing."""
+        self._check_free()
+        if has_peers() and self.record() is None:
+            holds_it = os.path.isfile(self.path / _RECORD)
+            if holder := largest_on_any_host(jax.process_index() if holds_it else 0):
+                raise InputError(
+                    f"The run in {self.path} is on the machine of process {holder}, but process 0 "
+                    "reads and writes it. Move it to a folder that all the machines share."
+                )
+
+    @on_first_host
+    def _check_free(self) -> None:
         if os.path.exists(self.path / _LOCK):
             with self.locked():
                 return
@@ -125,7 +137,8 @@ class RunFolder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._check_ours()
-            held.enter_context(filelock.FileLock(self.path / _LOCK).acquire(blocking=False))
+            self._hold_lock(held)
+            check_renames(self.path)
         except filelock.Timeout:
             raise InputError(
                 f"Another run is using {self.path}. Stop it, or give another --out."
@@ -134,6 +147,21 @@ class RunFolder:
             raise InputError(
                 f"Can't write to {self.path}: {error.strerror}. Give another --out."
             ) from error
+
+    def _hold_lock(self, held: ExitStack) -> None:
+        # A soft lock is a file, which a killed job leaves behind and no other machine may remove.
+        lock = filelock.FileLock(self.path / _LOCK, fallback_to_soft=False)
+        try:
+            held.enter_context(lock.acquire(blocking=False))
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            self._warn_once(f"{self.path} can't be locked here. Start one run at a time in it.")
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            logger.warning("%s", message)
+            self._warnings.add(message)
 
     @on_first_host
     def begin(self, record: Mapping[str, Any]) -> None:
