@@ -1,5 +1,6 @@
 """Refuses arrays that can't fit in the machine, before they are made."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,20 +10,20 @@ from metalearn.errors import InputError
 
 _COPIES = 3
 """A run holds its data as loaded, by split and on the device; and a state while it saves it."""
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def machine_memory() -> int:
-    """The bytes of the machine, or of the container or the process if they may use fewer."""
+    """The bytes of the machine, or of the container, job or process if they may use fewer."""
     sizes = [psutil.virtual_memory().total]
     if psutil.LINUX:  # Other systems don't enforce these.
         limits = (
             psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)
         )
         sizes += [limit for limit in limits if limit != psutil.RLIM_INFINITY]
-    for path in _CONTAINER_LIMITS:
+    for path in _limit_files():
         with suppress(OSError, ValueError):
-            sizes.append(int(Path(path).read_text()))
+            sizes.append(int(path.read_text()))
     return min(sizes)
 
 
@@ -33,3 +34,15 @@ def check_memory(size: int, what: str, remedy: str) -> None:
             f"{what} would take {size / 1e9:,.1f} GB. The limit is {limit / 1e9:,.1f} GB, a third "
             f"of this machine's memory, or of this process's limit. {remedy}"
         )
+
+
+def _limit_files() -> Iterator[Path]:
+    """Of this process's cgroups and all those above them. Slurm limits one in between."""
+    groups = ["/"]
+    with suppress(OSError):
+        lines = (line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines())
+        groups += [group for _, kinds, group in lines if {"", "memory"} & {*kinds.split(",")}]
+    for own in (Path(group.lstrip("/")) for group in groups):
+        for group in (own, *own.parents):
+            yield _CGROUPS / group / "memory.max"
+            yield _CGROUPS / "memory" / group / "memory.limit_in_bytes"  # Version 1.
