@@ -4,6 +4,7 @@ import os
 import socket
 from importlib.metadata import version
 
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # `make check-device` is for accelerators.
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 # The tests' programs are tiny, so optimising them takes longer than running them.
@@ -26,7 +27,6 @@ import pytest
 
 gc.set_threshold(50_000)  # Tracing makes many objects, and the default collects far too often.
 jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=20, database=None
 )

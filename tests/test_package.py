@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = {
     "metalearn": [
         {"errors"},
-        {"files", "tasks"},
+        {"files", "platforms", "tasks"},
         {"bounds", "models", "coding"},
         {"learners", "data", "training"},
         {"evaluation", "backbones"},

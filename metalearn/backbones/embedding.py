@@ -19,11 +19,11 @@ from metalearn.data.dataset import fingerprints
 from metalearn.data.images import as_pictures, check_files, picture_of, read_bytes
 from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
+from metalearn.platforms import by_platform
 from metalearn.tasks import PyTree
 
 _VERSION = 1
 """Raise this when features change, to leave the cached ones behind."""
-_BLOCK_ON_CPU, _BLOCK_ON_ACCELERATOR = 4, 32
 _MOST_THREADS = 16
 
 
@@ -39,7 +39,7 @@ class Embedder:
     ) -> None:
         self._name, self._variables, self._preprocessing = name, variables, preprocessing
         self._module, self._devices = module, jax.local_devices()
-        self._block = _BLOCK_ON_CPU if self._devices[0].platform == "cpu" else _BLOCK_ON_ACCELERATOR
+        self._block = by_platform(cpu=4, accelerator=32)
         self._lock = threading.Lock()
         self._programs: dict[Any, Callable[[np.ndarray], Any]] = {}
 

@@ -25,6 +25,7 @@ def kmeans_anchors(key: Array, points: Array, num_anchors: int) -> Array:
     return scale * jnp.asarray(clusters.cluster_centers_)
 
 
+@jax.default_matmul_precision("highest")
 def alternating_step(
     anchors: Array,
     points: Array,

@@ -13,6 +13,7 @@ from metalearn.tasks import safe_divisor
 _TINY = 1e-20
 
 
+@jax.default_matmul_precision("highest")
 def coding_objective(points: Array, codes: Array, anchors: Array, *, locality: float) -> Array:
     """Each point's ‖x − Σγᵤu‖² + locality·Σ|γᵤ|·‖x − u‖².
 
@@ -24,6 +25,7 @@ def coding_objective(points: Array, codes: Array, anchors: Array, *, locality: f
     return reconstruction + locality * (jnp.abs(codes) * _sq_distances(points, anchors)).sum(-1)
 
 
+@jax.default_matmul_precision("highest")
 def closed_form_codes(points: Array, anchors: Array, *, locality: float = 0.05) -> Array:
     """γ ∝ (D·Dᵀ + locality·diag(d⁴/mean(d²)) + ε·mean(d²)·I)⁻¹·1.
 
@@ -39,7 +41,7 @@ def closed_form_codes(points: Array, anchors: Array, *, locality: float = 0.05) 
         offsets = offsets / safe_divisor(offsets)
         # The solution is the same at any scale, and mean(d²) = 1 keeps the system well scaled.
         offsets = offsets / jnp.sqrt(jnp.square(offsets).sum(-1).mean() + _TINY)
-        gram = jnp.matmul(offsets, offsets.T, precision="highest")
+        gram = offsets @ offsets.T
         system = gram + jnp.diag(locality * jnp.square(jnp.diag(gram)) + 1e-6)
         weights = jnp.linalg.solve(system, jnp.ones(len(anchors), system.dtype))
         return weights / weights.sum()
@@ -47,6 +49,7 @@ def closed_form_codes(points: Array, anchors: Array, *, locality: float = 0.05) 
     return jax.vmap(code)(points)
 
 
+@jax.default_matmul_precision("highest")
 def sparse_codes(
     points: Array,
     anchors: Array,

@@ -19,10 +19,8 @@ from metalearn.models.network import (
     stored_part,
     unbound,
 )
+from metalearn.platforms import by_platform
 from metalearn.tasks import PyTree
-
-_BLOCK = 32
-"""Images encoded at a time: few enough to stay in a CPU's cache."""
 
 
 class FrozenTrunk(struct.PyTreeNode):
@@ -93,6 +91,7 @@ class Encoder(struct.PyTreeNode):
         return inputs, _in_blocks(lambda block: self.coder(block, anchors), points)
 
 
+@jax.default_matmul_precision("highest")
 def mean_over_batches(measure: Callable[[Array], PyTree], images: Array) -> PyTree:
     """The mean of a function of a batch, over whole batches of the images."""
     size = min(128, len(images))
@@ -100,7 +99,14 @@ def mean_over_batches(measure: Callable[[Array], PyTree], images: Array) -> PyTr
     return jax.tree.map(lambda leaf: leaf.mean(0).astype(leaf.dtype), jax.lax.map(measure, batches))
 
 
+def rows_at_a_time() -> int:
+    """How many inputs go through a trunk together."""
+    return by_platform(cpu=32, accelerator=256)
+
+
+@jax.default_matmul_precision("highest")
 def _in_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
-    padded = jnp.pad(rows, [(0, -len(rows) % _BLOCK)] + [(0, 0)] * (rows.ndim - 1))
-    results = jax.lax.map(function, padded.reshape(-1, _BLOCK, *rows.shape[1:]))
+    size = rows_at_a_time()
+    padded = jnp.pad(rows, [(0, -len(rows) % size)] + [(0, 0)] * (rows.ndim - 1))
+    results = jax.lax.map(function, padded.reshape(-1, size, *rows.shape[1:]))
     return results.reshape(len(padded), -1)[: len(rows)]

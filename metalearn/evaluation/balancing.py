@@ -60,6 +60,7 @@ def class_offsets(
     return jnp.where(is_uneven(examples), offsets, 0)
 
 
+@jax.default_matmul_precision("highest")
 def fit_balanced(
     learner: Learner, uneven: bool, key: Array, state: PyTree, support: Examples
 ) -> tuple[PyTree, Array]:

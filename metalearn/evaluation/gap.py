@@ -54,6 +54,7 @@ class GapMeasurement:
         return Mean.of(self.test_losses - self.train_losses)
 
 
+@jax.default_matmul_precision("highest")
 def task_loss(key: Array, learner: Learner, state: PyTree, task: Task, loss: Loss) -> Array:
     """The loss after adapting to one task: on its query or, if it has none, on its support."""
     scored = task.support if task.query is None else task.query

@@ -1,5 +1,6 @@
 """Scores a meta-learned state on a new task."""
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -16,6 +17,7 @@ def accuracy(logits: Array, examples: Examples) -> Array:
     return examples.average(jnp.where(jnp.isfinite(logits).all(-1), is_right, jnp.nan))
 
 
+@jax.default_matmul_precision("highest")
 def score_task(key: Array, learner: Learner, state: PyTree, task: Task) -> dict[str, Array]:
     """Adapts to one task's support, and gives the `accuracy` on its queries.
 

@@ -47,6 +47,7 @@ class _Candidate(NamedTuple):
     steps: int
 
 
+@jax.default_matmul_precision("highest")
 def choose_metric(
     key: Array,
     train: TaskSource,

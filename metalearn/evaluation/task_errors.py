@@ -15,10 +15,10 @@ from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.holdout import predict_each
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss, mean_loss
+from metalearn.platforms import by_platform
 from metalearn.tasks import Examples, PyTree, Task
 
 _MOST_FOLDS = 50
-_TASKS_AT_A_TIME = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ def measure_tasks(
 
     `describe` is given batches of supports.
     """
-    size, blocks = min(count, _TASKS_AT_A_TIME), []
+    size, blocks = min(count, by_platform(cpu=10, accelerator=100)), []
     for start in range(0, count, size):
         # The last block is a whole one too, so that one compiled program serves them all.
         batch = _batch(tasks, ids := np.arange(start, start + size).clip(max=count - 1))

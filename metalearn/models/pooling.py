@@ -14,7 +14,19 @@ def pool(images: Array, rising: Array) -> Array:
     last row or column is dropped. Equal pixels share their gradient.
     """
     _, height, width, _ = images.shape
-    return _pool(images[:, : height // 2 * 2, : width // 2 * 2], rising)
+    return _pool(_computed_once(images[:, : height // 2 * 2, : width // 2 * 2]), rising)
+
+
+@jax.custom_jvp
+def _computed_once(images: Array) -> Array:
+    """The gradient goes to the pixels that equal their block's result.
+
+    On a GPU, XLA may work a pixel out again for each use, with other rounding, and then none would.
+    """
+    return lax.platform_dependent(images, cpu=lambda same: same, default=lax.optimization_barrier)
+
+
+_computed_once.defjvps(lambda tangent, result, images: tangent)
 
 
 @jax.custom_vjp

@@ -11,6 +11,7 @@ import numpy as np
 
 from metalearn.errors import InputError
 from metalearn.runs.evaluators.evaluator import Subject, Training
+from metalearn.runs.evaluators.platform import announce_platform
 from metalearn.runs.evaluators.results import evaluate, identity_of
 from metalearn.runs.progress import notes_console
 from metalearn.runs.settings import Config, flag
@@ -100,6 +101,7 @@ class Sweep:
         with folder.locked(), ExitStack() as held:
             check_resume(folder, plan, source.description)
             source.announce()
+            announce_platform(devices)
             _note_settings(plan, earlier and earlier["settings"])
             folder.begin(record := {"data": source.description, **plan.entries})
             folder.begin_training(record["settings"], _seen(plan, source))

@@ -14,6 +14,7 @@ from metalearn.data.splits import split_of
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.evaluators.evaluator import Subject
+from metalearn.runs.evaluators.platform import announce_platform
 from metalearn.runs.evaluators.results import evaluate, identity_of
 from metalearn.runs.settings import Config, all_checked, flag, names_in, schema
 from metalearn.runs.settings.reading import reading_of
@@ -106,6 +107,7 @@ def score(
     check_ways(plan, state, support, f"--ways is {config.ways}")
     description = dict(source.description)
     source.announce()
+    announce_platform(devices)
     if seen := _seen_count(source, origin.seen(), form):
         logger.warning(
             "The run was trained on %d of these examples, so nothing is certified. "

@@ -88,6 +88,12 @@ def test_names_stay_text_and_vacuous_certificates_are_shown(
     assert (tmp_path / "report/comparison.png").read_bytes()[1:4] == b"PNG"
 
 
+def test_runs_on_other_platforms_are_paired(original, tmp_path):
+    other = edited(original, tmp_path / "gpu", lambda run: run["platform"].update(name="gpu"))
+    older = edited(original, tmp_path / "old", lambda run: run.pop("platform"))
+    assert {row.get("difference", 0) for row in report([original, other, older])} == {0}
+
+
 def test_a_run_from_before_a_setting_had_its_default(original, tmp_path):
     older = edited(original, tmp_path / "old", lambda run: run["settings"].pop("rotate_classes"))
     assert report([original, older])[1]["difference"] == 0

@@ -56,6 +56,7 @@ def test_evaluation_and_machine_settings_may_change(finished, original, settings
     before = json.loads((original / "result.json").read_text())
     assert result["accuracy"]["per_task"][:3] == pytest.approx(before["accuracy"]["per_task"])
     assert len(result["accuracy"]["per_task"]) == 5
+    assert result["platform"] == before["platform"] | {"devices": 2}
     assert RunFolder(finished).metrics() == RunFolder(original).metrics()
 
 

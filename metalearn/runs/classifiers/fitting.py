@@ -156,8 +156,7 @@ def _finite(tree: PyTree) -> PyTree:
 
 def _encoded(encoder: Encoder, rows: np.ndarray) -> tuple[Array, Array | None]:
     encode, size, blocks = jax.jit(Encoder.__call__), min(len(rows), _ENCODED_AT_A_TIME), []
-    # As in `predict`, so that the features that are certified are those that are used.
-    with progress("encode", 0, len(rows)) as show, jax.default_matmul_precision("highest"):
+    with progress("encode", 0, len(rows)) as show:
         for first in range(0, len(rows), size):
             block = rows[np.arange(first, first + size).clip(max=len(rows) - 1)]
             blocks.append(jax.device_get(encode(encoder, block)))

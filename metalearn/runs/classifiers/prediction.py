@@ -8,12 +8,11 @@ import numpy as np
 from jax import Array
 
 from metalearn.data.dataset import fingerprints
+from metalearn.data.encoder import rows_at_a_time
 from metalearn.evaluation.holdout import is_transductive, predict_each
 from metalearn.learners import Learner
 from metalearn.models.network import fixed_features
 from metalearn.tasks import Gaussian, PyTree, standard_normal_like
-
-_BLOCK = 32
 
 
 class Predictor:
@@ -37,7 +36,7 @@ class Predictor:
             weights: The `frozen` trunk or None, and what was `adapted`.
             rows: The inputs.
         """
-        size = len(rows) if self._together else _BLOCK
+        size = len(rows) if self._together else rows_at_a_time()
         blocks = np.arange(len(rows) + -len(rows) % size).clip(max=len(rows) - 1).reshape(-1, size)
         hashes, logits = fingerprints(rows).view("<u4").reshape(-1, 2), []
         for block in blocks:

@@ -7,9 +7,11 @@ from metalearn.runs.evaluators.forecast import FORECAST
 from metalearn.runs.evaluators.gap import GAP
 from metalearn.runs.evaluators.holdout import HOLDOUT
 from metalearn.runs.evaluators.metric import METRIC
+from metalearn.runs.evaluators.platform import PLATFORM
 from metalearn.runs.evaluators.task_certificates import TASK_CERTIFICATES
 
 EVALUATORS = [
+    PLATFORM,
     ACCURACY,
     METRIC,
     CURVES,

@@ -102,6 +102,7 @@ def _certify(subject: Subject) -> Result:
     return certificate | caveats(subject)
 
 
+@jax.default_matmul_precision("highest")
 def examine_task(
     key: Array,
     learner: PacBayesLearner,

@@ -10,6 +10,7 @@ from jax import Array
 
 from metalearn.errors import InputError
 from metalearn.evaluation.losses import ScoredLoss
+from metalearn.platforms import by_platform
 from metalearn.runs.progress import progress
 from metalearn.runs.settings import Config
 from metalearn.runs.stages.plan import Plan
@@ -18,9 +19,6 @@ from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import PyTree, TaskMap
 from metalearn.training import chunked, sharded, train
 from metalearn.training.loop import Sampler, Step
-
-_HEADS_AT_A_TIME = 25
-_TRUNKS_AT_A_TIME = 8
 
 
 def find_devices(count: int) -> list[Any]:
@@ -66,12 +64,15 @@ class RunContext:
 
     def chunk_size(self, *, runs_trunk: bool) -> int:
         """Tasks at a time on each device."""
-        trunks = 1 if self.devices[0].platform == "cpu" else _TRUNKS_AT_A_TIME
-        return self.config.chunk_size or (trunks if runs_trunk else _HEADS_AT_A_TIME)
+        trunks, heads = by_platform(cpu=1, accelerator=8), by_platform(cpu=25, accelerator=200)
+        return self.config.chunk_size or (trunks if runs_trunk else heads)
 
     def task_map(self, *, runs_trunk: bool) -> TaskMap:
         """The map across tasks that suits the devices and the work."""
-        on_each = chunked(self.chunk_size(runs_trunk=runs_trunk))
+        return self.across_devices(chunked(self.chunk_size(runs_trunk=runs_trunk)))
+
+    def across_devices(self, on_each: TaskMap) -> TaskMap:
+        """Deals the work out, and maps each device's share with `on_each`."""
         return on_each if len(self.devices) == 1 else sharded(self.devices, on_each)
 
     def train(

@@ -55,8 +55,7 @@ def keep_pools(plan: Plan, source: Source, encoder: Encoder) -> Pools:
         targets = targets_of(dataset, form)[rows]
         columns.append((dataset.inputs[rows], targets, own, np.full(len(rows), place, np.int8)))
     inputs, targets, groups_of_rows, parts = map(np.concatenate, zip(*columns, strict=True))
-    with jax.default_matmul_precision("highest"):
-        inputs, codes = jax.device_get(jax.jit(Encoder.__call__)(encoder, inputs))
+    inputs, codes = jax.device_get(jax.jit(Encoder.__call__)(encoder, inputs))
     seen = np.unique(np.concatenate([source.fingerprints(part) for part in datasets]))
     return Pools(inputs, codes, targets, groups_of_rows, parts, seen)
 

@@ -27,7 +27,7 @@ from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.parts import starting_variables, trunk_module
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import Examples, PyTree, placed
-from metalearn.training import batch_order, gathered
+from metalearn.training import batch_order, chunked, gathered
 
 GROUP_SIZE = 32
 """Pre-training normalises this many images together. It is much faster on a CPU than more."""
@@ -160,7 +160,8 @@ def _fit_on_images(
         group = min(GROUP_SIZE, batch_size)
         return jax.tree.map(lambda leaf: leaf.reshape(-1, group, *leaf.shape[1:]), batch)
 
-    map_groups = run.task_map(runs_trunk=True)
+    # Side by side, groups make a grouped convolution, which misses cuDNN's kernel gradient.
+    map_groups = run.across_devices(chunked(1))
     step = pretraining_step(loss, optimizer, map_groups)
     state = placed(map_groups, PretrainingState(params, optimizer.init(params)))
     state = run.train(
