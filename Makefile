@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint format
+.PHONY: demo test test-all check-device lint format
 
 demo: .venv/installed
 	$(BIN)/metalearn run --config experiments/configs/demo.toml --out runs/demo
@@ -11,6 +11,10 @@ test: lint
 
 test-all: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+check-device: .venv/installed
+	$(if $(EXTRA),$(BIN)/python -m pip install --quiet --editable ".[$(EXTRA)]")
+	$(BIN)/python -m tests.check_device
 
 lint: .venv/installed
 	$(BIN)/ruff check .

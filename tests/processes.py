@@ -28,8 +28,8 @@ def start(arguments, home, prepare, *details):
     return process
 
 
-def status(process):
-    process.join(timeout=300)
+def status(process, seconds=300):
+    process.join(timeout=seconds)
     process.kill()
     return process.exitcode
 
