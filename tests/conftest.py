@@ -2,20 +2,13 @@ import gc
 import ipaddress
 import os
 import socket
-from importlib.metadata import version
+
+from tests.quick_compilation import QUICK_COMPILATION
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # `make check-device` is for accelerators.
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
-# The tests' programs are tiny, so optimising them takes longer than running them.
-QUICK_COMPILATION = [
-    "--xla_backend_optimization_level=0",
-    "--xla_llvm_disable_expensive_passes=true",
-    "--xla_cpu_parallel_codegen_split_count=1",
-]
-if version("jaxlib").startswith("0.10."):  # An unknown flag is fatal, and later versions lack this.
-    QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
-os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
 # Two workers whose thread pools share the cores spend their time waiting on one another.
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])

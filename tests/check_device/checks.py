@@ -3,6 +3,7 @@
 import shutil
 import statistics
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -98,7 +99,7 @@ def check_backbone(name, data, device, cpu):
 
 def time_workload(name, version, sides):
     for label, side in sides.items():
-        yield Timing(label, *side.call(_seconds, name, version))
+        yield Timing(label, *replace(side, is_timed=True).call(_seconds, name, version))
 
 
 def _relative(found, expected):

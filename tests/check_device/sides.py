@@ -9,6 +9,7 @@ import jax
 
 from tests import processes
 from tests.helpers import flags
+from tests.quick_compilation import QUICK_COMPILATION
 
 _SECONDS_FOR_A_HANG = 900
 
@@ -20,6 +21,7 @@ class Side:
     home: Path
     on_cpu: bool
     devices: int
+    is_timed: bool = False
 
     def call(self, function, *arguments):
         with ProcessPoolExecutor(1, processes.CONTEXT, self._enter) as pool:
@@ -40,5 +42,7 @@ class Side:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if self.on_cpu:
             jax.config.update("jax_platforms", "cpu")
+        if self.on_cpu and not self.is_timed:
+            os.environ["XLA_FLAGS"] = QUICK_COMPILATION
         if killed_at:
             processes.die_while_saving(killed_at)
