@@ -9,6 +9,7 @@ from metalearn.runs.evaluators.holdout import HOLDOUT
 from metalearn.runs.evaluators.metric import METRIC
 from metalearn.runs.evaluators.platform import PLATFORM
 from metalearn.runs.evaluators.task_certificates import TASK_CERTIFICATES
+from metalearn.runs.evaluators.theorems import THEOREMS
 
 EVALUATORS = [
     PLATFORM,
@@ -16,6 +17,7 @@ EVALUATORS = [
     METRIC,
     CURVES,
     GAP,
+    THEOREMS,
     HOLDOUT,
     FORECAST,
     TASK_CERTIFICATES,

@@ -25,7 +25,7 @@ from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 from metalearn.training.hosts import has_peers, largest_on_any_host, on_first_host
 
-FORMAT = 3
+FORMAT = 4
 
 POOLS = "forecast.npz"
 
