@@ -3,9 +3,8 @@
     python -m experiments.training_tasks --run runs/lml --runs runs/study --trunk frozen
 
 The data, the tasks' shape and the pre-trained trunk are those of `--run`. Every method gets the
-same images of each training task and, at each n, the same number of tries on validation classes. A
-pre-trained trunk and LML's anchors have seen all the training images, whatever n is. The same
-command resumes.
+same images of each training task, and the same number of tries on validation classes. A pre-trained
+trunk and LML's anchors have seen all the training images, whatever n is. The same command resumes.
 
 `--scale paper` takes the paper's penalties, rates, encoder and coder, and tunes nothing, unless it
 is given `--settings tuned`.
@@ -37,8 +36,8 @@ EPISODIC = ("maml", "matching")
 class Scale:
     """How much to run.
 
-    An epoch passes once over every training task's images, so it moves each stored posterior equally
-    often whatever n is. The episodic methods have their own.
+    An epoch passes once over every training task's images, so it moves each stored posterior
+    equally often whatever n is. The episodic methods have their own.
     """
 
     train_tasks: tuple[int, ...]
@@ -50,8 +49,11 @@ class Scale:
     tries: int
     val_tasks: int
     test_tasks: int
-    converges: bool = False
-    """Whether episodic methods keep their best step, and others are checked by doubling theirs."""
+    thorough: bool = False
+    """Whether to tune at each n, and not only at the middle one, and to train to convergence.
+
+    Episodic methods then keep their best step, and the others are checked by doubling theirs.
+    """
     settings: Settings = field(default_factory=dict)
     random_trunk: Settings | None = field(default_factory=dict)
     """Further settings without pre-training. None leaves that half out."""
@@ -60,7 +62,7 @@ class Scale:
 SCALES = {
     ("adapted", "paper"): Scale(
         train_tasks=(2, 4, 6, 8, 10, 20, 50), task_batch=10, epochs=12, episodic_epochs=100,
-        seeds=3, tries=4, val_tasks=50, test_tasks=100,
+        seeds=3, tries=4, val_tasks=50, test_tasks=100, thorough=True,
         settings={"adapt_steps": 320, "test_inner_steps": 40},
         random_trunk={"embedding": "autoencoder"},
     ),
@@ -71,11 +73,11 @@ SCALES = {
     ),
     ("frozen", "paper"): Scale(
         train_tasks=(3, 10, 30, 100, 300, 1000), task_batch=20, epochs=400, episodic_epochs=100,
-        least_steps=2000, seeds=5, tries=4, val_tasks=200, test_tasks=600, converges=True,
+        least_steps=2000, seeds=5, tries=4, val_tasks=200, test_tasks=600, thorough=True,
     ),
     ("frozen", "cpu"): Scale(
-        train_tasks=(10, 100, 1000), task_batch=10, epochs=150, episodic_epochs=10,
-        least_steps=1000, seeds=2, tries=4, val_tasks=100, test_tasks=200, converges=True,
+        train_tasks=(10, 100, 1000), task_batch=10, epochs=100, episodic_epochs=10,
+        least_steps=1000, seeds=2, tries=4, val_tasks=100, test_tasks=200, thorough=True,
     ),
     ("frozen", "reduced"): Scale(
         train_tasks=(4, 16, 64), task_batch=4, epochs=30, episodic_epochs=5,
@@ -91,8 +93,10 @@ def _grid(name: str, *values: float) -> list[Settings]:
 _PENALTIES = _grid("adapt_penalty", 0.35, 0.09, 1.4, 0.02)
 GRIDS = {
     "frozen": {
-        **dict.fromkeys(("scratch", "lml", "ml-a"), _PENALTIES),
-        "ml-am": _grid("complexity_weight", 1, 0.1, 0.01, 10),
+        "scratch": _PENALTIES,
+        # A few tasks are easily overfitted, so one try holds the shared parameters back.
+        **{method: [*_PENALTIES[:3], {"hyper_penalty": 0.03}] for method in ("lml", "ml-a")},
+        "ml-am": _grid("complexity_weight", 1, 0.3, 0.1, 0.02),
         "ml-pl": _grid("complexity_weight", 3e-3, 3e-4, 3e-5, 3e-6),
         "maml": [
             {"inner_lr": 5.0, "test_inner_steps": 30, "trunk_lr": rate}
@@ -141,12 +145,10 @@ def main(
     found = {}
     for start in ("pre-trained", "random")[: 1 if size.random_trunk is None else 2]:
         shared = shared_settings(trunk, start, size, settings)
-        is_the_runs = (start, settings) == ("pre-trained", "tuned")
-        study = (
-            Study(run, runs, **base.settings | shared)
-            if is_the_runs
-            else base.with_encoder(**shared)
-        )
+        if (start, settings) == ("pre-trained", "tuned"):
+            study = Study(run, runs, **base.settings | shared)
+        else:
+            study = base.with_encoder(**shared)
         found[start] = _compare(study, grids, size)
 
     title = f"{name}, {trunk} trunk: 95% intervals over {size.seeds} × {size.test_tasks} test tasks"
@@ -182,11 +184,13 @@ def shared_settings(trunk: str, start: str, size: Scale, settings: str) -> Setti
 def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale) -> Row:
     found: Row = {}
     results: Row = {}
+    middle = size.train_tasks[len(size.train_tasks) // 2]
     for method in LABELS:
         rows = []
         for n in size.train_tasks:
             settings = _training(study, method, n, size)
-            tuning = study.tuned(grids[method][: size.tries], **settings, test_tasks=size.val_tasks)
+            tuned_at = settings if size.thorough else _training(study, method, middle, size)
+            tuning = study.tuned(grids[method][: size.tries], **tuned_at, test_tasks=size.val_tasks)
             chosen = settings | tuning["chosen"]
             seeds = results[method] = [
                 study.result(**chosen, test_tasks=size.test_tasks, seed=seed)
@@ -202,7 +206,7 @@ def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale) -> Row
             }
             if method == "lml":
                 row["prior_accuracy"] = pooled(seeds, "prior_accuracy")
-            if size.converges and method not in {"scratch", *EPISODIC}:
+            if size.thorough and method not in {"scratch", *EPISODIC}:
                 row["gain_from_doubling"] = _gain_from_doubling(study, chosen, size)
             rows.append(row)
         found[method] = {"rows": rows}
@@ -230,7 +234,7 @@ def _training(study: Study, method: str, n: int, size: Scale) -> Settings:
     else:
         visits = size.epochs * (-(-shots * study.settings["ways"] // _BATCH) if is_adapted else 1)
     steps = max(visits * (n // batch), size.least_steps)
-    if method in EPISODIC and size.converges:  # On a fixed set of tasks, they overfit.
+    if method in EPISODIC and size.thorough:  # On a fixed set of tasks, they overfit.
         settings |= {"validate_every": max(steps // 4, 1), "validation_tasks": size.val_tasks // 2}
     return settings | {"train_tasks": n, "task_batch": batch, "steps": steps}
 

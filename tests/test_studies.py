@@ -10,6 +10,7 @@ import tomli_w
 from experiments import (
     anchors,
     better_priors,
+    central_claim,
     certificate_table,
     coverage,
     forecast_shift,
@@ -18,11 +19,13 @@ from experiments import (
     omniglot_gap,
     prior_attempts,
     published,
+    record,
     schools,
     training_tasks,
     tune,
 )
 from experiments.study import Study, paired
+from experiments.tables import cells, certificates
 from metalearn.data import load_dataset
 from metalearn.runs import run
 from metalearn.runs.evaluators import results
@@ -74,9 +77,42 @@ def test_every_method_gets_the_same_images_of_a_task(trunk, scale):
     for method, grid in training_tasks.GRIDS[trunk].items():
         assert len(grid) >= size.tries
         study, fewest = SimpleNamespace(settings=shared), size.train_tasks[0]
-        settings = training_tasks._training(study, method, fewest, "random", size)
+        settings = training_tasks._training(study, method, fewest, size)
         ways, shots, queries = plan_for(shared | settings | grid[0]).shape("train")
         assert ways * (shots + queries) == 250
+
+
+def test_each_stored_posterior_moves_as_often_at_every_number_of_tasks_or_more():
+    size = training_tasks.SCALES["frozen", "cpu"]
+    study = SimpleNamespace(settings={"ways": 5, "shots": 50, "adapt_trunk": False})
+    for n in size.train_tasks:
+        settings = training_tasks._training(study, "lml", n, size)
+        assert settings["steps"] * settings["task_batch"] / n >= size.epochs
+
+
+@pytest.mark.parametrize(("start", "rate"), [("pre-trained", 5e-4), ("random", 5e-3)])
+def test_the_papers_scale_has_the_papers_penalties_rates_and_coder(start, rate):
+    size = training_tasks.SCALES["adapted", "paper"]
+    shared = training_tasks.shared_settings("adapted", start, size, "paper")
+    config = plan_for(shared | {"adapt_trunk": True}).config
+    assert (config.hyper_penalty, config.task_penalty, config.adapt_penalty) == (0.01,) * 3
+    assert (config.head_lr, config.coder, config.embedding) == (rate, "sparse", "autoencoder")
+
+
+@pytest.mark.slow
+def test_the_central_claim(folders, tmp_path, monkeypatch):
+    tiny = {"centre_tasks": 4, "centre_steps": 10, "steps": 10, "environment_draws": 20}
+    for label, path in central_claim.METHODS.items():
+        settings = central_claim.read_settings(path) | tiny | {"train_tasks": 200}
+        (tmp_path / path.name).write_text(tomli_w.dumps(settings))
+        monkeypatch.setitem(central_claim.METHODS, label, tmp_path / path.name)
+        monkeypatch.setitem(central_claim.GRIDS, label, central_claim.GRIDS[label][:1])
+    tuning = central_claim.tune(*folders, draws=20, out=tmp_path)
+    assert len(tuning["LML"]["tried"]) == len(tuning["ML-A"]["tried"])
+    found = central_claim.measure(*folders, train_tasks=(200,), out=tmp_path)
+    assert [each["theorem"] for each in found["theorems"]["ours"].values()] == [2, 1]
+    for (row,) in found["certificates"].values():
+        assert row["measured_risk"]["mean"] < row["bound"]
 
 
 @pytest.mark.slow
@@ -132,9 +168,25 @@ def test_tuning_the_table_and_coverage(folders, tmp_path, monkeypatch):
     monkeypatch.setattr(tune, "PRIORS", {baseline: tune.PRIORS[baseline]})
     tuning = tune.main(*folders, tasks=3, queries=3, tries=1)
     (tmp_path / "tuning.json").write_text(json.dumps(tuning))
-    table = certificate_table.main(*folders, tmp_path / "tuning.json")
+    table = certificate_table.main(*folders, tmp_path / "tuning.json", results=tmp_path)
     assert table.splitlines()[2].startswith(f"| {baseline} | 30% | ")
-    assert coverage.main(*folders, tasks=3)["lml"]["failures"] == 0
+    assert coverage.main(*folders, tasks=3, results=tmp_path)["lml"]["failures"] == 0
+    monkeypatch.setattr(cells, "RESULTS", tmp_path)
+    _, row = certificates.by_prior()
+    printed = table.splitlines()[2].split(" | ")
+    assert 0 <= float(row[2]) - float(printed[2]) < 0.0011  # The page rounds bounds up.
+    assert list(certificates.coverage())[1][1] == "0"
+
+
+def test_the_record_of_a_run_has_its_means_but_no_lists_or_paths(folders, tmp_path):
+    record.main([folders[0]], out=tmp_path)
+    text = (tmp_path / "runs/lml.json").read_text()
+    accuracy = json.loads((folders[0] / "result.json").read_text())["accuracy"]
+    assert json.loads(text)["accuracy"] == {name: accuracy[name] for name in ("mean", "ci95")}
+    assert "[" not in text
+    assert str(folders[0].parent) not in text
+    with pytest.raises(SystemExit, match="Finish that run"):
+        record.main([tmp_path], out=tmp_path)
 
 
 def test_a_study_does_not_pair_other_tasks(folders):
