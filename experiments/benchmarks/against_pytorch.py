@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import tyro
 
-from experiments.benchmarks.workloads.common import Job, cpu_model, peak_memory_mb
+from experiments.benchmarks.workloads.common import Job, peak_memory_mb
 
 VERSIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "lml_step": {"jax": ("one_device", "all_cores"), "torch": ("loop", "channels_last", "vmap")},
@@ -101,8 +101,11 @@ def compare(workload: str, repeats: int) -> dict[str, Any]:
 def main(workloads: tuple[str, ...] = tuple(VERSIONS), repeats: int = 5) -> dict[str, Any]:
     """Runs the workloads on the CPU."""
     os.environ["JAX_PLATFORMS"] = "cpu"
+    # Imported here, so that PyTorch's processes don't load JAX.
+    from metalearn.training import default_devices, describe_platform
+
     return {
-        "cpu": cpu_model(),
+        "cpu": describe_platform(default_devices())["model"],
         "cores": os.cpu_count(),
         "versions": {package: version(package) for package in ("jax", "torch")},
         "repeats": repeats,

@@ -124,7 +124,7 @@ class Sweep:
     ) -> Subject:
         plan, form = run.plan, source.description["inputs"]
         encoder = assemble_encoder(plan, stages, form)
-        tasks = partial(encoded_tasks, plan, source, encoder, self._encodings)
+        tasks = partial(encoded_tasks, plan, source, encoder, self._encodings, devices=run.devices)
         map_tasks = run.task_map(runs_trunk=plan.config.adapt_trunk)
         learner, new_tasks = build_learner(plan, map_tasks), tasks(plan.config.evaluate_on)
 

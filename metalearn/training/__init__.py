@@ -1,5 +1,6 @@
 """The training loop, checkpoints, and ways to map across tasks."""
 
+from metalearn.platforms import describe_platform
 from metalearn.tasks import TaskMap, placed
 from metalearn.training.checkpoints import Checkpoints
 from metalearn.training.devices import default_devices
@@ -12,6 +13,7 @@ __all__ = [
     "batch_order",
     "chunked",
     "default_devices",
+    "describe_platform",
     "gathered",
     "placed",
     "sharded",

@@ -13,7 +13,8 @@ from tests.check_device import checks
 from tests.check_device.report import Report, cells
 from tests.check_device.sides import Side
 
-NAMES = (*checks.FAMILIES, *checks.BACKBONES, *VERSIONS)
+# That one workload would download a model.
+NAMES = (*checks.FAMILIES, *checks.BACKBONES, *(name for name in VERSIONS if name != "backbone"))
 
 
 def main(out: Path = Path("runs/check-device.md"), only: tuple[str, ...] = NAMES) -> int:

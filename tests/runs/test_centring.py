@@ -24,8 +24,8 @@ def test_the_centre_does_not_depend_on_the_certified_tasks(on_vectors, tmp_path,
     first = trained("first")
     encoded_tasks = pipeline.encoded_tasks
 
-    def other_training_tasks(*arguments):
-        tasks = encoded_tasks(*arguments)
+    def other_training_tasks(*arguments, **named):
+        tasks = encoded_tasks(*arguments, **named)
         return tasks.replace(key=jax.random.key(9)) if arguments[-1] == "train" else tasks
 
     monkeypatch.setattr(pipeline, "encoded_tasks", other_training_tasks)

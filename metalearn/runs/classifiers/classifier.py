@@ -39,7 +39,7 @@ from metalearn.runs.store import records
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 
-FORMAT = 4
+FORMAT = 5
 
 _RECORD = "classifier.json"
 

@@ -62,7 +62,8 @@ def _calibrate(subject: Subject) -> Calibrated:
         key, tasks = stream_key(config, "forecast"), (subject.tasks, config.test_tasks)
         calibration = calibrated(key, Fitting(subject.learner, run.loss), state, tasks, [])
         return Calibrated(calibration, {"scored_on": "its queries"})
-    pools = keep_pools(plan, subject.source, assemble_encoder(plan, subject.stages, data["inputs"]))
+    encoder = assemble_encoder(plan, subject.stages, data["inputs"])
+    pools = keep_pools(plan, subject.source, encoder, subject.run.devices)
     if "trained_on" not in subject.identity:
         pools.save(run.folder)
     ways, shots, _ = plan.shape("test")

@@ -17,6 +17,9 @@ from metalearn.tasks import PyTree, TaskMap
 from metalearn.training import chunked, sharded, train
 from metalearn.training.loop import Sampler, Step
 
+_ROWS_THAT_FILL_A_CACHE = 200
+"""A CPU learns tasks of this many examples fastest one at a time."""
+
 
 @dataclass(frozen=True)
 class RunContext:
@@ -45,10 +48,17 @@ class RunContext:
         if self.events:
             self.events.restart(self.folder.metrics())
 
-    def chunk_size(self, *, runs_trunk: bool) -> int:
-        """Tasks at a time on each device."""
+    def block_size(self, *, runs_trunk: bool) -> int:
+        """Tasks that each device is handed in one call, when they are scored."""
         trunks, heads = by_platform(cpu=1, accelerator=8), by_platform(cpu=25, accelerator=200)
         return self.config.chunk_size or (trunks if runs_trunk else heads)
+
+    def chunk_size(self, *, runs_trunk: bool) -> int:
+        """Tasks that a device computes at once."""
+        ways, shots, _ = self.plan.shape("test")
+        is_alone = ways * shots >= _ROWS_THAT_FILL_A_CACHE and not self.config.chunk_size
+        together = self.block_size(runs_trunk=runs_trunk)
+        return by_platform(cpu=1 if is_alone else together, accelerator=together)
 
     def task_map(self, *, runs_trunk: bool) -> TaskMap:
         """The map across tasks that suits the devices and the work."""

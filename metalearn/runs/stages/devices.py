@@ -1,18 +1,24 @@
-"""Which devices a run takes."""
+"""Which devices a run takes, and how they share the encoding of its examples."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
 
 from metalearn.data.memory import machine_memory
 from metalearn.errors import InputError
 from metalearn.runs.settings import Config
 from metalearn.runs.sources import Source
+from metalearn.tasks import PyTree
+from metalearn.training import chunked, sharded
 from metalearn.training.devices import default_devices, split_cpu
-from metalearn.training.hosts import has_peers
+from metalearn.training.hosts import has_peers, to_host
 
 _MEMORY_FOR_COPIES = 1 / 3
+_ROWS_WORTH_SHARING = 2000
 
 
 def find_devices(count: int) -> list[Any]:
@@ -42,3 +48,14 @@ def devices_for(config: Config, source: Source, parts: Sequence[str]) -> Sequenc
 def at_most(count: int, devices: Sequence[Any]) -> Sequence[Any]:
     """The first `count`, and at least one. With several processes none may sit out, so all."""
     return devices if has_peers() else devices[: max(count, 1)]
+
+
+def encoded(encoder: Any, inputs: Any, devices: Sequence[Any] = ()) -> PyTree:
+    """`encoder(inputs)`, for any map of single rows. Many rows are shared among the devices."""
+    if len(devices) < 2 or len(inputs) < _ROWS_WORTH_SHARING:
+        return jax.block_until_ready(jax.jit(type(encoder).__call__)(encoder, inputs))
+    rows = np.arange(len(inputs) + -len(inputs) % len(devices)).clip(max=len(inputs) - 1)
+    on_each = sharded(devices, chunked(1))
+    encode = jax.jit(lambda encoder, x: on_each(Partial(type(encoder).__call__, encoder))(x))
+    shares = to_host(encode(to_host(encoder), inputs[rows.reshape(len(devices), -1)]))
+    return jax.tree.map(lambda leaf: jnp.asarray(np.concatenate(leaf)[: len(inputs)]), shares)

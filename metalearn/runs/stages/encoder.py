@@ -1,9 +1,8 @@
 """Makes the frozen encoder, stage by stage, and the tasks that are read through it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 from jax import Array
 
 from metalearn.data import Dataset, Encoder
@@ -13,6 +12,7 @@ from metalearn.runs.sources import parts_of
 from metalearn.runs.sources.source import Source, Tasks
 from metalearn.runs.stages.anchors import learn_anchors
 from metalearn.runs.stages.context import RunContext
+from metalearn.runs.stages.devices import encoded
 from metalearn.runs.stages.metric import learn_metric
 from metalearn.runs.stages.networks import train_autoencoder, train_trunk
 from metalearn.runs.stages.parts import Stages, build_learner, frozen_trunk
@@ -54,7 +54,7 @@ def train_stages(
             stages[stage] = learn_metric(run, stages["trunk"], source)
         elif stage == "anchors":
             embedder = stages.get("autoencoder") or frozen_trunk(stages)
-            points = jax.jit(type(embedder).__call__)(embedder, train.inputs)
+            points = encoded(embedder, train.inputs, run.devices)
             stages[stage] = learn_anchors(run, points)
         else:
             train_network = train_trunk if stage == "trunk" else train_autoencoder
@@ -66,7 +66,12 @@ def train_stages(
 
 
 def encoded_tasks(
-    plan: Plan, source: Source, encoder: Encoder, encodings: Encodings, part: str
+    plan: Plan,
+    source: Source,
+    encoder: Encoder,
+    encodings: Encodings,
+    part: str,
+    devices: Sequence[Any] = (),
 ) -> Tasks:
     """A part's tasks. Its examples are encoded, unless `encodings` has them already."""
     stages = [stage for stage in plan.stages if stage in ENCODER_STAGES]
@@ -81,8 +86,7 @@ def encoded_tasks(
         name = repr((names, made_with, backbone, type(encoder.trunk), data, rows))
         if name not in encodings:
             with progress(f"encode {part}", 0, len(dataset.labels)):
-                encoded = jax.jit(Encoder.__call__)(encoder, dataset.inputs)
-                encodings[name] = jax.block_until_ready(encoded)
+                encodings[name] = encoded(encoder, dataset.inputs, devices)
         return encodings[name]
 
     return source.tasks(part, tasks_key(plan.config, part), plan.shape(part), encoder, encode)

@@ -1,5 +1,6 @@
 """Keeps a sample of a run's examples, and calibrates a forecast on it for one shape of task."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from metalearn.evaluation.task_errors import Fitting
 from metalearn.learners import Learner
 from metalearn.runs.progress import progress
 from metalearn.runs.sources import Source, parts_of
+from metalearn.runs.stages.devices import encoded
 from metalearn.runs.stages.plan import Plan, stream_key
 from metalearn.runs.store.pools import Pools
 from metalearn.tasks import Examples, PyTree
@@ -40,7 +42,7 @@ class Calibrated(NamedTuple):
     entries: dict[str, Any]
 
 
-def keep_pools(plan: Plan, source: Source, encoder: Encoder) -> Pools:
+def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[Any]) -> Pools:
     """A seeded sample of each part's classes or natural tasks, and of the rows of each."""
     members, form = parts_of(source.description), source.description["inputs"]
     datasets = {part: source.examples(part) for part in Split._fields if members[part]}
@@ -55,7 +57,7 @@ def keep_pools(plan: Plan, source: Source, encoder: Encoder) -> Pools:
         targets = targets_of(dataset, form)[rows]
         columns.append((dataset.inputs[rows], targets, own, np.full(len(rows), place, np.int8)))
     inputs, targets, groups_of_rows, parts = map(np.concatenate, zip(*columns, strict=True))
-    inputs, codes = jax.device_get(jax.jit(Encoder.__call__)(encoder, inputs))
+    inputs, codes = jax.device_get(encoded(encoder, inputs, devices))
     seen = np.unique(np.concatenate([source.fingerprints(part) for part in datasets]))
     return Pools(inputs, codes, targets, groups_of_rows, parts, seen)
 

@@ -7,6 +7,7 @@ from metalearn.evaluation import ChosenMetric, choose_metric
 from metalearn.runs.progress import progress
 from metalearn.runs.sources import Source
 from metalearn.runs.stages.context import RunContext
+from metalearn.runs.stages.devices import encoded
 from metalearn.runs.stages.plan import stream_key
 
 _MOST_QUERIES = 15
@@ -19,7 +20,7 @@ def learn_metric(run: RunContext, trunk: FrozenTrunk, source: Source) -> ChosenM
 
     def tasks(key: jax.Array, part: str) -> TaskSource:
         examples = source.examples(part)
-        pool, features = class_pool(examples), jax.jit(FrozenTrunk.__call__)(trunk, examples.inputs)
+        pool, features = class_pool(examples), encoded(trunk, examples.inputs, run.devices)
         queries = min(_MOST_QUERIES, min(pool.sizes) - config.train_shots)
         return TaskSource(
             key, pool, features, ways=config.train_ways, shots=config.train_shots, queries=queries

@@ -54,4 +54,4 @@ class Scorer:
 
 def block_size(run: RunContext, count: int) -> int:
     """How many of `count` tasks are scored at once."""
-    return min(run.chunk_size(runs_trunk=run.config.adapt_trunk) * len(run.devices), count)
+    return min(run.block_size(runs_trunk=run.config.adapt_trunk) * len(run.devices), count)
