@@ -63,7 +63,7 @@ def noisy_maml() -> Table:
         "Gain over the start, in points",
         "Test characters, not covered",
     )
-    for name, label in {"weak": "Weak, as in the config"}.items():
+    for name, label in {"weak": "Weak, as in the config", "strong": "Strong"}.items():
         run = load(f"runs/noisy_{name}_trunk")
         found = run["information"]
         error = found["fresh_error"]
