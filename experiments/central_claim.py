@@ -20,6 +20,7 @@ from matplotlib.axes import Axes
 import metalearn
 from experiments.figures import RESULTS, Row, panels, save, write_json
 from experiments.study import CONFIGS, Result, Settings, Study, read_settings
+from metalearn.data import TaskSource
 from metalearn.evaluation import CertificateOptions, certify_environment
 from metalearn.learners import nearest_mean_prior
 from metalearn.runs import Config
@@ -32,7 +33,7 @@ GRIDS: dict[str, list[Settings]] = {
         {"prior_fraction": fraction, "prior_noise": noise, "kl_cap": cap}
         for fraction, (noise, cap) in product([0.5, 0.8], [(0.005, 0.1), (0.03, 1.0), (0.1, 5.0)])
     ],
-    # A global prior reads no example, so all of them are certified, and the posterior has far to go.
+    # A global prior reads no example, so all are certified, and the posterior has far to go.
     "ML-A": [
         {"prior_fraction": 0.0, "prior_noise": 30.0, "kl_cap": cap, "catoni_tradeoff": tradeoff}
         for cap, tradeoff in product([30.0, 50.0, 80.0], [1.0, 2.0])
@@ -106,9 +107,7 @@ def _rivals(study: Study) -> Row:
     """Other ways to localise a prior, each with the options that were tuned for LML."""
     lml, ml_a = (study.trained(**_settings(path)) for path in METHODS.values())
     config, key = lml.config, jax.random.key(0)
-    tasks = jax.jit(type(source := lml.tasks("train")).tasks)(
-        source, jnp.arange(config.train_tasks)
-    )
+    tasks = jax.jit(TaskSource.tasks)(lml.tasks("train"), jnp.arange(config.train_tasks))
     nearest = metalearn.scratch(None, prior_predictor=nearest_mean_prior())
     rivals = {
         "nearest_mean": (nearest, nearest.init(key, tasks), False),
