@@ -22,7 +22,7 @@ from experiments.figures import RESULTS, Row, panels, save, write_json
 from experiments.study import CONFIGS, Result, Settings, Study, read_settings
 from metalearn.data import TaskSource
 from metalearn.evaluation import CertificateOptions, certify_environment
-from metalearn.learners import nearest_mean_prior
+from metalearn.learners import PacBayesLearner, nearest_mean_prior
 from metalearn.runs import Config
 
 METHODS = {"LML": CONFIGS / "lml_certified.toml", "ML-A": CONFIGS / "ml_a_certified.toml"}
@@ -56,6 +56,7 @@ def tune(run: Path, runs: Path, draws: int = 500, out: Path = RESULTS) -> Row:
         untuned = {"hyper_std", *GRIDS[label][0]}
         settings = {name: value for name, value in _settings(path).items() if name not in untuned}
         trained = study.trained(**settings, seed=_TUNING_SEED, evaluate_on="val")
+        assert isinstance(trained.learner, PacBayesLearner)
         tasks, tried = trained.tasks("train"), []
         for point, hyper_std in product(GRIDS[label], HYPER_STDS):
             options = _options(replace(trained.config, **point))
@@ -109,7 +110,7 @@ def _rivals(study: Study) -> Row:
     config, key = lml.config, jax.random.key(0)
     tasks = jax.jit(TaskSource.tasks)(lml.tasks("train"), jnp.arange(config.train_tasks))
     nearest = metalearn.scratch(None, prior_predictor=nearest_mean_prior())
-    rivals = {
+    rivals: Row = {
         "nearest_mean": (nearest, nearest.init(key, tasks), False),
         "ml_a_fitted": (ml_a.learner, ml_a.state, True),
         "lml_fitted": (lml.learner, lml.state, True),

@@ -212,8 +212,9 @@ def fit_holdout(
     else:
         is_fitted = jnp.argsort(jnp.argsort(support.random_priorities(split_key))) < shape.fitted
         fitted, held_out = (support.replace(mask=support.mask & x) for x in (is_fitted, ~is_fitted))
-    fit = fit_balanced(learner, shape.uneven, fit_key, state, fitted.compact(shape.fitted))
-    return HoldoutFit(*fit, held_out.mask)
+    fitted = fitted.compact(shape.fitted)
+    adapted, offsets = fit_balanced(learner, shape.uneven, fit_key, state, fitted)
+    return HoldoutFit(adapted, offsets, held_out.mask)
 
 
 def count_errors(

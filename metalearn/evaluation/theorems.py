@@ -143,13 +143,13 @@ def _theorem_2(
 ) -> dict[str, Any]:
     counts, row_dim = each.class_counts.clip(min=1), predictor.shape[1]
     coding_errors = lipschitz * each.reconstruction + smoothness * each.locality
-    lemma = {"lipschitz": lipschitz, "diameter": float(each.point_diameter.max())}
+    lemma: dict[str, Any] = {"lipschitz": lipschitz, "diameter": float(each.point_diameter.max())}
     lemma_2 = jax.vmap(partial(bounds.prior_predictor_error, **lemma, delta=common["delta"]))(
         class_counts=counts, coding_errors=coding_errors
     )
     common = common | {"class_counts": counts, "row_dim": row_dim}
     printed = partial(bounds.lml_printed, **common, **lemma, coding_errors=coding_errors)
-    repair = {
+    repair: dict[str, Any] = {
         "code_diameter": float(each.code_diameter.max()),
         "spectral_sq_norm": float(np.linalg.norm(predictor, 2) ** 2),
     }

@@ -15,13 +15,14 @@ from metalearn.tasks import TaskMap, placed
 def centring_plan(plan: Plan) -> Plan:
     """The run's method on the first set of tasks. Nothing about the second set reaches it."""
     config = plan.config
-    changes = {
-        "train_tasks": config.centre_tasks,
-        "steps": config.centre_steps,
-        "schedule_steps": config.centre_steps,
-        "hyper_penalty": config.centre_penalty,
-    }
-    return replace(plan, config=replace(config, **changes))
+    first_round = replace(
+        config,
+        train_tasks=config.centre_tasks,
+        steps=config.centre_steps,
+        schedule_steps=config.centre_steps,
+        hyper_penalty=config.centre_penalty,
+    )
+    return replace(plan, config=first_round)
 
 
 def learn_centre(
