@@ -39,7 +39,7 @@ GRIDS: dict[str, list[Settings]] = {
         for cap, tradeoff in product([30.0, 50.0, 80.0], [1.0, 2.0])
     ],
 }
-_TUNING_SEED = 1
+_SEED, _TUNING_SEED = 0, 1
 _TERMS = {
     "empirical": "error on the certified examples",
     "monte_carlo": "Monte-Carlo draws",
@@ -90,7 +90,7 @@ def measure(
         }
         for penalties, changes in {"ours": {}, "paper": PAPER_PENALTIES}.items()
     }
-    study = Study(run, runs, forecast=False, theorems=False)
+    study = Study(run, runs, seed=_SEED, forecast=False, theorems=False)
     curves = {
         label: [_row(study.result(**_settings(path) | {"train_tasks": n})) for n in train_tasks]
         for label, path in METHODS.items()

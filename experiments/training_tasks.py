@@ -52,7 +52,8 @@ class Scale:
     thorough: bool = False
     """Whether to tune at each n, and not only at the middle one, and to train to convergence.
 
-    Episodic methods then keep their best step, and the others are checked by doubling theirs.
+    Episodic methods then keep their best step, and on the pre-trained trunk the others are checked
+    by doubling their steps.
     """
     settings: Settings = field(default_factory=dict)
     random_trunk: Settings | None = field(default_factory=dict)
@@ -149,7 +150,7 @@ def main(
             study = Study(run, runs, **base.settings | shared)
         else:
             study = base.with_encoder(**shared)
-        found[start] = _compare(study, grids, size)
+        found[start] = _compare(study, grids, size, doubles=size.thorough and start != "random")
 
     title = f"{name}, {trunk} trunk: 95% intervals over {size.seeds} × {size.test_tasks} test tasks"
     figure, axes = panels(2, title, rows=len(found))
@@ -181,7 +182,7 @@ def shared_settings(trunk: str, start: str, size: Scale, settings: str) -> Setti
     return shared
 
 
-def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale) -> Row:
+def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale, *, doubles: bool) -> Row:
     found: Row = {}
     results: Row = {}
     middle = size.train_tasks[len(size.train_tasks) // 2]
@@ -206,7 +207,7 @@ def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale) -> Row
             }
             if method == "lml":
                 row["prior_accuracy"] = pooled(seeds, "prior_accuracy")
-            if size.thorough and method not in {"scratch", *EPISODIC}:
+            if doubles and method not in {"scratch", *EPISODIC}:
                 row["gain_from_doubling"] = _gain_from_doubling(study, chosen, size)
             rows.append(row)
         found[method] = {"rows": rows}

@@ -72,7 +72,8 @@ class Examples(struct.PyTreeNode):
                 f"This needs integer class numbers as targets, not {self.targets.dtype}. "
                 "For regression, use a global prior such as metalearn.ml_a."
             )
-        return jax.nn.one_hot(self.targets, self.num_classes) * self.mask[..., None]
+        labels = self.targets.astype(jnp.int32)  # A narrower type would wrap around.
+        return jax.nn.one_hot(labels, self.num_classes) * self.mask[..., None]
 
     def class_means(self, values: Array) -> Array:
         """[classes, width]: each class's mean of [examples, width] values; zero if it has none."""

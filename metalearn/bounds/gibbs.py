@@ -79,7 +79,7 @@ def _integrated_error(margins: Array, stds: Array, label: Array, nodes: int | No
         hermite_points, hermite_weights = np.polynomial.hermite_e.hermegauss(nodes)
         points, weights = floats(hermite_points, hermite_weights / hermite_weights.sum())
     # The nodes lie along the last axis, since a few classes would not fill a CPU's vectors.
-    rivals = (label + jnp.arange(1, len(margins))) % len(margins)
+    rivals = (label.astype(int) + jnp.arange(1, len(margins))) % len(margins)
     leads = (stds[label] * points + margins[rivals, None]) / stds[rivals, None]
     correct = (jax.lax.erfc(leads * -math.sqrt(0.5)) / 2).prod(0)
     return jnp.minimum((weights * (1 - correct)).sum(), 1)

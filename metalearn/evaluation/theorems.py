@@ -32,6 +32,8 @@ _STATUS = (
     "These are not certificates. The printed theorem has errors, and even the repaired one needs a "
     "fixed base learner, which joint training is not."
 )
+_OTHER_PRIOR = "The theorems are about one global prior, or about G·V alone, with its anchors."
+_ROWS_FOR_A_DIAMETER = 500
 _TERMS = ("empirical", "task_complexity", "environment_complexity")
 
 
@@ -70,14 +72,14 @@ def evaluate_theorems(
     """Theorem 1 for `ml_a`, or Theorem 2 with Lemmas 1 and 2 for `lml`. They are not certificates.
 
     The lemmas assume a smooth function φ, of which LML learns only the values V at the anchors. By
-    default its constants are the smallest that any such function could have, which favours LML.
+    default each constant is a lower limit on φ's, so the lemmas' values are too. That favours LML.
 
     Args:
         key: Seeds the draws of the weights, for the clipped loss and for an adapted trunk.
         learner: The learner that was trained.
         state: Its state, with the stored posteriors.
         tasks: The training tasks: a batch of all of them in order, or their source.
-        anchors: LML's [anchors, width]. Leave them out for ML-A.
+        anchors: LML's [anchors, width]. ML-A needs none.
         points: The same tasks with the points that were coded as inputs, if their own aren't.
         delta: The theorem's δ.
         tradeoff: Its c₁ and c₂.
@@ -95,10 +97,16 @@ def evaluate_theorems(
         raise NoTheoremError("The theorems read the posteriors that lml and ml-a store.")
     if learner.learn_variances or not min(learner.weight_std, learner.hyper_std) > 0:
         raise NoTheoremError("The theorems need one fixed variance above zero for all weights.")
+    if isinstance(tasks, Task) and len(tasks.id) != learner.num_tasks:
+        raise InputError(f"Give all {learner.num_tasks} training tasks, not {len(tasks.id)}.")
     state = gathered(state)
+    if getattr(predictor := state.shared.mean["head"], "ndim", None) != 2:
+        raise NoTheoremError(_OTHER_PRIOR)
+    if anchors is not None and len(anchors) != len(predictor):
+        anchors = None
     each = _measure(key, learner, state, tasks, anchors, points)
     if not each.is_the_papers_prior.all():
-        raise NoTheoremError("The theorems are about one global prior, or G·V with its anchors.")
+        raise NoTheoremError(_OTHER_PRIOR)
     each, shared, centre, anchors = jax.tree.map(
         lambda leaf: np.asarray(leaf, np.float64), (each, state.shared, state.centre, anchors)
     )
@@ -110,10 +118,10 @@ def evaluate_theorems(
         if anchors is None:
             parts = _theorem_1(each, common, dim=optax.tree.size(shared))
         else:
-            predictor = shared.mean["head"]
-            slope = _steepest_slope(predictor, anchors) if lipschitz is None else lipschitz
+            rows = shared.mean["head"]
+            slope = _steepest_slope(rows, anchors) if lipschitz is None else lipschitz
             common["hyper_std"] = learner.hyper_std
-            parts = _theorem_2(each, common, predictor, lipschitz=slope, smoothness=smoothness)
+            parts = _theorem_2(each, common, shared.mean, lipschitz=slope, smoothness=smoothness)
     return {
         "status": _STATUS,
         "num_tasks": len(each.sq_distance),
@@ -136,11 +144,12 @@ def _theorem_1(each: _Measured, common: dict[str, Any], *, dim: int) -> dict[str
 def _theorem_2(
     each: _Measured,
     common: dict[str, Any],
-    predictor: np.ndarray,
+    shared: PyTree,
     *,
     lipschitz: float,
     smoothness: float,
 ) -> dict[str, Any]:
+    predictor = shared["head"]
     counts, row_dim = each.class_counts.clip(min=1), predictor.shape[1]
     coding_errors = lipschitz * each.reconstruction + smoothness * each.locality
     lemma: dict[str, Any] = {"lipschitz": lipschitz, "diameter": float(each.point_diameter.max())}
@@ -153,6 +162,9 @@ def _theorem_2(
         "code_diameter": float(each.code_diameter.max()),
         "spectral_sq_norm": float(np.linalg.norm(predictor, 2) ** 2),
     }
+    # The paper gives a trunk no prior. Ours is drawn, which adds to its expected distance.
+    trunk_noise = optax.tree.size(shared["trunk"]) * common["hyper_std"] ** 2
+    common = common | {"sq_distances": each.sq_distance + trunk_noise}
     repaired = partial(
         bounds.lml_sound, **common, **repair, mean_code_sq_norms=each.mean_code_sq_norms
     )
@@ -205,10 +217,6 @@ def _measure(
         support = support_of(tasks, index).zero_padding()
         if not jnp.issubdtype(support.targets.dtype, jnp.integer):
             raise NoTheoremError("The theorems need a loss from 0 to 1, such as the 0-1 error.")
-        if not isinstance(predictor, Array) or (
-            anchors is not None and len(predictor) != len(anchors)
-        ):
-            raise NoTheoremError("The theorems are about one global prior, or G·V alone.")
         prior = learner.prior(state, support)
         _, statistics = measure_features(
             learner.model,
@@ -261,11 +269,13 @@ def _measure_coding(points: Examples, anchors: Array) -> dict[str, Array]:
     reconstruction, locality = points.class_means(jax.vmap(terms)(points.inputs, codes)).T
     # The simplex has a known diameter. For other codes, the widest pair of a task has to do.
     in_simplex = (codes >= 0).all()
+    few = points.compact(_ROWS_FOR_A_DIAMETER)
+    of_codes = _diameter(required_codes(few), few.mask)
     return {
         "reconstruction": reconstruction,
         "locality": locality,
-        "point_diameter": _diameter(points.inputs, points.mask),
-        "code_diameter": jnp.where(in_simplex, math.sqrt(2), _diameter(codes, points.mask)),
+        "point_diameter": _diameter(few.inputs, few.mask),
+        "code_diameter": jnp.where(in_simplex, math.sqrt(2), of_codes),
     }
 
 

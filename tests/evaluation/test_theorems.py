@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 import metalearn
 from metalearn.evaluation import NoTheoremError, evaluate_theorems
 from metalearn.learners import lcc_prior
+from metalearn.models import MLP
 from tests.helpers import ANCHORS, cluster_tasks, randomised
 
 KEY, TASKS, STD = jax.random.key(0), cluster_tasks(), 1e-3
@@ -28,7 +29,7 @@ def evaluated(factory, anchors=None, **options):
 
 
 def test_theorem_1_is_equation_3_with_both_losses():
-    found, prior, heads = evaluated(metalearn.ml_a)
+    found, prior, heads = evaluated(metalearn.ml_a, ANCHORS)
     inputs, targets = np.float64(TASKS.support.inputs), np.asarray(TASKS.support.targets)
     logits = inputs @ heads[..., :-1].swapaxes(1, 2) + heads[:, None, :, -1]
     error = (logits.argmax(-1) != targets).mean()
@@ -99,6 +100,17 @@ def test_theorem_2_is_equation_9_with_the_lemmas_and_their_constants():
 def test_other_learners_have_no_theorem(learner, anchors, reason):
     with pytest.raises(NoTheoremError, match=reason):
         evaluate_theorems(KEY, learner, jax.jit(learner.init)(KEY, TASKS), TASKS, anchors=anchors)
+
+
+def test_a_drawn_trunk_costs_the_repaired_theorem_2_its_noise():
+    def repaired(model):
+        learner = metalearn.lml(model, optax.adam(0.1), num_tasks=N)
+        state = jax.jit(learner.init)(KEY, TASKS)
+        found = evaluate_theorems(KEY, learner, state, TASKS, anchors=ANCHORS)
+        return found["repaired"]["terms"]["task_complexity"]
+
+    # The layer keeps the width, and its 20 weights each add σ_v²/σ_w² = 1 to a task's KL.
+    assert repaired(MLP((4,))) - repaired(None) == pytest.approx(FACTOR**2 * 20 / M, rel=1e-4)
 
 
 def test_equation_11_reads_the_mean_of_v_and_no_draw_of_it():

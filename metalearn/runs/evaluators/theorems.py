@@ -32,6 +32,8 @@ def _evaluate(subject: Subject, result: Result) -> Result:
 
 
 def _show(result: Result) -> list[RenderableType]:
+    if "no_theorems" in result:
+        return [Text(f"No value for the LML paper's theorems. {result['no_theorems']}")]
     if (found := result.get("theorems")) is None:
         return []
     table = Table(f"The LML paper's Theorem {found['theorem']}, no certificate", *_FORMS.values())

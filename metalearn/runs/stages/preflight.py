@@ -19,6 +19,7 @@ from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, parts_of
 from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.source import Shape
+from metalearn.runs.stages.centring import centring_plan
 from metalearn.runs.stages.contract import check_learner
 from metalearn.runs.stages.networks import GROUP_SIZE
 from metalearn.runs.stages.parts import (
@@ -54,7 +55,8 @@ def preflight(plan: Plan, source: Source) -> Stages:
     if "method" in plan.own:
         check_learner(plan, blanks, form)
     examples = sum(len(source.examples(part).labels) for part in _parts_used(plan, source))
-    _check_sizes(plan, blanks, form, examples)
+    for each in (plan, *([centring_plan(plan)] if plan.centres else [])):
+        _check_sizes(each, blanks, form, examples)
     return blanks
 
 
@@ -185,7 +187,8 @@ def _check_sizes(plan: Plan, stages: Stages, form: Form, examples: int) -> None:
             "--test-tasks or --gap-tasks",
         ),
     ):
-        check_memory(needed, what, f"Lower {names}.")
+        first_round = ", or else --centre-tasks or --centre-steps" if plan.centres else ""
+        check_memory(needed, what, f"Lower {names}{first_round}.")
 
 
 def _check_peers(config: Config, data: Mapping[str, Any]) -> None:
