@@ -16,6 +16,7 @@ from metalearn.learners.pac_bayes.learner import Adaptation, PacBayesLearner, Pa
 from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, penalised_loss
 from metalearn.learners.pac_bayes.priors import (
     PriorPredictor,
+    empirical_prior,
     global_prior,
     lcc_prior,
     nearest_mean_prior,
@@ -38,6 +39,7 @@ __all__ = [
     "PriorPredictor",
     "ShrunkMean",
     "bound_objective",
+    "empirical_prior",
     "global_prior",
     "lcc_prior",
     "learned_metric",

@@ -1,12 +1,13 @@
 """Prior predictors: from a task's examples to the prior mean of its linear head."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from metalearn.models.network import fixed_features
+from metalearn.models.network import fixed_features, init_trunk
+from metalearn.models.trunks import MLP
 from metalearn.tasks import Examples, PyTree
 
 
@@ -46,6 +47,39 @@ def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
     def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
         nearest = jnp.exp(params["log_scale"]) * nearest_mean_prior().predict({}, examples, shape)
         return nearest + coded.predict(params["rows"], examples, shape)
+
+    return PriorPredictor(init, predict)
+
+
+def empirical_prior(
+    *, widths: Sequence[int] = (128,), activation: Callable[[Array], Array] = jnp.tanh
+) -> PriorPredictor:
+    """Each class's mean of a network φ of its inputs: equation 6 of *Localized Meta-Learning*.
+
+    `lcc_prior` approximates this, with φ's values at the anchors as V. Lemma 1,
+    `bounds.coding_error`, says how closely. This one reads no codes.
+
+    The parameters are `{"hidden": ..., "output": ...}`: those of a `models.MLP`, and a matrix of
+    shape [last width + 1, features + 1] whose last row is the bias. That starts at zero, as V does.
+
+    Args:
+        widths: Of φ's hidden layers. With none, φ is affine.
+        activation: Follows each hidden layer. Lemma 1 needs a smooth one, which ReLU is not.
+    """
+    network = MLP(tuple(widths), activation)
+
+    def hidden(params: PyTree, examples: Examples) -> Array:
+        values = fixed_features(network, params, {}, examples.zero_padding().inputs)
+        return jnp.pad(values, [(0, 0), (0, 1)], constant_values=1)
+
+    def init(key: Array, examples: Examples, shape: tuple[int, int]) -> PyTree:
+        params, _ = init_trunk(key, network, examples.inputs)
+        width = hidden(params, examples).shape[1]
+        return {"hidden": params, "output": jnp.zeros((width, shape[1]))}
+
+    def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
+        # The last layer is linear, so it can follow the mean and act on one row a class.
+        return examples.class_means(hidden(params["hidden"], examples)) @ params["output"]
 
     return PriorPredictor(init, predict)
 
