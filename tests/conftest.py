@@ -2,19 +2,13 @@ import gc
 import ipaddress
 import os
 import socket
-from importlib.metadata import version
 
+from tests.quick_compilation import QUICK_COMPILATION
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # `make check-device` is for accelerators.
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
-# The tests' programs are tiny, so optimising them takes longer than running them.
-QUICK_COMPILATION = [
-    "--xla_backend_optimization_level=0",
-    "--xla_llvm_disable_expensive_passes=true",
-    "--xla_cpu_parallel_codegen_split_count=1",
-]
-if version("jaxlib").startswith("0.10."):  # An unknown flag is fatal, and later versions lack this.
-    QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
-os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
 # Two workers whose thread pools share the cores spend their time waiting on one another.
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
@@ -26,7 +20,7 @@ import pytest
 
 gc.set_threshold(50_000)  # Tracing makes many objects, and the default collects far too often.
 jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_default_matmul_precision", "highest")
+jax.config.update("jax_traceback_in_locations_limit", 0)  # It makes lowering quicker.
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=20, database=None
 )
@@ -63,6 +57,14 @@ def _compile_each_program_once(tmp_path_factory):
 def _own_folders(tmp_path_factory):
     os.environ["METALEARN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_device_unless_asked():
+    """A run would take all four, and compile more slowly. `test_default_devices.py` lets it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("metalearn.runs.stages.devices.default_devices", lambda: jax.devices()[:1])
+        yield
 
 
 @pytest.fixture

@@ -14,7 +14,13 @@ from metalearn.runs.store.folder import RunFolder
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    [__name__, "metalearn.cli.commands", "orbax.checkpoint", "sklearn.cluster", "matplotlib.figure"]
+    [
+        __name__,
+        "metalearn.runs.pipeline",
+        "orbax.checkpoint",
+        "sklearn.cluster",
+        "matplotlib.figure",
+    ]
 )
 
 
@@ -28,8 +34,8 @@ def start(arguments, home, prepare, *details):
     return process
 
 
-def status(process):
-    process.join(timeout=300)
+def status(process, seconds=300):
+    process.join(timeout=seconds)
     process.kill()
     return process.exitcode
 

@@ -11,7 +11,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
-import psutil
+from joblib import cpu_count
 
 from metalearn.backbones.feature_cache import FeatureCache
 from metalearn.backbones.preprocessing import Preprocessing
@@ -19,12 +19,14 @@ from metalearn.data.dataset import fingerprints
 from metalearn.data.images import as_pictures, check_files, picture_of, read_bytes
 from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
+from metalearn.platforms import by_platform
 from metalearn.tasks import PyTree
 
 _VERSION = 1
 """Raise this when features change, to leave the cached ones behind."""
-_BLOCK_ON_CPU, _BLOCK_ON_ACCELERATOR = 4, 32
 _MOST_THREADS = 16
+_IMAGES_FOR_A_DEVICE = 256
+"""Each device compiles its own program, which fewer images would not repay."""
 
 
 class Embedder:
@@ -39,7 +41,7 @@ class Embedder:
     ) -> None:
         self._name, self._variables, self._preprocessing = name, variables, preprocessing
         self._module, self._devices = module, jax.local_devices()
-        self._block = _BLOCK_ON_CPU if self._devices[0].platform == "cpu" else _BLOCK_ON_ACCELERATOR
+        self._block = by_platform(cpu=4, accelerator=32)
         self._lock = threading.Lock()
         self._programs: dict[Any, Callable[[np.ndarray], Any]] = {}
 
@@ -58,15 +60,16 @@ class Embedder:
             check_files([(_name(place, file), file) for place, file in enumerate(images)])
         rows = np.empty(len(images), [("fingerprint", "<u8"), ("features", "<f4", width)])
         starts, new = range(0, len(images), self._block), 0
+        devices = self._devices[: max(1, len(images) // _IMAGES_FOR_A_DEVICE)]
 
         with closing(FeatureCache(f"{self._name}-{_VERSION}")) as cache:
 
             def fill(start: int) -> int:
                 block = slice(start, start + self._block)
-                device = self._devices[start // self._block % len(self._devices)]
+                device = devices[start // self._block % len(devices)]
                 return self._fill(rows[block], images[block], cache, device)
 
-            pool = ThreadPoolExecutor(min(_usable_cores(), _MOST_THREADS))
+            pool = ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS))
             try:
                 for start, encoded in zip(starts, pool.map(fill, starts), strict=True):
                     progress(min(start + self._block, len(images)), new := new + encoded)
@@ -123,8 +126,3 @@ def _name(row: int | None, file: Path | bytes) -> str:
     if isinstance(file, Path):
         return str(file)
     return "an image in the table" if row is None else f"the image in row {row + 1:,}"
-
-
-def _usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from metalearn.data.arrays import checked_inputs
 from metalearn.data.forms import check_batch, conform, read_inputs
@@ -18,7 +17,7 @@ from metalearn.data.sources import list_inputs
 from metalearn.data.summary import announce
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import Certificate
-from metalearn.files import appearing_whole, check_writable
+from metalearn.files import appearing_whole, check_writable, local_path
 from metalearn.learners import Learner, PacBayesLearner
 from metalearn.models.decisions import predicted_class
 from metalearn.runs.classifiers import wording
@@ -40,7 +39,7 @@ from metalearn.runs.store import records
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 
-FORMAT = 4
+FORMAT = 5
 
 _RECORD = "classifier.json"
 
@@ -147,6 +146,8 @@ class Classifier:
             raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
         if target := self._record["inputs"].get("target"):
             return PredictedValues(names, target["centre"] + target["scale"] * logits[:, 0])
+        from scipy.special import softmax
+
         class_names = self.class_names
         labels = [class_names[number] for number in predicted_class(logits)]
         return Predictions(names, labels, softmax(logits, axis=1).astype(np.float32))
@@ -220,7 +221,7 @@ class Classifier:
 
 def check_vacant(path: str | os.PathLike[str]) -> Path:
     """The place for a new classifier, unless something is there already."""
-    target = Path(path).expanduser().resolve()
+    target = local_path(path).expanduser().resolve()
     if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
         raise InputError(f"{path} already exists. Remove it, or give another --out.")
     check_writable(target)

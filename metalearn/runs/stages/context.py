@@ -1,15 +1,13 @@
 """What every stage of a run works with: its settings, folder and devices."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 from jax import Array
 
-from metalearn.errors import InputError
 from metalearn.evaluation.losses import ScoredLoss
+from metalearn.platforms import by_platform
 from metalearn.runs.progress import progress
 from metalearn.runs.settings import Config
 from metalearn.runs.stages.plan import Plan
@@ -19,22 +17,8 @@ from metalearn.tasks import PyTree, TaskMap
 from metalearn.training import chunked, sharded, train
 from metalearn.training.loop import Sampler, Step
 
-_HEADS_AT_A_TIME = 25
-_TRUNKS_AT_A_TIME = 8
-
-
-def find_devices(count: int) -> list[Any]:
-    """The first `count` devices of each process, or with 0 all of them.
-
-    The CPU is split into that many, if JAX has not started yet.
-    """
-    if count > 1:
-        with suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", count)
-    by_host = [jax.local_devices(index) for index in range(jax.process_count())]
-    if (fewest := min(map(len, by_host))) < count:
-        raise InputError(f"--devices is {count}, but JAX finds {fewest}. Lower it.")
-    return [device for devices in by_host for device in devices[: count or None]]
+_ROWS_THAT_FILL_A_CACHE = 200
+"""A CPU learns tasks of this many examples fastest one at a time."""
 
 
 @dataclass(frozen=True)
@@ -64,14 +48,24 @@ class RunContext:
         if self.events:
             self.events.restart(self.folder.metrics())
 
+    def block_size(self, *, runs_trunk: bool) -> int:
+        """Tasks that each device is handed in one call, when they are scored."""
+        trunks, heads = by_platform(cpu=1, accelerator=8), by_platform(cpu=25, accelerator=200)
+        return self.config.chunk_size or (trunks if runs_trunk else heads)
+
     def chunk_size(self, *, runs_trunk: bool) -> int:
-        """Tasks at a time on each device."""
-        trunks = 1 if self.devices[0].platform == "cpu" else _TRUNKS_AT_A_TIME
-        return self.config.chunk_size or (trunks if runs_trunk else _HEADS_AT_A_TIME)
+        """Tasks that a device computes at once."""
+        ways, shots, _ = self.plan.shape("test")
+        is_alone = ways * shots >= _ROWS_THAT_FILL_A_CACHE and not self.config.chunk_size
+        together = self.block_size(runs_trunk=runs_trunk)
+        return by_platform(cpu=1 if is_alone else together, accelerator=together)
 
     def task_map(self, *, runs_trunk: bool) -> TaskMap:
         """The map across tasks that suits the devices and the work."""
-        on_each = chunked(self.chunk_size(runs_trunk=runs_trunk))
+        return self.across_devices(chunked(self.chunk_size(runs_trunk=runs_trunk)))
+
+    def across_devices(self, on_each: TaskMap) -> TaskMap:
+        """Deals the work out, and maps each device's share with `on_each`."""
         return on_each if len(self.devices) == 1 else sharded(self.devices, on_each)
 
     def train(
