@@ -22,13 +22,15 @@ class Examples(struct.PyTreeNode):
     """Labelled examples of one task, or of a batch of tasks along a leading axis.
 
     Attributes:
-        inputs: [examples, ...] images or features.
-        targets: [examples] class numbers, or [examples, outputs] real values.
-        mask: [examples] booleans. Rows that are False are padding, and may hold anything.
-        codes: [examples, anchors] local coordinate codes, for the methods that read them.
-        num_classes: Rows of the linear head: classes, or outputs in regression. Static.
+        inputs: `[examples, ...]`, images or features.
+        targets: `[examples]` class numbers from 0, or `[examples, outputs]` real values.
+        mask: `[examples]` booleans, True for a real example. The other rows are padding, which
+            gives tasks of unequal sizes one shape, and may hold anything.
+        codes: `[examples, anchors]`, from `metalearn.coding`. Only LML reads them.
+        num_classes: The rows of the linear head: the classes, or the outputs of a regression. It is
+            static under `jit`.
         balanced: Whether each class counts equally, whatever its size, and not each example. A fit
-            then minimises the class-balanced loss. Static.
+            then minimises the class-balanced loss. It is static under `jit`.
     """
 
     inputs: Array
@@ -39,11 +41,20 @@ class Examples(struct.PyTreeNode):
     balanced: bool = struct.field(pytree_node=False, kw_only=True, default=False)
 
     def take(self, rows: Array) -> Self:
-        """The given rows of one task's examples."""
+        """The given rows of one task's examples.
+
+        Args:
+            rows: The positions to keep, as an array of integers.
+        """
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], self)
 
     def subsample(self, key: Array, size: int | None) -> Self:
-        """`size` of one task's examples without replacement, real ones first. None keeps all."""
+        """Some of one task's examples, drawn without replacement. Padding is drawn last.
+
+        Args:
+            key: Seeds the draw.
+            size: How many to draw. None keeps all.
+        """
         if size is None or size >= len(self.mask):
             return self
         priorities = self.random_priorities(key)
@@ -53,7 +64,11 @@ class Examples(struct.PyTreeNode):
         return self.take(jax.lax.top_k(-priorities, size)[1])
 
     def compact(self, size: int) -> Self:
-        """One task's first `size` real examples, in order, followed by padding if it has fewer."""
+        """One task's real examples in order, moved in front of its padding.
+
+        Args:
+            size: The most rows to keep.
+        """
         return self.take(jnp.argsort(~self.mask, stable=True)[:size])
 
     def zero_padding(self) -> Self:
@@ -75,13 +90,21 @@ class Examples(struct.PyTreeNode):
         return jax.nn.one_hot(self.targets, self.num_classes) * self.mask[..., None]
 
     def class_means(self, values: Array) -> Array:
-        """[classes, width]: each class's mean of [examples, width] values; zero if it has none."""
+        """Each class's mean of some values, as `[classes, width]`. It is zero for an empty class.
+
+        Args:
+            values: `[examples, width]`, such as the inputs or the codes.
+        """
         members = self.memberships()
         totals = jnp.swapaxes(members, -1, -2) @ jnp.where(self.mask[..., None], values, 0)
         return totals / jnp.maximum(members.sum(-2), 1)[..., None]
 
     def average(self, values: Array) -> Array:
-        """The mean of [examples] values over the real examples or, if `balanced`, over classes."""
+        """The mean over the real examples or, if `balanced`, the mean of the classes' means.
+
+        Args:
+            values: `[examples]`, such as each example's loss.
+        """
         values = values * self.weights() if self.balanced else values
         return jnp.where(self.mask, values, 0).sum(-1) / jnp.maximum(self.mask.sum(-1), 1)
 
@@ -102,7 +125,11 @@ class Examples(struct.PyTreeNode):
         return count * (count / jnp.square(self.weights()).sum(-1).clip(min=1))
 
     def class_ranks(self, key: Array) -> Array:
-        """Each real example's place in a shuffle of its own class, from 1. Padding gets 0."""
+        """Each real example's place in a shuffle of its own class, from 1. Padding gets 0.
+
+        Args:
+            key: Seeds the shuffle.
+        """
         order = jnp.argsort(self.random_priorities(key))
         members = self.memberships()[order]
         return (jnp.cumsum(members, axis=0) * members).sum(-1)[jnp.argsort(order)]
@@ -111,18 +138,22 @@ class Examples(struct.PyTreeNode):
         """A uniform draw for each real example and infinity for padding, to shuffle by.
 
         The j-th real example gets the same draw wherever the padding is.
+
+        Args:
+            key: Seeds the draws.
         """
         draws = jax.random.uniform(key, self.mask.shape, jnp.float32)
         return jnp.where(self.mask, draws[jnp.cumsum(self.mask) - 1], jnp.inf)
 
 
 class Task(struct.PyTreeNode):
-    """One task, or a batch of tasks along a leading axis.
+    """One small learning problem, or a batch of them along a leading axis.
 
     Attributes:
-        id: An integer that selects the task's random stream and its stored posterior.
+        id: An integer that selects the task's random numbers, and any posterior that a learner
+            stores for it. The ids in a batch must differ.
         support: The examples to learn from.
-        query: Separate examples to score on, if there are any.
+        query: Other examples to score on. With None, the support serves for both (*joint sets*).
     """
 
     id: Array
@@ -131,11 +162,14 @@ class Task(struct.PyTreeNode):
 
 
 class Gaussian(struct.PyTreeNode):
-    """A diagonal Gaussian over a network's weights.
+    """A distribution over a network's weights, each an independent Gaussian.
+
+    A PAC-Bayes learner's *prior* for a task is one, and so is the *posterior* that it learns.
 
     Attributes:
-        mean: `{"trunk": Flax parameters, "head": [classes, features + 1]}`. The head's last column
-            is the bias, and `"trunk"` is empty when the trunk is frozen.
+        mean: `{"trunk": Flax parameters, "head": [classes,
+            features + 1]}`. The head's last column is the bias, and `"trunk"` is empty when the
+            trunk is frozen.
         std: Standard deviations, with the structure and shapes of `mean`.
         statistics: The trunk's normalisation statistics. They are not random.
     """
@@ -145,20 +179,34 @@ class Gaussian(struct.PyTreeNode):
     statistics: PyTree = None
 
     def sample(self, key: Array) -> PyTree:
-        """Weights drawn by reparameterisation, so that gradients reach `mean` and `std`."""
+        """Weights drawn by reparameterisation, so that gradients reach `mean` and `std`.
+
+        Args:
+            key: Seeds the draw.
+        """
         noise = standard_normal_like(key, self.mean)
         return jax.tree.map(lambda mean, std, draw: mean + std * draw, self.mean, self.std, noise)
 
 
 class Breakdown(struct.PyTreeNode):
-    """The value of a bound or an objective, with the named terms that it is made of."""
+    """The value of a bound or an objective, with the named terms that it is made of.
+
+    Attributes:
+        total: The value itself.
+        terms: Its parts by name. The function that returns it says which of them add up to the
+            total.
+    """
 
     total: Array
     terms: dict[str, Array]
 
     @classmethod
     def of_sum(cls, **terms: Array) -> Self:
-        """A total that is the sum of its terms."""
+        """A total that is the sum of its terms.
+
+        Args:
+            **terms: Each part's value, by name.
+        """
         return cls(jnp.asarray(sum(terms.values())), terms)
 
 

@@ -2,7 +2,32 @@
 
 They compute in float32 unless JAX's 64-bit mode is on: report values from inside
 `with jax.enable_x64(True):`. A formula is only as good as its inputs, so for a certificate use
-`metalearn.evaluation`.
+`metalearn.evaluation`. Most return a `Breakdown`: a `total`, and its `terms` by name.
+
+**PAC-Bayes bounds** hold with probability 1 − δ over the draw of the data. A *prior* is a
+distribution over weights that is fixed before the samples are seen, and a *posterior* one that is
+learned from them. The *Gibbs error* is the mean error of weights drawn from the posterior, and the
+*risk* is that error on new inputs. One level up, the *hyperprior* and the *hyperposterior* are
+distributions over the parameters that all tasks share, before and after meta-training. The
+*environment* is the distribution that tasks come from.
+
+- For one task: `seeger`, `catoni` and their relatives, and `task_certificate`.
+- For a new task, from the training tasks: `catoni_two_level`, `environment_kl_kl`, `ml_pl` and the
+  `ml_am_` bounds. The `_printed` and `_sound` functions are the theorems of *Localized
+  Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*, as published and as
+  repaired.
+
+**Held-out tasks** bound any method's error: `heldout_tasks`, `unseen_classes` and `task_forecast`.
+
+**Mutual-information bounds** are on the expected *gap*, the test loss less the training loss. They
+come from Jose and Simeone, *Information-Theoretic Generalization Bounds for Meta-Learning and
+Applications*. U is what meta-training outputs, W what is learned within a task, and Z the data.
+With *separate sets*, meta-training scores a task on other examples than it adapted to. With *joint
+sets*, it uses the same ones for both.
+
+- From given informations: `mi_bound`, `itmi_bound` and their `task_` and `joint_` forms.
+- For noisy gradient steps: `noisy_iterates_bound` and the functions that end in `_information`.
+- For unbounded losses: `inverse_dual` and its closed forms.
 """
 
 from metalearn.bounds.bernoulli import BernoulliAnalysis, bernoulli_analysis

@@ -25,18 +25,21 @@ _LARGEST_LATTICE = 2**24
 
 @dataclass(frozen=True, kw_only=True)
 class BernoulliAnalysis:
-    """Expected losses, informations in nats, and bounds on the gap, all in float64.
+    """The exact values that `bernoulli_analysis` returns, in float64. Informations are in nats.
 
     Attributes:
         train_loss: The expected meta-training loss.
         test_loss: The expected meta-test loss.
-        variance: The σ² of the bounds.
-        information: I(U; Z₁:N), which is U's entropy.
-        task_information: I(U; Zᵢ).
-        mi_bound: Theorem 1, or Theorem 3 with joint sets.
-        itmi_bound: Theorem 2, or Theorem 4 with joint sets.
-        set_informations: With joint sets, I(W; Zᵐ | τ) for each task mean.
-        sample_informations: With joint sets, I(W; Zⱼ | τ) for each task mean.
+        variance: σ², the loss's sub-Gaussian variance that the bounds use.
+        information: I(U; Z₁:N), between the meta-learned U and all the training data. It is U's
+            entropy.
+        task_information: I(U; Zᵢ), between U and one training task's data.
+        mi_bound: The value of `mi_bound` or, with joint sets, of `joint_mi_bound`.
+        itmi_bound: The value of `itmi_bound` or, with joint sets, of `joint_itmi_bound`.
+        set_informations: With joint sets, I(W; Zᵐ | τ) for each coin τ: between the prediction W
+            and all of a task's samples.
+        sample_informations: With joint sets, I(W; Zⱼ | τ) for each coin τ: between W and one
+            sample.
     """
 
     train_loss: float
@@ -64,14 +67,32 @@ def bernoulli_analysis(
     num_query: int | None = None,
     task_probabilities: Sequence[Rational] | None = None,
 ) -> BernoulliAnalysis:
-    """The example with separate sets or, if `num_query` is None, with joint sets.
+    """The exact losses, informations and bounds of a small example in which tasks are coins.
 
-    The losses correct the paper's equations 40 and A17, which are right only at α = 0.
+    A task's samples are tosses of one coin. Under squared loss, the learner predicts
 
-    >>> sizes = dict(num_tasks=2, num_support=2, num_query=1)
-    >>> exact = bernoulli_analysis(task_means=[0.2, 0.7], alpha=0.5, **sizes)
-    >>> round(exact.gap, 5), round(exact.information, 5)
-    (0.22375, 2.35502)
+        W = α·(the mean of the support) + (1 − α)·U
+
+    and U minimises the meta-training loss. This is Section 5.1 of Jose and Simeone,
+    *Information-Theoretic Generalization Bounds for Meta-Learning and Applications*. The losses
+    correct its equations 40 and A17, which are right only at α = 0. It runs on the host, and is not
+    differentiable.
+
+    Args:
+        task_means: Each coin's chance of a one.
+        alpha: α, at least 0 and below 1. Give a `Fraction`, a spelling such as `"3/20"`, or a short
+            decimal: the work grows with its denominator.
+        num_tasks: N, the number of training tasks.
+        num_support: The tosses that each task learns from.
+        num_query: The further tosses that each training task is scored on. None scores it on its
+            support, which the paper calls joint sets.
+        task_probabilities: The chance of drawing each coin. By default they are equally likely.
+
+    Examples:
+        >>> sizes = dict(num_tasks=2, num_support=2, num_query=1)
+        >>> exact = bernoulli_analysis(task_means=[0.2, 0.7], alpha=0.5, **sizes)
+        >>> round(exact.gap, 5), round(exact.information, 5)
+        (0.22375, 2.35502)
     """
     means = np.array([float(_fraction(mean)) for mean in task_means])
     chances = np.full(len(means), 1 / max(len(means), 1))

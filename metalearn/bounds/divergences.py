@@ -24,10 +24,21 @@ def sq_distance(first: PyTree, second: PyTree) -> Array:
 def gaussian_kl(
     *, posterior_mean: PyTree, posterior_std: PyTree, prior_mean: PyTree, prior_std: PyTree
 ) -> Array:
-    """KL(posterior ‖ prior) of two diagonal Gaussians over arrays or pytrees of one structure.
+    """KL(posterior ‖ prior) of two Gaussians with independent entries, in nats.
 
-    >>> float(gaussian_kl(posterior_mean=3.0, posterior_std=1.0, prior_mean=1.0, prior_std=1.0))
-    2.0
+    With means μ and standard deviations σ, it is the sum over all entries of
+
+        ln(σ_prior/σ_post) + (σ_post² + (μ_post − μ_prior)²)/(2·σ_prior²) − 1/2
+
+    Args:
+        posterior_mean: An array or a pytree of arrays. The other three have the same structure.
+        posterior_std: The posterior's standard deviations.
+        prior_mean: The prior's means.
+        prior_std: The prior's standard deviations.
+
+    Examples:
+        >>> float(gaussian_kl(posterior_mean=3.0, posterior_std=1.0, prior_mean=1.0, prior_std=1.0))
+        2.0
     """
 
     def leaf_kl(mean: Array, std: Array, other_mean: Array, other_std: Array) -> Array:
@@ -46,9 +57,17 @@ def gaussian_kl(
 def hyper_kl(
     *, sq_norm: Numbers, dim: Numbers, posterior_std: Numbers, prior_std: Numbers
 ) -> Array:
-    """KL of two spherical Gaussians in `dim` dimensions, whose means are √`sq_norm` apart.
+    """KL(hyperposterior ‖ hyperprior), for two Gaussians with one standard deviation each.
 
-    It includes the constant for each dimension, without which a bound that uses it is not one.
+        sq_norm/(2·σ_prior²) + dim·(ln(σ_prior/σ_post) + σ_post²/(2·σ_prior²) − 1/2)
+
+    The second part doesn't depend on the means, but a bound that leaves it out is not one.
+
+    Args:
+        sq_norm: The squared distance between the two means.
+        dim: The number of shared parameters that the Gaussians are over.
+        posterior_std: The hyperposterior's standard deviation.
+        prior_std: The hyperprior's standard deviation.
     """
     sq_norm, dim, posterior_std, prior_std = floats(sq_norm, dim, posterior_std, prior_std)
     constant = gaussian_kl(
@@ -58,19 +77,32 @@ def hyper_kl(
 
 
 def binary_kl(*, error: Numbers, risk: Numbers) -> Array:
-    """kl(q, p) = q·ln(q/p) + (1 − q)·ln((1 − q)/(1 − p)), for q = `error` and p = `risk`."""
+    """The KL divergence between two coins, in nats.
+
+        kl(q, p) = q·ln(q/p) + (1 − q)·ln((1 − q)/(1 − p))
+
+    Args:
+        error: q, the rate that was observed, from 0 to 1.
+        risk: p, a candidate for the true rate, from 0 to 1.
+    """
     error, risk = floats(error, risk)
     return _kl_term(error, risk, risk - error) + _kl_term(1 - error, 1 - risk, error - risk)
 
 
 def kl_inverse(*, error: Numbers, budget: Numbers) -> Array:
-    """The largest risk p with kl(`error`, p) ≤ `budget`.
+    """The largest true rate p that an observed rate q allows: kl(q, p) ≤ `budget`.
 
-    It returns the upper end of its last bracket. Its gradient is implicit, and is capped where
-    the true one is infinite: at zero error and at zero budget.
+    It bisects `binary_kl` and returns the upper end of its last bracket. Its gradient is implicit,
+    and is capped where the true one is infinite: at zero error and at zero budget.
 
-    >>> round(float(kl_inverse(error=0.0, budget=0.1)), 5)  # 1 − exp(−0.1)
-    0.09516
+    Args:
+        error: q, from 0 to 1.
+        budget: The largest divergence allowed, in nats. It is ln(1/δ)/m for m independent trials
+            and a chance δ of being wrong.
+
+    Examples:
+        >>> round(float(kl_inverse(error=0.0, budget=0.1)), 5)  # 1 − exp(−0.1)
+        0.09516
     """
     return _kl_inverse(*jnp.broadcast_arrays(*floats(error, budget)))
 

@@ -24,21 +24,26 @@ def gibbs_error_linear_head(
     nodes: int | None = None,
     rivals: int | None = None,
 ) -> Array:
-    """The chance that independent Gaussian logits misclassify one input.
+    """The chance that a linear head with random weights misclassifies one input.
 
-    It is 1 − ∫φ(t)·Π_{k≠y} Φ((s_y·t + μ_y − μ_k)/s_k) dt.
+    If the head's rows are independent Gaussians, so are its logits, and the chance is
+
+        1 − ∫ φ(t)·Π_{k≠y} Φ((s_y·t + μ_y − μ_k)/s_k) dt
+
+    where φ and Φ are the standard normal density and distribution function.
 
     Args:
-        mean_logits: μ, [classes].
-        logit_std: s, one number or [classes].
-        label: y.
+        mean_logits: μ, the mean of each class's logit, as `[classes]`.
+        logit_std: s, the logits' standard deviations: one number, or `[classes]`.
+        label: y, the number of the true class.
         nodes: None integrates piece by piece, to about 1e-10 in float64 for any s. A number takes
             that many Gauss-Hermite nodes: much quicker, and good while the s are alike.
         rivals: Integrates over only this many other classes, those most likely to beat y. The rest
             are bounded together, so the result is an upper bound, at a cost linear in the classes.
 
-    >>> round(float(gibbs_error_linear_head(mean_logits=[0] * 5, logit_std=1, label=2)), 5)
-    0.8
+    Examples:
+        >>> round(float(gibbs_error_linear_head(mean_logits=[0] * 5, logit_std=1, label=2)), 5)
+        0.8
     """
     means, stds = jnp.broadcast_arrays(*floats(mean_logits, logit_std))
     chex.assert_rank(means, 1)

@@ -12,11 +12,23 @@ def heldout_tasks(
 ) -> Breakdown:
     """Bounds the expected error on a new episode from the same pool of classes.
 
-    `error` is the mean query error of `num_tasks` independent episodes. If the best of
-    `num_models` models was picked on these episodes, the bound pays for it.
+    An episode is a task made by drawing classes and examples from a pool. For episodes that played
+    no part in training, Hoeffding's inequality in its kl form gives
 
-    >>> round(float(heldout_tasks(error=0.2, num_tasks=200, delta=0.05).total), 3)
-    0.275
+        kl_inverse(error, ln(num_models/δ)/num_tasks)
+
+    Args:
+        error: The mean, over the episodes, of the error on their queries.
+        num_tasks: The number of independent episodes.
+        delta: δ, the chance that the bound is wrong.
+        num_models: If the best of several models was picked on these episodes, how many there were.
+
+    Returns:
+        The bound, with terms `empirical` and `task_sampling` that add up to it.
+
+    Examples:
+        >>> round(float(heldout_tasks(error=0.2, num_tasks=200, delta=0.05).total), 3)
+        0.275
     """
     error, count, delta, num_models = floats(error, num_tasks, delta, num_models)
     total = kl_inverse(error=error, budget=jnp.log(num_models / delta) / count)
@@ -28,8 +40,19 @@ def unseen_classes(
 ) -> Breakdown:
     """Bounds the expected error on classes never seen, if classes are drawn i.i.d.
 
-    The episodes come from a pool of `num_classes` held-out classes, which counts as only
-    ⌊classes/ways⌋ independent tasks. This project's own derivation.
+    It applies `heldout_tasks` twice, each time at δ/2. The first step goes from the episodes to
+    their pool of classes. The second goes from the pool to new classes, and there the pool counts
+    as only ⌊num_classes/ways⌋ independent tasks. This is this project's own derivation.
+
+    Args:
+        error: The mean, over the episodes, of the error on their queries.
+        num_tasks: The number of independent episodes.
+        num_classes: The number of held-out classes that the episodes were drawn from.
+        ways: The number of classes in an episode.
+        delta: δ, the chance that the bound is wrong.
+
+    Returns:
+        The bound, with terms `empirical`, `task_sampling` and `class_sampling` that add up to it.
     """
     num_classes, ways, delta = floats(num_classes, ways, delta)
     pool = heldout_tasks(error=error, num_tasks=num_tasks, delta=delta / 2)

@@ -16,28 +16,93 @@ from metalearn.tasks import Breakdown
 
 
 def task_mi_bound(*, information: Numbers, num_samples: Numbers, variance: Numbers) -> Breakdown:
-    """Lemma 1, for one task: √(2σ²·I(W; Zᵐ)/m)."""
+    """Bounds one task's expected gap by what the weights reveal of its samples.
+
+        √(2σ²·I(W; Zᵐ)/m)
+
+    This is Lemma 1 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
+    Meta-Learning and Applications*. It bounds |E(test loss − training loss)|: an expectation, with
+    no stated probability.
+
+    Args:
+        information: I(W; Zᵐ), the mutual information of the learned weights and all m samples, in
+            nats.
+        num_samples: m, the number of samples in a task.
+        variance: σ², the loss's sub-Gaussian variance: (b − a)²/4 for a loss in [a, b].
+
+    Returns:
+        The bound, whose one term is `within_task`.
+    """
     information, m = floats(information, num_samples)
     return Breakdown.of_sum(within_task=_gap(information / m, variance))
 
 
 def task_ismi_bound(*, informations: Numbers, variance: Numbers) -> Breakdown:
-    """Lemma 2, for one task: the mean of √(2σ²·I(W; Zⱼ)) over samples, along the last axis."""
+    """Bounds one task's expected gap by what the weights reveal of each sample alone.
+
+        meanⱼ √(2σ²·I(W; Zⱼ))
+
+    This is the individual-sample bound, Lemma 2 of Jose and Simeone, *Information-Theoretic
+    Generalization Bounds for Meta-Learning and Applications*. It bounds |E(test loss − training
+    loss)|: an expectation, with no stated probability.
+
+    Args:
+        informations: I(W; Zⱼ), the mutual information of the learned weights and sample j, in nats.
+            Samples lie along the last axis.
+        variance: σ², the loss's sub-Gaussian variance: (b − a)²/4 for a loss in [a, b].
+
+    Returns:
+        The bound, whose one term is `within_task`.
+    """
     return Breakdown.of_sum(within_task=jnp.atleast_1d(_gap(informations, variance)).mean(-1))
 
 
 def mi_bound(*, information: Numbers, num_tasks: Numbers, variance: Numbers) -> Breakdown:
-    """Theorem 1, for separate within-task sets: √(2σ²·I(U; Z₁:N)/N).
+    """Bounds a meta-learner's expected gap by what it reveals of its training tasks.
 
-    >>> float(mi_bound(information=2, num_tasks=4, variance=0.25).total)
-    0.5
+        √(2σ²·I(U; Z₁:N)/N)
+
+    This is Theorem 1 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
+    Meta-Learning and Applications*. It is for separate sets: each training task is scored on other
+    examples than it adapted to. It bounds |E(test loss − training loss)|: an expectation, with no
+    stated probability.
+
+    Args:
+        information: I(U; Z₁:N), the mutual information of the meta-learned parameters and all the
+            training tasks' data, in nats.
+        num_tasks: N, the number of training tasks.
+        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
+            b].
+
+    Returns:
+        The bound, whose one term is `environment`.
+
+    Examples:
+        >>> float(mi_bound(information=2, num_tasks=4, variance=0.25).total)
+        0.5
     """
     information, n = floats(information, num_tasks)
     return Breakdown.of_sum(environment=_gap(information / n, variance))
 
 
 def itmi_bound(*, informations: Numbers, variance: Numbers) -> Breakdown:
-    """Theorem 2, for separate within-task sets: the mean of √(2σ²·I(U; Zᵢ)) over tasks."""
+    """Bounds a meta-learner's expected gap by what it reveals of each task alone.
+
+        meanᵢ √(2σ²·I(U; Zᵢ))
+
+    This is the individual-task bound, Theorem 2 of Jose and Simeone, *Information-Theoretic
+    Generalization Bounds for Meta-Learning and Applications*. Like `mi_bound`, it is for separate
+    sets. It bounds |E(test loss − training loss)|: an expectation, with no stated probability.
+
+    Args:
+        informations: I(U; Zᵢ), the mutual information of the meta-learned parameters and task i's
+            data, in nats: one for each task, or one number for all.
+        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
+            b].
+
+    Returns:
+        The bound, whose one term is `environment`.
+    """
     return Breakdown.of_sum(environment=_gap(informations, variance).mean())
 
 
@@ -51,10 +116,31 @@ def joint_mi_bound(
     task_variances: Numbers,
     task_probabilities: Numbers | None = None,
 ) -> Breakdown:
-    """Theorem 3, for joint sets: Theorem 1, plus Lemma 1 averaged over the environment.
+    """`mi_bound` for joint sets, where a training task is scored on the examples it adapted to.
 
-    `task_informations` holds I(W; Zᵐ | τ) for each kind of task τ. The kinds are equally likely
-    unless `task_probabilities` are given.
+    It adds `task_mi_bound`, averaged over the kinds of task τ:
+
+        √(2σ²·I(U; Z₁:N)/N) + E_τ √(2δ_τ²·I(W; Zᵐ | τ)/m)
+
+    This is Theorem 3 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
+    Meta-Learning and Applications*. It bounds |E(test loss − training loss)|: an expectation, with
+    no stated probability.
+
+    Args:
+        information: I(U; Z₁:N), the mutual information of the meta-learned parameters and all the
+            training tasks' data, in nats.
+        num_tasks: N, the number of training tasks.
+        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
+            b].
+        task_informations: I(W; Zᵐ | τ), between a task's learned weights and its samples, for each
+            kind of task.
+        num_samples: m, the number of samples in a task.
+        task_variances: δ_τ², the sub-Gaussian variance of one sample's loss: one number, or one for
+            each kind of task.
+        task_probabilities: The chance of each kind of task. By default they are equally likely.
+
+    Returns:
+        The bound, with terms `environment` and `within_task` that add up to it.
     """
     across = mi_bound(information=information, num_tasks=num_tasks, variance=variance)
     within = task_mi_bound(
@@ -71,10 +157,29 @@ def joint_itmi_bound(
     task_variances: Numbers,
     task_probabilities: Numbers | None = None,
 ) -> Breakdown:
-    """Theorem 4, for joint sets: Theorem 2, plus Lemma 2 averaged over the environment.
+    """`itmi_bound` for joint sets, where a training task is scored on the examples it adapted to.
 
-    `sample_informations` holds I(W; Zⱼ | τ) as [kinds of task, samples]. One column will do if all
-    samples have the same.
+    It adds `task_ismi_bound`, averaged over the kinds of task τ:
+
+        meanᵢ √(2σ²·I(U; Zᵢ)) + E_τ meanⱼ √(2δ_τ²·I(W; Zⱼ | τ))
+
+    This is Theorem 4 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
+    Meta-Learning and Applications*. It bounds |E(test loss − training loss)|: an expectation, with
+    no stated probability.
+
+    Args:
+        informations: I(U; Zᵢ), the mutual information of the meta-learned parameters and task i's
+            data, in nats: one for each task, or one number for all.
+        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
+            b].
+        sample_informations: I(W; Zⱼ | τ), between a task's learned weights and its sample j, as
+            `[kinds of task, samples]`. One column will do if all samples have the same.
+        task_variances: δ_τ², the sub-Gaussian variance of one sample's loss: one number, or one for
+            each kind of task.
+        task_probabilities: The chance of each kind of task. By default they are equally likely.
+
+    Returns:
+        The bound, with terms `environment` and `within_task` that add up to it.
     """
     across = itmi_bound(informations=informations, variance=variance)
     samples, variances = floats(sample_informations, task_variances)

@@ -18,13 +18,34 @@ _SMALLEST_SLOPE = 1e-15
 
 
 def sub_gaussian_inverse_dual(*, information: Numbers, variance: Numbers) -> Array:
-    """√(2σ²y), for ψ = σ²λ²/2."""
+    """The gap that an information y allows, for a sub-Gaussian loss such as a bounded one.
+
+        √(2σ²y), for ψ(λ) = σ²λ²/2
+
+    This is `inverse_dual` in closed form. See Appendix A of Jose and Simeone,
+    *Information-Theoretic Generalization Bounds for Meta-Learning and Applications*.
+
+    Args:
+        information: y, in nats: a mutual information, over any count that the bound divides it by.
+        variance: σ², the variance in ψ.
+    """
     information, variance = floats(information, variance)
     return root(2 * variance * information)
 
 
 def sub_gamma_inverse_dual(*, information: Numbers, variance: Numbers, scale: Numbers) -> Array:
-    """√(2σ²y) + c·y, for ψ = σ²λ²/(2(1 − cλ)) below λ = 1/c."""
+    """The gap that an information y allows, for a sub-gamma loss such as a squared Gaussian.
+
+        √(2σ²y) + c·y, for ψ(λ) = σ²λ²/(2(1 − cλ)) below λ = 1/c
+
+    This is `inverse_dual` in closed form. See Appendix A of Jose and Simeone,
+    *Information-Theoretic Generalization Bounds for Meta-Learning and Applications*.
+
+    Args:
+        information: y, in nats: a mutual information, over any count that the bound divides it by.
+        variance: σ², the variance in ψ.
+        scale: c, which says how heavy the tail is. At 0 the loss is sub-Gaussian.
+    """
     information, scale = floats(information, scale)
     return sub_gaussian_inverse_dual(
         information=information, variance=variance
@@ -34,7 +55,18 @@ def sub_gamma_inverse_dual(*, information: Numbers, variance: Numbers, scale: Nu
 def sub_exponential_inverse_dual(
     *, information: Numbers, variance: Numbers, lambda_max: Numbers
 ) -> Array:
-    """For ψ = σ²λ²/2 below λ_max: √(2σ²y) while its λ is allowed, then y/λ_max + σ²λ_max/2."""
+    """The gap that an information y allows, for a loss with ψ(λ) = σ²λ²/2 below λ_max.
+
+        √(2σ²y) if 2y ≤ σ²·λ_max², and otherwise y/λ_max + σ²·λ_max/2
+
+    This is `inverse_dual` in closed form. See Appendix A of Jose and Simeone,
+    *Information-Theoretic Generalization Bounds for Meta-Learning and Applications*.
+
+    Args:
+        information: y, in nats: a mutual information, over any count that the bound divides it by.
+        variance: σ², the variance in ψ.
+        lambda_max: λ_max, the λ up to which ψ holds.
+    """
     y, variance, limit = floats(information, variance, lambda_max)
     gaussian = sub_gaussian_inverse_dual(information=y, variance=variance)
     return jnp.where(2 * y <= variance * limit**2, gaussian, y / limit + variance * limit / 2)
@@ -43,10 +75,23 @@ def sub_exponential_inverse_dual(
 def inverse_dual(
     psi: Callable[[Array], Array], *, information: Numbers, lambda_max: Numbers = _LARGEST_SLOPE
 ) -> Array:
-    """The same for any convex scalar ψ with ψ(0) = ψ′(0) = 0, by bisection.
+    """The gap that an information y allows, for a loss with any given tail.
 
-    Every λ gives an upper bound, so the search can only err on the safe side. Gradients reach
-    `information`, `lambda_max` and whatever ψ closes over.
+        inf over 0 < λ < λ_max of (y + ψ(λ))/λ
+
+    This inverse Legendre dual takes the place of √(2σ²y) in a mutual-information bound. See Lemmas
+    A1 and A2 of Jose and Simeone, *Information-Theoretic Generalization Bounds for Meta-Learning
+    and Applications*.
+
+    It is found by bisection. Every λ gives an upper bound, so the search can only err on the safe
+    side. Gradients reach `information`, `lambda_max` and whatever ψ closes over.
+
+    Args:
+        psi: ψ, a convex scalar function with ψ(0) = ψ′(0) = 0 that bounds the centred loss's
+            cumulant generating function. For test loss minus training loss, it must bound the lower
+            tail.
+        information: y, in nats: a mutual information, over any count that the bound divides it by.
+        lambda_max: λ_max, the λ up to which ψ holds.
     """
     y, limit = floats(information, lambda_max)
     return jnp.vectorize(partial(_minimum, psi))(y, jnp.minimum(limit, _LARGEST_SLOPE))

@@ -25,10 +25,26 @@ from metalearn.tasks import Breakdown
 def coding_error(
     *, points: Numbers, codes: Numbers, anchors: Numbers, lipschitz: Numbers, smoothness: Numbers
 ) -> Breakdown:
-    """Lemma 1: mean of α‖x − x̄‖ + β·Σ|γᵤ|·‖x̄ − u‖² over one class's points, where x̄ = Σγᵤu.
+    """Bounds how much is lost by reading one class's points through their codes.
 
-    It bounds the distance between the class's mean of φ(x) and its mean of Σγᵤφ(u), for any φ that
-    is (α, β) = (`lipschitz`, `smoothness`) Lipschitz smooth. The printed lemma lacks the |γᵤ|.
+    A point x has a code γ of weights on anchors u, which stands for x̄ = Σγᵤu. The bound is the
+    mean over the points of
+
+        α·‖x − x̄‖ + β·Σ|γᵤ|·‖x̄ − u‖²
+
+    It bounds the distance between the class's mean of φ(x) and its mean of Σγᵤφ(u), for any
+    function φ with these two constants. This is Lemma 1 of *Localized Meta-Learning: A PAC-Bayes
+    Analysis for Meta-Learning Beyond Global Prior*, which lacks the |γᵤ| as printed.
+
+    Args:
+        points: `[points, width]`, one class's points.
+        codes: `[points, anchors]`, their codes, as from `metalearn.coding`.
+        anchors: `[anchors, width]`, the reference points that the codes weigh.
+        lipschitz: α: φ moves by at most α times the distance that its input moves.
+        smoothness: β: φ strays from its tangent by at most β times the squared distance.
+
+    Returns:
+        The bound, with terms `reconstruction` and `locality` that add up to it.
     """
     points, codes, anchors, alpha, beta = floats(points, codes, anchors, lipschitz, smoothness)
     chex.assert_shape(codes, (len(points), len(anchors)))
@@ -41,10 +57,17 @@ def coding_error(
 
 
 def vector_mcdiarmid(*, sq_differences: Numbers, delta: Numbers) -> Array:
-    """Theorem 3: √(Σcᵢ²)·(1 + √(ln(1/δ)/2)), where `sq_differences` is Σcᵢ².
+    """McDiarmid's inequality for vectors: how far one strays from its mean.
 
-    With probability 1 − δ, a vector is no further than this from its mean, if it is a function of
-    independent inputs, and changing the i-th moves it by at most cᵢ.
+        √(Σcᵢ²)·(1 + √(ln(1/δ)/2))
+
+    It holds with probability 1 − δ for a function of independent inputs, if changing the i-th moves
+    the vector by at most cᵢ. This is Theorem 3 of *Localized Meta-Learning: A PAC-Bayes Analysis
+    for Meta-Learning Beyond Global Prior*.
+
+    Args:
+        sq_differences: Σcᵢ², one number.
+        delta: δ, the chance that the bound is wrong.
     """
     sq_differences, delta = floats(sq_differences, delta)
     return root(sq_differences) * (1 + jnp.sqrt(-jnp.log(delta) / 2))
@@ -53,10 +76,21 @@ def vector_mcdiarmid(*, sq_differences: Numbers, delta: Numbers) -> Array:
 def class_mean_error(
     *, class_counts: Numbers, lipschitz: Numbers, diameter: Numbers, delta: Numbers
 ) -> Array:
-    """Lemma 3: αR/√mₖ·(1 + √(ln(1/δ)/2)) for each class, and each with its own δ.
+    """Bounds the distance between each class's mean of φ(x) and its expectation.
 
-    It bounds the distance between a class's mean of φ(x) and its expectation, for one fixed φ that
-    is α = `lipschitz` Lipschitz, on inputs that are at most R = `diameter` apart.
+        αR/√mₖ·(1 + √(ln(1/δ)/2))
+
+    It holds for one function φ that was fixed beforehand. This is Lemma 3 of *Localized
+    Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*.
+
+    Args:
+        class_counts: `[classes]`, mₖ: each class's number of examples.
+        lipschitz: α: φ moves by at most α times the distance that its input moves.
+        diameter: R, the largest distance between two inputs.
+        delta: δ, the chance that the bound is wrong, for each class on its own.
+
+    Returns:
+        One bound for each class.
     """
     counts, alpha, diameter, delta = floats(class_counts, lipschitz, diameter, delta)
     return alpha * diameter * _deviation(counts, delta)
@@ -70,10 +104,24 @@ def prior_predictor_error(
     coding_errors: Numbers,
     delta: Numbers,
 ) -> Breakdown:
-    """Lemma 2: Σₖ (αR/√mₖ·(1 + √(ln(K/δ)/2)) + coding errorₖ)², with terms `per_class`.
+    """Bounds the squared distance between a task's ideal prior and the one predicted from codes.
 
-    It bounds the squared distance between the expected prior and the coded one, for one fixed
-    predictor and not a learned one. The printed lemma has ln(1/δ), which covers only one class.
+        Σₖ (αR/√mₖ·(1 + √(ln(K/δ)/2)) + coding errorₖ)²
+
+    The ideal prior has a row for each of the K classes: the class's expectation of φ(x). The bound
+    holds for one fixed φ, and not for a learned one. This is Lemma 2 of *Localized Meta-Learning: A
+    PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*. As printed it has ln(1/δ), which
+    covers only one class.
+
+    Args:
+        class_counts: `[classes]`, mₖ: each class's number of examples.
+        lipschitz: α: φ moves by at most α times the distance that its input moves.
+        diameter: R, the largest distance between two inputs.
+        coding_errors: `[classes]`, each class's `coding_error`.
+        delta: δ, the chance that the bound is wrong.
+
+    Returns:
+        The bound. Its one term, `per_class`, is the array that adds up to it.
     """
     counts, alpha, diameter, errors, delta = floats(
         class_counts, lipschitz, diameter, coding_errors, delta
@@ -100,9 +148,36 @@ def ml_a_sound(
     environment_tradeoff: Numbers,
     num_tasks: int | None = None,
 ) -> Breakdown:
-    """Theorem 1, repaired. The terms also give its `hyper_kl` and `task_kls`.
+    """The bound for one prior that all tasks share, repaired.
 
-    The noise on the prior's mean costs each task `dim`/2, where equation 39 has 1/2.
+    It is `catoni_two_level` with
+
+        H = S/(2σ²) and KLᵢ = Dᵢ/(2σ²) + d/2
+
+    This is Theorem 1 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond
+    Global Prior*, whose equation 39 has 1/2 for d/2. The repair is this project's own derivation.
+    For posteriors that were trained jointly with the prior, as this library's are, the value is an
+    objective and never a certificate.
+
+    Args:
+        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
+            hyperposterior.
+        sq_distances: `[tasks]`, Dᵢ: the squared distance from each task's posterior mean to its
+            prior mean, with no noise on the shared parameters.
+        hyper_sq_norm: S, the squared distance from the hyperprior's mean to the learned shared
+            parameters.
+        num_samples: mᵢ, each task's number of samples, or one number for all.
+        dim: d, the number of weights in a task's posterior.
+        weight_std: σ, the one standard deviation of the priors, the posteriors, the hyperprior and
+            the hyperposterior.
+        delta: δ, the chance that the bound is wrong.
+        task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
+        environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
+        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
+            objective for training, and not a bound.
+
+    Returns:
+        What `catoni_two_level` returns, with the further terms `hyper_kl` and `task_kls`.
     """
     sq_distances, hyper_sq_norm, dim, std = floats(sq_distances, hyper_sq_norm, dim, weight_std)
     kls = {
@@ -139,11 +214,42 @@ def lml_sound(
     environment_tradeoff: Numbers,
     num_tasks: int | None = None,
 ) -> Breakdown:
-    """Theorem 2, repaired. The terms also give its `hyper_kl` and `task_kls`.
+    """The bound for a prior G·V that is predicted from each task's codes, repaired.
 
-    `class_counts` and `mean_code_sq_norms` are [tasks, classes]. `spectral_sq_norm` is the square
-    of V's largest singular value, and `row_dim` the length of its rows. No two codes may be more
-    than `code_diameter` apart, which is √2 for non-negative codes.
+    G holds each of K classes' mean code gₖ, and V is shared. The bound is `catoni_two_level` with
+    H = S/(2σ_v²), and with KLᵢ + ln 2 for each task, where
+
+        KLᵢ = (Dᵢ + d·σ_v²·Σₖ‖gᵢₖ‖² + (‖V‖₂² + d·σ_v²)·Σₖ eᵢₖ²)/σ_w²
+        eᵢₖ = code_diameter/√mᵢₖ·(1 + √(ln(4nK/δ)/2))
+
+    This is Theorem 2 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond
+    Global Prior*. The repair is this project's own derivation. For posteriors that were trained
+    jointly with the prior, as this library's are, the value is an objective and never a
+    certificate.
+
+    Args:
+        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
+            hyperposterior.
+        sq_distances: `[tasks]`, Dᵢ: the squared distance from each task's posterior mean to its
+            prior mean, with no noise on the shared parameters.
+        hyper_sq_norm: S, the squared distance from the hyperprior's mean to the learned shared
+            parameters.
+        spectral_sq_norm: ‖V‖₂², the square of V's largest singular value.
+        class_counts: `[tasks, classes]`, mᵢₖ: each class's number of examples in each task.
+        mean_code_sq_norms: `[tasks, classes]`, ‖gᵢₖ‖²: the squared length of each class's mean
+            code.
+        code_diameter: The largest distance between two codes. It is √2 for non-negative codes.
+        row_dim: d, the length of a row of the head: the features, and one for the bias.
+        weight_std: σ_w, the standard deviation of each task's prior and posterior.
+        hyper_std: σ_v, the standard deviation of the hyperprior and the hyperposterior.
+        delta: δ, the chance that the bound is wrong.
+        task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
+        environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
+        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
+            objective for training, and not a bound.
+
+    Returns:
+        What `catoni_two_level` returns, with the further terms `hyper_kl` and `task_kls`.
     """
     counts, code_norms, diameter, delta = floats(
         class_counts, mean_code_sq_norms, code_diameter, delta
@@ -186,9 +292,37 @@ def ml_a_printed(
     num_tasks: int | None = None,
     as_in_proof: bool = False,
 ) -> Breakdown:
-    """Theorem 1 as printed in equation 3. NOT a guarantee.
+    """The bound for one prior that all tasks share, as published. It is NOT a guarantee.
 
-    `as_in_proof` gives equation 41, which doesn't divide the confidence terms by σ².
+    With H = S/(2σ²) and kⱼ = cⱼ/(1 − exp(−cⱼ)), it is
+
+        k₁k₂·meanᵢ (errorᵢ + (H + Tᵢ)/(c₂mᵢ)) + k₁·(H + ln(2/δ)/σ²)/(c₁n)
+        where Tᵢ = Dᵢ/(2σ²) + (1/2 + ln(2n/δ))/σ²
+
+    This is Theorem 1, equation 3, of *Localized Meta-Learning: A PAC-Bayes Analysis for
+    Meta-Learning Beyond Global Prior*. `ml_a_sound` repairs it.
+
+    Args:
+        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
+            hyperposterior.
+        sq_distances: `[tasks]`, Dᵢ: the squared distance from each task's posterior mean to its
+            prior mean, with no noise on the shared parameters.
+        hyper_sq_norm: S, the squared distance from the hyperprior's mean to the learned shared
+            parameters.
+        num_samples: mᵢ, each task's number of samples, or one number for all.
+        weight_std: σ, the one standard deviation of the priors, the posteriors, the hyperprior and
+            the hyperposterior.
+        delta: δ, the chance that the bound is wrong.
+        task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
+        environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
+        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
+            objective for training, and not a bound.
+        as_in_proof: Whether to follow the proof's equation 41, which doesn't divide 1/2 and the
+            logarithms by σ².
+
+    Returns:
+        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
+            up to it.
     """
     errors, sq_distances, hyper_sq_norm, std, delta = floats(
         errors, sq_distances, hyper_sq_norm, weight_std, delta
@@ -223,9 +357,42 @@ def lml_printed(
     num_tasks: int | None = None,
     as_in_proof: bool = False,
 ) -> Breakdown:
-    """Theorem 2 as printed in equation 9. NOT a guarantee.
+    """The bound for a prior predicted from each task's codes, as published. It is NOT a guarantee.
 
-    `as_in_proof` gives equation 35, which doesn't divide the confidence terms by variances.
+    With K classes, H = S/(2σ_v²) and kⱼ = cⱼ/(1 − exp(−cⱼ)), it is
+
+        k₁k₂·meanᵢ (errorᵢ + (H + Tᵢ)/(c₂mᵢ)) + k₁·(H + ln(2/δ)/(2σ_v²))/(c₁n)
+        where Tᵢ = (Dᵢ + (Eᵢ + d·K·σ_v²)/σ_w² + ln(4n/δ))/σ_w²
+        and Eᵢ = Σₖ (αR/√mᵢₖ·(1 + √(ln(4n/δ)/2)) + coding errorᵢₖ)²
+
+    This is Theorem 2, equation 9, of *Localized Meta-Learning: A PAC-Bayes Analysis for
+    Meta-Learning Beyond Global Prior*. `lml_sound` repairs it.
+
+    Args:
+        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
+            hyperposterior.
+        sq_distances: `[tasks]`, Dᵢ: the squared distance from each task's posterior mean to its
+            prior mean, with no noise on the shared parameters.
+        hyper_sq_norm: S, the squared distance from the hyperprior's mean to the learned shared
+            parameters.
+        class_counts: `[tasks, classes]`, mᵢₖ: each class's number of examples in each task.
+        lipschitz: α, the Lipschitz constant of the map from an input to a row of the prior.
+        diameter: R, the largest distance between two inputs.
+        coding_errors: `[tasks, classes]`, each class's `coding_error`.
+        row_dim: d, the length of a row of the head: the features, and one for the bias.
+        weight_std: σ_w, the standard deviation of each task's prior and posterior.
+        hyper_std: σ_v, the standard deviation of the hyperprior and the hyperposterior.
+        delta: δ, the chance that the bound is wrong.
+        task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
+        environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
+        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
+            objective for training, and not a bound.
+        as_in_proof: Whether to follow the proof's equation 35, which divides only Dᵢ by the outer
+            σ_w², and doesn't divide ln(2/δ).
+
+    Returns:
+        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
+            up to it.
     """
     counts, alpha, diameter, coding, delta = floats(
         class_counts, lipschitz, diameter, coding_errors, delta

@@ -22,9 +22,26 @@ def second_moment_information(
     dim: Numbers,
     repeats: Numbers = 1,
 ) -> Array:
-    """Σⱼ (d/2)·log1p(βⱼ²·E‖ḡⱼ‖²/(dγⱼ²)), where ḡ is the batch's mean update.
+    """Bounds what noisy steps reveal of the training tasks, by their updates' mean size.
 
-    `second_moments` are expectations: average them over runs first. One run gives an estimate only.
+        Σⱼ (d/2)·log1p(βⱼ²·E‖ḡⱼ‖²/(dγⱼ²))
+
+    The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. ḡⱼ is G at step j:
+    the mean of the batch's updates. This is this project's own derivation: the proof behind
+    `clipped_information`, with E‖ḡ‖² for L².
+
+    Args:
+        second_moments: E‖ḡⱼ‖² for each step. These are expectations, so average them over runs
+            first. One run gives only an estimate.
+        step_sizes: β, the step size: one number, or one for each step.
+        noise_stds: γ, the standard deviation of the noise on each weight: one number, or one for
+            each step. Zero gives infinity.
+        dim: d, the number of meta-learned weights.
+        repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
+            of steps.
+
+    Returns:
+        An information in nats, for `mi_bound`.
     """
     moments, beta, gamma, d, repeats = floats(second_moments, step_sizes, noise_stds, dim, repeats)
     check_aligned(second_moments=moments, step_sizes=beta, noise_stds=gamma)
@@ -44,7 +61,26 @@ def clipped_information(
     dim: Numbers,
     repeats: Numbers = 1,
 ) -> Array:
-    """Σⱼ (d/2)·log1p(βⱼ²L²/(dγⱼ²)), for updates no longer than L = `clip_norm`."""
+    """Bounds what noisy steps reveal of the training tasks, by their updates' largest size.
+
+        Σⱼ (d/2)·log1p(βⱼ²L²/(dγⱼ²))
+
+    The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. This is the
+    information in Lemma 4 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
+    Meta-Learning and Applications*.
+
+    Args:
+        clip_norm: L, the longest that a task's update may be.
+        step_sizes: β, the step size: one number, or one for each step.
+        noise_stds: γ, the standard deviation of the noise on each weight: one number, or one for
+            each step. Zero gives infinity.
+        dim: d, the number of meta-learned weights.
+        repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
+            of steps.
+
+    Returns:
+        An information in nats, for `mi_bound`.
+    """
     return second_moment_information(
         second_moments=floats(clip_norm)[0] ** 2,
         step_sizes=step_sizes,
@@ -63,10 +99,27 @@ def task_variance_information(
     dim: Numbers,
     repeats: Numbers = 1,
 ) -> Array:
-    """Σⱼ (bd/2)·log1p(βⱼ²·E[sⱼ²]/(b(b − 1)dγⱼ²)), where s² = Σᵢ‖gᵢ − ḡ‖²/(b − 1).
+    """Bounds what noisy steps reveal of the training tasks, by how much their updates differ.
 
-    The b = `task_batch` tasks of a step must be distinct, and each update gᵢ must depend on its own
-    task only. `variances` are expectations, as above. One task has no variance, and gives infinity.
+        Σⱼ (bd/2)·log1p(βⱼ²·E[sⱼ²]/(b(b − 1)dγⱼ²)), where s² = Σᵢ‖gᵢ − ḡ‖²/(b − 1)
+
+    The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. G is ḡ, the mean
+    of b tasks' updates gᵢ. A step's tasks must be distinct, and each gᵢ must depend on its own task
+    only. This is this project's own derivation.
+
+    Args:
+        variances: E[sⱼ²] for each step. These are expectations, so average them over runs first.
+            One run gives only an estimate.
+        task_batch: b, the number of tasks in a step. One task has no variance, and gives infinity.
+        step_sizes: β, the step size: one number, or one for each step.
+        noise_stds: γ, the standard deviation of the noise on each weight: one number, or one for
+            each step. Zero gives infinity.
+        dim: d, the number of meta-learned weights.
+        repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
+            of steps.
+
+    Returns:
+        An information in nats, for `mi_bound`.
     """
     variances, b, d = floats(variances, task_batch, dim)
     # This is the second-moment formula in b·d dimensions, with a signal of s²/(b − 1).
@@ -90,7 +143,31 @@ def noisy_iterates_bound(
     variance: Numbers,
     repeats: Numbers = 1,
 ) -> Breakdown:
-    """Lemma 4: Theorem 1 with `clipped_information`, for any function of the iterates."""
+    """Bounds the expected gap of a meta-learner that takes clipped, noisy steps.
+
+        √((2σ²/N)·Σⱼ (d/2)·log1p(βⱼ²L²/(dγⱼ²)))
+
+    The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. The output may be
+    any function of these iterates. This is Lemma 4 of Jose and Simeone, *Information-Theoretic
+    Generalization Bounds for Meta-Learning and Applications*: `mi_bound` of `clipped_information`,
+    for separate sets. It bounds |E(test loss − training loss)|: an expectation, with no stated
+    probability.
+
+    Args:
+        clip_norm: L, the longest that a task's update may be.
+        step_sizes: β, the step size: one number, or one for each step.
+        noise_stds: γ, the standard deviation of the noise on each weight: one number, or one for
+            each step. Zero gives infinity.
+        dim: d, the number of meta-learned weights.
+        num_tasks: N, the number of training tasks.
+        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
+            b].
+        repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
+            of steps.
+
+    Returns:
+        The bound, whose one term is `environment`.
+    """
     information = clipped_information(
         clip_norm=clip_norm, step_sizes=step_sizes, noise_stds=noise_stds, dim=dim, repeats=repeats
     )
@@ -111,10 +188,35 @@ def noisy_reptile_bound(
     task_variance: Numbers,
     repeats: Numbers = 1,
 ) -> Breakdown:
-    """Theorem 3 with Lemma 4's argument at both levels, for Reptile on joint sets.
+    """Bounds the expected gap of Reptile on joint sets, with noise in both of its loops.
 
-    The inner loop must be plain SGD, with one entry of `inner_step_sizes` ηₜ for each step, updates
-    clipped to L = `inner_clip_norm`, and its noise at meta-test too. The outer L is then L·Σηₜ.
+    It is `noisy_iterates_bound` with L·Σηₜ as the longest update, plus
+
+        √((2δ²/m)·Σₜ (d/2)·log1p(ηₜ²L²/(dρₜ²)))
+
+    The inner loop must be plain SGD, and keep its noise on new tasks too. This is this project's
+    own derivation, from Theorem 3 and Lemma 4 of Jose and Simeone, *Information-Theoretic
+    Generalization Bounds for Meta-Learning and Applications*. It bounds |E(test loss − training
+    loss)|: an expectation, with no stated probability.
+
+    Args:
+        inner_clip_norm: L, the longest that a gradient within a task may be.
+        inner_step_sizes: ηₜ, with one entry for each step within a task.
+        inner_noise_stds: ρₜ, the standard deviation of those steps' noise.
+        step_sizes: β, the outer step size: one number, or one for each outer step.
+        noise_stds: γ, the standard deviation of the noise on each weight: one number, or one for
+            each step. Zero gives infinity.
+        dim: d, the number of meta-learned weights.
+        num_tasks: N, the number of training tasks.
+        num_samples: m, the number of samples in a task.
+        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
+            b].
+        task_variance: δ², the sub-Gaussian variance of one sample's loss.
+        repeats: Multiplies the sum over outer steps. With one β and one γ, it is the number of
+            steps.
+
+    Returns:
+        The bound, with terms `environment` and `within_task` that add up to it.
     """
     clip_norm, inner_step_sizes, inner_noise_stds = floats(
         inner_clip_norm, inner_step_sizes, inner_noise_stds
@@ -148,12 +250,31 @@ def noise_for_bound(
     num_tasks: Numbers,
     variance: Numbers,
 ) -> Array:
-    """The γ for each β at which Lemma 4 equals `bound` after `steps` steps, with γ/β constant.
+    """The noise at which `noisy_iterates_bound` reaches a wanted value.
 
-    >>> shared = dict(clip_norm=1, step_sizes=0.1, dim=50, num_tasks=1000, variance=0.25)
-    >>> noise = noise_for_bound(bound=0.2, steps=300, **shared)
-    >>> round(float(noisy_iterates_bound(noise_stds=noise, repeats=300, **shared).total), 4)
-    0.2
+        γ = β·L/√(d·(exp(bound²·N/(σ²·steps·d)) − 1))
+
+    This solves Lemma 4 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
+    Meta-Learning and Applications*, for a constant ratio γ/β.
+
+    Args:
+        bound: The wanted bound on the expected gap.
+        clip_norm: L, the longest that a task's update may be.
+        step_sizes: β, the step size: one number, or one for each step.
+        steps: The number of steps after which the bound should have that value.
+        dim: d, the number of meta-learned weights.
+        num_tasks: N, the number of training tasks.
+        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
+            b].
+
+    Returns:
+        γ, the noise's standard deviation, for each β given.
+
+    Examples:
+        >>> shared = dict(clip_norm=1, step_sizes=0.1, dim=50, num_tasks=1000, variance=0.25)
+        >>> noise = noise_for_bound(bound=0.2, steps=300, **shared)
+        >>> round(float(noisy_iterates_bound(noise_stds=noise, repeats=300, **shared).total), 4)
+        0.2
     """
     bound, clip_norm, beta, steps, d, n, variance = floats(
         bound, clip_norm, step_sizes, steps, dim, num_tasks, variance

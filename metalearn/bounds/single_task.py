@@ -18,10 +18,28 @@ from metalearn.tasks import Breakdown
 def catoni(
     *, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers, tradeoff: Numbers
 ) -> Breakdown:
-    """(c·error + (KL + ln(1/δ))/m)/(1 − e⁻ᶜ), for a c = `tradeoff` that is fixed beforehand.
+    """Catoni's PAC-Bayes bound on one task's Gibbs error on new inputs.
 
-    >>> round(float(catoni(error=0.2, kl=1, num_samples=125, delta=0.05, tradeoff=0.5).total), 3)
-    0.335
+        (c·error + (KL + ln(1/δ))/m)/(1 − e⁻ᶜ)
+
+    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
+    prior never saw the samples. It is Theorem 4 of *Localized Meta-Learning: A PAC-Bayes Analysis
+    for Meta-Learning Beyond Global Prior*.
+
+    Args:
+        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
+        kl: KL(posterior ‖ prior), in nats.
+        num_samples: m, the number of samples.
+        delta: δ, the chance that the bound is wrong.
+        tradeoff: c, above 0 and fixed before the samples are seen. A larger one weighs the error
+            more and the KL less.
+
+    Returns:
+        The bound, with terms `empirical` and `complexity` that add up to it.
+
+    Examples:
+        >>> round(float(catoni(error=0.2, kl=1, num_samples=125, delta=0.05, tradeoff=0.5).total), 3)
+        0.335
     """
     error, kl, m, delta, c = floats(error, kl, num_samples, delta, tradeoff)
     factor = catoni_factor(c)
@@ -33,13 +51,45 @@ def catoni(
 def catoni_tight(
     *, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers, tradeoff: Numbers
 ) -> Breakdown:
-    """(1 − exp(−c·error − (KL + ln(1/δ))/m))/(1 − e⁻ᶜ): `catoni` before its step 1 − e⁻ˣ ≤ x."""
+    """Catoni's bound in its tighter form: `catoni` before its step 1 − e⁻ˣ ≤ x.
+
+        (1 − exp(−c·error − (KL + ln(1/δ))/m))/(1 − e⁻ᶜ)
+
+    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
+    prior never saw the samples.
+
+    Args:
+        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
+        kl: KL(posterior ‖ prior), in nats.
+        num_samples: m, the number of samples.
+        delta: δ, the chance that the bound is wrong.
+        tradeoff: c, above 0 and fixed before the samples are seen. A larger one weighs the error
+            more and the KL less.
+
+    Returns:
+        The bound, with terms `empirical` and `complexity` that add up to it.
+    """
     error, kl, m, delta, c = floats(error, kl, num_samples, delta, tradeoff)
     return _above(error, jnp.expm1(-c * error - (kl - jnp.log(delta)) / m) / jnp.expm1(-c))
 
 
 def mcallester(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers) -> Breakdown:
-    """error + √((KL + ln(m/δ))/(2(m − 1)))."""
+    """McAllester's PAC-Bayes bound on one task's Gibbs error on new inputs.
+
+        error + √((KL + ln(m/δ))/(2(m − 1)))
+
+    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
+    prior never saw the samples.
+
+    Args:
+        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
+        kl: KL(posterior ‖ prior), in nats.
+        num_samples: m, the number of samples.
+        delta: δ, the chance that the bound is wrong.
+
+    Returns:
+        The bound, with terms `empirical` and `complexity` that add up to it.
+    """
     error, kl, m, delta = floats(error, kl, num_samples, delta)
     return Breakdown.of_sum(
         empirical=error, complexity=root((kl + jnp.log(m / delta)) / (2 * (m - 1)))
@@ -47,13 +97,43 @@ def mcallester(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numb
 
 
 def maurer(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers) -> Breakdown:
-    """error + √(ε/2), where ε = (KL + ln(2√m/δ))/m."""
+    """Maurer's PAC-Bayes bound on one task's Gibbs error on new inputs.
+
+        error + √(ε/2), where ε = (KL + ln(2√m/δ))/m
+
+    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
+    prior never saw the samples.
+
+    Args:
+        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
+        kl: KL(posterior ‖ prior), in nats.
+        num_samples: m, the number of samples.
+        delta: δ, the chance that the bound is wrong.
+
+    Returns:
+        The bound, with terms `empirical` and `complexity` that add up to it.
+    """
     (error,) = floats(error)
     return Breakdown.of_sum(empirical=error, complexity=root(_budget(kl, num_samples, delta) / 2))
 
 
 def seeger(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers) -> Breakdown:
-    """The kl form: `kl_inverse` of the error and ε = (KL + ln(2√m/δ))/m."""
+    """Seeger's PAC-Bayes bound on one task's Gibbs error on new inputs: the *kl form*.
+
+        kl_inverse(error, ε), where ε = (KL + ln(2√m/δ))/m
+
+    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
+    prior never saw the samples.
+
+    Args:
+        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
+        kl: KL(posterior ‖ prior), in nats.
+        num_samples: m, the number of samples.
+        delta: δ, the chance that the bound is wrong.
+
+    Returns:
+        The bound, with terms `empirical` and `complexity` that add up to it.
+    """
     (error,) = floats(error)
     return _above(error, kl_inverse(error=error, budget=_budget(kl, num_samples, delta)))
 
@@ -61,7 +141,22 @@ def seeger(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers)
 def seeger_relaxed(
     *, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers
 ) -> Breakdown:
-    """error + 2ε + √(2ε·error), which is above `seeger` and takes errors above one."""
+    """A looser `seeger` in closed form, which training can also give losses above one.
+
+        error + 2ε + √(2ε·error), where ε = (KL + ln(2√m/δ))/m
+
+    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
+    prior never saw the samples.
+
+    Args:
+        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
+        kl: KL(posterior ‖ prior), in nats.
+        num_samples: m, the number of samples.
+        delta: δ, the chance that the bound is wrong.
+
+    Returns:
+        The bound, with terms `empirical` and `complexity` that add up to it.
+    """
     (error,), budget = floats(error), _budget(kl, num_samples, delta)
     return Breakdown.of_sum(empirical=error, complexity=2 * budget + root(2 * budget * error))
 
@@ -80,18 +175,23 @@ def task_certificate(
 ) -> Breakdown:
     """A single-task bound that pays for a choice of prior, and for an error that was sampled.
 
-    It holds with probability 1 − `delta` − `draws_delta`.
+    It evaluates `form` at δ/J. An error that was sampled is first raised to
+
+        kl_inverse(error, ln(2·num_posteriors/draws_delta)/draws)
+
+    It holds with probability 1 − `delta` − `draws_delta`, if the loss lies in [0, 1] and no prior
+    saw the certified samples. `metalearn.certify` supplies such inputs.
 
     Args:
         error: The Gibbs error on the certified samples: exact, or the mean of `draws` draws.
         kl: KL(posterior ‖ the chosen prior).
-        num_samples: The certified samples only.
+        num_samples: The number of certified samples: those that the priors never saw.
         delta: The chance that the samples mislead.
-        num_priors: J, the priors that were fixed beforehand to choose from.
-        form: A bound of this module, with any `tradeoff` bound to it.
+        num_priors: J, the number of priors that were fixed beforehand to choose from.
+        form: A single-task bound, such as `seeger`, or `partial(catoni, tradeoff=0.5)`.
         draws: The number of independent draws of the weights, or None if `error` is exact.
         draws_delta: The chance that the draws mislead.
-        num_posteriors: The posteriors whose errors were sampled to choose from.
+        num_posteriors: The number of posteriors whose errors were sampled to choose from.
 
     Returns:
         Terms `empirical`, `monte_carlo` and `complexity`, which add up to the total.

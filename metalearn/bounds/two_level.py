@@ -28,9 +28,28 @@ def ml_pl(
     delta: Numbers,
     num_tasks: int | None = None,
 ) -> Breakdown:
-    """Pentina and Lampert (2014), with h the harmonic mean of the sample counts.
+    """Pentina and Lampert's (2014) bound on the expected error of a new task.
 
-    mean(errors) + (H + ΣKLᵢ + ln(2/δ))/(n√h) + 1/(8√h) + (H + 1/8 + ln(2/δ))/√n.
+        mean(errors) + (H + ΣKLᵢ + ln(2/δ))/(n√h) + 1/(8√h) + (H + 1/8 + ln(2/δ))/√n
+
+    h is the harmonic mean of the sample counts. The total is a certificate only if the loss lies in
+    [0, 1] and one fixed procedure made every posterior from its prior and its samples.
+
+    Args:
+        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
+            hyperposterior.
+        task_kls: `[tasks]`, KLᵢ: each task's KL(posterior ‖ prior), averaged over the
+            hyperposterior.
+        hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
+            number.
+        num_samples: mᵢ, each task's number of samples, or one number for all.
+        delta: δ, the chance that the bound is wrong.
+        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
+            objective for training, and not a bound.
+
+    Returns:
+        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
+            up to it.
     """
     errors, task_kls, hyper_kl, m, delta = floats(errors, task_kls, hyper_kl, num_samples, delta)
     n = check_per_task(errors, num_tasks, task_kls=task_kls, num_samples=m)
@@ -51,7 +70,31 @@ def ml_am_mcallester(
     delta: Numbers,
     num_tasks: int | None = None,
 ) -> Breakdown:
-    """Amit and Meir (2018): `mcallester` in each task at δ/(2n), and across tasks at δ/2."""
+    """Amit and Meir's (2018) bound on the expected error of a new task.
+
+    It is `mcallester` in each of n ≥ 2 tasks at δ/(2n), and across tasks at δ/2:
+
+        meanᵢ (errorᵢ + √((H + KLᵢ + ln(2n·mᵢ/δ))/(2(mᵢ − 1)))) + √((H + ln(2n/δ))/(2(n − 1)))
+
+    The total is a certificate only if the loss lies in [0, 1] and one fixed procedure made every
+    posterior from its prior and its samples.
+
+    Args:
+        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
+            hyperposterior.
+        task_kls: `[tasks]`, KLᵢ: each task's KL(posterior ‖ prior), averaged over the
+            hyperposterior.
+        hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
+            number.
+        num_samples: mᵢ, each task's number of samples, or one number for all.
+        delta: δ, the chance that the bound is wrong.
+        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
+            objective for training, and not a bound.
+
+    Returns:
+        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
+            up to it.
+    """
     return _amit_meir(mcallester, errors, task_kls, hyper_kl, num_samples, delta, num_tasks)
 
 
@@ -64,7 +107,30 @@ def ml_am_seeger(
     delta: Numbers,
     num_tasks: int | None = None,
 ) -> Breakdown:
-    """Amit and Meir (2018), with `seeger_relaxed` in each task."""
+    """Amit and Meir's (2018) bound, with `seeger_relaxed` in each of n ≥ 2 tasks.
+
+        meanᵢ (errorᵢ + 2εᵢ + √(2εᵢ·errorᵢ)) + √((H + ln(2n/δ))/(2(n − 1)))
+        where εᵢ = (H + KLᵢ + ln(4n·√mᵢ/δ))/mᵢ
+
+    The total is a certificate only if the loss lies in [0, 1] and one fixed procedure made every
+    posterior from its prior and its samples.
+
+    Args:
+        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
+            hyperposterior.
+        task_kls: `[tasks]`, KLᵢ: each task's KL(posterior ‖ prior), averaged over the
+            hyperposterior.
+        hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
+            number.
+        num_samples: mᵢ, each task's number of samples, or one number for all.
+        delta: δ, the chance that the bound is wrong.
+        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
+            objective for training, and not a bound.
+
+    Returns:
+        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
+            up to it.
+    """
     return _amit_meir(seeger_relaxed, errors, task_kls, hyper_kl, num_samples, delta, num_tasks)
 
 
@@ -79,10 +145,32 @@ def catoni_two_level(
     environment_tradeoff: Numbers,
     num_tasks: int | None = None,
 ) -> Breakdown:
-    """`catoni` in each task with c₂ at δ/(2n), then across tasks with c₁ at δ/2.
+    """Bounds the expected error of a new task by `catoni`, in each task and then across tasks.
 
-    c₂ is `task_tradeoff` and c₁ `environment_tradeoff`. This is equation 41 of *Localized
-    Meta-Learning*, for any KL terms.
+        R = meanᵢ (c₂·errorᵢ + (H + KLᵢ + ln(2n/δ))/mᵢ)/(1 − exp(−c₂))
+        total = (c₁·R + (H + ln(2/δ))/n)/(1 − exp(−c₁))
+
+    This is equation 41 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond
+    Global Prior*, for any KL terms. The total is a certificate only if the loss lies in [0, 1] and
+    one fixed procedure made every posterior from its prior and its samples.
+
+    Args:
+        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
+            hyperposterior.
+        task_kls: `[tasks]`, KLᵢ: each task's KL(posterior ‖ prior), averaged over the
+            hyperposterior.
+        hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
+            number.
+        num_samples: mᵢ, each task's number of samples, or one number for all.
+        delta: δ, the chance that the bound is wrong.
+        task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
+        environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
+        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
+            objective for training, and not a bound.
+
+    Returns:
+        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
+            up to it.
     """
     errors, task_kls, hyper_kl, delta, c1 = floats(
         errors, task_kls, hyper_kl, delta, environment_tradeoff
@@ -113,10 +201,31 @@ def environment_kl_kl(
     delta: Numbers,
     num_tasks: int | None = None,
 ) -> Breakdown:
-    """`seeger` on all tasks' samples at once, then across tasks. This project's own derivation.
+    """Bounds the expected error of a new task by `seeger`, on all samples and then across tasks.
 
-    The first step bounds the observed tasks' mean risk by `empirical` + `task_complexity`.
-    `metalearn.evaluation.certify_environment` supplies the inputs that make it a certificate.
+        R = seeger(mean(errors), H + ΣKLᵢ, n·min(mᵢ), δ/2)
+        total = seeger(R, H, n, δ/2)
+
+    R bounds the training tasks' mean error on new inputs, and is `empirical` + `task_complexity`.
+    This is this project's own derivation. The total is a certificate only if the loss lies in [0,
+    1] and one fixed procedure made every posterior from its prior and its samples.
+    `metalearn.evaluation.certify_environment` supplies such inputs.
+
+    Args:
+        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
+            hyperposterior.
+        task_kls: `[tasks]`, KLᵢ: each task's KL(posterior ‖ prior), averaged over the
+            hyperposterior.
+        hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
+            number.
+        num_samples: mᵢ, each task's number of samples, or one number for all.
+        delta: δ, the chance that the bound is wrong.
+        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
+            objective for training, and not a bound.
+
+    Returns:
+        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
+            up to it.
     """
     errors, task_kls, hyper_kl, m, delta = floats(errors, task_kls, hyper_kl, num_samples, delta)
     n = check_per_task(errors, num_tasks, task_kls=task_kls, num_samples=m)

@@ -1,4 +1,10 @@
-"""Local coordinate coding: each point as weights on nearby anchors that sum to one."""
+"""Local coordinate coding: each point as weights on nearby anchors that sum to one.
+
+*Anchors* are a few reference points, spread over the data. A point's *code* is the weights that
+rebuild it from the anchors, with little weight on far ones. LML predicts a task's prior from its
+examples' codes. Find anchors with `kmeans_anchors`, refine them with `alternating_step` if you
+wish, and code points with `closed_form_codes` or `sparse_codes`.
+"""
 
 from metalearn.coding.anchors import alternating_step, kmeans_anchors
 from metalearn.coding.codes import closed_form_codes, coding_objective, sparse_codes

@@ -11,7 +11,16 @@ from metalearn.tasks import PyTree, safe_divisor
 
 
 def kmeans_anchors(key: Array, points: Array, num_anchors: int) -> Array:
-    """The k-means centres of [points, width] points. It runs on the host, so it can't be jitted."""
+    """Anchors at the k-means centres of some points. It runs on the host, so it can't be jitted.
+
+    Args:
+        key: Seeds the first centres.
+        points: `[points, width]`, the vectors that the anchors should cover.
+        num_anchors: How many anchors to find.
+
+    Returns:
+        The anchors, as `[num_anchors, width]`.
+    """
     from sklearn.cluster import KMeans
     from threadpoolctl import threadpool_limits
 
@@ -34,10 +43,21 @@ def alternating_step(
     iterations: int = 60,
     learning_rate: float = 1e-4,
 ) -> tuple[Array, dict[str, Array]]:
-    """One round on a batch: update the codes `iterations` times, then the anchors as often.
+    """Improves the anchors on one batch of points, by lowering `coding_objective`.
 
-    The anchors move by Adam, with `learning_rate` relative to the spread of the points.
-    Returns the new anchors, and the batch's mean objective before they moved.
+    It finds the points' `sparse_codes`, and then moves the anchors by Adam with those codes fixed.
+
+    Args:
+        anchors: `[anchors, width]`, the anchors so far.
+        points: `[points, width]`, the vectors to code.
+        locality: The price of weight on far anchors, against the error of rebuilding the point.
+        non_negative: Whether weights must be at least zero. Two such codes are at most √2 apart,
+            which `bounds.lml_sound` needs.
+        iterations: The number of updates of the codes, and then of the anchors.
+        learning_rate: Adam's, relative to the spread of the points.
+
+    Returns:
+        The new anchors, and a dict whose `objective` is the batch's mean before they moved.
     """
     codes = sparse_codes(
         points, anchors, locality=locality, non_negative=non_negative, iterations=iterations

@@ -14,10 +14,22 @@ _TINY = 1e-20
 
 
 def coding_objective(points: Array, codes: Array, anchors: Array, *, locality: float) -> Array:
-    """Each point's ‖x − Σγᵤu‖² + locality·Σ|γᵤ|·‖x − u‖².
+    """How badly codes γ on anchors u describe each point x.
 
-    This is equation 12 of *Localized Meta-Learning* with locality = β/α, and with the factor |γᵤ|
-    that the printed equation lacks: without it, nothing makes a code local.
+        ‖x − Σγᵤu‖² + locality·Σ|γᵤ|·‖x − u‖²
+
+    This is equation 12 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond
+    Global Prior*, with locality = β/α. The printed equation lacks the factor |γᵤ|, without which
+    nothing makes a code local.
+
+    Args:
+        points: `[points, width]`, the vectors to code.
+        codes: `[points, anchors]`, each point's weights on the anchors.
+        anchors: `[anchors, width]`, the reference points that codes weigh.
+        locality: The price of weight on far anchors, against the error of rebuilding the point.
+
+    Returns:
+        One value for each point.
     """
     chex.assert_shape(codes, (len(points), len(anchors)))
     reconstruction = jnp.square(points - codes @ anchors).sum(-1)
@@ -25,12 +37,24 @@ def coding_objective(points: Array, codes: Array, anchors: Array, *, locality: f
 
 
 def closed_form_codes(points: Array, anchors: Array, *, locality: float = 0.05) -> Array:
-    """γ ∝ (D·Dᵀ + locality·diag(d⁴/mean(d²)) + ε·mean(d²)·I)⁻¹·1.
+    """Each point's code, by one linear solve.
 
-    D's rows are u − x and d holds their norms. ε = 1e-6 covers a point that lies on an anchor.
+        γ ∝ (D·Dᵀ + locality·diag(d⁴/mean(d²)) + ε·mean(d²)·I)⁻¹·1
 
-    >>> closed_form_codes(jnp.array([[0.5]]), jnp.array([[0.0], [1.0]])).round(3).tolist()
-    [[0.5, 0.5]]
+    D's rows run from the point to each anchor, and d holds their lengths. ε = 1e-6 covers a point
+    that lies on an anchor.
+
+    Args:
+        points: `[points, width]`, the vectors to code.
+        anchors: `[anchors, width]`, the reference points that codes weigh.
+        locality: The price of weight on far anchors, against the error of rebuilding the point.
+
+    Returns:
+        The codes, as `[points, anchors]`. Each row sums to one, and may have negative entries.
+
+    Examples:
+        >>> closed_form_codes(jnp.array([[0.5]]), jnp.array([[0.0], [1.0]])).round(3).tolist()
+        [[0.5, 0.5]]
     """
     chex.assert_rank([points, anchors], 2)
 
@@ -55,9 +79,18 @@ def sparse_codes(
     non_negative: bool = False,
     iterations: int = 200,
 ) -> Array:
-    """The codes that minimise `coding_objective`, by ADMM.
+    """The codes that minimise `coding_objective`. Far anchors get weights of exactly zero.
 
-    Non-negative codes lie in the simplex, so their diameter is at most √2.
+    Args:
+        points: `[points, width]`, the vectors to code.
+        anchors: `[anchors, width]`, the reference points that codes weigh.
+        locality: The price of weight on far anchors, against the error of rebuilding the point.
+        non_negative: Whether weights must be at least zero. Two such codes are at most √2 apart,
+            which `bounds.lml_sound` needs.
+        iterations: The number of steps of the solver, ADMM.
+
+    Returns:
+        The codes, as `[points, anchors]`. Each row sums to one.
     """
     chex.assert_rank([points, anchors], 2)
     # Codes sum to one, so shifting or scaling points and anchors together changes nothing.

@@ -1,4 +1,11 @@
-"""Flax modules. A trunk maps inputs to features; the library owns the linear head."""
+"""Flax modules, and the functions that run them.
+
+A network here is a *trunk*, which maps inputs to features, and a linear *head*, which maps features
+to one output for each class. You choose the trunk, and the learner owns the head. `Conv4`,
+`ResNet12`, `MLP` and `Adapter` are trunks, and so is any Linen or NNX module of your own.
+`init_trunk`, `measure_features` and `fixed_features` run any of them inside a learner that you
+write.
+"""
 
 from metalearn.models.autoencoders import AutoEncoder
 from metalearn.models.metric import Metric

@@ -22,12 +22,20 @@ class AutoEncoder(nn.Module):
     """Embeds 32×32 or 96×96 images in 256 dimensions; `reconstruct` goes there and back.
 
     The decoder mirrors the encoder, and ends in a sigmoid that gives pixels in [0, 1].
+
+    LML can code these embeddings in place of the trunk's features. The layers are those of Appendix
+    E.2 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*.
+
+    Attributes:
+        side: The images' height and width: 32 or 96.
+        channels: The images' colour channels.
     """
 
     side: int = 32
     channels: int = 3
 
     def setup(self) -> None:
+        """Builds the encoder and the decoder. Flax calls it."""
         if self.side not in LAYERS:
             raise ValueError(f"The auto-encoders read 32×32 or 96×96 images, not side {self.side}.")
         self.encoder = _Encoder(LAYERS[self.side])
@@ -40,7 +48,12 @@ class AutoEncoder(nn.Module):
         return self.encoder(as_float(images), mask)
 
     def reconstruct(self, images: Array, mask: Array | None = None) -> Array:
-        """The images as decoded from their embeddings."""
+        """The images as decoded from their embeddings.
+
+        Args:
+            images: `[batch, side, side, channels]`, as floats from 0 to 1 or as uint8.
+            mask: `[batch]`, False on padding, which normalisation then ignores.
+        """
         return self.decoder(self(images, mask), mask)
 
 

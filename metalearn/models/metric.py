@@ -12,10 +12,13 @@ from metalearn.models.network import to_unit_length
 
 
 class Metric(struct.PyTreeNode):
-    """x ↦ x·`matrix`, at unit length.
+    """A linear map of frozen features, followed by scaling to unit length. Call it on features.
 
     An isotropic prior on the mapped features is one with a full covariance on the raw ones, so any
     learner and any certificate takes them as it takes other frozen features.
+
+    Attributes:
+        matrix: `[D, D]`, for features of width D. A row x becomes x·`matrix`.
     """
 
     matrix: Array
@@ -23,11 +26,15 @@ class Metric(struct.PyTreeNode):
     @classmethod
     @jax.default_matmul_precision("highest")
     def whitening(cls, features: Array, labels: Array, *, classes: int, shrinkage: float) -> Self:
-        """((1 − a)·W + a·(tr W/D)·I)^(−1/2), up to its scale. It plays down what varies in a class.
+        """The map that plays down the directions in which a class's own examples vary.
+
+            ((1 − a)·W + a·(tr W/D)·I)^(−1/2), up to its scale
+
+        W is the mean covariance within a class.
 
         Args:
-            features: [examples, D], of the training classes.
-            labels: [examples], from 0 to `classes` − 1. W is their mean within-class covariance.
+            features: `[examples, D]`, of the training classes.
+            labels: `[examples]`, class numbers from 0 to `classes` − 1.
             classes: How many classes there are.
             shrinkage: a, above 0 and at most 1. At 1, the map is the identity.
         """
@@ -44,5 +51,9 @@ class Metric(struct.PyTreeNode):
         return to_unit_length(jnp.matmul(features, self.matrix, precision="highest"))
 
     def then(self, other: "Metric") -> "Metric":
-        """This map, followed by another."""
+        """This map, followed by another.
+
+        Args:
+            other: The map to apply second.
+        """
         return Metric(jnp.matmul(self.matrix, other.matrix, precision="highest"))

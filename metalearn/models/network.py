@@ -32,13 +32,17 @@ _LANES = 8
 def init_trunk(
     key: Array, trunk: Model, inputs: Array, variables: PyTree = None
 ) -> tuple[PyTree, PyTree]:
-    """A trunk's first params, and its stored statistics or None.
+    """Starts a trunk, and parts what is learned from what is only stored.
 
     Args:
         key: Seeds random params.
-        trunk: An NNX module, or a Linen one that is bound to variables, starts from its own.
+        trunk: A Linen or NNX module from inputs to features. None takes the inputs as features. An
+            NNX module, or a Linen one that is bound to variables, starts from its own.
         inputs: A batch like those that it will read.
         variables: Pre-trained ones: all the collections, as from `module.init`, or only the params.
+
+    Returns:
+        Its params, and its stored statistics, such as those of `nn.BatchNorm`, or None.
     """
     if trunk is None:
         return {} if variables is None else variables, None
@@ -65,15 +69,19 @@ def measure_features(
     statistics: PyTree = None,
     dropout_key: Array | None = None,
 ) -> tuple[Array, PyTree]:
-    """Features normalised by the statistics of these very inputs, and those statistics.
+    """Runs a trunk on a task's support, and measures its normalisation statistics there.
 
     Args:
-        trunk: The module.
-        params: Its params.
-        inputs: [examples, ...]. 8-bit pixels are scaled to [0, 1].
-        mask: [examples], False on padding.
-        statistics: Earlier ones. Their stored part is used as it is, and is passed on.
-        dropout_key: Turns dropout on.
+        trunk: A Linen or NNX module from inputs to features. None takes the inputs as features.
+        params: The trunk's learned parameters, as from `init_trunk`.
+        inputs: `[examples, ...]`. 8-bit pixels are scaled to [0, 1].
+        mask: `[examples]`, False on padding.
+        statistics: Earlier ones, as from `init_trunk`. Their stored part is used as it is, and is
+            passed on.
+        dropout_key: Turns dropout on, and seeds it.
+
+    Returns:
+        The `[examples, features]` array, and the statistics to give `fixed_features` for queries.
     """
     stored = stored_part(statistics)
     features, measured = _apply(trunk, params, stored, inputs, mask, dropout_key, [STATISTICS])
@@ -88,7 +96,18 @@ def fixed_features(
     *,
     dropout_key: Array | None = None,
 ) -> Array:
-    """Features under given statistics, so that each row depends on its own input alone."""
+    """Runs a trunk under given statistics, so that each row depends on its own input alone.
+
+    Args:
+        trunk: A Linen or NNX module from inputs to features. None takes the inputs as features.
+        params: The trunk's learned parameters, as from `init_trunk`.
+        statistics: The normalisation statistics that `measure_features` returned.
+        inputs: `[examples, ...]`. 8-bit pixels are scaled to [0, 1].
+        dropout_key: Turns dropout on, and seeds it.
+
+    Returns:
+        The `[examples, features]` array.
+    """
     return _apply(trunk, params, statistics, inputs, None, dropout_key, [])[0]
 
 

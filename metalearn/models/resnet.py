@@ -16,8 +16,9 @@ class ResNet12(nn.Module):
 
     Attributes:
         widths: Each block's channels.
-        dropout: The rate, after each block.
-        dtype: Of the convolutions. Weights and statistics stay float32.
+        dropout: The share of activations that training drops after each block.
+        dtype: The type that the convolutions compute in, such as `jnp.bfloat16`. Weights and
+            statistics stay float32.
     """
 
     widths: Sequence[int] = (64, 160, 320, 640)

@@ -16,8 +16,12 @@ from metalearn.models.normalisation import PooledBatchNorm, measured_mean
 class Conv4(nn.Module):
     """Four blocks of 3×3 convolution, batch normalisation, leaky ReLU and 2×2 max-pooling.
 
-    It reads [batch, height, width, channels] images of at least 16×16, as floats or as uint8.
-    A `dtype` of `jnp.bfloat16` is for the convolutions alone. Weights and statistics stay float32.
+    It reads `[batch, height, width, channels]` images of at least 16×16, as floats or as uint8.
+
+    Attributes:
+        filters: Each block's channels.
+        dtype: The type that the convolutions compute in, such as `jnp.bfloat16`. Weights and
+            statistics stay float32.
     """
 
     filters: int = 32
@@ -41,7 +45,13 @@ class Conv4(nn.Module):
 
 
 class MLP(nn.Module):
-    """Dense layers on flattened inputs, with activations. `dtype` is as in `Conv4`."""
+    """Dense layers on flattened inputs.
+
+    Attributes:
+        widths: Each layer's outputs. The last is the number of features.
+        activation: Applied after every layer, the last one too.
+        dtype: The type that the layers compute in, such as `jnp.bfloat16`. Weights stay float32.
+    """
 
     widths: Sequence[int] = (256, 128)
     activation: Callable[[Array], Array] = nn.relu
@@ -69,7 +79,11 @@ class Adapter(nn.Module):
 
 
 class UnitLength(nn.Module):
-    """Centres a trunk's features on their measured mean and scales each to unit length."""
+    """Centres a trunk's features on their measured mean and scales each to unit length.
+
+    Attributes:
+        trunk: The module whose features are centred and scaled.
+    """
 
     trunk: nn.Module
 
