@@ -38,7 +38,8 @@ def catoni(
         The bound, with terms `empirical` and `complexity` that add up to it.
 
     Examples:
-        >>> round(float(catoni(error=0.2, kl=1, num_samples=125, delta=0.05, tradeoff=0.5).total), 3)
+        >>> bound = catoni(error=0.2, kl=1, num_samples=125, delta=0.05, tradeoff=0.5)
+        >>> round(float(bound.total), 3)
         0.335
     """
     error, kl, m, delta, c = floats(error, kl, num_samples, delta, tradeoff)

@@ -1,4 +1,16 @@
-"""Meta-learners as pure functions, and the parts to build your own from."""
+"""The interface that all meta-learners share, and the parts to build your own from.
+
+The usual learners, such as `lml` and `maml`, are at the top of `metalearn`. Each is a `Learner`:
+four pure functions, `init`, `step`, `adapt` and `predict`.
+
+- A `PacBayesLearner` learns a Gaussian prior for each task. Swap its `PriorPredictor` (`lcc_prior`,
+  `global_prior` and others), its `Objective` (`penalised_loss`, `bound_objective` and others), or
+  its `Adaptation`.
+- A `GradientLearner` learns weights that all tasks share. An `InnerLoop` says how one task moves
+  away from them.
+- `query_trained_lml`, `metric_learner`, `LogisticRegression` and `ShrunkMean` are further whole
+  learners.
+"""
 
 from metalearn.learners.gradient_based.cosine import learned_metric, metric_learner
 from metalearn.learners.gradient_based.inner_loop import InnerLoop

@@ -19,19 +19,52 @@ Loss: TypeAlias = Callable[[Array, Array], Array]
 
 
 class Learner(Protocol):
-    """A meta-learning method as four pure functions. Any object that has them is a learner."""
+    """A meta-learning method as four pure functions. Any object that has them is a learner.
+
+    `init` and `step` learn across tasks. `adapt` and `predict` solve one new task.
+    """
 
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
-        """The first state, from the shapes of a batch of tasks and any pre-trained parameters."""
+        """The state before any training.
+
+        Args:
+            key: Seeds the first parameters.
+            example_tasks: A batch of tasks like those to come. Only its shapes are read.
+            trunk_params: Pre-trained variables for the trunk to start from. By default they are the
+                model's own, or random.
+        """
 
     def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
-        """One outer step on a batch of distinct tasks."""
+        """One step of meta-training.
+
+        Args:
+            key: Seeds whatever is random in the step.
+            state: The meta-learned state, from `init` or `step`.
+            tasks: A batch of tasks with distinct ids.
+
+        Returns:
+            The next state, and a dict of scalars such as the `objective`.
+        """
 
     def adapt(self, key: Array, state: PyTree, support: Examples) -> PyTree:
-        """What is learned from one task. Map it with `jax.vmap` for several."""
+        """Learns one task. Map it with `jax.vmap` for several.
+
+        Args:
+            key: Seeds whatever is random in the fit.
+            state: The meta-learned state, from `init` or `step`.
+            support: One task's labelled examples.
+
+        Returns:
+            Any pytree that `predict` takes.
+        """
 
     def predict(self, adapted: PyTree, inputs: Array) -> Array:
-        """[inputs, classes] logits, or the outputs of a regression."""
+        """One task's logits, as `[inputs, classes]`, or the outputs of a regression.
+
+        Args:
+            adapted: What `adapt` returned.
+            inputs: `[inputs, ...]`, in the form of the support's inputs.
+        """
 
 
 def task_keys(key: Array, task_ids: Array) -> tuple[Array, Array]:
@@ -39,6 +72,10 @@ def task_keys(key: Array, task_ids: Array) -> tuple[Array, Array]:
 
     A task's key depends on its id and not on its place in the batch, so draws are the same however
     tasks are chunked or sharded.
+
+    Args:
+        key: The key of one step.
+        task_ids: `[tasks]`, the ids of its batch.
     """
     shared_key, per_task_key = jax.random.split(key)
     return shared_key, jax.vmap(jax.random.fold_in, (None, 0))(per_task_key, task_ids)

@@ -28,24 +28,56 @@ class Fitted(NamedTuple):
 
 @dataclass(frozen=True)
 class LogisticRegression:
-    """Fits each task alone, by L-BFGS. It has no state, and `step` does nothing.
+    """Logistic regression on each task alone, by L-BFGS. It meta-learns nothing.
 
-    It centres a task's features, scales them all by one number to a mean square length of 1, and
-    minimises loss + (`penalty`/m)·‖W‖²/2, for m examples.
+    It centres a task's features, and scales them all by one number to a mean square length of 1.
+    For m examples, it then minimises
+
+        loss + (penalty/m)·‖W‖²/2
+
+    Attributes:
+        penalty: The price of large weights. The biases go free.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
+        >>> learner = metalearn.learners.LogisticRegression()
+        >>> adapted = jax.jit(learner.adapt)(jax.random.key(0), {}, examples)
+        >>> learner.predict(adapted, inputs).argmax(-1).tolist()
+        [0, 1]
     """
 
     penalty: float = DEFAULT_PENALTY
 
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
-        """An empty state."""
+        """An empty state.
+
+        Args:
+            key: Unused.
+            example_tasks: Unused.
+            trunk_params: Unused.
+        """
         return {}
 
     def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
-        """Changes nothing."""
+        """Changes nothing.
+
+        Args:
+            key: Unused.
+            state: Returned as it is, with an empty info.
+            tasks: Unused.
+        """
         return state, {}
 
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Fitted:
-        """The fit to one task."""
+        """The fit to one task.
+
+        Args:
+            key: Unused.
+            state: Unused.
+            support: One task's labelled examples.
+        """
         valid, support = check_labels(support), support.zero_padding()
         inputs = _features(support.inputs)
         unit = safe_divisor(inputs)
@@ -64,7 +96,12 @@ class LogisticRegression:
         return flagged(Fitted(centre, scale, head), valid)
 
     def predict(self, adapted: Fitted, inputs: Array) -> Array:
-        """[inputs, classes] logits."""
+        """The logits, as `[inputs, classes]`.
+
+        Args:
+            adapted: What `adapt` returned.
+            inputs: `[inputs, ...]`, in the form of the support's inputs.
+        """
         return linear_head(adapted.head, (_features(inputs) - adapted.centre) / adapted.scale)
 
 

@@ -24,11 +24,48 @@ def biased_regularisation(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> GradientLearner:
-    """Learns the bias u of the base learner that minimises loss(w) + (λ/2)·‖w − u‖².
+    """Learns the weights u that every task is pulled toward.
 
-    This is equation 1 of Jose and Simeone, with λ = `strength`. `inner` does the minimising, by
-    default with 100 steps of 0.1/(1 + λ), and is differentiated. See `maml` for the rest.
-    For squared error, `biased_ridge` is exact.
+    Each task minimises, on its support,
+
+        loss(w) + (λ/2)·‖w − u‖²
+
+    Training differentiates through that, and moves u to lower the loss on the task's queries. For
+    squared error, `biased_ridge` is exact.
+
+    This is equation 1 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
+    Meta-Learning and Applications*. It is `maml`, with λ as the `pull` of `learners.InnerLoop`.
+
+    Args:
+        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
+            and takes the inputs as features.
+        optimizer: The Optax optimiser that moves u.
+        strength: λ, how hard a task is pulled toward u.
+        inner: The gradient descent that does the minimising. By default 100 steps of 0.1/(1 + λ);
+            on a frozen trunk, the command line takes 50 steps of 1.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        head_bias: Whether the linear head has a bias.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.biased_regularisation(None, optax.adam(0.01), strength=0.5)
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> adapted = jax.jit(learner.adapt)(keys[2], state, examples)
+        >>> learner.predict(adapted, inputs).argmax(-1).tolist()
+        [0, 1]
     """
     inner = inner or InnerLoop(step_size=0.1 / (1 + strength), steps=100)
     return maml(

@@ -15,19 +15,23 @@ from metalearn.tasks import PyTree, standard_normal_like
 
 @dataclass(frozen=True, kw_only=True)
 class InnerLoop:
-    """W ← project(W − η·clip(∇loss) + N(0, ρ²I)), as a `scan`.
+    """Gradient descent within one task, for MAML and its relatives.
+
+        W ← project(W − η·clip(∇loss) + N(0, ρ²I))
+
+    The command line has other defaults: on a frozen trunk, MAML takes one step of size 30.
 
     Attributes:
-        step_size: η.
-        steps: In meta-training.
-        test_steps: In `adapt`; by default `steps`.
-        optimizer: Takes the place of plain SGD, and sees clip(∇loss) less the noise over η. Where
-            it has no derivative, as `optax.adam` at a zero gradient, that counts as zero.
+        step_size: η, the size of each step.
+        steps: The number of steps within a training task.
+        test_steps: The number within a new task, in `adapt`. By default `steps`.
+        optimizer: The Optax optimiser that moves the starting weights.
         project: Applied to the weights after each step, such as `optax.projections` gives.
         remat: Whether second-order gradients recompute each step instead of storing it.
         pull: λ, in a penalty (λ/2)·‖W − U‖² toward the starting weights U.
         clip_norm: The longest that a gradient may be.
-        noise_std: ρ. It and `clip_norm` bound what W reveals of the support, as joint sets need.
+        noise_std: ρ, the standard deviation of the noise on each step. With `clip_norm`, it bounds
+            what W reveals of the support, which a bound for joint sets needs.
     """
 
     step_size: float = 0.1
@@ -47,7 +51,11 @@ class InnerLoop:
             raise ValueError("An inner loop's step_size and clip_norm must be positive.")
 
     def num_steps(self, *, training: bool) -> int:
-        """The steps that are taken in meta-training, or else at meta-test."""
+        """The number of steps within one task.
+
+        Args:
+            training: True for a training task, and False for a new one.
+        """
         return self.steps if training or self.test_steps is None else self.test_steps
 
     def run(
@@ -61,7 +69,12 @@ class InnerLoop:
     ) -> PyTree:
         """The weights after descending `loss` from `start`. They are differentiable in `start`.
 
-        Given a `loss_key`, the loss takes a new key at each step, after the weights.
+        Args:
+            key: Seeds the noise.
+            loss: From weights to a scalar.
+            start: The first weights, as any pytree.
+            training: True takes `steps` steps, and False `test_steps`.
+            loss_key: If it is given, `loss` takes a second argument: a new key at each step.
         """
         optimizer = self.optimizer or optax.sgd(self.step_size)
 

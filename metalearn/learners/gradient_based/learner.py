@@ -36,14 +36,16 @@ TaskUpdate: TypeAlias = Callable[
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GradientLearner:
-    """A learner of shared weights. `metalearn.maml` and the other factories fill it in.
+    """A learner of weights that all tasks share. `metalearn.maml` and other factories fill it in.
 
     Attributes:
-        base: Learns one task.
-        update: One task's update of the shared weights.
-        outer: Applies a batch of updates, and owns all that is learned.
-        joint: Whether training ignores queries. Tasks that have none are always used as joint sets.
-        map_tasks: Maps across tasks. `metalearn.training` has others.
+        base: How one task is learned from the shared weights.
+        update: From one task to the direction in which it would move the shared weights.
+        outer: Moves the shared weights by a batch of those directions, and owns the state.
+        joint: Whether training scores each task on its support and ignores its queries (*joint
+            sets*). A task with no queries is always scored so.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
     """
 
     base: BaseLearner
@@ -53,7 +55,14 @@ class GradientLearner:
     map_tasks: TaskMap = jax.vmap
 
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
-        """The first state, from the shapes of a batch of tasks and any pre-trained variables."""
+        """The state before any training. Its `weights` are the shared ones.
+
+        Args:
+            key: Seeds the first parameters.
+            example_tasks: A batch of tasks like those to come. Only its shapes are read.
+            trunk_params: Pre-trained variables for the trunk to start from. By default they are the
+                model's own, or random.
+        """
         examples, statistics = blank_examples(example_tasks), None
         if isinstance(self.base, OnTrunk):
             trunk_params, statistics = init_trunk(
@@ -78,17 +87,30 @@ class GradientLearner:
     ) -> tuple[PyTree, Array]:
         """One task's descent direction for the shared weights, and its loss.
 
-        A trunk with stock batch norm needs the state's `statistics`. A key turns dropout on.
+        Args:
+            key: Seeds any noise within the task.
+            weights: The shared weights, as in `state.weights`.
+            task: One task, with no batch axis.
+            statistics: The state's `statistics`, for a trunk with stock batch norm.
+            dropout_key: Turns dropout on, and seeds it.
         """
         support = task.support.zero_padding()
         scored = support if self.joint or task.query is None else task.query.zero_padding()
         return self.update(self._base(statistics, dropout_key), key, weights, support, scored)
 
     def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
-        """One outer step.
+        """One step of meta-training.
 
         Repeated ids, and labels that are no class, raise. Under `jit` they change nothing and
         report NaN, as does an update that isn't finite.
+
+        Args:
+            key: Seeds any noise and dropout.
+            state: The meta-learned state, from `init` or `step`.
+            tasks: A batch of tasks with distinct ids.
+
+        Returns:
+            The next state, and a dict whose `objective` is the tasks' mean loss after adapting.
         """
         valid = check_ids(jnp.asarray(tasks.id)) & check_labels(tasks.support)
         valid &= check_labels(None if self.joint else tasks.query)
@@ -108,14 +130,25 @@ class GradientLearner:
         return placed(self.map_tasks, (optax.tree.where(valid, stepped, state), info))
 
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Adapted:
-        """What the base learner makes of one new task."""
+        """Learns one new task from the shared weights, and returns what `predict` needs.
+
+        Args:
+            key: Seeds any noise within the task.
+            state: The meta-learned state, from `init` or `step`.
+            support: One task's labelled examples.
+        """
         valid, support = check_labels(support), support.zero_padding()
         base = self._base(statistics_of(state))
         weights = base.fit(key, self.outer.output(state), support, training=False)
         return flagged(base.freeze(weights, support), valid)
 
     def predict(self, adapted: Adapted, inputs: Array) -> Array:
-        """[inputs, classes] logits, or the outputs of a regression."""
+        """One task's logits, as `[inputs, classes]`, or the outputs of a regression.
+
+        Args:
+            adapted: What `adapt` returned.
+            inputs: `[inputs, ...]`, in the form of the support's inputs.
+        """
         return self.base.predict(adapted, inputs)
 
     def _base(self, statistics: PyTree, dropout_key: Array | None = None) -> Any:

@@ -25,18 +25,49 @@ def maml(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> GradientLearner:
-    """Learns the starting weights from which a few gradient steps do best (Finn et al., 2017).
+    """Model-agnostic meta-learning (MAML): learns weights from which a few steps do best.
 
-    Tasks with a query are scored on it. Tasks without one are joint sets, scored on their support.
+    Each task descends its support's loss from the starting weights U, and ends at W(U). Training
+    differentiates through those steps to minimise
+
+        mean over tasks of loss(W(U), queries)
+
+    A task with no queries is scored on its support (*joint sets*). Every task must have the same
+    number of classes.
+
+    This is the method of Finn et al. (2017). The steps within a task are in
+    `learners.InnerLoop.run`, one task's gradient in `learners.GradientLearner.task_update`, and the
+    step on U in `learners.GradientLearner.step`.
 
     Args:
-        model: The Flax trunk. None learns a linear head on the inputs.
-        optimizer: Moves the starting weights.
-        inner: How one task is learned.
-        loss: The loss of each example.
-        head_bias: Whether the head has a bias.
-        transductive: Whether queries are normalised by their own statistics, not the support's.
-        map_tasks: Maps across tasks.
+        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
+            and takes the inputs as features.
+        optimizer: The Optax optimiser that moves the starting weights.
+        inner: How one task is learned: its steps and their size. By default 5 steps of 0.1.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        head_bias: Whether the linear head has a bias.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.maml(None, optax.adam(0.01))
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> state, info = jax.jit(learner.step)(keys[1], state, tasks)
+        >>> adapted = jax.jit(learner.adapt)(keys[2], state, examples)
+        >>> learner.predict(adapted, inputs).argmax(-1).tolist()
+        [0, 1]
     """
     base = FineTuning(
         model=model,
@@ -60,9 +91,46 @@ def fomaml(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> GradientLearner:
-    """First-order MAML: the gradient is taken at the adapted weights.
+    """First-order MAML: `maml` without differentiating through a task's steps.
 
-    Its memory doesn't grow with the inner steps. The arguments are those of `maml`.
+    Each task descends its support's loss from the starting weights U, and ends at W. Then
+
+        the gradient for U is the mean over tasks of ∇loss(W, queries), taken at W
+
+    Its memory doesn't grow with the steps. A task with no queries is scored on its support (*joint
+    sets*). Every task must have the same number of classes.
+
+    This is the approximation of Finn et al. (2017). The steps within a task are in
+    `learners.InnerLoop.run`, and the gradient in `learners.GradientLearner.task_update`.
+
+    Args:
+        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
+            and takes the inputs as features.
+        optimizer: The Optax optimiser that moves the starting weights.
+        inner: How one task is learned: its steps and their size. By default 5 steps of 0.1.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        head_bias: Whether the linear head has a bias.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.fomaml(None, optax.adam(0.01))
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> state, info = jax.jit(learner.step)(keys[1], state, tasks)
+        >>> bool(info["objective"] < np.log(2))  # After adapting, it beats guessing.
+        True
     """
     learner = maml(
         model,

@@ -24,9 +24,38 @@ def proto(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> GradientLearner:
-    """A class's logit is minus the squared distance to its mean feature (Snell et al., 2017).
+    """Prototypical Networks: learns features in which a query is nearest to its class's mean.
 
-    It serves any number of ways. See `maml` for the arguments.
+        logitₖ(x) = −‖f(x) − the mean of f over class k's support‖²
+
+    Training minimises the cross-entropy of each task's queries. A new task changes no weight:
+    `adapt` keeps its support's features, and `predict` applies the formula. So it serves any number
+    of classes. This is the method of Snell et al. (2017).
+
+    Args:
+        model: The Flax trunk f that is learned. It needs parameters: on frozen features, give
+            `models.Adapter()`.
+        optimizer: The Optax optimiser that moves the trunk.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.proto(metalearn.models.Adapter(), optax.adam(0.01))
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> adapted = jax.jit(learner.adapt)(keys[2], state, examples)
+        >>> learner.predict(adapted, inputs).argmax(-1).tolist()
+        [0, 1]
     """
     return comparing_learner(model, optimizer, _nearest_prototype, transductive, map_tasks)
 
@@ -39,10 +68,40 @@ def matching(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> GradientLearner:
-    """A class's probability is the attention that its examples get (Vinyals et al., 2016).
+    """Matching Networks: learns features in which a query attends to its own class's examples.
 
-    Attention is the softmax of `sharpness` times the cosine, with no full-context embedding. It
-    serves any number of ways. See `maml` for the other arguments.
+        attentionⱼ(x) = softmax over the support of sharpness·cos(f(x), f(xⱼ))
+        P(class k | x) = the sum of attentionⱼ(x) over class k's examples
+
+    Training minimises the cross-entropy of each task's queries. A new task changes no weight:
+    `adapt` keeps its support's features, and `predict` applies the formula. So it serves any number
+    of classes. This is the method of Vinyals et al. (2016), with no full-context embedding.
+
+    Args:
+        model: The Flax trunk f that is learned. It needs parameters: on frozen features, give
+            `models.Adapter()`.
+        optimizer: The Optax optimiser that moves the trunk.
+        sharpness: Multiplies the cosines. A larger one puts more attention on the nearest example.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.matching(metalearn.models.Adapter(), optax.adam(0.01))
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> adapted = jax.jit(learner.adapt)(keys[2], state, examples)
+        >>> learner.predict(adapted, inputs).argmax(-1).tolist()
+        [0, 1]
     """
     return comparing_learner(
         model, optimizer, partial(_attention, sharpness=sharpness), transductive, map_tasks

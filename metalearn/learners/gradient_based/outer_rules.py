@@ -62,15 +62,16 @@ class PlainRule:
 
 
 class NoisyState(NamedTuple):
-    """The iterate, and the information that it may hold about the training tasks.
+    """A noisy learner's weights, and the information that they may hold of the training tasks.
 
     Attributes:
-        weights: The last iterate.
+        weights: The shared weights after the last step.
         moments: The optimiser's state.
         steps: The steps done.
-        average: The mean of the iterates, if that is the output.
-        information: Running sums in nats. `lemma_4` is a bound. `second_moment` and
-            `task_variance` put this one run's values in place of expectations: they are estimates.
+        average: The mean of the weights over all steps, if new tasks start from it. Otherwise None.
+        information: Running sums in nats, for `bounds.mi_bound`. `lemma_4` is an upper bound on the
+            information. `second_moment` and `task_variance` put this one run's values in place of
+            expectations, so they are estimates.
     """
 
     weights: PyTree
@@ -166,5 +167,12 @@ class NoisyRule:
 
 
 def sgld_noise(step_size: Schedule) -> Schedule:
-    """The SGLD schedule γⱼ = √βⱼ, for a `step_size` β."""
+    """The noise of stochastic gradient Langevin dynamics (SGLD): γⱼ = √βⱼ.
+
+    Args:
+        step_size: β: a number, or a function of the steps done.
+
+    Returns:
+        A schedule to give a noisy learner as its `noise_std`.
+    """
     return lambda count: jnp.sqrt(step_size(count) if callable(step_size) else step_size)

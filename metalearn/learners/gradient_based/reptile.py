@@ -26,10 +26,45 @@ def reptile(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> GradientLearner:
-    """Moves the starting weights U toward each task's adapted weights W: its update is W − U.
+    """Reptile: moves the starting weights toward where each task ends up.
 
-    The update reads only the support. With `joint=False`, a task's query gives the loss in `info`
-    and in a gap measurement. See `maml` for the other arguments.
+    Each task descends its support's loss from the starting weights U, and ends at W. Then
+
+        the gradient for U is the mean over tasks of U − W
+
+    Every task must have the same number of classes. The steps within a task are in
+    `learners.InnerLoop.run`, and W − U comes from `learners.GradientLearner.task_update`.
+
+    Args:
+        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
+            and takes the inputs as features.
+        optimizer: The Optax optimiser that moves the starting weights.
+        joint: Whether training ignores queries. With False, they give the loss in `info` and in a
+            gap measurement; the update still reads only the support. The command line takes False.
+        inner: How one task is learned: its steps and their size. By default 5 steps of 0.1.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        head_bias: Whether the linear head has a bias.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.reptile(None, optax.sgd(0.5))
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> state, info = jax.jit(learner.step)(keys[1], state, tasks)
+        >>> learner.predict(learner.adapt(keys[2], state, examples), inputs).argmax(-1).tolist()
+        [0, 1]
     """
     learner = maml(
         model,

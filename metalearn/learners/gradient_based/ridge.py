@@ -22,17 +22,42 @@ def biased_ridge(
     learn_strength: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> GradientLearner:
-    """Learns the bias u of the head that minimises mean (w·x − y)² + (λ/2)·‖w − u‖².
+    """Ridge regression toward learned weights u: `biased_regularisation` in closed form.
 
-    This is equation 1 of Jose and Simeone for squared error, where w has a closed form. Each x
-    ends in a constant 1. Targets are [examples, outputs].
+    Each task's linear head minimises, on its support,
+
+        mean (w·x − y)² + (λ/2)·‖w − u‖²
+
+    Each x ends in a constant 1, and targets are `[examples, outputs]`. This is equation 1 of Jose
+    and Simeone, *Information-Theoretic Generalization Bounds for Meta-Learning and Applications*,
+    for squared error. The learner's `adapt` solves it, and its `step` differentiates through the
+    solution.
 
     Args:
         model: A Flax trunk, which is meta-learned and which no task changes. None reads the inputs.
-        optimizer: Moves u, by the gradient of the squared error on each task's queries.
-        strength: λ.
-        learn_strength: Whether λ is meta-learned too, from that start.
-        map_tasks: Maps across tasks.
+        optimizer: The Optax optimiser that moves u, by the gradient of the squared error on each
+            task's queries.
+        strength: λ, how hard a task is pulled toward u.
+        learn_strength: Whether λ is meta-learned too, from that start. The command line always
+            learns it.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> ones = np.ones((1, 1), "float32")  # One example: x = 1 and y = 1.
+        >>> examples = metalearn.Examples(ones, ones, np.ones(1, bool), num_classes=1)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.biased_ridge(None, optax.adam(0.01), strength=4.0)
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> adapted = jax.jit(learner.adapt)(keys[2], state, examples)
+        >>> round(learner.predict(adapted, ones).item(), 3)  # Halfway from u = 0 to the target.
+        0.5
     """
     if not strength > 0:
         raise ValueError(f"strength must be positive, not {strength}.")

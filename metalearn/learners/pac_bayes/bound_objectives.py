@@ -24,9 +24,23 @@ def bound_objective(
     hyperprior_std: float = 2000.0,
     delta: float = 0.1,
 ) -> Objective:
-    """Any two-level bound, such as `bounds.ml_pl`, with any tradeoffs bound to it by `partial`.
+    """Makes a bound on new tasks' error into an objective to train on.
 
-    The hyperprior is a spherical Gaussian around the shared parameters' first values.
+    Training puts its loss in place of the 0-1 error, and learns the posteriors jointly with the
+    prior. So the value is never a certificate.
+
+    Args:
+        bound: A function with the arguments of `bounds.ml_pl`. Bind any others with
+            `functools.partial`.
+        complexity_weight: Multiplies the bound's two complexity terms. At 1 the objective is the
+            formula itself. The command line's default is 3 for ML-AM, and 0.003 for ML-PL.
+        hyperprior_std: The standard deviation of the shared parameters' own prior, a Gaussian
+            around their first values.
+        delta: The δ in the bound's formula.
+
+    Returns:
+        An objective for a PAC-Bayes learner, with terms `loss`, `task_complexity` and
+            `environment_complexity`.
     """
 
     def objective(batch: ObjectiveInputs) -> Breakdown:
@@ -56,7 +70,24 @@ def theorem_1_objective(
     environment_tradeoff: float = 1.0,
     delta: float = 0.1,
 ) -> Objective:
-    """`bounds.ml_a_sound`, for ML-A. The theorem has one σ, for which it takes `weight_std`."""
+    """`bounds.ml_a_sound` as an objective for `ml_a`.
+
+    That is the repaired Theorem 1 of *Localized Meta-Learning: A PAC-Bayes Analysis for
+    Meta-Learning Beyond Global Prior*. It has one σ, for which it takes the learner's `weight_std`.
+    Training puts its loss in place of the 0-1 error, and learns the posteriors jointly with the
+    prior. So the value is never a certificate.
+
+    Args:
+        complexity_weight: Multiplies the bound's two complexity terms. At 1 the objective is the
+            formula itself.
+        task_tradeoff: c₂, Catoni's constant within a task: see `bounds.catoni_two_level`.
+        environment_tradeoff: c₁, Catoni's constant across tasks.
+        delta: The δ in the bound's formula.
+
+    Returns:
+        An objective for a PAC-Bayes learner, with terms `loss`, `task_complexity` and
+            `environment_complexity`.
+    """
 
     def objective(batch: ObjectiveInputs) -> Breakdown:
         value = bounds.ml_a_sound(
@@ -84,9 +115,24 @@ def theorem_2_objective(
     environment_tradeoff: float = 1.0,
     delta: float = 0.1,
 ) -> Objective:
-    """`bounds.lml_sound`, for LML's own predictor. Non-negative codes have diameter √2.
+    """`bounds.lml_sound` as an objective for `lml`, with its own prior predictor.
 
-    An adapted trunk adds its distances, but not the constant that the noise on its prior costs.
+    That is the repaired Theorem 2 of *Localized Meta-Learning: A PAC-Bayes Analysis for
+    Meta-Learning Beyond Global Prior*. An adapted trunk adds its distances, but not the constant
+    that the noise on its prior costs. Training puts its loss in place of the 0-1 error, and learns
+    the posteriors jointly with the prior. So the value is never a certificate.
+
+    Args:
+        complexity_weight: Multiplies the bound's two complexity terms. At 1 the objective is the
+            formula itself.
+        code_diameter: The largest distance between two codes. It is √2 for non-negative codes.
+        task_tradeoff: c₂, Catoni's constant within a task: see `bounds.catoni_two_level`.
+        environment_tradeoff: c₁, Catoni's constant across tasks.
+        delta: The δ in the bound's formula.
+
+    Returns:
+        An objective for a PAC-Bayes learner, with terms `loss`, `task_complexity` and
+            `environment_complexity`.
     """
 
     def objective(batch: ObjectiveInputs) -> Breakdown:

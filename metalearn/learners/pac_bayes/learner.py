@@ -62,13 +62,21 @@ class Parameters(NamedTuple):
 
 
 class PacBayesState(NamedTuple):
-    """The meta-learned `shared` parameters, and what training needs to go on.
+    """The meta-learned parameters of a `PacBayesLearner`, and what training needs to go on.
 
-    `centre` is the hyperprior's mean: where the shared parameters started. `posteriors` and their
-    optimiser state have one row for each of the `num_tasks` training tasks. On several devices the
-    rows are dealt out, and spare ones make the shares equal. A learner that stores no posteriors
-    has None for these three. If the trunk stores statistics, as stock batch norm does, they follow
-    in a field `statistics`, which nothing changes.
+    A learner that stores no posteriors has None for the last three fields. On several devices their
+    rows are dealt out, and spare ones make the shares equal. If the trunk stores statistics, as
+    stock batch norm does, they follow in a field `statistics`, which nothing changes.
+
+    Attributes:
+        centre: Where the shared parameters started, which is the mean of their own prior, the
+            *hyperprior*.
+        shared: What is meta-learned. `shared.mean["head"]` holds the prior predictor's parameters,
+            such as LML's V, and `shared.mean["trunk"]` the prior mean of the trunk.
+        shared_moments: The optimiser's state for `shared`.
+        posteriors: Each training task's posterior, with one row for each task.
+        posterior_moments: The optimiser's state for each of those.
+        num_tasks: The number of training tasks, in its `value`.
     """
 
     centre: Parameters
@@ -79,7 +87,11 @@ class PacBayesState(NamedTuple):
     num_tasks: TaskCount | None
 
     def map_task_rows(self, function: Callable[[Any, int], Any]) -> Self:
-        """This state with `function(leaf, n)` for each leaf that has a row for each task."""
+        """This state, with a function applied to each array that has a row for each training task.
+
+        Args:
+            function: From such an array and the number of tasks to its replacement.
+        """
         if (count := self.num_tasks) is None:
             return self
         posteriors, moments = jax.tree.map(
@@ -95,12 +107,15 @@ class PacBayesState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Adaptation:
-    """How `fit` learns a new task, starting at the prior.
+    """How a PAC-Bayes learner learns a new task, starting at the prior.
 
     Attributes:
-        steps: Gradient steps.
-        optimizer: By default Adam, falling to zero from 0.1 for the head and 1e-4 for the trunk.
-        objective: By default the training objective, on a batch of this one task.
+        steps: The number of gradient steps. With `--adapt-trunk`, the command line takes 100.
+        optimizer: By default Adam, with a learning rate that falls to zero from 0.1 for the head
+            and from 1e-4 for the trunk.
+        objective: By default the training objective, on a batch of this one task. So `lml` and
+            `ml_a` adapt with their `task_penalty`, 1 by default. The command line differs: it gives
+            `penalised_loss(task_penalty=0.35)`, from `--adapt-penalty`.
     """
 
     steps: int = 200
@@ -115,28 +130,40 @@ DEFAULT_ADAPTATION = Adaptation()
 class PacBayesLearner:
     """A learner of Gaussian priors. `metalearn.lml` and the other factories fill it in.
 
+    Each task starts from a *prior* over its weights, which the shared parameters predict, and
+    learns a *posterior*. `step` moves the shared parameters and the training tasks' posteriors
+    together, as in Algorithm 1 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning
+    Beyond Global Prior*.
+
     Attributes:
-        model: The Flax trunk that each task adapts. None learns a head on frozen features. Its
-            dropout acts in `step` alone.
-        optimizer: Moves the shared parameters.
-        num_tasks: n, the number of training tasks. A batch's ids must be distinct and below it,
-            and its labels below `num_classes`. Otherwise `step` raises or, under `jit`, changes
-            nothing and reports NaN. It is None for a learner that stores no posteriors.
+        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
+            and takes the inputs as features. Its dropout acts in `step` alone.
+        optimizer: The Optax optimiser that moves the shared parameters and, by default, each
+            training task's posterior.
+        num_tasks: n, the number of training tasks. A batch's ids must be distinct and below it, and
+            its labels below `num_classes`. Otherwise `step` raises or, under `jit`, changes nothing
+            and reports NaN. It is None for a learner that stores no posteriors.
         prior_predictor: Gives the prior mean of each task's head.
-        objective: What `step` minimises.
-        learn_variances: Whether priors and posteriors learn a variance for each weight. That fixes
-            the number of ways.
-        loss: The loss of each example.
-        weight_std: σ_w, of priors and posteriors; or where it starts, if it is learned.
-        hyper_std: σ_v, of the noise on the shared parameters.
-        batch_size: Examples that a task's loss is estimated on at each step, in training and in
-            `fit`. None takes all. The prior always reads all.
-        posterior_optimizer: Moves each stored posterior; by default `optimizer`. A schedule in it
-            counts only the steps that held that task.
-        adaptation: How a new task is learned.
-        transductive: Whether `predict` normalises by its inputs' statistics, not the support's, so
-            that one prediction depends on the other inputs.
-        map_tasks: Maps the trunk's work across tasks. `metalearn.training` has others.
+        objective: What `step` minimises, such as `penalised_loss` gives.
+        learn_variances: Whether priors and posteriors learn a variance for each weight. Every task
+            must then have the same number of classes.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        weight_std: σ_w, the standard deviation of each weight in priors and posteriors; or its
+            start, if variances are learned.
+        hyper_std: σ_v, the standard deviation of the noise on the shared parameters. The bounds
+            read it, and `learners.penalised_loss` does not.
+        batch_size: How many of a task's examples its loss is estimated on at each step. None takes
+            all. The prior always reads all.
+        posterior_optimizer: Moves each training task's stored posterior; by default `optimizer`. A
+            schedule in it counts only the steps that held that task.
+        adaptation: How a new task is learned: its steps, optimiser and objective.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+        stores_posteriors: Whether the state holds a posterior for each training task. It is fixed
+            by the class, and is no argument.
     """
 
     model: Model
@@ -165,7 +192,14 @@ class PacBayesLearner:
             )
 
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PacBayesState:
-        """The first state, from the shapes of a batch of tasks and any pre-trained variables."""
+        """The state before any training.
+
+        Args:
+            key: Seeds the first parameters.
+            example_tasks: A batch of tasks like those to come. Only its shapes are read.
+            trunk_params: Pre-trained variables for the trunk to start from. By default they are the
+                model's own, or random.
+        """
         trunk_key, predictor_key = jax.random.split(key)
         examples = blank_examples(example_tasks)
         trunk_params, statistics = init_trunk(trunk_key, self.model, examples.inputs, trunk_params)
@@ -179,7 +213,17 @@ class PacBayesLearner:
         return placed(self.map_tasks, owned(state))
 
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
-        """One step on the shared parameters and on this batch's stored posteriors."""
+        """One step on the shared parameters and on this batch's stored posteriors.
+
+        Args:
+            key: Seeds the noise on the weights, the batches of examples and any dropout.
+            state: The meta-learned state, from `init` or `step`.
+            tasks: A batch of tasks, with distinct ids below `num_tasks`. Only their supports are
+                read.
+
+        Returns:
+            The next state, and a dict of the `objective` and its terms.
+        """
         ids, support = jnp.asarray(tasks.id), tasks.support.zero_padding()
         valid = check_ids(ids, self.num_tasks) & check_labels(tasks.support)
         shared_key, keys = task_keys(key, ids)
@@ -242,7 +286,12 @@ class PacBayesLearner:
         return placed(self.map_tasks, (stepped, flagged(info, valid)))
 
     def prior(self, state: PacBayesState, examples: Examples) -> Gaussian:
-        """The prior that one task's examples lead to, with their normalisation statistics."""
+        """The prior that one task's examples lead to, with their normalisation statistics.
+
+        Args:
+            state: The meta-learned state, from `init` or `step`.
+            examples: The labelled examples to predict the prior from.
+        """
         valid, examples = check_labels(examples), examples.zero_padding()
         prior = flagged(self._predicted_prior(statistics_of(state), state.shared, examples), valid)
         return self._with_statistics(state, prior, examples)
@@ -250,7 +299,14 @@ class PacBayesLearner:
     def fit(
         self, key: Array, state: PacBayesState, prior: Gaussian, examples: Examples
     ) -> Gaussian:
-        """The posterior that descent reaches from `prior`, with these examples' statistics."""
+        """The posterior that descent reaches from `prior`, with these examples' statistics.
+
+        Args:
+            key: Seeds the noise on the weights, and the batches of examples.
+            state: The meta-learned state, from `init` or `step`.
+            prior: Where the posterior starts, and what the objective holds it near.
+            examples: One task's labelled examples.
+        """
         valid, examples = check_labels(examples), examples.zero_padding()
         steps = self.adaptation.steps
         optimizer = self.adaptation.optimizer or trunk_and_head(
@@ -289,11 +345,22 @@ class PacBayesLearner:
         return self._with_statistics(state, flagged(gaussian(params), valid), examples)
 
     def adapt(self, key: Array, state: PacBayesState, support: Examples) -> Gaussian:
-        """The posterior of one new task: `fit`, from the `prior` of the same examples."""
+        """The posterior of one new task: `fit`, from the `prior` of the same examples.
+
+        Args:
+            key: Seeds the noise on the weights, and the batches of examples.
+            state: The meta-learned state, from `init` or `step`.
+            support: One task's labelled examples.
+        """
         return self.fit(key, state, self.prior(state, support), support)
 
     def predict(self, adapted: Gaussian, inputs: Array) -> Array:
-        """The outputs of a prior's or a posterior's mean weights."""
+        """The outputs of a prior's or a posterior's mean weights, as `[inputs, classes]`.
+
+        Args:
+            adapted: What `adapt`, `fit` or `prior` returned.
+            inputs: `[inputs, ...]`, in the form of the support's inputs.
+        """
         trunk_params = adapted.mean["trunk"]
         if self.transductive:
             features, _ = measure_features(

@@ -30,22 +30,79 @@ def lml(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> PacBayesLearner:
-    """Learns to predict each task's prior from that task's own examples.
+    """Localized Meta-Learning (LML): learns to predict each task's prior from its own examples.
 
-    It minimises Σᵢ lossᵢ + α₁·‖V‖² + Σᵢ (α₂/mᵢ)·‖Wᵢ − Gᵢ·V‖² over V and each task's posterior mean
-    Wᵢ, where Gᵢ holds the task's mean code for each class. See Algorithm 1 of *Localized
-    Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*.
+    A *prior* is a Gaussian over weights from which a task starts, and a *posterior* the Gaussian
+    that it learns. Each example comes with a *code*: its weights on a few reference points, the
+    *anchors*. With Gᵢ holding the mean code of each class in task i, the prior mean of that task's
+    linear head is Gᵢ·V. Training minimises
+
+        Σᵢ lossᵢ + α₁·‖V‖² + Σᵢ (α₂/mᵢ)·‖Wᵢ − Gᵢ·V‖²
+
+    over the shared matrix V and each task's posterior mean Wᵢ, where task i has mᵢ examples. A new
+    task starts at its prior, and minimises loss + (α₂/m)·‖W − G·V‖². A `model`'s weights have one
+    prior for all tasks.
+
+    The paper is *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global
+    Prior*. Its parts are here:
+
+    - Equation 7, the prior G·V: `learners.lcc_prior`.
+    - Equation 11, the objective: `learners.penalised_loss`.
+    - Equation 12, the codes and anchors: `coding.coding_objective`.
+    - Algorithm 1, the training: `learners.PacBayesLearner.step`.
+    - Theorem 2: `bounds.lml_printed`, repaired as `bounds.lml_sound`.
+      `learners.theorem_2_objective` trains on it, and `evaluation.evaluate_theorems` computes it
+      for a trained state.
 
     Args:
-        model: The Flax trunk that each task adapts. None learns a head on frozen features.
-        optimizer: Moves V and the posteriors.
-        num_tasks: n, the number of training tasks. Their ids run from 0 to n − 1.
-        hyper_penalty: α₁.
-        task_penalty: α₂.
+        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
+            and takes the inputs as features.
+        optimizer: The Optax optimiser that moves the shared parameters and, by default, each
+            training task's posterior.
+        num_tasks: n, the number of training tasks. A posterior is stored for each, so their ids
+            must run from 0 to n − 1.
+        hyper_penalty: α₁, the price of the shared parameters' distance from where they started.
+        task_penalty: α₂, the price of a task's distance from its prior. New tasks use it too,
+            unless `adaptation` has an objective. The command line differs: it gives them
+            `--adapt-penalty`, 0.35 by default.
         prior_predictor: Replaces G·V, which needs `Examples.codes`.
         objective: Replaces the objective above, and so both penalties.
+        learn_variances: Whether priors and posteriors learn a variance for each weight. Every task
+            must then have the same number of classes.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        weight_std: σ_w, the standard deviation of each weight in priors and posteriors; or its
+            start, if variances are learned.
+        hyper_std: σ_v, the standard deviation of the noise on the shared parameters. The bounds
+            read it, and `learners.penalised_loss` does not.
+        batch_size: How many of a task's examples its loss is estimated on at each step. None takes
+            all.
+        posterior_optimizer: Moves each training task's stored posterior; by default `optimizer`. A
+            schedule in it counts only the steps that held that task.
+        adaptation: How a new task is learned: its steps, optimiser and objective.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
 
-    The other arguments are the fields of `metalearn.learners.PacBayesLearner`.
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`. It also gives a task's `prior`, and
+            `metalearn.certify` takes it.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> codes = np.eye(2, dtype="float32")  # Each input lies on an anchor of its own.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), codes, num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.lml(None, optax.adam(0.1), num_tasks=1)
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> state, info = jax.jit(learner.step)(keys[1], state, tasks)
+        >>> adapted = jax.jit(learner.adapt)(keys[2], state, examples)
+        >>> learner.predict(adapted, inputs).argmax(-1).tolist()
+        [0, 1]
     """
     return PacBayesLearner(
         model,

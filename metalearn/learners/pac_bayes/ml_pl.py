@@ -28,7 +28,64 @@ def ml_pl(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> PacBayesLearner:
-    """Minimises `bounds.ml_pl`, with the Gaussians and the other arguments of `ml_am`."""
+    """ML-PL: learns one prior, with a mean and a variance for each weight, by minimising a bound.
+
+    Each task has a Gaussian *posterior* over its weights, and all share one Gaussian *prior*. KLᵢ
+    is the divergence of task i's posterior from the prior, and H that of the shared parameters from
+    their own wide prior. With w = `complexity_weight`, training minimises
+
+        mean(losses) + w·((H + ΣKLᵢ + ln(2/δ))/(n√h) + 1/(8√h) + (H + 1/8 + ln(2/δ))/√n)
+
+    where h is the harmonic mean of the tasks' sizes and δ = 0.1. That is an objective, and not a
+    certificate. Every task must have the same number of classes.
+
+    This is the method of Pentina and Lampert (2014), a baseline in *Localized Meta-Learning: A
+    PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*. The formula is in `bounds.ml_pl`, and
+    `learners.bound_objective` makes it an objective.
+
+    Args:
+        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
+            and takes the inputs as features.
+        optimizer: The Optax optimiser that moves the shared parameters and, by default, each
+            training task's posterior.
+        num_tasks: n, the number of training tasks. A posterior is stored for each, so their ids
+            must run from 0 to n − 1.
+        complexity_weight: Multiplies the bound's complexity terms. Tune it on validation classes.
+            At the default of 1 the objective is the formula as published; the command line's
+            default is 0.003, or 0.03 for regression.
+        objective: Replaces the bound and its weight.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        weight_std: Where each weight's standard deviation starts, in priors and posteriors. The
+            default is a log-variance of −10.
+        hyper_std: The standard deviation of the noise on the prior's own parameters.
+        batch_size: How many of a task's examples its loss is estimated on at each step. None takes
+            all.
+        posterior_optimizer: Moves each training task's stored posterior; by default `optimizer`. A
+            schedule in it counts only the steps that held that task.
+        adaptation: How a new task is learned: its steps, optimiser and objective.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`. It also gives a task's `prior`, and
+            `metalearn.certify` takes it.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.ml_pl(None, optax.adam(0.1), num_tasks=1, complexity_weight=0.003)
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> state, info = jax.jit(learner.step)(keys[1], state, tasks)
+        >>> round(float(info["loss"]), 1)  # It starts from guessing: ln 2.
+        0.7
+    """
     return ml_am(
         model,
         optimizer,

@@ -13,7 +13,10 @@ from metalearn.tasks import Breakdown, Examples, Gaussian, PyTree
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectiveInputs:
-    """All that an objective may read about a batch of b tasks, each array with a leading task axis.
+    """All that an objective may read about a batch of tasks. Arrays have a leading task axis.
+
+    The shared parameters are Gaussian too: the *hyperprior* before training, and the
+    *hyperposterior* as it is learned.
 
     Attributes:
         losses: Each task's mean loss, under weights drawn from its posterior.
@@ -49,7 +52,7 @@ class ObjectiveInputs:
 
     @property
     def mean_sq_distances(self) -> Array:
-        """The same from the mean of `mean_priors`, which has no noise."""
+        """Each task's squared distance from the mean of `mean_priors` to that of its posterior."""
         return jax.vmap(sq_distance)(self.posteriors.mean, self.mean_priors.mean)
 
     @property
@@ -80,11 +83,23 @@ def evaluate(objective: Objective, batch: ObjectiveInputs) -> tuple[Array, dict[
 
 
 def penalised_loss(*, task_penalty: float, hyper_penalty: float = 0.0) -> Objective:
-    """Σᵢ lossᵢ + Σᵢ (α₂/mᵢ)·‖Wᵢ − priorᵢ‖² + (b/n)·α₁·‖V‖², over a batch of b of the n tasks.
+    """The objective of `lml` and `ml_a`: the loss, plus a price on each distance from a prior.
 
-    This is equation 11 of *Localized Meta-Learning*, with α₁ = `hyper_penalty` and
-    α₂ = `task_penalty`. The batches of one pass over the tasks add up to the whole equation.
-    As there, priorᵢ is the one that the mean of V predicts, so the noise on V plays no part.
+        Σᵢ lossᵢ + Σᵢ (α₂/mᵢ)·‖Wᵢ − priorᵢ‖² + (b/n)·α₁·‖V‖²
+
+    The sums are over a batch of b of the n training tasks. Task i has mᵢ examples and the posterior
+    mean Wᵢ, and V is the shared parameters, less where they started.
+
+    The batches of one pass over the tasks add up to equation 11 of *Localized Meta-Learning: A
+    PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*. As there, priorᵢ is the one that the
+    mean of V predicts, so the noise on V plays no part.
+
+    Args:
+        task_penalty: α₂, the price of a task's distance from its prior.
+        hyper_penalty: α₁, the price of the shared parameters' distance from where they started.
+
+    Returns:
+        An objective for a PAC-Bayes learner, or for its `Adaptation`.
     """
 
     def objective(batch: ObjectiveInputs) -> Breakdown:

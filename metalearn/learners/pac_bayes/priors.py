@@ -11,11 +11,13 @@ from metalearn.tasks import Examples, PyTree
 
 
 class PriorPredictor(NamedTuple):
-    """A differentiable map from one task's examples to a head. It should respect their mask.
+    """Predicts the prior mean of a task's linear head from that task's examples.
+
+    It must be differentiable in its parameters, and should respect the examples' mask.
 
     Attributes:
         init: `(key, examples, head_shape) -> params`. It may read only the examples' shapes.
-        predict: `(params, examples, head_shape) -> head`, of shape [classes, features + 1].
+        predict: `(params, examples, head_shape) -> head`, of shape `[classes, features + 1]`.
     """
 
     init: Callable[[Array, Examples, tuple[int, int]], PyTree]
@@ -23,13 +25,16 @@ class PriorPredictor(NamedTuple):
 
 
 def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
-    """G·V: equation 7 of *Localized Meta-Learning*.
+    """LML's prior G·V, by local coordinate coding (LCC).
 
-    G holds each class's mean code, and the parameters V one row of the head for each anchor.
-    All classes share V, so it serves any number of ways.
+    G holds each class's mean code, and the parameters V hold one row of the head for each anchor.
+    All classes share V, so it serves any number of classes. This is equation 7 of *Localized
+    Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*.
 
-    With `class_means`, which is not in the paper, it adds `nearest_mean_prior` at a learned scale.
-    G·V then only has to correct that. The scale's start suits unit-length features.
+    Args:
+        class_means: Whether to add `nearest_mean_prior` at a learned scale, which the paper
+            doesn't. G·V then only has to correct that. The scale's start suits unit-length
+            features.
     """
     coded = PriorPredictor(
         init=lambda key, examples, shape: jnp.zeros((required_codes(examples).shape[-1], shape[1])),
@@ -51,7 +56,7 @@ def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
 
 
 def global_prior() -> PriorPredictor:
-    """One learned head for all tasks. It fixes the number of ways."""
+    """One learned head for all tasks, which must then have the same number of classes."""
 
     def predict(params: Array, examples: Examples, shape: tuple[int, int]) -> Array:
         if params.shape != shape:
@@ -73,7 +78,14 @@ def zero_prior() -> PriorPredictor:
 
 
 def nearest_mean_prior(scale: float = 1.0) -> PriorPredictor:
-    """The head that picks the nearest class mean, with nothing to learn. For a frozen trunk."""
+    """The head that picks the nearest class mean, with nothing to learn. For a frozen trunk.
+
+    For a class whose mean feature is μ, the logit of x is scale·(μ·x − ‖μ‖²/2).
+
+    Args:
+        scale: Multiplies the logits. It matters once the head is adapted. The command line's
+            `--scratch-prior nearest-mean` takes 5.
+    """
 
     def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
         means = examples.class_means(fixed_features(None, {}, {}, examples.inputs))

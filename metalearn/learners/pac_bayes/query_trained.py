@@ -60,20 +60,61 @@ def query_trained_lml(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> PacBayesLearner:
-    """Learns to predict, from a task's support, a head that does well on its queries.
+    """A variant of `lml` that learns to predict, from a task's support, a head for its queries.
 
-    Algorithm 1 pulls the prior toward a fit of the very examples that it was predicted from, so it
-    never learns to discount their noise. This does. It reads frozen features and stores no
-    posteriors, so it takes fresh episodes. `adapt` and `certify` are as for `lml`, but the training
-    queries too are seen inputs. Give `certify_environment` a batch of tasks, and not a source.
+    Training minimises the mean over tasks of
+
+        loss on the queries, of the head that the prior predictor makes from the support
+
+    Algorithm 1 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global
+    Prior* pulls the prior toward a fit of the very examples that it was predicted from, so it never
+    learns to discount their noise. This variant, which is this project's own, does. The predictor
+    is that paper's equation 7, in `lcc_prior`.
+
+    It reads frozen features and stores no posteriors, so it can take fresh episodes. `adapt` and
+    `certify` are as for `lml`, but the training queries too count as seen inputs. Give
+    `certify_environment` a batch of tasks, and not a source.
 
     Args:
-        optimizer: Moves the predictor's parameters.
-        task_penalty: α₂, on a new task.
-        prior_predictor: By default `lcc_prior(class_means=True)`.
+        optimizer: The Optax optimiser that moves the predictor's parameters.
+        task_penalty: α₂, the price of a new task's distance from its prior. The command line
+            differs: its `--adapt-penalty` is 3 by default.
+        prior_predictor: By default `lcc_prior(class_means=True)`. The command line adds the class
+            means only with `--class-means`.
+        learn_variances: Whether priors and posteriors learn a variance for each weight. Every task
+            must then have the same number of classes.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        weight_std: σ_w, the standard deviation of each weight in priors and posteriors; or its
+            start, if variances are learned. Training adds no noise.
+        hyper_std: σ_v, the standard deviation of the noise on the shared parameters. Training does
+            not read it.
+        batch_size: How many of a new task's examples its loss is estimated on at each step. None
+            takes all.
+        posterior_optimizer: Unused, as no posterior is stored.
+        adaptation: How a new task is learned: its steps, optimiser and objective.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
 
-    The other arguments are the fields of `metalearn.learners.PacBayesLearner`. They add no
-    noise to training.
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`. It also gives a task's `prior`, and
+            `metalearn.certify` takes it.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> codes = np.eye(2, dtype="float32")  # Each input lies on an anchor of its own.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), codes, num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.learners.query_trained_lml(optax.adam(0.01))
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> state, info = jax.jit(learner.step)(keys[1], state, tasks)
+        >>> bool(info["objective"] < 0.01)  # The class means alone already solve this task.
+        True
     """
     return _QueryTrained(
         None,

@@ -40,16 +40,57 @@ def scratch(
     transductive: bool = False,
     map_tasks: TaskMap = jax.vmap,
 ) -> PacBayesLearner:
-    """Learns each task alone, from a head of zeros and the trunk that `init` was given.
+    """The baseline with no meta-learning: each task is learned alone, from a fixed prior.
 
-    `adapt` minimises loss + (α₂/m)·‖W − prior‖², as LML's does, and `step` changes nothing.
+    The prior's mean is a head of zeros and the trunk that `init` was given. `step` changes nothing.
+    For a task of m examples, `adapt` minimises
+
+        loss + (α₂/m)·‖W − prior‖²
+
+    That is how `lml` learns a new task, so the two differ only in their priors. The objective is
+    `learners.penalised_loss`, equation 11 of *Localized Meta-Learning: A PAC-Bayes Analysis for
+    Meta-Learning Beyond Global Prior*.
 
     Args:
-        model: The Flax trunk that each task adapts. None learns a head on frozen features.
-        task_penalty: α₂.
+        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
+            and takes the inputs as features.
+        task_penalty: α₂, the price of a task's distance from its prior. The command line's
+            `--adapt-penalty` has the same default, but 0.1 on a pre-trained backbone and 1 for
+            regression.
         prior_predictor: Replaces the zero head, for instance with `nearest_mean_prior()`.
+        learn_variances: Whether priors and posteriors learn a variance for each weight. Every task
+            must then have the same number of classes.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        weight_std: σ_w, the standard deviation of each weight in priors and posteriors; or its
+            start, if variances are learned.
+        hyper_std: σ_v, the standard deviation of the noise on the shared parameters. Learning a
+            task doesn't read it.
+        batch_size: How many of a task's examples its loss is estimated on at each step. None takes
+            all.
+        posterior_optimizer: Unused, as no posterior is stored.
+        adaptation: How a new task is learned: its steps, optimiser and objective.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
 
-    The other arguments are the fields of `metalearn.learners.PacBayesLearner`.
+    Returns:
+        A learner with `init`, `step`, `adapt` and `predict`. It also gives a task's `prior`, and
+            `metalearn.certify` takes it.
+
+    Examples:
+        >>> import jax, numpy as np, optax, metalearn
+        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
+        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
+        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
+        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
+        >>> learner = metalearn.scratch(None)
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> state = learner.init(keys[0], tasks)
+        >>> adapted = jax.jit(learner.adapt)(keys[2], state, examples)
+        >>> learner.predict(adapted, inputs).argmax(-1).tolist()
+        [0, 1]
     """
     return _Scratch(
         model,
