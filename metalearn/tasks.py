@@ -240,7 +240,12 @@ def without_rows(state: PyTree) -> PyTree:
 
 
 def placed(map_tasks: TaskMap, tree: PyTree) -> PyTree:
-    """The arrays laid out on the devices of `map_tasks`, if it is a map that has its own."""
+    """The arrays laid out on the devices of `map_tasks`, if it is a map that has its own.
+
+    Args:
+        map_tasks: A map across tasks. Only one from `sharded` moves anything.
+        tree: Any pytree of arrays, such as a learner's state.
+    """
     return map_tasks.place(tree) if hasattr(map_tasks, "place") else tree
 
 

@@ -26,7 +26,7 @@ _SIDES = range(28, 1025)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Backbone:
-    """What `load_backbone` gives.
+    """A pre-trained image model, as `load_backbone` gives it.
 
     Attributes:
         name: The repository, or the folder's absolute path.
@@ -55,9 +55,12 @@ class Backbone:
         return self.module.bind(self.variables)
 
     def embed(self, images: Sequence[str | os.PathLike[str]] | np.ndarray) -> np.ndarray:
-        """[images, features] of image files, or of an array of images, after its preprocessing.
+        """The features of some images, after this model's preprocessing, as `[images, features]`.
 
         Images are read a few at a time, and features are cached by content.
+
+        Args:
+            images: A list of image files, or a NumPy array of images.
         """
         if not isinstance(images, np.ndarray):
             return embedder(self)(np.array([Path(file) for file in images], object))[0]
@@ -77,7 +80,8 @@ def load_backbone(
 
     Args:
         name: A repository of the Hugging Face hub, or a folder of its files, with or without `hf:`.
-        image_size: By default the model's own. A smaller one is faster, and less accurate.
+        image_size: The side of the square that images are brought to. By default the model's own. A
+            smaller one is faster, and less accurate.
         revision: A commit, tag or branch of the repository.
 
     Raises:

@@ -1,4 +1,14 @@
-"""Data sets, class splits, episodes, and the frozen encoder that learners read them through."""
+"""Data sets, and the tasks that are drawn from them.
+
+- `load_dataset` and `dataset_from_arrays` give a `Dataset`, and `load_split` parts its classes into
+  those for training, validation and testing.
+- An *episode* is a task made by drawing some classes (its *ways*) and, from each, some examples to
+  learn from (its *shots*) and some to score on (its *queries*). A `TaskSource` draws episodes from
+  a `ClassPool`.
+- A *natural task* is the rows of one user, site or other source. `NaturalTasks` lists them.
+- `BernoulliTasks`, `LinearTasks`, `LogisticTasks` and `SinusoidTasks` are synthetic.
+- An `Encoder` turns raw inputs into the features and codes that a learner reads.
+"""
 
 from metalearn.data.arrays import dataset_from_arrays
 from metalearn.data.dataset import Dataset, Split

@@ -22,16 +22,17 @@ def dataset_from_arrays(
     targets: ArrayLike | None = None,
     tasks: ArrayLike | None = None,
 ) -> Dataset:
-    """A checked data set.
+    """A checked data set, from arrays in memory.
 
     Args:
-        inputs: [examples, features] vectors, or [examples, height, width] images with or without
-            a last axis of channels. Images hold floats, or integers from 0 to 255.
+        inputs: `[examples, features]` vectors, or `[examples, height, width]` images with or
+            without a last axis of channels. Images hold floats, or integers from 0 to 255.
         labels: A name, any integer or a one-hot row for each example.
         class_names: The name of each integer label, from 0.
         name: What reports and errors call it.
         targets: In place of `labels`, for regression: a number for each example.
-        tasks: A name or any integer for each example, if they come in natural tasks.
+        tasks: A name or any integer for each example, if they come in natural tasks such as users
+            or sites.
     """
     inputs = checked_inputs(inputs, name)
     if (labels is None) == (targets is None):

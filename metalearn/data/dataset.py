@@ -16,32 +16,44 @@ from metalearn.errors import InputError
 
 
 class Split(NamedTuple):
-    """Three disjoint sets of class names, or of the names of natural tasks."""
+    """Three disjoint sets of class names, or of the names of natural tasks.
+
+    Attributes:
+        train: Those that meta-training learns from.
+        val: Those that settings are tuned on.
+        test: Those that are scored at the end.
+    """
 
     train: tuple[str, ...]
     val: tuple[str, ...]
     test: tuple[str, ...]
 
     def without(self, names: Container[str]) -> "Split":
-        """The same split, less these."""
+        """The same split, less some names.
+
+        Args:
+            names: The names to leave out of every part.
+        """
         return Split(*(tuple(name for name in part if name not in names) for part in self))
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Inputs and their classes.
+    """Inputs and their classes, in host memory. `dataset_from_arrays` makes a checked one.
 
     Attributes:
         name: What reports call it.
-        inputs: [examples, height, width, channels] images, or [examples, features] vectors.
-        labels: [examples] positions in `class_names`.
+        inputs: `[examples, height, width, channels]` images, or `[examples, features]` vectors.
+        labels: `[examples]`, each one's position in `class_names`.
         class_names: One distinct name for each class.
         synthetic: Whether a program drew the inputs.
         files: Each input's path or name, if it has one.
-        origins: If a backbone made the inputs: a hash of the pixels that each came from. They
-            then stand for the content, as features differ between machines by rounding.
-        targets: For regression, [examples] numbers. There is then one class, named after them.
-        tasks: [examples] positions in `task_names`, if the examples come in natural tasks.
+        origins: If a backbone made the inputs: a hash of the pixels that each came from. They then
+            stand for the content, as features differ between machines by rounding.
+        targets: For regression, `[examples]` numbers to predict. There is then one class, named
+            after them.
+        tasks: `[examples]`, each one's position in `task_names`, if they come in natural tasks such
+            as users or sites.
         task_names: One distinct name for each task.
         split: The data's own split, if it came in parts that share no class, or no task.
         features: The header of each feature, if they are a table's columns.
@@ -81,12 +93,20 @@ class Dataset:
         return digest.hexdigest()
 
     def select(self, class_names: Sequence[str]) -> Self:
-        """Only these classes, numbered in the order given."""
+        """The examples of some classes only.
+
+        Args:
+            class_names: The classes to keep. They are numbered anew, in this order.
+        """
         labels = _renumbered(self.labels, self.class_names, class_names)
         return replace(self, labels=labels, class_names=tuple(class_names))._take(labels >= 0)
 
     def select_tasks(self, task_names: Sequence[str]) -> Self:
-        """Only these natural tasks, numbered in the order given."""
+        """The examples of some natural tasks only.
+
+        Args:
+            task_names: The tasks to keep. They are numbered anew, in this order.
+        """
         if self.tasks is None:
             raise InputError(f"{self.name} has no natural tasks.")
         tasks = _renumbered(self.tasks, self.task_names, task_names)

@@ -26,7 +26,13 @@ _BLOCK = 32
 
 
 class FrozenTrunk(struct.PyTreeNode):
-    """A Flax module with fixed parameters and fixed normalisation statistics."""
+    """A Flax module with fixed parameters and statistics. Call it on images, for their features.
+
+    Attributes:
+        module: The Linen module. It is static under `jit`.
+        params: Its parameters.
+        statistics: Its normalisation statistics.
+    """
 
     module: nn.Module = struct.field(pytree_node=False)
     params: PyTree
@@ -40,9 +46,13 @@ class FrozenTrunk(struct.PyTreeNode):
         images: Array,
         statistics: PyTree = None,
     ) -> Self:
-        """Freezes a module, with statistics averaged over batches of shuffled `images`.
+        """Freezes a module, with normalisation statistics that are measured on some images.
 
-        The stored `statistics` that `models.init_trunk` gave are kept as they are.
+        Args:
+            module: A Linen or NNX module from images to features.
+            params: Its parameters.
+            images: Shuffled images. The statistics are averaged over batches of them.
+            statistics: The stored ones that `models.init_trunk` gave. They are kept as they are.
         """
         measure = partial(measure_features, module, params, statistics=statistics)
         measured = mean_over_batches(lambda batch: measured_part(measure(batch)[1]), images)
@@ -66,13 +76,15 @@ class MappedTrunk(struct.PyTreeNode):
 
 
 class Encoder(struct.PyTreeNode):
-    """Maps images to a learner's inputs and codes.
+    """The frozen maps in front of a learner. Call it on images, for their inputs and codes.
 
     Attributes:
-        trunk: Gives the inputs. None passes the images on, for a learner that adapts its trunk.
-        embedder: Gives the points to code. None codes the inputs themselves.
-        anchors: [anchors, width]. None gives no codes.
-        coder: From points and anchors to codes. Static.
+        trunk: From images to the features that the learner reads. None passes the images on, for a
+            learner that adapts its own trunk.
+        embedder: From images to the points that are coded. None codes the learner's inputs
+            themselves.
+        anchors: `[anchors, width]`, the reference points that codes weigh. None gives no codes.
+        coder: From points and anchors to codes, as in `metalearn.coding`. It is static under `jit`.
         standard: The centre and the scale that standardise a table's columns first, or None.
     """
 

@@ -14,7 +14,12 @@ class Environment(Protocol):
     """A distribution of tasks, as a pytree. A `TaskSource` is one too."""
 
     def sample(self, key: Array, ids: Array) -> Task:
-        """Independent tasks with queries. Each depends on the key and its own id alone."""
+        """A batch of independent tasks with queries. Each depends on the key and its id alone.
+
+        Args:
+            key: Seeds the tasks.
+            ids: `[tasks]`, an integer for each task to draw.
+        """
 
 
 class _Synthetic(struct.PyTreeNode):
@@ -24,7 +29,12 @@ class _Synthetic(struct.PyTreeNode):
     num_query: int = struct.field(pytree_node=False, kw_only=True, default=10)
 
     def sample(self, key: Array, ids: Array) -> Task:
-        """Independent tasks with queries. Each depends on the key and its own id alone."""
+        """A batch of independent tasks with queries. Each depends on the key and its id alone.
+
+        Args:
+            key: Seeds the tasks.
+            ids: `[tasks]`, an integer for each task to draw.
+        """
         count = self.num_support + self.num_query
 
         def sample_one(task_id: Array) -> Task:
@@ -49,9 +59,15 @@ class _Synthetic(struct.PyTreeNode):
 
 
 class BernoulliTasks(_Synthetic):
-    """Coins with one of these `means`, equally likely unless `probabilities` are given.
+    """Tasks that are coins: each target is a toss, and the inputs are zeros.
 
-    The inputs are zeros. `bounds.bernoulli_analysis` has this environment's exact informations.
+    `bounds.bernoulli_analysis` has this environment's exact informations.
+
+    Attributes:
+        num_support: The number of examples that a task learns from.
+        num_query: The number of further examples that it is scored on.
+        means: Each coin's chance of a one.
+        probabilities: The chance of drawing each coin. By default they are equally likely.
     """
 
     means: Array
@@ -66,9 +82,16 @@ class BernoulliTasks(_Synthetic):
 
 
 class LogisticTasks(_Synthetic):
-    """Jose and Simeone's Section 5.2: y is 1 with chance sigmoid(μ·x), for one of the `vectors` μ.
+    """Tasks in which y is 1 with chance sigmoid(μ·x), and otherwise 0.
 
-    Each entry of x is 1 with chance `input_mean`, and otherwise 0.
+    They are from Section 5.2 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
+    Meta-Learning and Applications*.
+
+    Attributes:
+        num_support: The number of examples that a task learns from.
+        num_query: The number of further examples that it is scored on.
+        vectors: `[kinds of task, features]`. Each task draws one row as its μ.
+        input_mean: The chance that an entry of x is 1. The others are 0.
     """
 
     vectors: Array
@@ -85,7 +108,15 @@ class LogisticTasks(_Synthetic):
 
 
 class LinearTasks(_Synthetic):
-    """y = w·x + N(0, `noise_std`²), with standard normal x and w ~ N(`mean`, `spread`²·I)."""
+    """Regression tasks with y = w·x + noise, for standard normal x. Each task draws its own w.
+
+    Attributes:
+        num_support: The number of examples that a task learns from.
+        num_query: The number of further examples that it is scored on.
+        mean: `[features]`, the mean of w.
+        spread: The standard deviation of each entry of w, across tasks.
+        noise_std: The standard deviation of the Gaussian noise on y.
+    """
 
     mean: Array
     spread: float = 1.0
@@ -101,7 +132,14 @@ class LinearTasks(_Synthetic):
 
 
 class SinusoidTasks(_Synthetic):
-    """y = a·sin(x + φ), with a, φ and x uniform on [0.1, 5], [0, π] and [−5, 5]."""
+    """Regression tasks with y = a·sin(x + φ). Each task draws its own a and φ.
+
+    a, φ and x are uniform on [0.1, 5], [0, π] and [−5, 5].
+
+    Attributes:
+        num_support: The number of examples that a task learns from.
+        num_query: The number of further examples that it is scored on.
+    """
 
     def _draw(
         self, task_key: Array, input_key: Array, target_key: Array, count: int

@@ -14,12 +14,12 @@ from metalearn.tasks import Examples, Task
 
 
 class ClassPool(struct.PyTreeNode):
-    """The rows of each class. Make one with `class_pool`.
+    """The classes that episodes are drawn from, and their rows. Make one with `class_pool`.
 
     Attributes:
-        members: [classes, largest class] row numbers, padded with -1.
-        class_names: For messages. Static.
-        sizes: The number of rows in each class. Static.
+        members: `[classes, largest class]` row numbers in the data set, padded with -1.
+        class_names: Each class's name, for messages. It is static under `jit`.
+        sizes: The number of rows in each class. It is static too.
     """
 
     members: Array
@@ -27,7 +27,13 @@ class ClassPool(struct.PyTreeNode):
     sizes: tuple[int, ...] = struct.field(pytree_node=False)
 
     def check(self, *, ways: int, shots: int, queries: int) -> None:
-        """Raises `InputError` unless such episodes can be drawn."""
+        """Raises `InputError` unless such episodes can be drawn.
+
+        Args:
+            ways: The number of classes in a task.
+            shots: The number of examples of each class that a task learns from.
+            queries: The number of further examples of each class that it is scored on.
+        """
         if len(self.sizes) < ways:
             raise InputError(
                 f"{ways}-way tasks need {ways} classes, but there are {len(self.sizes)}. "
@@ -45,10 +51,10 @@ class Episodes(struct.PyTreeNode):
     """Row numbers of a batch of tasks. A class's label is its position on the `ways` axis.
 
     Attributes:
-        ids: [tasks].
-        classes: [tasks, ways] positions in the pool.
-        support: [tasks, ways, shots].
-        query: [tasks, ways, queries].
+        ids: `[tasks]`, each task's id.
+        classes: `[tasks, ways]`, each class's position in the pool.
+        support: `[tasks, ways, shots]`, the rows to learn from.
+        query: `[tasks, ways, queries]`, the rows to score on.
     """
 
     ids: Array
@@ -58,7 +64,12 @@ class Episodes(struct.PyTreeNode):
 
 
 def class_pool(dataset: Dataset, class_names: Sequence[str] | None = None) -> ClassPool:
-    """The data set's rows of these classes, such as a part of a split. None takes all classes."""
+    """The pool of some of a data set's classes, for a `TaskSource` to draw from.
+
+    Args:
+        dataset: The data set whose rows the pool points to.
+        class_names: The classes to take, such as a part of a `Split`. None takes all.
+    """
     names = dataset.class_names if class_names is None else tuple(class_names)
     if len(set(names)) < len(names) or not set(names) <= set(dataset.class_names):
         raise InputError("A pool's classes must be distinct, and among the data set's class_names.")

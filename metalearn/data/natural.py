@@ -14,21 +14,22 @@ from metalearn.tasks import Examples, Task
 
 
 class NaturalTasks(struct.PyTreeNode):
-    """A numbered list of real tasks. Make one with `NaturalTasks.of`.
+    """A numbered list of real tasks, such as users or sites. Make one with `NaturalTasks.of`.
 
     Ids 0 to `count` − 1 are the tasks themselves, each with one seeded choice of its support.
     Higher ids come round to them again with other choices. Those serve for training, but they
     aren't independent tasks, and no bound may count them.
 
     Attributes:
-        key: Fixes the choices.
+        key: Fixes which rows of each task are its support.
         examples: The rows of all tasks.
-        rows: Their numbers, task by task.
-        starts: [tasks] where each task begins in `rows`.
-        sizes: [tasks].
-        largest: The size of the largest task. Static, as are the next two.
-        shots: A task's support. A smaller task is padded.
-        queries: The most queries of a task, from the rest of its rows. They are padded too.
+        rows: The positions in `examples`, sorted by task.
+        starts: `[tasks]`, where each task begins in `rows`.
+        sizes: `[tasks]`, each task's number of rows.
+        largest: The size of the largest task. It is static under `jit`, as are the next two.
+        shots: The number of rows that a task learns from. A smaller task is padded.
+        queries: The most rows that a task is scored on, from the rest of its rows. They are padded
+            too.
     """
 
     key: Array
@@ -56,8 +57,9 @@ class NaturalTasks(struct.PyTreeNode):
             key: Fixes which rows of each task are its support.
             examples: The rows of all tasks, with no padding.
             tasks: Each row's task, numbered from 0 with none missing.
-            shots: A task's support.
-            queries: The most queries of a task. None takes all its other rows, and 0 gives none.
+            shots: The number of rows that a task learns from.
+            queries: The most rows that a task is scored on. None takes all its other rows, and 0
+                gives none.
         """
         sizes = np.bincount(tasks := np.asarray(tasks))
         if tasks.shape != examples.mask.shape or sizes.min() <= (0 if queries == 0 else shots):
@@ -82,11 +84,19 @@ class NaturalTasks(struct.PyTreeNode):
         return len(self.sizes)
 
     def tasks(self, ids: Array) -> Task:
-        """These tasks, as a batch."""
+        """Some tasks, as a batch.
+
+        Args:
+            ids: `[tasks]`, the numbers of the tasks that are wanted.
+        """
         return jax.vmap(self.task)(jnp.asarray(ids))
 
     def task(self, task_id: Array | int) -> Task:
-        """One task, with no batch axis."""
+        """One task, with no batch axis.
+
+        Args:
+            task_id: The number of the task.
+        """
         rows = self.shuffled_rows(task_id := jnp.asarray(task_id))
 
         def examples_at(rows: Array) -> Examples:
@@ -96,7 +106,11 @@ class NaturalTasks(struct.PyTreeNode):
         return Task(task_id, examples_at(rows[: self.shots]), query)
 
     def shuffled_rows(self, task_id: Array) -> Array:
-        """The numbers of a task's support rows and then of its queries, with -1 for padding."""
+        """The numbers of a task's support rows and then of its queries, with -1 for padding.
+
+        Args:
+            task_id: The number of the task.
+        """
         start, size = self.starts[task_id % self.count], self.sizes[task_id % self.count]
         draws = jax.random.uniform(
             jax.random.fold_in(self.key, task_id), (self.largest,), jnp.float32

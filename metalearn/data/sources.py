@@ -43,7 +43,7 @@ def load_dataset(
     min_task_size: int = 0,
     parts: Parts = "auto",
 ) -> Dataset:
-    """Reads what `--data` names, and logs one line on what it read and left out.
+    """Reads a data set as `--data` does, and logs one line on what it read and left out.
 
     Args:
         source: `glyphs`, `cifar100`, `tfds:NAME`, or the path of a folder, a table, an `.npz` file
@@ -51,15 +51,19 @@ def load_dataset(
         image_shape: (height, width) or (height, width, channels) to bring images to. By default
             arrays keep their size, as do image files that share one of at most 96×96. Other files
             become 96×96.
-        label_column: The column or array of labels, if it has no usual name.
-        target_column: In its place, the number that a regression predicts.
-        task_column: The column or array that says which natural task each row is of.
+        label_column: The column or array of labels, if it isn't called label, class or category.
+        target_column: In place of labels, the column of numbers that a regression predicts.
+        task_column: The column or array that says which natural task, such as a user or a site,
+            each row is of.
         ignore_columns: Columns to leave out, with commas between them.
-        class_depth: How many levels of folders make up a class. 0 is one.
+        class_depth: How many levels of folders make up a class, such as 2 for alphabet/letter. 0
+            takes one level.
         min_class_size: Classes with fewer examples are left out.
-        min_task_size: Likewise for natural tasks.
-        parts: Whether parts such as train and test hold `separate` classes, or are `joined`.
-            `auto` refuses them if it can't tell. `legacy` reads as runs of formats 1 and 2 did.
+        min_task_size: Natural tasks with fewer examples are left out.
+        parts: What to make of data that comes in parts such as train and test. `separate` says that
+            they hold different classes, and takes them as the split. `joined` pools them. `auto`
+            decides by their classes' names, and refuses if it can't tell. `legacy` reads as run
+            folders of formats 1 and 2 did.
     """
     if parts not in get_args(Parts) or min(class_depth, min_class_size, min_task_size) < 0:
         raise InputError(f"parts must be one of {get_args(Parts)}, and no size can be negative.")

@@ -16,12 +16,14 @@ _STANDARD = {path.stem: path for path in Path(__file__).with_name("standard_spli
 
 
 def load_split(source: str, class_names: Sequence[str]) -> Split:
-    """The split of `class_names` that `source` names.
+    """Parts some classes into those for training, validation and testing.
 
-    `source` is `cifar-fs`, `fc100`, `caltech-256`, a JSON file of `train`, `val` and `test`
-    names, a folder with a list for each, or `default`. That is `caltech-256` for Caltech-256's
-    classes. For others it is 64%, 16% and 20% of them, chosen by a hash of their names and by no
-    seed. The names may also be those of natural tasks.
+    Args:
+        source: `cifar-fs`, `fc100` or `caltech-256`; a JSON file of `train`, `val` and `test`
+            names; a folder with a list for each; or `default`. That is `caltech-256` for
+            Caltech-256's classes. For others it is 64%, 16% and 20% of them, chosen by a hash of
+            their names and by no seed.
+        class_names: The data set's classes, or the names of its natural tasks.
     """
     return _named_split(source, class_names, may_lack=False)
 

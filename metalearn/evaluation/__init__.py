@@ -1,4 +1,17 @@
-"""Meta-testing, confidence intervals, certificates and forecasts."""
+"""Scores, and the statements that can be made about them.
+
+A *certificate* holds with a stated probability, for a stated predictor and population.
+
+- For one task: `certify_holdout` takes any learner, and `certify` a PAC-Bayes one.
+- For tasks to come: `certify_heldout_tasks`, `certify_unseen_classes` and `certify_environment`.
+
+A *forecast* holds with a stated probability if the new task is like some earlier ones: see
+`calibrate_forecast`. `gap_bounds` gives a noisy learner's bounds in expectation, and
+`evaluate_theorems` the values of LML's theorems. Neither is a certificate.
+
+`score_task`, `accuracy`, `gibbs_error`, `measure_gap` and `mean_interval` only measure, and
+`choose_metric` tunes a map of frozen features.
+"""
 
 from metalearn.evaluation.certificate import (
     Certificate,

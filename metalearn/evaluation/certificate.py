@@ -47,7 +47,13 @@ class NoCertificateError(InputError):
 class Certificate:
     """With probability 1 − `delta`, the error of `predictor` on `population` is at most `bound`.
 
-    `terms` add up to the bound. It is `vacuous` if guessing among the classes would do as well.
+    Attributes:
+        bound: The upper bound on the error.
+        delta: The chance that the bound is wrong.
+        terms: Named parts that add up to the bound.
+        predictor: In words, the classifier that the bound is about.
+        population: In words, the inputs or tasks that it is about, and what it assumes of them.
+        vacuous: Whether guessing among the classes would do as well.
     """
 
     bound: float
@@ -70,15 +76,23 @@ class Certificate:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskCertificate(Certificate):
-    """A certificate for one task, and what it is about.
+    """What `certify` returns: a certificate for one task, and the posterior that it is about.
 
     Attributes:
-        kl: KL(posterior ‖ prior).
-        holdout_bound: The rival, at the same δ: an exact binomial bound for the mean weights of the
-            learner's fit to the prior part, or to half of the support if there is no prior part.
-        posterior: The certified posterior. `learner.predict` takes it.
-        prior: The prior that was chosen from the grid.
-        certified: Which rows of the support were certified.
+        bound: The upper bound on the error.
+        delta: The chance that the bound is wrong.
+        terms: Named parts that add up to the bound.
+        predictor: In words, the classifier that the bound is about.
+        population: In words, the inputs or tasks that it is about, and what it assumes of them.
+        vacuous: Whether guessing among the classes would do as well.
+        kl: KL(posterior ‖ prior), in nats: how far learning moved from the prior.
+        holdout_bound: A simpler certificate to compare with, at the same δ and for its own
+            classifier. It is an exact binomial bound for the mean weights of the learner's fit to
+            the prior part, or to half of the support if there is no prior part.
+        posterior: The certified distribution over weights. `learner.predict` takes it, and uses its
+            mean.
+        prior: The prior that was chosen from those in the options' `noise`.
+        certified: Which rows of the support were certified, as booleans.
     """
 
     kl: float
@@ -119,19 +133,26 @@ def certify(
     *,
     seen_inputs: Array | None = None,
 ) -> TaskCertificate:
-    """Learns one task so as to minimise its certificate, and returns both.
+    """Learns one task so as to minimise its PAC-Bayes certificate, and returns both.
 
-    It splits the support itself, and builds the prior and all normalisation statistics from the
-    prior part alone. Call it once for a task: the best of several keys or options is not certified.
+    It splits the support at random. The *prior part* builds a Gaussian prior over the weights, and
+    all normalisation statistics. A posterior is then fitted to the m examples of the *certified
+    part*. By default, with r its error on them, the bound is `bounds.catoni_tight`:
+
+        (1 − exp(−c·r − (KL(posterior ‖ prior) + ln(1/δ))/m))/(1 − e⁻ᶜ)
+
+    It covers the *Gibbs classifier*, which draws fresh weights from the posterior for each input.
+    Call it once for a task: the best of several keys or options is not certified.
 
     Args:
         key: Seeds the split, the fitting and any Monte-Carlo draws.
-        learner: A PAC-Bayes learner.
+        learner: A PAC-Bayes learner, such as `lml` or `scratch` gives.
         state: Its meta-learned state.
         support: The task's examples. Unequal classes count equally in the fit, and are certified on
             an equal number from each.
-        options: Chosen beforehand.
-        seen_inputs: The [rows, ...] inputs that trained `state`, to check the support against.
+        options: δ, the split and the form of the bound. Choose them before looking at the task.
+        seen_inputs: The `[rows, ...]` inputs that trained `state`. A support that holds one of them
+            is refused.
 
     Raises:
         NoCertificateError: If an assumption doesn't hold.

@@ -46,9 +46,16 @@ _ADAPTED = "what the learner adapts to the episode's support, as it was scored"
 def certify_heldout_tasks(
     errors: ArrayLike, *, ways: int, delta: float = 0.05, num_models: int = 1
 ) -> Certificate:
-    """For any method, from the query errors of independent episodes of a pool of test classes.
+    """Certifies any method's expected error on new episodes from one pool of held-out classes.
 
-    `num_models` counts the models or settings that were compared on these same episodes.
+    The formula is `bounds.heldout_tasks`.
+
+    Args:
+        errors: `[episodes]`, the error on the queries of each independent episode of the held-out
+            classes.
+        ways: The number of classes in an episode.
+        delta: The chance that the certificate is wrong.
+        num_models: The number of models or settings that were compared on these same episodes.
     """
     errors = _checked_errors(errors, delta, num_models)
     with reporting_precision():
@@ -63,7 +70,18 @@ def certify_heldout_tasks(
 def certify_unseen_classes(
     errors: ArrayLike, *, ways: int, num_classes: int, delta: float = 0.05, num_models: int = 1
 ) -> Certificate:
-    """For any method, from the same errors. The pool's classes must not have been tuned on."""
+    """Certifies any method's expected error on classes never seen, if classes are drawn i.i.d.
+
+    The formula is `bounds.unseen_classes`. The pool's classes must not have been tuned on.
+
+    Args:
+        errors: `[episodes]`, the error on the queries of each independent episode of the held-out
+            classes.
+        ways: The number of classes in an episode.
+        num_classes: The number of held-out classes that the episodes were drawn from.
+        delta: The chance that the certificate is wrong.
+        num_models: The number of models or settings that were compared on these same episodes.
+    """
     errors = _checked_errors(errors, delta, num_models)
     if num_classes < ways:
         raise InputError(f"A pool of {num_classes} classes has no {ways}-way episode.")
@@ -90,24 +108,27 @@ def certify_environment(
     draws: int = 2000,
     progress: Callable[[int], None] = lambda done: None,
 ) -> Certificate:
-    """`bounds.environment_kl_kl` on the training tasks, with a fixed base learner.
+    """Certifies the expected error on new episodes of the training classes, from those trained on.
 
-    The stored posteriors are never used. Each draw takes shared parameters from the hyperposterior
-    and one task, and reruns `certify`'s learning. A fifth of δ pays for the draws.
+    The formula is `bounds.environment_kl_kl`, which needs one fixed way to learn every task. So the
+    stored posteriors are never used. Each draw takes one task, adds noise to the shared parameters
+    (the *hyperposterior*), and reruns `certify`'s learning. A fifth of δ pays for the draws.
 
-    The hyperprior is centred on `state.centre`, so the result is vacuous unless that is a model
-    learned from other tasks. If it would be vacuous even with no error, no draw is made.
+    The bound grows with the shared parameters' distance from `state.centre`, the mean of the
+    *hyperprior*. So it is vacuous unless that is a model learned from other tasks. If it would be
+    vacuous even with no error, no draw is made.
 
     Args:
         key: Seeds the splits and the draws.
         learner: The learner that was trained.
         state: Its state. `state.centre` must not depend on `tasks`.
-        tasks: Independent tasks: a batch of all of them, or a source of `learner.num_tasks`. For
-            a learner with no such number, only a source's first task counts.
-        options: The base learner's, with a `kl_cap` of 10 if they have none. Like the two below,
-            they are fixed beforehand.
-        hyper_std: Of the hyperprior and the hyperposterior. By default the learner's.
-        draws: Monte-Carlo draws.
+        tasks: Independent tasks: a batch of all of them, or a source of `learner.num_tasks`. For a
+            learner with no such number, only a source's first task counts.
+        options: How each task is learned, as for `certify`, with a `kl_cap` of 10 if they have
+            none. Fix them beforehand, and the next two as well.
+        hyper_std: The standard deviation of the hyperprior and the hyperposterior. By default the
+            learner's.
+        draws: The number of Monte-Carlo draws.
         progress: Called now and then with the number of draws done.
     """
     options = options or CertificateOptions()

@@ -46,10 +46,13 @@ class Forecast:
     It is no certificate: it needs that likeness, and `delta` is an average over tasks.
 
     Attributes:
-        bound: On the error on queries like the calibration tasks', of the fit to the whole support.
-        delta: The one that was asked for or, with too few tasks, 1/(`num_tasks` + 1).
-        num_tasks: The calibration tasks.
-        tasks_needed: How many the δ that was asked for needs.
+        bound: The most that the fit to the whole support should err, on queries like the
+            calibration tasks'.
+        delta: The chance that it errs more: the one that was asked for or, with too few tasks,
+            1/(`num_tasks` + 1).
+        num_tasks: The number of calibration tasks: the earlier tasks that the learner was measured
+            on.
+        tasks_needed: How many of them the δ that was asked for needs.
     """
 
     bound: float
@@ -70,9 +73,11 @@ class Forecast:
 
 
 class ForecastCheck(NamedTuple):
-    """A support's leave-one-out error, and whether a one-sided test at 5% puts it above a forecast.
+    """What `check_forecast` found.
 
-    With one example of each class, there is no such error.
+    Attributes:
+        own_error: The support's leave-one-out error. With one example of each class, it is None.
+        contradicted: Whether a one-sided test at 5% puts that error above the forecast.
     """
 
     own_error: float | None
@@ -81,12 +86,13 @@ class ForecastCheck(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """What `calibrate_forecast` gives.
+    """A learner's errors on earlier tasks, as `calibrate_forecast` measured them.
 
     Attributes:
-        errors: Of each calibration task.
+        errors: `[tasks]`, each calibration task's error.
         guesses: What `error_predictor` made of each one's support.
-        error_predictor: ĥ. Another calibration may take it.
+        error_predictor: From a batch of supports to a guess of each one's √error. Another
+            calibration may take it.
     """
 
     errors: np.ndarray
@@ -95,7 +101,12 @@ class Calibration:
     _support_size: int | None = field(default=None, repr=False)
 
     def forecast(self, support: Examples, *, delta: float = 0.05) -> Forecast:
-        """For one new task, whose support has the sizes that were calibrated for."""
+        """The forecast for one new task.
+
+        Args:
+            support: The task's examples, in the sizes that were calibrated for.
+            delta: The chance that the forecast is exceeded.
+        """
         batch = jax.tree.map(lambda leaf: leaf[None], support)
         return Forecast(
             bound=float(self.bounds(batch, delta=delta)[0]),
@@ -105,7 +116,12 @@ class Calibration:
         )
 
     def bounds(self, supports: Examples, *, delta: float = 0.05) -> np.ndarray:
-        """Each `forecast`'s bound, for a batch of supports."""
+        """The `forecast`'s bound for each of several tasks.
+
+        Args:
+            supports: A batch of the tasks' examples.
+            delta: The chance that the forecast is exceeded.
+        """
         if self._support_size and (np.sum(supports.mask, axis=-1) != self._support_size).any():
             raise InputError(
                 f"This was calibrated for supports of {self._support_size} examples. Calibrate "
@@ -119,7 +135,11 @@ class Calibration:
         return _ROUNDING * np.asarray(found.total)
 
     def allowed(self, delta: float) -> float:
-        """That δ, or the least that so few tasks allow."""
+        """The δ that a forecast will have: this one, or the least that so few tasks allow.
+
+        Args:
+            delta: The one that is asked for.
+        """
         if not 0 < delta < 1:
             raise InputError(f"delta must be between 0 and 1, not {delta}.")
         return max(delta, 1 / (len(self.errors) + 1))
@@ -137,7 +157,10 @@ def calibrate_forecast(
     class_sizes: Sequence[int] | None = None,
     loss: Loss = zero_one_loss,
 ) -> Calibration:
-    """Measures the learner on independent tasks, so that they can vouch for new ones.
+    """Measures a learner on independent tasks, so as to forecast its error on a new one.
+
+    The result's `forecast` takes the new task's support, and applies `bounds.task_forecast`. A
+    forecast is no certificate: it holds only if the new task is like these *calibration tasks*.
 
     Args:
         key: Seeds the partition, the examples and the fits. The best of several is no forecast.
@@ -147,14 +170,14 @@ def calibrate_forecast(
             episodes that share none, so they must be independent, as a class's rotations are not.
             Natural tasks count once each. A batch is taken as it is, so its tasks must be
             independent, and episodes that overlap in classes are not.
-        tuning: Training or validation tasks, to fit the error predictor on. With none it is zero,
-            and every task gets the same forecast.
+        tuning: Training or validation tasks, on which to fit a guess of a task's error from its
+            support. With none, every task gets the same forecast.
         tuning_tasks: How many tasks are drawn from each source in `tuning`.
         error_predictor: In place of `tuning`: any rule from a batch of supports to a guess of each
             one's √error, if `tasks` had no part in it.
-        class_sizes: Of the new task, if a source's ways and shots aren't those. Unequal classes
-            count equally in the fit, as in `certify_holdout`.
-        loss: What is forecast. It needn't be bounded.
+        class_sizes: Each class's number of examples in the new task, if a source's ways and shots
+            aren't those. Unequal classes count equally in the fit, as in `certify_holdout`.
+        loss: The loss of each example, whose mean is forecast. It needn't be bounded.
     """
     if tuning and error_predictor:
         raise InputError("Give tuning tasks or an error_predictor, and not both.")
@@ -214,8 +237,8 @@ def check_forecast(
         learner: The one that was calibrated.
         state: Its meta-learned state.
         support: The task's examples. Up to 50 are left out one by one, and more in 50 folds.
-        forecast: The one that it was given.
-        loss: What was forecast.
+        forecast: The forecast that the task was given.
+        loss: The loss of each example, whose mean was forecast.
     """
     from scipy.stats import binom, t
 

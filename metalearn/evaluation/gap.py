@@ -23,9 +23,9 @@ class GapMeasurement:
     """Each run's losses. They are measurements: `gap_bounds` gives bounds to set beside them.
 
     Attributes:
-        train_losses: [runs], on the training tasks.
-        test_losses: [runs], on the queries of fresh tasks.
-        history: Each entry of the steps' info, as [runs, steps].
+        train_losses: `[runs]`, the mean loss on the training tasks.
+        test_losses: `[runs]`, the mean loss on the queries of fresh tasks.
+        history: Each entry of the steps' info, as `[runs, steps]`.
         state: The first run's last state.
         example_tasks: The shapes of a batch of training tasks.
         num_tasks: N, the training tasks that each run visited. Give this one to `gap_bounds`.
@@ -76,21 +76,24 @@ def measure_gap(
     trunk_params: PyTree = None,
     map_runs: TaskMap = jax.vmap,
 ) -> GapMeasurement:
-    """Meta-trains `runs` times, each on its own N tasks, and scores those and fresh ones.
+    """Measures a learner's *gap*: its loss on fresh tasks, less that on its training tasks.
+
+    It meta-trains `runs` times, each time on N tasks of its own.
 
     Args:
         key: Seeds everything.
         learner: Any learner.
-        environment: Draws the tasks.
+        environment: Draws the tasks: a `data.TaskSource`, or a synthetic one such as
+            `data.LinearTasks`.
         loss: What is scored, whatever loss the learner trains on.
-        num_tasks: The tasks to train on. N counts only those that the steps reach.
-        steps: Outer steps in each run.
-        runs: Independent meta-trainings.
+        num_tasks: The number of tasks to train on. N counts only those that the steps reach.
+        steps: The number of meta-training steps in each run.
+        runs: The number of independent meta-trainings.
         task_batch: Distinct tasks in a step; by default all N.
         joint: Whether training tasks lose their queries and are scored on their support. So they
             are for a learner whose own `joint` is set, such as Reptile.
         scored_tasks: Fresh tasks that each run scores, and the most training tasks that it scores.
-        trunk_params: Passed to `learner.init`.
+        trunk_params: Pre-trained variables, for `learner.init`.
         map_runs: Maps across runs, as a learner's `map_tasks` does across tasks.
     """
     task_batch = num_tasks if task_batch is None else task_batch

@@ -43,10 +43,16 @@ def drawn_features(key: Array, model: Model, posterior: Gaussian, inputs: Array)
 def gibbs_error(
     key: Array, learner: PacBayesLearner, posterior: Gaussian, examples: Examples
 ) -> Array:
-    """The class-balanced Gibbs error on some examples: a measurement, and not a certificate.
+    """The class-balanced error of weights drawn from a posterior. It is not a certificate.
 
     The head is integrated out. A random trunk is drawn afresh for every 32 examples, which makes
     the result an unbiased estimate.
+
+    Args:
+        key: Seeds the draws of the trunk.
+        learner: The learner that the posterior is from.
+        posterior: A distribution over weights, such as a `TaskCertificate` holds.
+        examples: The labelled examples to measure on.
     """
     examples = examples.zero_padding()
     rows = examples.replace(inputs=jnp.arange(len(examples.mask)))

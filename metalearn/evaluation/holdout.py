@@ -36,13 +36,19 @@ _FEW_SHOTS = 30
 
 @dataclass(frozen=True, kw_only=True)
 class HoldoutCertificate(Certificate):
-    """A certificate for one task, and the classifier that it is about.
+    """What `certify_holdout` returns: a certificate for one task, and its classifier.
 
     Attributes:
+        bound: The upper bound on the error.
+        delta: The chance that the bound is wrong.
+        terms: Named parts that add up to the bound.
+        predictor: In words, the classifier that the bound is about.
+        population: In words, the inputs or tasks that it is about, and what it assumes of them.
+        vacuous: Whether guessing among the classes would do as well.
         errors: How many of the held-out examples it got wrong.
-        held_out: Which rows of the support those were.
+        held_out: Which rows of the support were held out, as booleans.
         adapted: What the learner made of the other rows.
-        offsets: [classes], added to its logits. They are zero unless the classes are unequal.
+        offsets: `[classes]`, added to its logits. They are zero unless the classes are unequal.
         predict: From inputs to the certified classifier's logits, offsets and all.
     """
 
@@ -105,6 +111,10 @@ def certify_holdout(
 ) -> HoldoutCertificate:
     """Holds out equally many examples of each class, fits the rest, and bounds that fit's error.
 
+    With k errors on m held-out examples, the bound is Clopper and Pearson's exact binomial one:
+
+        the p at which P(Binomial(m, p) ≤ k) = δ, but at least (k + 1)/m
+
     The error is class-balanced, and so is the fit. Call it once for a task: the best of several
     keys or learners is not certified.
 
@@ -116,7 +126,8 @@ def certify_holdout(
         delta: The chance that the certificate is wrong.
         fit_fraction: The share of the smallest class that is fitted. By default it is 0.4 up to 30
             examples, and 0.5 above.
-        seen_inputs: The [rows, ...] inputs that trained `state`, to check the support against.
+        seen_inputs: The `[rows, ...]` inputs that trained `state`. A support that holds one of them
+            is refused.
 
     Raises:
         NoCertificateError: If an assumption doesn't hold.

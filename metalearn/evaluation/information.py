@@ -31,9 +31,10 @@ class GapBound:
     It says nothing of any one run, nor of tasks from another pool.
 
     Attributes:
-        value: Infinite without noise, and for Lemma 4 without clipping.
+        value: The bound. It is infinite without noise, and for `lemma_4` without clipping.
         kind: `bound` is exact. An `estimate` has measured values in place of expectations.
-        standard_error: Of an estimate from several runs.
+        standard_error: The value's standard error, if it is an estimate from several runs.
+            Otherwise None.
         terms: `environment` and, with joint sets, `within_task`. They add up to the value.
         vacuous: Whether it is no smaller than the range of the loss.
     """
@@ -59,20 +60,27 @@ def gap_bounds(
     history: Mapping[str, np.ndarray] | None = None,
     loss_range: float = 1.0,
 ) -> dict[str, GapBound]:
-    """`lemma_4`, and the trajectory estimates `second_moment` and `task_variance`, in float64.
+    """A noisy learner's bounds on its expected *gap*: new tasks' loss less the training tasks'.
 
-    The first weights and the choice of batches must not have depended on the training tasks.
+    The first weights and the choice of batches must not have depended on the training tasks. The
+    values are in float64, and none is a certificate.
 
     Args:
         learner: A learner that `metalearn.noisy` wrapped.
         state: Its state after training.
         example_tasks: The shapes of a batch of training tasks, with no padding. If they have no
             queries, or the learner ignores them, every bound includes the within-task term.
-        num_tasks: N, the distinct tasks that training visited. With a `history`, it is cut to
-            the most that the steps can have held.
-        history: The steps' info from several runs, as [runs, steps], which is averaged before the
-            logarithm. Without it, the estimates are the state's sums from one run.
+        num_tasks: N, the distinct tasks that training visited. With a `history`, it is cut to the
+            most that the steps can have held.
+        history: The steps' info from several runs, as `[runs, steps]`, such as `measure_gap` keeps.
+            It is averaged before the logarithm. Without it, the estimates are the state's sums from
+            one run.
         loss_range: The width of the interval that the scored loss lies in. 1 suits the 0-1 loss.
+
+    Returns:
+        Three entries. `lemma_4` is the bound `bounds.noisy_iterates_bound`. `second_moment` and
+            `task_variance` are estimates of tighter bounds, from the updates that training made:
+            see `bounds.second_moment_information` and `bounds.task_variance_information`.
     """
     if not (isinstance(learner, GradientLearner) and isinstance(rule := learner.outer, NoisyRule)):
         raise InputError("Only a noisy learner has these bounds. Wrap it with metalearn.noisy.")

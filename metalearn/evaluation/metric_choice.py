@@ -27,9 +27,10 @@ class ChosenMetric(NamedTuple):
 
     Attributes:
         metric: The whitening and then the learned map, as one.
-        shrinkage: Of the whitening.
-        steps: Of the learned map.
-        accuracy: Of the nearest mean by cosine, on the validation tasks. It is optimistic.
+        shrinkage: The one that `Metric.whitening` was given.
+        steps: The number of steps that the map was learned for.
+        accuracy: The accuracy of the nearest class mean by cosine, on the validation tasks. It is
+            optimistic, as they made the choice.
         plain_accuracy: The same with no metric.
     """
 
@@ -58,9 +59,11 @@ def choose_metric(
     validation_tasks: int = 400,
     progress: Callable[[int], None] = lambda done: None,
 ) -> ChosenMetric:
-    """Picks a whitening, trains `learners.metric_learner` after it, and picks the step to stop at.
+    """Learns a map of frozen features, and keeps as much of it as helps validation classes.
 
-    It does nothing unless the best of these leads by more than the 95% interval of that lead.
+    It picks a `Metric.whitening`, trains `learners.metric_learner` after that, and picks the step
+    to stop at. It does nothing unless the best of these leads by more than the 95% interval of that
+    lead.
 
     Args:
         key: Seeds the training.
@@ -68,9 +71,9 @@ def choose_metric(
             and 5 shots are drawn from them, with this source's queries.
         validation: Tasks of other classes, in the shape that the metric is for.
         shrinkages: Those of `Metric.whitening` to try, besides 1.
-        steps: The most to train for. 0 only whitens.
-        learning_rate: Adam's.
-        validation_tasks: How many each choice is scored on.
+        steps: The most steps to train for. 0 only whitens.
+        learning_rate: Adam's learning rate.
+        validation_tasks: The number of tasks that each choice is scored on.
         progress: Called now and then with the number of steps done.
     """
 

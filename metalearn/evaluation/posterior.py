@@ -33,17 +33,21 @@ class CertificateOptions:
 
     Attributes:
         delta: The chance that the certificate is wrong, Monte-Carlo error included.
-        prior_fraction: The share of each class that builds the prior. A global prior may take 0.
+        prior_fraction: The share of each class that builds the prior; the rest is certified. A
+            prior that reads no examples may take 0.
         fit_prior: Whether the prior is centred on the learner's fit to that part, or only on the
             prior that the learner predicts from it.
-        noise: The grid of priors: the head's standard deviation, relative to its rows' length.
-        form: `catoni` is `bounds.catoni_tight`, and `kl` is `bounds.seeger`.
-        tradeoff: Catoni's c. None picks it from δ and the number of certified samples.
-        steps: Gradient steps on the certificate.
+        noise: The priors to choose from, each as the head's standard deviation relative to its
+            rows' length.
+        form: The bound's formula: `catoni` is `bounds.catoni_tight`, and `kl` is `bounds.seeger`.
+        tradeoff: Catoni's c, which weighs the error against the KL. None picks it from δ and the
+            number of certified samples.
+        steps: The number of gradient steps that fit the posterior, by lowering the bound.
         kl_cap: If given, the posterior is shrunk toward its prior to keep the KL at most this.
         head_only: Whether an adapted trunk stays as the prior part left it, with no noise. The
             error is then exact, and needs no draws.
-        draws: Monte-Carlo draws of a random trunk. They take a fifth of `delta`.
+        draws: How many draws of an adapted trunk's weights its error is sampled on. They take a
+            fifth of `delta`.
     """
 
     delta: float = 0.05
@@ -81,7 +85,14 @@ class CertificateOptions:
         return self.fit_prior and self.prior_fraction > 0
 
     def bound(self, *, error: Array, kl: Array, num_samples: Array, sampled: bool) -> Breakdown:
-        """The certificate's formula: both what the posterior minimises and what is reported."""
+        """The certificate's formula: both what the posterior minimises and what is reported.
+
+        Args:
+            error: The Gibbs error on the certified samples.
+            kl: KL(posterior ‖ prior), in nats.
+            num_samples: The number of certified samples.
+            sampled: Whether `error` is the mean of `draws` draws, and not exact.
+        """
         form: Callable[..., Breakdown] = bounds.seeger
         if self.form == "catoni":
             # The best c for an error near 1/4 and a KL near 1. It depends on no sample.

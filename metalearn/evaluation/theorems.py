@@ -67,7 +67,11 @@ def evaluate_theorems(
     lipschitz: float | None = None,
     smoothness: float = 0.0,
 ) -> dict[str, Any]:
-    """Theorem 1 for `ml_a`, or Theorem 2 with Lemmas 1 and 2 for `lml`. They are not certificates.
+    """The value of the paper's theorem for a trained `ml_a` or `lml`. It is not a certificate.
+
+    The paper is *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global
+    Prior*. For `ml_a` this gives Theorem 1, by `bounds.ml_a_printed` and `bounds.ml_a_sound`. For
+    `lml` it gives Theorem 2, by `bounds.lml_printed` and `bounds.lml_sound`, with Lemmas 1 and 2.
 
     The lemmas assume a smooth function φ, of which LML learns only the values V at the anchors. By
     default its constants are the smallest that any such function could have, which favours LML.
@@ -77,16 +81,16 @@ def evaluate_theorems(
         learner: The learner that was trained.
         state: Its state, with the stored posteriors.
         tasks: The training tasks: a batch of all of them in order, or their source.
-        anchors: LML's [anchors, width]. Leave them out for ML-A.
+        anchors: LML's anchors, as `[anchors, width]`. Leave them out for ML-A.
         points: The same tasks with the points that were coded as inputs, if their own aren't.
-        delta: The theorem's δ.
-        tradeoff: Its c₁ and c₂.
-        lipschitz: φ's α. By default the steepest slope of V between two anchors.
-        smoothness: φ's β.
+        delta: The δ in the theorem's formula.
+        tradeoff: Its c₁ and c₂, Catoni's constants: see `bounds.catoni_two_level`.
+        lipschitz: α, the steepest slope of φ. By default that of V between two anchors.
+        smoothness: β: φ strays from its tangent by at most β times the squared distance.
 
     Returns:
         The `theorems` entry of a run's result. `printed`, `as_in_proof` and `repaired` each have a
-        `total` and its `terms` for the 0-1 error, and a `total_with_clipped_loss`.
+            `total` and its `terms` for the 0-1 error, and a `total_with_clipped_loss`.
 
     Raises:
         NoTheoremError: For another prior, for learned variances, or for regression.

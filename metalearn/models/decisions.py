@@ -15,8 +15,13 @@ def zero_one_loss(logits: Array, targets: Array) -> Array:
 
     NaN logits are wrong. A target that is no class gives NaN.
 
-    >>> zero_one_loss(jnp.zeros((2, 3)), jnp.array([0, 1])).tolist()
-    [0.0, 1.0]
+    Args:
+        logits: `[..., classes]`, each input's score for each class.
+        targets: `[...]`, each input's class number.
+
+    Examples:
+        >>> zero_one_loss(jnp.zeros((2, 3)), jnp.array([0, 1])).tolist()
+        [0.0, 1.0]
     """
     if jnp.ndim(targets) != jnp.ndim(logits) - 1:
         raise ValueError(

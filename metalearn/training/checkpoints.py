@@ -39,6 +39,9 @@ class Checkpoints:
 
     A checkpoint holds whole arrays, so any number of devices can restore it. With several
     processes, all of them call each method, and the first alone touches the files.
+
+    Args:
+        folder: Where they are kept. The first save creates it.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -51,7 +54,12 @@ class Checkpoints:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def save(self, step: int, state: PyTree) -> None:
-        """Writes `state`. A kill, or a full disk and its `OSError`, leaves earlier ones whole."""
+        """Writes a state. A kill, or a full disk and its `OSError`, leaves earlier ones whole.
+
+        Args:
+            step: The number of steps done. It must be above the last one saved.
+            state: Any pytree of arrays.
+        """
         self._write(step, _named_leaves(gathered(state)))
 
     @on_first_host
@@ -78,8 +86,11 @@ class Checkpoints:
     def restore(self, template: PyTree) -> tuple[int, PyTree] | None:
         """The newest whole checkpoint as `(step, state)`, or None if there is no checkpoint.
 
-        `template` gives the structure, shapes, dtypes and devices. NumPy leaves come back as NumPy.
         Damaged checkpoints after the one returned are renamed to `STEP.damaged`, with a warning.
+
+        Args:
+            template: A state such as `init` gives, for its structure, shapes, dtypes and devices.
+                NumPy leaves come back as NumPy.
 
         Raises:
             InputError: If all are damaged, or one has a newer format or fits another template.

@@ -45,20 +45,22 @@ def train(
 
     Args:
         key: The key of the whole training.
-        step: `(key, state, batch) -> (state, info)`, where info holds scalars.
-        state: Its buffers are donated.
+        step: `(key, state, batch) -> (state, info)`, where info holds scalars, such as a learner's
+            `step`.
+        state: The state to start from. Its buffers are donated, so don't use it afterwards.
         sample: `(key, step number, data) -> batch`. It is jitted together with `step`.
         data: The arrays that `sample` reads.
         steps: The number of steps done at the end.
         start: The number of steps already done.
-        checkpoints: Where to save, every `checkpoint_every` steps, at the end, and before
-            Ctrl-C or SIGTERM takes effect.
-        checkpoint_every: It changes no result.
+        checkpoints: Where to save, every `checkpoint_every` steps, at the end, and before Ctrl-C or
+            SIGTERM takes effect.
+        checkpoint_every: The number of steps between saves. It changes no result.
         log: Called with the steps done and that step's info, every `log_every` steps.
-        log_every: Also the most steps that are sent to the device at once.
+        log_every: The number of steps between calls of `log`, and the most that are sent to the
+            device at once.
         validate: Called with the steps done and the state, every `validate_every` steps and before
             that step's checkpoint. The next step uses the state up, so copy what you keep of it.
-        validate_every: It changes no result.
+        validate_every: The number of steps between calls of `validate`. It changes no result.
 
     Raises:
         FloatingPointError: At the first step whose info isn't finite. That state isn't saved.
@@ -115,9 +117,18 @@ def step_keys(key: Array, number: Array) -> tuple[Array, Array]:
 
 
 def batch_order(key: Array, *, size: int, batch_size: int, steps: int) -> Array:
-    """[steps, batch_size] distinct numbers below `size`, from a fresh shuffle in each epoch.
+    """Which items each step takes, from a fresh shuffle in each epoch.
 
     An epoch drops its last partial batch. More steps extend the order without changing it.
+
+    Args:
+        key: Seeds the shuffles.
+        size: The number of items, such as training tasks.
+        batch_size: The number of items in a step.
+        steps: The number of steps.
+
+    Returns:
+        A `[steps, batch_size]` array. Each row holds distinct numbers below `size`.
     """
     if not 1 <= batch_size <= size:
         raise ValueError(f"A batch of {batch_size} distinct items can't be drawn from {size}.")

@@ -19,9 +19,12 @@ _DEALT = PartitionSpec("tasks")
 
 
 def chunked(size: int) -> TaskMap:
-    """Maps `size` tasks at a time, which bounds memory.
+    """A `map_tasks` that works on a few tasks at a time, which bounds memory.
 
     On the CPU, `chunked(1)` is the fastest way to run a convolutional trunk.
+
+    Args:
+        size: The number of tasks at a time.
     """
     if size < 1:
         raise ValueError(f"A chunk holds at least one task, not {size}.")
@@ -45,12 +48,20 @@ def sharded(devices: Sequence[Any], on_each: TaskMap = jax.vmap) -> TaskMap:
 
     To map a function of your own, bind what all tasks share with `jax.tree_util.Partial`. JAX fails
     on some operations with an array that is closed over and lies on several devices.
+
+    Args:
+        devices: The JAX devices to share the work.
+        on_each: Maps across one device's tasks: `jax.vmap`, or `chunked(size)`.
     """
     return _Sharded(Mesh(np.array(devices), ("tasks",)), on_each)
 
 
 def gathered(tree: PyTree) -> PyTree:
-    """A state, or any arrays, in NumPy and as on one device. Every process must call it."""
+    """A state, or any arrays, in NumPy and as on one device. Every process must call it.
+
+    Args:
+        tree: Any pytree of arrays, which may lie on several devices or hosts.
+    """
     return map_task_rows(lambda leaf, count: leaf[:count], to_host(tree))
 
 
