@@ -1,4 +1,15 @@
-"""Meta-learning with generalisation guarantees, in functional JAX."""
+"""Meta-learning with generalisation guarantees, in functional JAX.
+
+Meta-learning learns from many small tasks, so that a new one needs only a few examples.
+
+- **Learners.** `lml`, `maml`, `proto` and the other functions here each build one: four pure
+  functions, `init`, `step`, `adapt` and `predict`. They read a `Task`, which is made of `Examples`.
+- **Guarantees.** `certify_holdout` and `certify` bound one task's error with a stated probability.
+  `calibrate_forecast` forecasts it from other tasks.
+- **Whole runs.** `metalearn.runs` does what the command line does, from files to a classifier.
+- **Building blocks** are in `learners`, `models`, `backbones`, `data`, `coding`, `training`,
+  `evaluation` and `bounds`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -37,11 +37,15 @@ def signature(function):
     return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
 
 
-def members(kind):
+def member_names(kind):
     own = (base for base in kind.__mro__ if base.__module__.startswith("metalearn"))
     names = {name for base in own for name in vars(base) if name[0] != "_"}
     listed = {field.name for field in fields(kind)} if is_dataclass(kind) else set()
-    for name in sorted(names - listed - {*getattr(kind, "_fields", ()), "replace", "scope"}):
+    return sorted(names - listed - {*getattr(kind, "_fields", ()), "replace", "scope"})
+
+
+def members(kind):
+    for name in member_names(kind):
         member = getattr(kind, name)
         yield f".{name}{signature(member) if callable(member) else ''}"
 
@@ -62,11 +66,16 @@ def flags(command):
     return sorted({flag for pair in listed for flag in pair if flag})
 
 
-def surface():
+def public_names():
     for package in ("metalearn", *(f"metalearn.{name}" for name in PACKAGES)):
         module = importlib.import_module(package)
         for name in module.__all__:
-            yield from entries(f"{package}.{name}", getattr(module, name))
+            yield f"{package}.{name}", getattr(module, name)
+
+
+def surface():
+    for name, value in public_names():
+        yield from entries(name, value)
     yield from (f"metalearn {command} {flag}" for command in COMMANDS for flag in flags(command))
 
 

@@ -18,29 +18,56 @@ class Adapt:
     """Learn a classifier from your own examples, and say how well it will do."""
 
     run: tyro.conf.Positional[str | None] = None
-    """A finished run to start from. With none, images go through a pre-trained backbone."""
+    """A finished run's folder, to start from. With none, images go through a pre-trained model."""
     support: str
     """The labelled examples: a folder for each class, a table, or an .npz file."""
     out: str
     """A new folder for the classifier."""
     trunk: str | None = setting(
         None,
-        "With no run: the backbone, as hf:NAME or hf:FOLDER; by default hf:facebook/dinov2-small. "
-        "With one: its trunk again, if that was your own.",
+        "With no run: the pre-trained model (backbone) that gives the images' features, as hf:NAME "
+        "or hf:FOLDER; by default hf:facebook/dinov2-small. With a run that had a trunk of your "
+        "own: its pkg.module:name again.",
     )
-    image_size: int | None = setting(None, "With no run: smaller is faster, and less accurate.")
-    delta: float | None = setting(None, "The chance that the bound is wrong: 0.05, or the run's.")
-    seed: int = setting(0, "Seeds the split and the fit. The best of several is not certified.")
-    certify: bool = setting(True, "Without a bound, all the examples are fitted.")
+    image_size: int | None = setting(
+        None,
+        "With no run: the side that images are resized to, by default the backbone's own. Smaller "
+        "is faster, and less accurate.",
+    )
+    delta: float | None = setting(
+        None,
+        "The chance that the bound on the error is wrong. By default it is the run's, or 0.05.",
+    )
+    seed: int = setting(
+        0,
+        "The random seed of the fit, and of which examples are held out. The best of several seeds "
+        "is not certified.",
+    )
+    certify: bool = setting(
+        True,
+        "Hold some examples out, to bound the classifier's error. --no-certify fits all of them, "
+        "and gives no bound.",
+    )
     forecast: bool = setting(
         False,
-        "Fit all the examples, and bound the error from a run's other tasks, if yours is alike.",
+        "Fit all the examples and, in place of a certificate, forecast the error from the run's "
+        "test tasks. That holds only if your task is like those.",
     )
-    details: bool = setting(False, "Also print each certificate's terms, in the theory's words.")
-    certify_head_only: bool = setting(False, "Hold an adapted trunk fixed; as in the run.")
-    method: str | None = setting(None, "The run's method again, if that was your own.")
+    details: bool = setting(
+        False, "Also print each certificate's terms, and exactly what it covers."
+    )
+    certify_head_only: bool = setting(
+        False,
+        "For a run with --adapt-trunk: hold the trunk fixed in the PAC-Bayes certificate, which is "
+        "quicker. By default it is as in the run.",
+    )
+    method: str | None = setting(
+        None, "For a run with a method of your own: its pkg.module:name again."
+    )
     loss_cap: float | None = setting(
-        None, "For regression's bound: the most that a squared error counts for."
+        None,
+        "For regression: the most that one example's squared error counts for in the bound. By "
+        "default it is the run's.",
     )
     reading: schema.Reading
 

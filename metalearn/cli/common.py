@@ -11,8 +11,12 @@ from metalearn.runs.text import printable
 class OwnCode:
     """A saved folder imports nothing by itself, so name again what you brought to the run."""
 
-    method: str | None = setting(None, "Your own method, as pkg.module:name.")
-    trunk: str | None = setting(None, "Your own trunk, likewise; or hf:FOLDER, if that has moved.")
+    method: str | None = setting(None, "If the run had a method of your own: its pkg.module:name.")
+    trunk: str | None = setting(
+        None,
+        "If the run had a trunk of your own: its pkg.module:name. If its backbone's folder has "
+        "moved: hf:FOLDER.",
+    )
 
 
 def say(message: str) -> None:

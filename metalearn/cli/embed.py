@@ -12,14 +12,21 @@ from metalearn.runs.settings.schema import setting
 
 @dataclass(frozen=True, kw_only=True)
 class Embed:
-    """Write a backbone's features of images, with their file names and any classes."""
+    """Write a pre-trained model's features of images, with their file names and any classes."""
 
     data: str
     """A folder of images, with or without class folders; or what `metalearn run` takes."""
     out: str
     """The .npz file to write."""
-    trunk: str = setting(DEFAULT_TRUNK, "The backbone, as hf:NAME or hf:FOLDER.")
-    image_size: int | None = setting(None, "Smaller is faster, and less accurate.")
+    trunk: str = setting(
+        DEFAULT_TRUNK,
+        "The pre-trained model (backbone): hf:NAME on the Hugging Face hub, or hf:FOLDER.",
+    )
+    image_size: int | None = setting(
+        None,
+        "The side that images are resized to, by default the backbone's own. Smaller is faster, "
+        "and less accurate.",
+    )
     reading: schema.Reading
 
     def execute(self, typed: dict[str, Any]) -> None:

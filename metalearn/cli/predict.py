@@ -21,8 +21,12 @@ class Predict:
     """The folder that `metalearn adapt` wrote."""
     inputs: str
     """An image, a folder of images, a table, or an .npz file."""
-    gibbs: bool = setting(False, "From a PAC-Bayes run: draw weights for each input.")
-    seed: int = setting(0, "Seeds those draws.")
+    gibbs: bool = setting(
+        False,
+        "Predict each input with its own random draw of the weights: the Gibbs classifier, which "
+        "the PAC-Bayes certificate covers. It needs a run of lml, ml-a, ml-am, ml-pl or scratch.",
+    )
+    seed: int = setting(0, "The random seed of the draws that --gibbs makes.")
     ignore_columns: str = setting("", "Columns of a table to leave out, with commas between them.")
     own_code: OwnCode
 

@@ -14,12 +14,16 @@ from metalearn.runs.settings.schema import setting
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """Compare finished runs, with paired differences on the same tasks."""
+    """Compare finished runs: their scores, and their differences on the same tasks."""
 
     runs: tyro.conf.Positional[tuple[str, ...]]
     """The runs' folders. The first is the baseline. Those that differ only in seed are grouped."""
     out: str = setting("report", "The folder for comparison.csv and comparison.png.")
-    paired: bool = setting(True, "Without differences, the runs' tasks may differ.")
+    paired: bool = setting(
+        True,
+        "Give each run's difference from the first, task by task. --no-paired leaves that out, and "
+        "so takes runs that were scored on different tasks.",
+    )
 
     def execute(self, typed: dict[str, Any]) -> None:
         rows = report(self.runs, out=self.out, paired=self.paired)

@@ -18,19 +18,23 @@ class _Hosts:
     """For a run in several processes."""
 
     distributed: bool = setting(False, "Join the other processes of a Slurm job or a TPU pod.")
-    coordinator: str | None = setting(None, "To join them by hand: the first one's HOST:PORT.")
-    processes: int | None = setting(None, "With --coordinator: how many there are.")
-    process_id: int | None = setting(None, "With --coordinator: this one's number, from 0.")
+    coordinator: str | None = setting(
+        None, "To join processes by hand, in place of --distributed: the first one's HOST:PORT."
+    )
+    processes: int | None = setting(None, "With --coordinator: the number of processes.")
+    process_id: int | None = setting(None, "With --coordinator: this process's number, from 0.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run(schema.Main):
     """Meta-train, then learn and score new tasks. Give the same command again to resume."""
 
-    out: str | None = setting(None, "The run folder. Required.")
+    out: str | None = setting(None, "The folder for the run's checkpoints and results. Required.")
     config: str | None = setting(None, "A TOML file of these settings. Flags override it.")
     reuse: str | None = setting(
-        None, "A run whose finished trunk, auto-encoder and anchors to copy."
+        None,
+        "Another run's folder. Its finished trunk, metric, auto-encoder and anchors are copied and "
+        "not trained again, where their settings match.",
     )
     data: schema.Data
     reading: schema.Reading

@@ -23,13 +23,23 @@ class Score:
     """The other data, as for `metalearn run`. Images are brought to the run's size."""
     out: str
     """A folder for the scores, which `metalearn report` takes."""
-    split: str | None = setting(None, "Score only this split's test classes, and not all.")
-    ways: int | None = setting(None, "Classes in a task.")
-    shots: int | None = setting(None, "Support examples of each class.")
-    queries: int | None = setting(None, "Query examples of each class.")
-    test_tasks: int | None = setting(None, "Tasks to score.")
-    seed: int | None = setting(None, "Seeds the tasks.")
-    certify: bool = setting(True, "Certify each task and the environment.")
+    split: str | None = setting(
+        None,
+        "Score only the test classes of this split, as `metalearn run` names it. By default all "
+        "the classes are scored.",
+    )
+    ways: int | None = setting(None, "The number of classes in a task.")
+    shots: int | None = setting(None, "The examples that a task learns from, for each class.")
+    queries: int | None = setting(
+        None, "The further examples that a task is scored on, for each class."
+    )
+    test_tasks: int | None = setting(None, "The number of tasks to score.")
+    seed: int | None = setting(None, "The random seed of the tasks.")
+    certify: bool = setting(
+        True,
+        "Give certificates: bounds on the error that hold with a stated probability, for each task "
+        "and for tasks to come.",
+    )
     delta: float | None = setting(None, "The chance that a certificate is wrong.")
     devices: int = setting(1, "Devices to share the tasks; 0 is all.")
     reading: schema.Reading

@@ -1,4 +1,13 @@
-"""What the command line does: runs, reports and classifiers. Only these names are public."""
+"""What the command line does, from Python. Only these names are public.
+
+A *run* meta-trains a method and scores it on new tasks, and keeps all that in a folder.
+
+- `run` makes one, and a `Sweep` several. `resolve` gives their settings as a `Config`, and a
+  `Method` puts your own learner behind those settings.
+- `load` opens a run as a `TrainedRun`, `score` tries it on other data, and `report` compares runs.
+- `adapt` learns a `Classifier` from your own examples, with or without a run.
+- `embed` gives a pre-trained model's features of images.
+"""
 
 from metalearn.runs.classifiers.adaptation import adapt
 from metalearn.runs.classifiers.classifier import Classifier, PredictedValues, Predictions

@@ -35,18 +35,19 @@ def embed(
     image_size: int | None = None,
     **reading: Any,
 ) -> dict[str, np.ndarray]:
-    """Does what `metalearn embed` does, and returns the arrays.
-
-    They are the features `x`, each one's name in `files`, the class names `y` if the data has
-    classes, and the `backbone`. A table's targets become `y`, and its natural tasks `task`.
-    The data's own split is kept in `part`.
+    """A pre-trained model's features of images, as `metalearn embed` writes them.
 
     Args:
         data: What `--data` takes, one image, or a folder of images with no classes.
-        trunk: `hf:NAME` or `hf:FOLDER`.
+        trunk: The model: `hf:NAME` on the Hugging Face hub, or `hf:FOLDER`.
         out: An `.npz` file to write. It replaces only a file that `embed` wrote.
-        image_size: By default the backbone's own.
-        **reading: The flags of reading, as for `metalearn.data.load_dataset`.
+        image_size: The side that images are resized to. By default the model's own.
+        **reading: How files are read, such as `label_column`: see `metalearn.data.load_dataset`.
+
+    Returns:
+        Arrays by name. `x` holds the features, `files` each image's name, and `backbone` says what
+            made them. If the data has them, `y` holds its class names or targets, `task` its
+            natural tasks, and `part` its own split.
 
     Raises:
         InputError: For a mistake in the data or the backbone, before any long work.

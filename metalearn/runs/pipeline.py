@@ -44,18 +44,25 @@ def run(
     data: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Does what `metalearn run` does, and returns the content of `result.json`.
+    """Meta-trains a method and scores it on new tasks, as `metalearn run` does.
+
+    Its defaults are the command line's. Some differ from those of the learners' own functions,
+    whose docstrings say where.
 
     Args:
         out: The run folder. A run that is already there is resumed.
         config: A TOML file of settings, which may also give `out` and `reuse`.
-        reuse: Another run's folder, whose finished trunk, auto-encoder and anchors are copied.
+        reuse: Another run's folder, whose finished trunk, metric, auto-encoder and anchors are
+            copied.
         method: What `--method` takes, any `Learner`, or a `Method`.
         trunk: What `--trunk` takes, or a Linen or NNX module. For a Linen one that is pre-trained,
             give `module.bind(variables)` or the pair of them.
         data: What `--data` takes, a `Dataset`, an `Environment` of classification tasks, or a dict
             of environments under `train`, `val` and `test`.
         **settings: The other flags of `metalearn run`, with _ for -. They override the file.
+
+    Returns:
+        The content of `result.json`.
 
     Raises:
         InputError: For a mistake in the data or the settings, before any long work.
@@ -66,9 +73,12 @@ def run(
 
 
 def resolve(**settings: Any) -> Config:
-    """All the settings of a new run with these arguments, which are those of `run`.
+    """All the settings that a new run would have, with every default filled in.
 
     It reads no images, and takes the data to be images unless it is given some.
+
+    Args:
+        **settings: The arguments of `run`.
     """
     request = Request.of(settings)
     has_data = "data" in request.chosen | request.objects
@@ -83,7 +93,11 @@ class Sweep:
         self._encodings: Encodings = {}
 
     def run(self, **settings: Any) -> dict[str, Any]:
-        """One run, with the arguments of `metalearn.runs.run`."""
+        """One run, which returns the content of its `result.json`.
+
+        Args:
+            **settings: The arguments of `metalearn.runs.run`.
+        """
         request = Request.of(settings)
         if (folder := request.folders.get("out")) is None:
             raise InputError("The run needs a folder. Give one with --out.")

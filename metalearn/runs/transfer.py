@@ -51,7 +51,7 @@ def score(
     trunk: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Does what `metalearn score` does, and returns the content of the new `result.json`.
+    """Scores a finished run on other data, as `metalearn score` does.
 
     Nothing is trained, and the run's folder is only read.
 
@@ -59,10 +59,14 @@ def score(
         run: The folder of a finished run.
         data: The other data. Its images are brought to the run's size.
         out: A folder for the scores, which `report` takes. The same call resumes.
-        method: If the run had your own: that object again, or its `pkg.module:name`.
-        trunk: The same for your own trunk.
-        **settings: Those that don't train anything, such as `shots`; by default the run's. Tasks
-            come from all the data's classes or, given a `split`, from its test classes.
+        method: If the run had a method of your own: that object again, or its `pkg.module:name`.
+        trunk: If the run had a trunk of your own: that object again, or its `pkg.module:name`. If
+            its backbone's folder has moved: `hf:FOLDER`.
+        **settings: Any settings of `run` that train nothing, such as `shots`; by default the run's.
+            Tasks come from all the data's classes or, given a `split`, from its test classes.
+
+    Returns:
+        The content of the new `result.json`.
 
     Raises:
         InputError: For a mistake in the run, the data or the settings, before any long work.

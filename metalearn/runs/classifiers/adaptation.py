@@ -34,7 +34,7 @@ def adapt(
     forecast: bool = False,
     **reading: Any,
 ) -> Classifier:
-    """Does what `metalearn adapt` does, and returns the classifier.
+    """Learns a classifier from your own examples, with a bound on its error: `metalearn adapt`.
 
     It holds some examples out, fits the others, and bounds that fit's error. Where a certificate's
     assumptions fail, it fits all the examples, and says why there is none.
@@ -51,15 +51,16 @@ def adapt(
             equally in the fit, whatever its size.
         certify_head_only: Holds an adapted trunk fixed in the PAC-Bayes certificate, which is then
             exact and quick; by default as in the run.
-        method: If the run had your own: that object again, or its `pkg.module:name`.
-        trunk: The same for your own trunk. With no run, `hf:NAME` or `hf:FOLDER`; by default
-            DINOv2-small.
-        image_size: With no run: the backbone's, by default its own.
-        loss_cap: For regression's bound: the most that one squared error counts for; by default
-            the run's.
+        method: If the run had a method of your own: that object again, or its `pkg.module:name`.
+        trunk: With no run, the pre-trained model (backbone) that gives the features: `hf:NAME` or
+            `hf:FOLDER`, by default DINOv2-small. With a run that had a trunk of your own: that
+            object again, or its `pkg.module:name`.
+        image_size: With no run, the side that images are resized to. By default the backbone's own.
+        loss_cap: For regression's bound: the most that one squared error counts for; by default the
+            run's.
         forecast: Fits all the examples and, in place of a certificate, forecasts that fit's error
             from the run's test tasks. Yours must be like those.
-        **reading: The flags of reading, as for `metalearn.data.load_dataset`.
+        **reading: How files are read, such as `label_column`: see `metalearn.data.load_dataset`.
 
     Raises:
         InputError: For a mistake in the run or the examples, before any long work.

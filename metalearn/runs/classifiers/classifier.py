@@ -51,7 +51,7 @@ class Predictions(NamedTuple):
     Attributes:
         inputs: Each input's path, or its row number.
         labels: Each input's predicted class name.
-        probabilities: [inputs, classes] softmax outputs, in the order of the classifier's
+        probabilities: `[inputs, classes]` softmax outputs, in the order of the classifier's
             `class_names`. They are not calibrated, and no certificate covers them.
     """
 
@@ -61,7 +61,12 @@ class Predictions(NamedTuple):
 
 
 class PredictedValues(NamedTuple):
-    """What a regression says: each input's name, and its value in the target's units."""
+    """What a regression says of some inputs.
+
+    Attributes:
+        inputs: Each input's path, or its row number.
+        values: `[inputs]`, each prediction in the units of the target.
+    """
 
     inputs: list[str]
     values: np.ndarray
@@ -103,11 +108,19 @@ class Classifier:
         return None if entry is None else Certificate(**entry)
 
     def guarantee(self, *, gibbs: bool = False) -> str:
-        """In words, what is guaranteed of `predict` with the same `gibbs`."""
+        """In words, what is guaranteed of `predict`.
+
+        Args:
+            gibbs: Whether it is about `predict` with `gibbs=True`, and not the default predictions.
+        """
         return wording.guarantee(self._record, gibbs=gibbs)
 
     def reminder(self, *, gibbs: bool = False) -> str:
-        """The `guarantee`, with a line on what it assumes."""
+        """The `guarantee`, with a line on what it assumes.
+
+        Args:
+            gibbs: Whether it is about `predict` with `gibbs=True`, and not the default predictions.
+        """
         return wording.reminder(self._record, gibbs=gibbs)
 
     def details(self) -> str:
@@ -122,13 +135,18 @@ class Classifier:
         seed: int = 0,
         ignore_columns: str = "",
     ) -> Any:
-        """Does what `metalearn predict` does. It gives `Predictions`, or `PredictedValues`.
+        """Predicts for new inputs, as `metalearn predict` does.
 
         Args:
             inputs: An array, or the path of an image, a folder of images, a table or an `.npz`.
-            gibbs: From a PAC-Bayes run: whether to draw weights from a posterior for each input.
-            seed: With an input's content, it fixes that input's draw.
+            gibbs: Whether each input gets its own random draw of the weights. That is the *Gibbs
+                classifier*, which the PAC-Bayes `certificate` covers. It needs a run of a PAC-Bayes
+                method, such as `lml`.
+            seed: With `gibbs`, it and an input's content fix that input's draw.
             ignore_columns: A table's columns to leave out, with commas between them.
+
+        Returns:
+            `Predictions` or, from a regression, `PredictedValues`.
         """
         if gibbs and not isinstance(self._learner, PacBayesLearner):
             raise InputError(
@@ -152,7 +170,11 @@ class Classifier:
         return Predictions(names, labels, softmax(logits, axis=1).astype(np.float32))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a new folder, which appears whole or not at all."""
+        """Writes a new folder, which appears whole or not at all.
+
+        Args:
+            path: The folder. It must be empty, or not exist yet.
+        """
         content = records.sealed({"format": FORMAT, **self._record})
         with appearing_whole(check_vacant(path)) as partial:
             Checkpoints(partial / "weights").save(0, self._weights)
@@ -164,8 +186,12 @@ class Classifier:
     def load(cls, path: str | os.PathLike[str], *, method: Any = None, trunk: Any = None) -> Self:
         """Opens a folder that `save` or `metalearn adapt` wrote. It imports nothing that it names.
 
-        If the run had your own `method` or `trunk`, give that object again, or its name. If its
-        backbone's folder has moved, give `trunk="hf:FOLDER"`.
+        Args:
+            path: The classifier's folder.
+            method: If the run had a method of your own: that object again, or its
+                `pkg.module:name`.
+            trunk: If the run had a trunk of your own: that object again, or its `pkg.module:name`.
+                If its backbone's folder has moved: `hf:FOLDER`.
         """
         folder = Path(path).expanduser()
         record = _read_record(folder)

@@ -23,10 +23,10 @@ def report(
     out: str | PathLike[str] | None = None,
     paired: bool = True,
 ) -> list[Row]:
-    """Does what `metalearn report` does, and returns the rows of its table.
+    """Compares finished runs, as `metalearn report` does, and returns the rows of its table.
 
-    Each row is one `measure` of one `run`: its `mean` over tasks and the half-width `ci95`. Paired
-    rows also have the `difference` from the first run, and `difference_ci95`.
+    Each row is one `measure` of one `run`: its `mean` over tasks, and the half-width `ci95` of its
+    95% interval. Paired rows also have the `difference` from the first run, and `difference_ci95`.
 
     Runs that differ only in their seed name their `group`, and are paired with the baseline's run
     of the same seed. Each group's own rows come last, with the number of `seeds`. Their means and

@@ -35,90 +35,138 @@ class Main:
 
     method: str = setting(
         "lml",
-        "lml, ml-a, ml-am, ml-pl, scratch, logistic, matching, proto, biased-regularisation; or "
-        "maml, fomaml, reptile, and each of "
-        "these three with noisy- in front; or your own, as pkg.module:name. A method has its own "
-        "defaults for other settings.",
+        "The meta-learning method. lml (Localized Meta-Learning) learns to predict each task's "
+        "prior, the weights that it starts from and is held near. ml-a, ml-am and ml-pl learn one "
+        "prior for all tasks. maml, fomaml and reptile learn starting weights; with noisy- in "
+        "front, they also bound their generalisation gap. biased-regularisation learns weights "
+        "that tasks are pulled toward. proto and matching learn features to compare examples by. "
+        "scratch and logistic meta-learn nothing. Give your own as pkg.module:name. A method may "
+        "change the defaults of other settings.",
         trains="meta",
     )
-    seed: int = setting(0, "Seeds the tasks and the training.", trains="meta", least=0, below=2**31)
+    seed: int = setting(
+        0, "The random seed of the tasks and of the training.", trains="meta", least=0, below=2**31
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Data:
-    """The examples, and which classes are for what."""
+    """The examples, and which classes are for training, validation and testing."""
 
     data: str = setting(
-        "glyphs", "A folder, a table, an .npz file, tfds:NAME, cifar100, or the synthetic glyphs."
+        "glyphs",
+        "The labelled examples: a folder, a table, an .npz file, tfds:NAME for TensorFlow "
+        "Datasets, cifar100, or glyphs, which is synthetic and needs no download.",
     )
     image_size: int = setting(
         0,
-        "Resize images to this square. 0 keeps arrays, and brings files to 96 at most; or it is a "
-        "backbone's own size.",
+        "The side of the square that images are resized to. With 0, arrays keep their size, image "
+        "files become 96 pixels at most, and an hf: trunk takes its own size.",
         least=0,
     )
     split: str = setting(
         "default",
-        "cifar-fs, fc100, caltech-256, a JSON file or a folder of lists; or the data's own.",
+        "Which classes are for training, validation and testing: cifar-fs, fc100, caltech-256, a "
+        "JSON file, or a folder with a list for each part. default takes the data's own parts, or "
+        "else deals the classes out by their names.",
     )
-    rotate_classes: bool = setting(False, "After the split, add each quarter turn as a new class.")
+    rotate_classes: bool = setting(
+        False, "After the split, add each quarter turn of a class's images as a new class."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     """How folders, tables and arrays are read."""
 
-    label_column: str = setting("", "The labels, if they aren't called label, class or category.")
-    target_column: str = setting("", "In their place: a number to predict, by regression.")
-    task_column: str = setting("", "Each value of this column is a natural task.")
-    ignore_columns: str = setting("", "Columns to leave out, with commas between them.")
-    class_depth: int = setting(0, "Levels of folders that make up a class; 0 is one.", least=0)
-    min_class_size: int = setting(0, "Leave out classes with fewer examples.", least=0)
-    min_task_size: int = setting(0, "Leave out natural tasks with fewer examples.", least=0)
+    label_column: str = setting(
+        "", "The column of class labels, if it isn't called label, class or category."
+    )
+    target_column: str = setting(
+        "", "For regression: the column of numbers to predict, in place of labels."
+    )
+    task_column: str = setting(
+        "",
+        "The column that says which task each row is of, such as a user or a site. These natural "
+        "tasks then take the place of tasks that are drawn from classes.",
+    )
+    ignore_columns: str = setting("", "A table's columns to leave out, with commas between them.")
+    class_depth: int = setting(
+        0,
+        "How many levels of folders make up a class, such as 2 for alphabet/letter. 0 takes one "
+        "level.",
+        least=0,
+    )
+    min_class_size: int = setting(
+        0, "Leave out the classes that have fewer examples than this.", least=0
+    )
+    min_task_size: int = setting(
+        0, "Leave out the natural tasks that have fewer examples than this.", least=0
+    )
     parts: Literal["auto", "separate", "joined", "legacy"] = setting(
         "auto",
-        "Whether parts such as train and test hold separate classes, or are joined. legacy reads "
-        "as runs of formats 1 and 2 did.",
+        "For data that comes in parts such as train and test. separate says that they hold "
+        "different classes, and takes them as the split. joined pools them. auto decides by the "
+        "classes' names. legacy reads as run folders of formats 1 and 2 did.",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tasks:
-    """The tasks that are scored."""
+    """The new tasks that are scored. Each learns from its support, and is scored on its queries."""
 
-    ways: int = setting(5, "Classes in a test task.", least=2)
+    ways: int = setting(5, "The number of classes in a test task.", least=2)
     shots: int = setting(
-        50, "Support examples of each class in a test task, or of a natural task.", least=1
+        50,
+        "The examples that a test task learns from (its support), for each class. For a natural "
+        "task it counts all its classes together.",
+        least=1,
     )
-    queries: int = setting(15, "Query examples of each class in a test task.", least=1)
-    test_tasks: int = setting(200, "Tasks to score.", least=1)
-    evaluate_on: Literal["test", "val"] = setting("test", "The classes to score. Tune on val.")
+    queries: int = setting(
+        15, "The further examples that a test task is scored on, for each class.", least=1
+    )
+    test_tasks: int = setting(200, "The number of tasks to score.", least=1)
+    evaluate_on: Literal["test", "val"] = setting(
+        "test", "Whether to score the test classes or the validation classes. Tune settings on val."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trunk:
-    """The network that turns inputs into features."""
+    """The trunk: the network that turns inputs into features, below each task's linear head."""
 
     trunk: str = setting(
         "conv4",
-        "conv4, resnet12, mlp or none; a frozen backbone such as hf:facebook/dinov2-small or "
-        "hf:FOLDER; or your own Flax module as pkg.module:name. Vectors get none by default.",
+        "The network that gives the features: conv4, resnet12, mlp or none; a frozen, pre-trained "
+        "backbone such as hf:facebook/dinov2-small or hf:FOLDER; or your own Flax module as "
+        "pkg.module:name. Data that is already vectors gets none by default.",
         trains="trunk",
     )
     filters: int = setting(
         32,
-        "Conv4's width. ResNet-12 has 2× to 20× this, and the MLP 8× and 4×.",
+        "The channels in each layer of conv4. resnet12 has 2 to 20 times as many, and the two "
+        "layers of mlp 8 and 4 times.",
         trains="trunk",
         least=1,
     )
-    unit_length: bool = setting(True, "Centre features and scale them to length 1.", trains="trunk")
-    bfloat16: bool = setting(
-        False, "Train with bfloat16 products. Scores and certificates never do.", trains="trunk"
+    unit_length: bool = setting(
+        True, "Centre the trunk's features, and scale each example's to length 1.", trains="trunk"
     )
-    adapt_trunk: bool = setting(False, "Learn the trunk, instead of freezing it.", trains="meta")
+    bfloat16: bool = setting(
+        False,
+        "Train with bfloat16 products, which accelerators are faster at. Scores and certificates "
+        "never use them.",
+        trains="trunk",
+    )
+    adapt_trunk: bool = setting(
+        False,
+        "Learn the trunk in meta-training, instead of freezing it after pre-training. This is much "
+        "slower, and changes a method's other defaults.",
+        trains="meta",
+    )
     encoder_seed: int = setting(
         0,
-        "Seeds the trunk, auto-encoder and anchors; follows --seed.",
+        "The random seed of the trunk, the auto-encoder and the anchors. By default it is --seed.",
         least=0,
         below=2**31,
         follows="seed",
@@ -127,83 +175,182 @@ class Trunk:
 
 @dataclass(frozen=True, kw_only=True)
 class Pretraining:
-    """The trunk's training as a classifier of the training classes."""
+    """Pre-training: the trunk first learns to classify all the training classes."""
 
-    pretrain_epochs: int = setting(20, "0 leaves the trunk random.", trains="trunk", least=0)
-    pretrain_batch: int = setting(128, "Images in a step.", trains="trunk", least=2)
-    pretrain_lr: float = setting(1e-2, "Adam's highest learning rate.", trains="trunk", above=0)
+    pretrain_epochs: int = setting(
+        20,
+        "The passes over the training images in pre-training. 0 skips it.",
+        trains="trunk",
+        least=0,
+    )
+    pretrain_batch: int = setting(
+        128,
+        "The images in a pre-training step: below 32, or a multiple of 32.",
+        trains="trunk",
+        least=2,
+    )
+    pretrain_lr: float = setting(
+        1e-2,
+        "The highest learning rate of pre-training, which uses AdamW.",
+        trains="trunk",
+        above=0,
+    )
     pretrain_schedule: Literal["one-cycle", "constant"] = setting(
-        "one-cycle", "Of the learning rate.", trains="trunk"
+        "one-cycle",
+        "How pre-training's learning rate moves. one-cycle rises, and then falls.",
+        trains="trunk",
     )
-    pretrain_l2: float = setting(0.0, "Weights added to their gradient.", trains="trunk", least=0)
-    pretrain_decay: float = setting(0.05, "AdamW's weight decay.", trains="trunk", least=0)
+    pretrain_l2: float = setting(
+        0.0,
+        "The L2 penalty of pre-training: this multiple of the weights is added to their gradient.",
+        trains="trunk",
+        least=0,
+    )
+    pretrain_decay: float = setting(
+        0.05, "AdamW's weight decay in pre-training.", trains="trunk", least=0
+    )
     pretrain_shift: int = setting(
-        2, "Move images by up to this many pixels.", trains="trunk", least=0
+        2,
+        "In pre-training, move each image at random by up to this many pixels.",
+        trains="trunk",
+        least=0,
     )
-    pretrain_flip: bool = setting(True, "Mirror half of the images.", trains="trunk")
+    pretrain_flip: bool = setting(
+        True, "In pre-training, mirror half of the images.", trains="trunk"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Metric:
-    """A map of frozen features that is learned on the training classes."""
+    """The metric: a linear map of frozen features, learned on the training classes."""
 
     metric: bool = setting(
-        False, "Whiten, then learn a map, as far as that helps validation classes.", trains="metric"
+        False,
+        "Learn a linear map of the frozen features that brings each class's examples together. It "
+        "whitens them and then trains, as far as that helps the validation classes.",
+        trains="metric",
     )
-    metric_steps: int = setting(400, "The most to try; 0 only whitens.", trains="metric", least=0)
-    metric_lr: float = setting(3e-4, "Adam's learning rate.", trains="metric", above=0)
+    metric_steps: int = setting(
+        400,
+        "The most steps that the metric is trained for. 0 only whitens.",
+        trains="metric",
+        least=0,
+    )
+    metric_lr: float = setting(
+        3e-4, "Adam's learning rate for the metric.", trains="metric", above=0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Coding:
-    """Local coordinate coding, for LML."""
+    """For lml, which reads each example as a code: weights on a few reference points, the anchors."""
 
     embedding: Literal["trunk", "autoencoder"] = setting(
-        "trunk", "What is coded.", trains="anchors"
+        "trunk",
+        "Which vectors are coded: the trunk's features, or those of an auto-encoder that is "
+        "trained for the purpose.",
+        trains="anchors",
     )
-    autoencoder_epochs: int = setting(100, "Passes over the images.", trains="autoencoder", least=0)
-    autoencoder_batch: int = setting(512, "Images in a step.", trains="autoencoder", least=2)
-    autoencoder_lr: float = setting(1e-4, "Adam's learning rate.", trains="autoencoder", above=0)
-    anchors: int = setting(64, "C, the number of anchors.", trains="anchors", least=1)
+    autoencoder_epochs: int = setting(
+        100,
+        "The passes over the images that train the auto-encoder.",
+        trains="autoencoder",
+        least=0,
+    )
+    autoencoder_batch: int = setting(
+        512,
+        "The images in one of the auto-encoder's steps: below 32, or a multiple of 32.",
+        trains="autoencoder",
+        least=2,
+    )
+    autoencoder_lr: float = setting(
+        1e-4, "Adam's learning rate for the auto-encoder.", trains="autoencoder", above=0
+    )
+    anchors: int = setting(
+        64,
+        "The number of anchors, the reference points that each example's code weighs.",
+        trains="anchors",
+        least=1,
+    )
     coder: Literal["closed-form", "sparse", "non-negative"] = setting(
-        "closed-form", "The last two refine the k-means anchors by alternation.", trains="anchors"
+        "closed-form",
+        "How codes are found. closed-form solves one linear system, on anchors from k-means. "
+        "sparse iterates, and also refines the anchors. non-negative does the same, with no weight "
+        "below 0.",
+        trains="anchors",
     )
-    locality: float = setting(0.05, "The price of far anchors.", trains="anchors", above=0)
-    anchor_epochs: int = setting(3, "Passes of the alternation.", trains="anchors", least=0)
-    anchor_batch: int = setting(256, "Points in a round of it.", trains="anchors", least=2)
+    locality: float = setting(
+        0.05,
+        "The penalty on a code's weight on far anchors. A larger one keeps codes more local.",
+        trains="anchors",
+        above=0,
+    )
+    anchor_epochs: int = setting(
+        3,
+        "For the sparse and non-negative coders: the passes over the data that refine the anchors.",
+        trains="anchors",
+        least=0,
+    )
+    anchor_batch: int = setting(
+        256,
+        "For the sparse and non-negative coders: the examples in each step that refines the "
+        "anchors.",
+        trains="anchors",
+        least=2,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class MetaTraining:
-    """The training tasks, and how long to learn from them."""
+    """Meta-training: the tasks that the method learns from, and for how long."""
 
-    steps: int = setting(4000, "Meta-training steps. A run can be resumed with more.", least=0)
+    steps: int = setting(
+        4000, "The number of meta-training steps. A finished run can be resumed with more.", least=0
+    )
     task_batch: int = setting(
-        20, "Tasks in a step, if there are that many.", trains="meta", least=1
+        20,
+        "The number of tasks in a meta-training step, if there are that many.",
+        trains="meta",
+        least=1,
     )
     train_tasks: int = setting(
         100,
-        "The size of the fixed set of tasks; 0 draws fresh ones. A noisy method's default is as "
-        "many as its steps visit.",
+        "The number of training tasks, drawn once and then reused. 0 draws fresh ones at every "
+        "step. A noisy method's default is as many as its steps visit.",
         trains="meta",
         least=0,
     )
     train_ways: int = setting(
-        5, "Of a training task; follows --ways.", trains="meta", least=2, follows="ways"
+        5,
+        "The number of classes in a training task. By default it is --ways.",
+        trains="meta",
+        least=2,
+        follows="ways",
     )
     train_shots: int = setting(
-        50, "Of a training task; follows --shots.", trains="meta", least=1, follows="shots"
+        50,
+        "The examples that a training task learns from, for each class. By default it is --shots.",
+        trains="meta",
+        least=1,
+        follows="shots",
     )
     train_queries: int = setting(
-        15, "Of a training task; follows --queries. 0 gives joint sets.", least=0, follows="queries"
+        15,
+        "The examples that a training task is scored on, for each class. By default it is "
+        "--queries. With 0, it is scored on the examples that it learned from (joint sets).",
+        least=0,
+        follows="queries",
     )
     validate_every: int = setting(
         0,
-        "Score validation tasks every so many steps, and keep the best state. 0 doesn't.",
+        "Score tasks of the validation classes after every so many steps, and keep the best state. "
+        "0 keeps the last state.",
         trains="meta",
         least=0,
     )
-    validation_tasks: int = setting(100, "Tasks to score each time.", least=1)
+    validation_tasks: int = setting(
+        100, "The number of tasks that each such validation scores.", least=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,72 +359,155 @@ class Learning:
 
     objective: str = setting(
         "penalised",
-        "lml, ml-a: penalised or theorem; lml also queries. ml-am: mcallester or seeger.",
+        "What meta-training minimises. lml and ml-a take penalised (the loss, plus penalties on "
+        "distances) or theorem (the formula of the LML paper's bound). lml also takes queries (the "
+        "loss of its prior on held-out examples). ml-am takes the bounds mcallester or seeger.",
         trains="meta",
     )
-    optimizer: Literal["adam", "sgd"] = setting("adam", "Of meta-training.", trains="meta")
+    optimizer: Literal["adam", "sgd"] = setting(
+        "adam", "The optimiser of meta-training.", trains="meta"
+    )
     schedule: Literal["cosine", "constant"] = setting(
-        "cosine", "Of the learning rates, in meta-training and adaptation.", trains="meta"
+        "cosine",
+        "How the learning rates move, in meta-training and on a new task. cosine falls to a "
+        "fiftieth.",
+        trains="meta",
     )
     schedule_steps: int = setting(
-        4000, "Where the cosine ends; follows a run's first --steps.", trains="meta", least=1
+        4000,
+        "The meta-training step at which the cosine schedule ends. By default it is the --steps "
+        "that the run was first given.",
+        trains="meta",
+        least=1,
     )
-    head_lr: float = setting(0.1, "For heads and the prior predictor.", trains="meta", above=0)
-    trunk_lr: float = setting(1e-4, "For a trunk or an adapter.", trains="meta", least=0)
-    transductive: bool = setting(False, "Normalise an adapted trunk's queries by one another.")
+    head_lr: float = setting(
+        0.1,
+        "Meta-training's learning rate for linear heads, and for what predicts their priors.",
+        trains="meta",
+        above=0,
+    )
+    trunk_lr: float = setting(
+        1e-4,
+        "Meta-training's learning rate for the trunk, or for the linear map that maml and its "
+        "relatives learn on a frozen one.",
+        trains="meta",
+        least=0,
+    )
+    transductive: bool = setting(
+        False,
+        "With --adapt-trunk, normalise a task's queries by their own statistics. Each prediction "
+        "then depends on the other queries, so nothing is certified.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class PacBayes:
-    """For lml, ml-a, ml-am, ml-pl and scratch."""
+    """For lml, ml-a, ml-am, ml-pl and scratch, where a task's weights are held near a prior."""
 
-    batch_size: int = setting(0, "A task's examples in a step; 0 is all.", trains="meta", least=0)
+    batch_size: int = setting(
+        0,
+        "How many of a task's examples each gradient step reads. 0 reads all. With --adapt-trunk "
+        "the default is 32.",
+        trains="meta",
+        least=0,
+    )
     class_means: bool = setting(
         False,
-        "Add the nearest-mean head to LML's prior.",
+        "Add to lml's prior the head that picks the nearest class mean. In Python, "
+        "query_trained_lml does so by default.",
         trains="meta",
         needs="--method lml, and Theorem 2 doesn't cover it",
     )
     complexity_weight: float = setting(
-        1.0, "On a bound's complexity terms.", trains="meta", least=0
+        1.0,
+        "When the objective is a bound: the weight of its complexity terms, against the loss. At 1 "
+        "it is the formula itself. The default is 3 for ml-am, and 0.003 for ml-pl (0.03 in "
+        "regression). In Python, ml_am and ml_pl both default to 1.",
+        trains="meta",
+        least=0,
     )
-    hyper_penalty: float = setting(3e-3, "α₁, on the shared parameters.", trains="meta", least=0)
+    hyper_penalty: float = setting(
+        3e-3,
+        "α₁: the penalty on the squared distance of the meta-learned parameters from where they "
+        "started.",
+        trains="meta",
+        least=0,
+    )
     task_penalty: float = setting(
-        1.0, "α₂, on the distance from the prior.", trains="meta", least=0
+        1.0,
+        "α₂: the penalty on a training task's squared distance from its prior. New tasks take "
+        "--adapt-penalty, whereas in Python task_penalty serves both. Regression's default is 10.",
+        trains="meta",
+        least=0,
     )
-    weight_std: float = setting(0.01, "σ_w, the noise on the weights.", trains="meta", above=0)
-    hyper_std: float = setting(0.01, "σ_v, the noise on shared parameters.", trains="meta", above=0)
+    weight_std: float = setting(
+        0.01,
+        "σ_w: the standard deviation of each weight in a task's prior, and in what it learns. "
+        "ml-am and ml-pl learn theirs, from this start.",
+        trains="meta",
+        above=0,
+    )
+    hyper_std: float = setting(
+        0.01,
+        "σ_v: the standard deviation of the noise on the meta-learned parameters. Bounds read it, "
+        "and the penalised objective doesn't.",
+        trains="meta",
+        above=0,
+    )
     scratch_prior: Literal["zero", "nearest-mean"] = setting(
-        "zero", "Where scratch's head starts.", needs="--method scratch and a frozen trunk"
+        "zero",
+        "Where scratch starts each task's head: at zero, or at the head that picks the nearest "
+        "class mean.",
+        needs="--method scratch and a frozen trunk",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Centring:
-    """A first round of meta-training, which the environment's certificate needs."""
+    """A first round of meta-training, without which environment_kl_kl certifies nothing useful."""
 
     centre_tasks: int = setting(
         0,
-        "First train on this many other tasks, and centre the hyperprior on the result. 0 doesn't.",
+        "First meta-train on this many other tasks, and start from the result. The certificate "
+        "environment_kl_kl then pays only for the distance from there. 0 skips this round.",
         trains="meta",
         least=0,
         needs="--method lml, ml-a, ml-am or ml-pl, with stored posteriors",
     )
-    centre_steps: int = setting(2000, "Steps of that first round.", trains="meta", least=1)
+    centre_steps: int = setting(
+        2000, "The number of meta-training steps on the --centre-tasks.", trains="meta", least=1
+    )
     centre_penalty: float = setting(
-        3e-3, "Its α₁. --hyper-penalty then holds the second round near it.", trains="meta", least=0
+        3e-3,
+        "The --hyper-penalty of the round on the --centre-tasks. --hyper-penalty itself then holds "
+        "the main round near its result.",
+        trains="meta",
+        least=0,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Adaptation:
-    """How those methods learn a new task."""
+    """How lml, ml-a, ml-am, ml-pl, scratch and logistic learn a new task."""
 
-    adapt_steps: int = setting(200, "Gradient steps on a new task.", least=0)
-    adapt_head_lr: float = setting(0.1, "For the head.", above=0)
-    adapt_trunk_lr: float = setting(1e-4, "For an adapted trunk.", least=0)
+    adapt_steps: int = setting(
+        200,
+        "The number of gradient steps on a new task. With --adapt-trunk the default is 100.",
+        least=0,
+    )
+    adapt_head_lr: float = setting(
+        0.1, "Adam's learning rate for a new task's linear head.", above=0
+    )
+    adapt_trunk_lr: float = setting(
+        1e-4, "With --adapt-trunk, Adam's learning rate for a new task's trunk.", least=0
+    )
     adapt_penalty: float = setting(
-        0.35, "α₂ on a new task, for logistic and the penalised and queries objectives.", least=0
+        0.35,
+        "The penalty on a new task's squared distance from its prior, unless the objective is a "
+        "bound. The default is 3 with --objective queries, 1 for logistic, and 0.1 for scratch on "
+        "an hf: trunk; in regression it is 10, or 1 for scratch. Python's defaults differ: lml and "
+        "ml_a adapt with their task_penalty of 1, and query_trained_lml with 10.",
+        least=0,
     )
 
 
@@ -285,99 +515,217 @@ class Adaptation:
 class InnerLoop:
     """How maml, fomaml, reptile and biased-regularisation learn one task."""
 
-    inner_steps: int = setting(1, "Gradient steps within a training task.", trains="meta", least=0)
+    inner_steps: int = setting(
+        1,
+        "The number of gradient steps within a training task. The default is 5 with --adapt-trunk, "
+        "as in Python's InnerLoop; biased-regularisation and regression have their own.",
+        trains="meta",
+        least=0,
+    )
     test_inner_steps: int = setting(
-        1, "Within a new task; follows --inner-steps.", least=0, follows="inner_steps"
+        1,
+        "The number of gradient steps within a new task. By default it is --inner-steps.",
+        least=0,
+        follows="inner_steps",
     )
-    inner_lr: float = setting(30.0, "Their step size.", trains="meta", above=0)
+    inner_lr: float = setting(
+        30.0,
+        "The size of each gradient step within a task. The default suits a frozen trunk. With "
+        "--adapt-trunk it is 0.1, as in Python's InnerLoop; biased-regularisation and regression "
+        "have their own.",
+        trains="meta",
+        above=0,
+    )
     inner_clip_norm: float = setting(
-        0.0, "Clips their gradients; 0 doesn't.", trains="meta", least=0
+        0.0,
+        "The length that each gradient within a task is clipped to. 0 doesn't clip.",
+        trains="meta",
+        least=0,
     )
-    inner_noise: float = setting(0.0, "ρ, the noise on each of them.", trains="meta", least=0)
+    inner_noise: float = setting(
+        0.0,
+        "The standard deviation of the noise that is added to each step within a task. With "
+        "--train-queries 0, a noisy method's bound needs it, and --inner-clip-norm.",
+        trains="meta",
+        least=0,
+    )
     strength: float = setting(
-        0.05, "λ of biased-regularisation. Regression learns it from there.", trains="meta", above=0
+        0.05,
+        "λ: how hard biased-regularisation pulls each task toward the learned weights. Regression "
+        "learns it, from this start.",
+        trains="meta",
+        above=0,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Noise:
-    """For the noisy methods."""
+    """For the noisy methods. Noise bounds their gap: new tasks' error less the training tasks'."""
 
     clip_norm: float = setting(
-        1.0, "L: clips each task's update; 0 doesn't.", trains="meta", least=0
+        1.0,
+        "The length that each task's update of the shared weights is clipped to. 0 doesn't clip, "
+        "which is Python's default, and leaves the bound on the gap infinite.",
+        trains="meta",
+        least=0,
     )
     noise: float = setting(
-        0.0, "γ/β, the noise on the mean update.", trains="meta", least=0, needs=_NOISY
+        0.0,
+        "The standard deviation of the noise that is added to each step's mean update. It takes "
+        "the place of --target-bound.",
+        trains="meta",
+        least=0,
+        needs=_NOISY,
     )
     target_bound: float = setting(
         0.0,
-        "Picks the noise for this Lemma 4 at --schedule-steps, less any within-task term.",
+        "Add just enough noise for this bound on the expected gap, after --schedule-steps steps. "
+        "It is Lemma 4 of Jose and Simeone, before any term that --train-queries 0 adds. A noisy "
+        "method's default is 0.19.",
         trains="meta",
         least=0,
         needs=_NOISY,
     )
     target_tasks: int = setting(
         0,
-        "The N in that bound; follows the training tasks that --schedule-steps visit. "
-        "0 is all of --train-tasks.",
+        "The number of training tasks that --target-bound counts on. By default it is those that "
+        "--schedule-steps steps visit. 0 takes all of --train-tasks.",
         trains="meta",
         least=0,
     )
     sgld: bool = setting(
-        False, "Plain steps of β = --head-lr, with noise √β.", trains="meta", needs=_NOISY
+        False,
+        "Train by stochastic gradient Langevin dynamics: plain steps of size --head-lr, with noise "
+        "of that variance.",
+        trains="meta",
+        needs=_NOISY,
     )
-    average_iterates: bool = setting(False, "Output the iterates' mean.", trains="meta")
+    average_iterates: bool = setting(
+        False,
+        "Start new tasks from the mean of the weights over all steps, and not from the last.",
+        trains="meta",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Guarantees:
-    """Certificates, the forecast, and a noisy method's gap."""
+    """Certificates, which bound the error; the forecast; and a noisy method's gap."""
 
-    certify: bool = setting(True, "Certify each test task and the environment.")
+    certify: bool = setting(
+        True,
+        "Give certificates: bounds on the error that hold with a stated probability, for each test "
+        "task and for tasks to come.",
+    )
     forecast: bool = setting(
         True,
-        "Forecast a new task's error, and keep what that takes; follows --certify.",
+        "Forecast the error of a new task that is like the test tasks, and save what `metalearn "
+        "adapt --forecast` needs. By default it is on if --certify is.",
         follows="certify",
     )
     forecast_tasks: int = setting(
         200,
-        "Tasks to fit its error predictor on; follows --test-tasks.",
+        "The number of tasks on which the forecast learns to guess an error from a task's "
+        "examples. By default it is --test-tasks.",
         least=0,
         follows="test_tasks",
     )
     delta: float = setting(
-        0.05, "The chance that a certificate or a forecast is wrong.", above=0, below=1
+        0.05, "δ: the chance that a certificate or a forecast is wrong.", above=0, below=1
     )
     loss_cap: float = setting(
         0.0,
-        "For regression's bounds: the most that a squared error counts for; 0 is no cap.",
+        "For regression: the most that one example's squared error counts for in a bound. With 0 "
+        "there is no cap, and so no certificate.",
         least=0,
     )
-    prior_fraction: float = setting(0.5, "The share of the support for the prior.", least=0, most=1)
-    fit_prior: bool = setting(True, "Adapt to that share before certifying on the rest.")
-    prior_noise: float = setting(0.005, "The prior's deviation, relative to its head.", above=0)
-    certificate_form: Literal["catoni", "kl"] = setting("catoni", "The single-task bound.")
-    catoni_tradeoff: float = setting(0.0, "Catoni's c; 0 picks it from the sample count.", least=0)
-    certify_head_only: bool = setting(False, "Hold an adapted trunk fixed, for an exact error.")
-    certificate_draws: int = setting(5000, "Monte-Carlo draws of an adapted trunk.", least=1)
-    certificate_steps: int = setting(60, "Gradient steps on a task's certificate.", least=0)
-    environment_draws: int = setting(
-        2000, "Monte-Carlo draws for the certificate of the training environment.", least=1
+    prior_fraction: float = setting(
+        0.5,
+        "The share of a task's examples that builds the prior of its PAC-Bayes certificate. The "
+        "error is certified on the rest.",
+        least=0,
+        most=1,
     )
-    kl_cap: float = setting(10.0, "The largest KL that a task may spend in that one.", above=0)
-    theorems: bool = setting(True, "For lml and ml-a, evaluate the paper's theorem.")
-    gap_tasks: int = setting(2000, "Training and fresh episodes to measure the gap on.", least=1)
+    fit_prior: bool = setting(
+        True,
+        "Centre the certificate's prior on a fit to that share of the examples, and not on the "
+        "prior that the method predicts from it.",
+    )
+    prior_noise: float = setting(
+        0.005,
+        "The standard deviation of the certificate's prior, relative to the length of its head's "
+        "rows.",
+        above=0,
+    )
+    certificate_form: Literal["catoni", "kl"] = setting(
+        "catoni", "The formula of a task's PAC-Bayes certificate: Catoni's, or Seeger's kl form."
+    )
+    catoni_tradeoff: float = setting(
+        0.0,
+        "The constant c in Catoni's formula, which weighs the error against the distance from the "
+        "prior. 0 picks it from the number of examples.",
+        least=0,
+    )
+    certify_head_only: bool = setting(
+        False,
+        "With --adapt-trunk, hold the trunk fixed in the PAC-Bayes certificate. Its error is then "
+        "exact and quick, and needs no draws.",
+    )
+    certificate_draws: int = setting(
+        5000,
+        "With --adapt-trunk, how many random draws of the weights a certificate's error is sampled "
+        "on.",
+        least=1,
+    )
+    certificate_steps: int = setting(
+        60, "The number of gradient steps that lower a task's PAC-Bayes certificate.", least=0
+    )
+    environment_draws: int = setting(
+        2000,
+        "The number of random draws for environment_kl_kl, the certificate for new tasks of the "
+        "training classes.",
+        least=1,
+    )
+    kl_cap: float = setting(
+        10.0,
+        "In environment_kl_kl, how far a task may move from its prior: the largest KL divergence, "
+        "in nats.",
+        above=0,
+    )
+    theorems: bool = setting(
+        True,
+        "For lml and ml-a, also give the value of the LML paper's theorem. It is not a "
+        "certificate.",
+    )
+    gap_tasks: int = setting(
+        2000,
+        "The most training tasks, and fresh ones, that a noisy method's gap is measured on.",
+        least=1,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
-    """These change a result by rounding at most."""
+    """How the work is done. These change a result by rounding at most."""
 
     devices: int = setting(1, "Devices of each process to share the tasks; 0 is all.", least=0)
-    chunk_size: int = setting(0, "Tasks at a time on a device; 0 picks by platform.", least=0)
-    remat: bool = setting(False, "Recompute MAML's inner steps, to save memory.")
-    checkpoint_every: int = setting(500, "Gradient steps between checkpoints.", least=1)
-    tensorboard: bool = setting(False, "Also write the curves as events, in OUT/tensorboard.")
+    chunk_size: int = setting(
+        0,
+        "The number of tasks that a device works on at a time. Lower it to save memory. 0 picks it "
+        "for the platform.",
+        least=0,
+    )
+    remat: bool = setting(
+        False,
+        "Recompute the steps within a task in place of storing them, which saves memory in maml.",
+    )
+    checkpoint_every: int = setting(
+        500,
+        "The number of gradient steps between checkpoints, from which a stopped run resumes.",
+        least=1,
+    )
+    tensorboard: bool = setting(
+        False, "Also write the training curves for TensorBoard, in OUT/tensorboard."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,9 +35,10 @@ def load(
 
     Args:
         folder: The run's folder.
-        method: If the run had your own: that object again, or its `pkg.module:name`.
-        trunk: The same for your own trunk; or `hf:FOLDER`, if the run's backbone has moved.
-        data: For `.tasks`, if the run's data was an object or has moved.
+        method: If the run had a method of your own: that object again, or its `pkg.module:name`.
+        trunk: If the run had a trunk of your own: that object again, or its `pkg.module:name`. If
+            its backbone's folder has moved: `hf:FOLDER`.
+        data: The run's data again, for `.tasks`, if it was an object or has moved.
 
     Raises:
         InputError: If the run is unfinished or damaged, or was made with other objects.

@@ -16,7 +16,7 @@ from metalearn.tasks import PyTree
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class TrainedRun:
-    """What `load` gives.
+    """A finished run, as `load` gives it.
 
     Attributes:
         learner: The run's learner, on one device.
@@ -36,9 +36,14 @@ class TrainedRun:
     _adaptation_key: Array = field(repr=False)
 
     def tasks(self, part: str = "test") -> Any:
-        """The run's own `train`, `val` or `test` tasks, encoded. This reads the data.
+        """The run's own tasks, as its learner read them. This reads the data.
 
-        `.task(i)` of what it returns is task i, and `.tasks(ids)` a batch, as for a `TaskSource`.
+        Args:
+            part: `train`, `val` or `test`.
+
+        Returns:
+            A list like a `TaskSource`, whose `.task(i)` is task i and whose `.tasks(ids)` is a
+                batch.
         """
         if part not in Split._fields:
             raise InputError(f"A run has train, val and test tasks, and none called {part!r}.")
@@ -57,5 +62,9 @@ class TrainedRun:
         return self._theorems(**constants)
 
     def adaptation_key(self, task_id: Array | int) -> Array:
-        """The key that the run adapted to this test or validation task with."""
+        """The key that the run adapted to one task with, so that you can repeat that.
+
+        Args:
+            task_id: The number of a test or validation task.
+        """
         return jax.random.fold_in(self._adaptation_key, task_id)

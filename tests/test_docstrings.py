@@ -1,0 +1,108 @@
+"""Every public name has a docstring, which explains each of its arguments or fields."""
+
+import inspect
+import re
+from dataclasses import dataclass, fields, is_dataclass
+
+import flax.linen as nn
+
+from metalearn.runs import Config
+from tests.surface import member_names, public_names
+
+
+def explained(value):
+    """The names under `Args:` or `Attributes:` that have some words beside them."""
+    text = inspect.cleandoc(value.__doc__)
+    sections = re.findall(r"^(?:Args|Attributes):\n((?:    .*\n?)+)", text, re.MULTILINE)
+    return set(re.findall(r"^    \**(\w+): \S", "".join(sections), re.MULTILINE))
+
+
+def arguments(value):
+    is_class = inspect.isclass(value)
+    if is_class and not (is_dataclass(value) or hasattr(value, "_fields")):
+        value = vars(value).get("__init__")
+        if not getattr(value, "__module__", "").startswith(("metalearn", __name__)):
+            return set()
+    if not callable(value):  # A property.
+        return set()
+    names = {name for name in inspect.signature(value).parameters if name[0] != "_"} - {"self"}
+    return names - {"parent", "name"} if is_class and issubclass(value, nn.Module) else names
+
+
+def faults(value):
+    # A dataclass or a NamedTuple that has no docstring is given its signature as one.
+    if not value.__doc__ or re.fullmatch(r"\w+\(.*\)", value.__doc__):
+        return ["has no docstring"]
+    wanted, found = arguments(value), explained(value)
+    unknown = {name for name in found - wanted if not hasattr(value, name)}
+    return [
+        *(f"doesn't explain {name}" for name in sorted(wanted - found)),
+        *(f"has no {name}" for name in sorted(unknown)),
+    ]
+
+
+def documented():
+    """Each public function, class, method and property, by name."""
+    for name, value in public_names():
+        if inspect.isroutine(value) or inspect.isclass(value):
+            yield name, value
+        for member in member_names(value) if inspect.isclass(value) else ():
+            if hasattr(inspect.getattr_static(value, member), "__get__"):
+                yield f"{name}.{member}", getattr(value, member)
+
+
+def test_every_public_name_explains_each_of_its_arguments():
+    checked = {name: faults(value) for name, value in documented() if value is not Config}
+    assert {"metalearn.lml", "metalearn.Task", "metalearn.runs.Classifier.load"} <= checked.keys()
+    assert [f"{name} {fault}" for name, found in checked.items() for fault in found] == []
+
+
+def test_every_setting_has_a_sentence_of_help():
+    helps = {field.name: field.metadata["help"] for field in fields(Config)}
+    assert [
+        name for name, text in helps.items() if not re.fullmatch(r"(\S+ ){3,}\S+\.", text)
+    ] == []
+
+
+def test_an_unexplained_or_unknown_argument_is_found():
+    def scaled(values, *, scale, shift, **more):
+        """Multiplies by `scale`, which is only mentioned.
+
+        Args:
+            values: What is multiplied.
+            shift:
+            offset: It isn't an argument.
+            **more: The others.
+
+        Returns:
+            scale: This section doesn't count.
+        """
+
+    assert faults(scaled) == ["doesn't explain scale", "doesn't explain shift", "has no offset"]
+
+
+def test_an_unexplained_field_or_a_missing_docstring_is_found():
+    @dataclass
+    class Point:
+        """A point.
+
+        Attributes:
+            x: Its first coordinate.
+        """
+
+        x: float
+        y: float
+
+    @dataclass
+    class Bare:
+        x: float
+
+    class Folder:
+        """A folder."""
+
+        def __init__(self, path):
+            self.path = path
+
+    assert faults(Point) == ["doesn't explain y"]
+    assert faults(Folder) == ["doesn't explain path"]
+    assert faults(Bare) == faults(lambda: None) == ["has no docstring"]
