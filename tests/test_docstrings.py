@@ -5,9 +5,14 @@ import re
 from dataclasses import dataclass, fields, is_dataclass
 
 import flax.linen as nn
+import pytest
 
-from metalearn.runs import Config
+import metalearn
+from metalearn.learners import query_trained_lml
+from metalearn.runs import Config, resolve
 from tests.surface import member_names, public_names
+
+HELP = {field.name: field.metadata["help"] for field in fields(Config)}
 
 
 def explained(value):
@@ -58,10 +63,7 @@ def test_every_public_name_explains_each_of_its_arguments():
 
 
 def test_every_setting_has_a_sentence_of_help():
-    helps = {field.name: field.metadata["help"] for field in fields(Config)}
-    assert [
-        name for name, text in helps.items() if not re.fullmatch(r"(\S+ ){3,}\S+\.", text)
-    ] == []
+    assert [name for name, text in HELP.items() if not re.fullmatch(r"(\S+ ){3,}\S+\.", text)] == []
 
 
 def test_an_unexplained_or_unknown_argument_is_found():
@@ -106,3 +108,27 @@ def test_an_unexplained_field_or_a_missing_docstring_is_found():
     assert faults(Point) == ["doesn't explain y"]
     assert faults(Folder) == ["doesn't explain path"]
     assert faults(Bare) == faults(lambda: None) == ["has no docstring"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "learner", "argument"),
+    [
+        ({"method": "ml-am"}, "complexity_weight", metalearn.ml_am, "complexity_weight"),
+        ({"method": "ml-pl"}, "complexity_weight", metalearn.ml_pl, "complexity_weight"),
+        ({"method": "lml"}, "adapt_penalty", metalearn.lml, "task_penalty"),
+        ({"method": "ml-a"}, "adapt_penalty", metalearn.ml_a, "task_penalty"),
+        ({"objective": "queries"}, "adapt_penalty", query_trained_lml, "task_penalty"),
+    ],
+)
+def test_where_python_and_the_flags_differ_each_gives_the_others_default(
+    settings, name, learner, argument
+):
+    def numbers(text):
+        return {float(number) for number in re.findall(r"\b\d+(?:\.\d+)?\b", text)}
+
+    of_the_flag = getattr(resolve(**settings), name)
+    of_python = inspect.signature(learner).parameters[argument].default
+    entry = re.search(rf"^    {argument}: .*(\n        .*)*", inspect.getdoc(learner), re.MULTILINE)
+    assert of_the_flag != of_python
+    assert of_the_flag in numbers(" ".join(entry[0].split()).partition("command line")[2])
+    assert of_python in numbers(HELP[name].partition("Python")[2])

@@ -60,8 +60,8 @@ class SquaredError:
         """The same loss, cut off at its cap."""
         if self.cap is None:
             raise NoCertificateError(
-                "That needs a bounded loss, and squared error has no limit. Give --loss-cap, the "
-                "most that one example's squared error may count for."
+                "A bound needs a bounded loss, and squared error has no limit. Give --loss-cap, "
+                "the most that one example's squared error may count for."
             )
         return SquaredError(self.scale, self.cap, limit=self.cap)
 

@@ -73,8 +73,8 @@ def score(
     """
     if not isinstance(data, str | os.PathLike | Dataset):
         raise InputError(
-            "score takes a path or a Dataset. To score a run on another source of your own tasks, "
-            "give its own call again with that source as data['test']."
+            "score takes a path or a Dataset. To score a run on another source of your own "
+            "tasks, repeat the call that made the run, with that source as data['test']."
         )
     changes = all_checked({name: value for name, value in settings.items() if value is not None})
     if fixed := sorted(changes.keys() - _MAY_CHANGE):
@@ -85,7 +85,10 @@ def score(
     devices, origin, folder = find_devices(changes["devices"]), RunFolder(run), RunFolder(out)
     trained, record = open_run(origin, method=method, trunk=trunk)
     if trained.trunk.has_backbone and changes["rotate_classes"]:
-        raise InputError("A run with an hf: trunk keeps only features, and can't rotate them.")
+        raise InputError(
+            "A run with an hf: trunk keeps only features, and can't rotate them. Leave out "
+            "rotate_classes."
+        )
     folder.check_available()
     if (earlier := folder.record()) and "trained_on" not in earlier:
         raise InputError(

@@ -47,7 +47,8 @@ class Trunk:
 def _check_images(config: Config, shape: tuple[int, ...]) -> None:
     if len(shape) == 1:
         raise InputError(
-            f"The data holds feature vectors, and --trunk {config.trunk} needs images."
+            f"The data holds feature vectors, and --trunk {config.trunk} needs images. Give "
+            "--trunk none or --trunk mlp."
         )
     height, width, channels = shape
     if min(height, width) < _LEAST_SIDE:

@@ -32,7 +32,10 @@ def reptile(
 
         the gradient for U is the mean over tasks of U − W
 
-    Every task must have the same number of classes. The steps within a task are in
+    Every task must have the same number of classes.
+
+    It is the example of joint sets in Jose and Simeone, *Information-Theoretic Generalization
+    Bounds for Meta-Learning and Applications*. The steps within a task are in
     `learners.InnerLoop.run`, and W − U comes from `learners.GradientLearner.task_update`.
 
     Args:

@@ -72,7 +72,10 @@ def adapt(
     if out is not None:
         check_vacant(out)
     if forecast and run is None:
-        raise InputError("--forecast needs a run, whose other tasks vouch for yours.")
+        raise InputError(
+            "--forecast needs a run, since it forecasts your error from that run's test tasks. "
+            "Give the run's folder, or leave out --forecast."
+        )
     if run is None and method is None:
         origin = origins.from_nothing(support, changes, trunk=trunk)
     elif run is not None and image_size is None:

@@ -41,7 +41,9 @@ from metalearn.runs.store.pools import Pools
 from metalearn.tasks import Examples, PyTree
 
 _ENCODED_AT_A_TIME = 1024
-_ONLY_BALANCED = "The PAC-Bayes one is for the class-balanced error, and not for natural tasks."
+_ONLY_BALANCED = (
+    "The PAC-Bayes certificate is for the class-balanced error, and not for natural tasks."
+)
 
 
 def fit_classifier(key: Array, origin: Origin, pools: Pools | None, *, seed: int) -> Classifier:

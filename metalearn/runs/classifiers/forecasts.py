@@ -32,7 +32,8 @@ def check_forecastable(origin: Origin, pools: Pools) -> str:
                 "yours is another, rename it."
             )
         caveats.append(
-            f"The run has classes called {listed(known, 3)}. It is void if yours are the same ones."
+            f"The run has classes called {listed(known, 3)}. The forecast is void if yours are "
+            "the same ones."
         )
     try:
         return " ".join([check_new(origin, pools.seen, "the run's data"), *caveats]).strip()

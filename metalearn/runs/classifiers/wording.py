@@ -43,7 +43,10 @@ def guarantee(record: Record, *, gibbs: bool) -> str:
             claim = f"{claim.removesuffix('error')}mean squared error, with each capped at {cap:g},"
             shown = _to_figures(bound)
     elif "certificate" in record:
-        return "No certificate for the mean weights, as the trunk is random. Predict with --gibbs."
+        return (
+            "No certificate for the mean weights, as the trunk is random. Predict with --gibbs, "
+            "which draws the weights that the certificate covers."
+        )
     else:
         return f"No certificate. {record['no_certificate']}"
     if (

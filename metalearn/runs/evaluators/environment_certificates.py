@@ -33,10 +33,10 @@ from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import placed, without_rows
 
 _TO_CENTRE = (
-    "For an environment_kl_kl that says something, centre the hyperprior on other tasks with "
-    "--centre-tasks, as experiments/configs/lml_certified.toml does."
+    "environment_kl_kl pays for all that meta-training learned. To lower it, first train on "
+    "other tasks with --centre-tasks, as experiments/configs/lml_certified.toml does."
 )
-_NO_CLASSES = "It needs episodes from a pool of classes."
+_NO_CLASSES = "This certificate needs episodes: tasks that are drawn from a pool of classes."
 
 
 def _evaluate(subject: Subject, result: Result) -> Result:

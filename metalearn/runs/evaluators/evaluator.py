@@ -66,7 +66,10 @@ class Subject:
     def episodes(self) -> TaskSource:
         """The new tasks, if their examples are known to be independent draws from their classes."""
         if isinstance(self.tasks, NaturalTasks):
-            raise NoCertificateError("It is for the class-balanced error, on episodes of classes.")
+            raise NoCertificateError(
+                "It covers only tasks that are drawn from a pool of classes, and these are "
+                "natural tasks."
+            )
         if not isinstance(self.tasks, TaskSource):
             raise NoCertificateError(
                 "A run can't tell whether your tasks' examples are independent. If they are, use "
@@ -79,8 +82,8 @@ class Subject:
         if not (known := self.identity["data"].get("known_to_the_run")):
             return ""
         return printable(
-            f"The run learned from {listed(known, 3)}. If those are others of the same name, "
-            "rename them."
+            f"The run learned from {listed(known, 3)}. If yours only share those names, rename "
+            "them."
         )
 
     def score_in_blocks(
@@ -161,8 +164,8 @@ def caveats(subject: Subject) -> dict[str, str]:
         notes.append("Settings that were chosen on these validation tasks void these values.")
     if subject.run.plan.trunk.has_backbone:
         notes.append(
-            "They hold only if the backbone never saw these images. "
-            "A public benchmark may be in its training data."
+            "These bounds hold only if the backbone never saw these images. A public benchmark "
+            "may be in its training data."
         )
     return {"caveat": " ".join(notes)} if notes else {}
 

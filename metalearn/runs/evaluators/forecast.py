@@ -52,7 +52,9 @@ def _calibrate(subject: Subject) -> Calibrated:
         subject.source.description,
     )
     if config.evaluate_on != "test":
-        raise NoForecastError("Validation tasks are for tuning, so they can't calibrate one.")
+        raise NoForecastError(
+            "Validation tasks are for tuning, so they can't calibrate a forecast."
+        )
     if reason := subject.known_to_the_run():
         raise NoForecastError(reason)
     if is_transductive(subject.learner):

@@ -164,6 +164,7 @@ def _show(result: Result) -> list[RenderableType]:
         value = round_up(float(bound["value"]))
         table.add_row(label, f"{value} vacuous" if bound["vacuous"] else value, "")
     notes = [
+        "The gap is the error on fresh tasks less that on the training tasks. Jose and Simeone's "
         f"Lemma 4 bounds {information['covers']}. The two estimates put one run's values in place "
         "of expectations, so they guarantee nothing. The score above is not covered."
     ]
@@ -171,7 +172,8 @@ def _show(result: Result) -> list[RenderableType]:
         notes.append(f"Each includes a within-task term of {round_up(float(within))}.")
     if within == "inf":
         notes.append(
-            "That needs --inner-noise, --inner-clip-norm and no batch normalisation to adapt."
+            "For that term to be finite, give --inner-noise and --inner-clip-norm, and adapt no "
+            "trunk that has batch normalisation."
         )
     return [table, Text(" ".join(notes))]
 

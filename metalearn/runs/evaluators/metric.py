@@ -23,7 +23,7 @@ def _show(result: Result) -> list[Text]:
         return [Text("No metric helped the validation classes, so the features are as they were.")]
     note = (
         f"The metric has a shrinkage of {entry['shrinkage']:g} and {entry['steps']} steps. On the "
-        f"validation tasks that chose it, it took the nearest mean from "
+        "validation tasks that chose it, it took the accuracy of the nearest class mean from "
         f"{entry['plain_validation_accuracy']:.1%} to {entry['validation_accuracy']:.1%}."
     )
     if result["settings"]["evaluate_on"] == "val":

@@ -51,7 +51,7 @@ def method_around(learner: Any) -> Method:
         if posteriors and config.train_tasks != posteriors:
             raise InputError(
                 f"The learner's num_tasks is {posteriors}, and --train-tasks is "
-                f"{config.train_tasks}. Leave that out."
+                f"{config.train_tasks}. Leave out --train-tasks."
             )
         if is_noisy(learner):
             check_fixed_tasks(config, 1, "bounds the gap to its training tasks")

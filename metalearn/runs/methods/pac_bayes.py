@@ -111,7 +111,10 @@ def _with_posteriors(
         if 0 < config.centre_tasks < least_tasks:
             raise InputError(f"{name} needs --centre-tasks of at least {least_tasks}.")
         if is_localised and goal.name == "theorem" and config.coder != "non-negative":
-            raise InputError("Theorem 2 needs codes of known diameter. Add --coder non-negative.")
+            raise InputError(
+                "--objective theorem trains lml on its paper's Theorem 2, which needs codes of "
+                "known diameter. Add --coder non-negative."
+            )
         _check_frozen(config)
 
     return Method(
@@ -161,7 +164,9 @@ def _derive_scratch(values: Settings, chosen: Settings, earlier: Settings | None
 
 def _check_frozen(config: Config) -> None:
     if config.adapt_trunk and (config.class_means or config.objective == "queries"):
-        raise InputError("--class-means and --objective queries need a frozen trunk.")
+        raise InputError(
+            "--class-means and --objective queries need a frozen trunk. Leave out --adapt-trunk."
+        )
     if (config.adapt_trunk or config.target_column) and config.scratch_prior != "zero":
         raise InputError("--scratch-prior nearest-mean needs a frozen trunk, and classes.")
     check_trunk(config)

@@ -18,7 +18,10 @@ def reading_of(settings: Mapping[str, Any], run: schema.Config | None = None) ->
     inherited = {name: getattr(run, name) for name in _COLUMNS if run and name not in given}
     if run and given.get("label_column" if run.target_column else "target_column"):
         wanted = "target_column" if run.target_column else "label_column"
-        raise InputError(f"The run was trained for another kind of column. Give {flag(wanted)}.")
+        raise InputError(
+            "The run was trained for another kind of column: a classifier reads labels, and a "
+            f"regression targets. Give {flag(wanted)}."
+        )
     return Reading(**given, **inherited, inherited=frozenset(inherited))
 
 

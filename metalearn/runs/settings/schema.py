@@ -161,7 +161,8 @@ class Trunk:
     adapt_trunk: bool = setting(
         False,
         "Learn the trunk in meta-training, instead of freezing it after pre-training. This is much "
-        "slower, and changes a method's other defaults.",
+        "slower, and changes other defaults. It is the default for maml, fomaml, reptile, proto "
+        "and matching, which then skip pre-training.",
         trains="meta",
     )
     encoder_seed: int = setting(
@@ -243,7 +244,7 @@ class Metric:
 
 @dataclass(frozen=True, kw_only=True)
 class Coding:
-    """For lml, which reads each example as a code: weights on a few reference points, the anchors."""
+    """For lml, which reads each example as a code: its weights on reference points, or anchors."""
 
     embedding: Literal["trunk", "autoencoder"] = setting(
         "trunk",
@@ -402,7 +403,7 @@ class Learning:
 
 @dataclass(frozen=True, kw_only=True)
 class PacBayes:
-    """For lml, ml-a, ml-am, ml-pl and scratch, where a task's weights are held near a prior."""
+    """For lml, ml-a, ml-am, ml-pl and scratch, which hold a task's weights near a prior."""
 
     batch_size: int = setting(
         0,
@@ -464,12 +465,13 @@ class PacBayes:
 
 @dataclass(frozen=True, kw_only=True)
 class Centring:
-    """A first round of meta-training, without which environment_kl_kl certifies nothing useful."""
+    """A first round of meta-training, for the certificate from the training tasks."""
 
     centre_tasks: int = setting(
         0,
         "First meta-train on this many other tasks, and start from the result. The certificate "
-        "environment_kl_kl then pays only for the distance from there. 0 skips this round.",
+        "from the training tasks, environment_kl_kl, then pays only for the distance from there. 0 "
+        "skips this round.",
         trains="meta",
         least=0,
         needs="--method lml, ml-a, ml-am or ml-pl, with stored posteriors",
@@ -565,7 +567,7 @@ class Noise:
     clip_norm: float = setting(
         1.0,
         "The length that each task's update of the shared weights is clipped to. 0 doesn't clip, "
-        "which is Python's default, and leaves the bound on the gap infinite.",
+        "which is Python's default, and can leave the bound on the gap infinite.",
         trains="meta",
         least=0,
     )
@@ -687,8 +689,8 @@ class Guarantees:
     )
     kl_cap: float = setting(
         10.0,
-        "In environment_kl_kl, how far a task may move from its prior: the largest KL divergence, "
-        "in nats.",
+        "In the certificate from the training tasks (environment_kl_kl), how far a task may move "
+        "from its prior: the largest KL divergence, in nats.",
         above=0,
     )
     theorems: bool = setting(

@@ -115,5 +115,6 @@ class RunContext:
                 )
             except FloatingPointError as error:
                 raise FloatingPointError(
-                    f"The {stage} stage diverged. {error} That needs a new --out."
+                    f"The {stage} stage diverged. {error} A run can't resume with other settings "
+                    "or data, so give the next try a new --out."
                 ) from None

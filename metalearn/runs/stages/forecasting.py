@@ -108,7 +108,7 @@ def check_sizes(plan: Plan, pools: Pools, sizes: tuple[int, ...]) -> None:
     if wanted > most:
         raise NoForecastError(
             f"The run's test part can calibrate for at most {most} {unit}. Give fewer, or leave "
-            "out --forecast: with this many, the hold-out certificate is of use."
+            "out --forecast: this many examples are enough for a useful certificate."
         )
 
 

@@ -162,8 +162,8 @@ def _check_backbone(plan: Plan) -> None:
         )
     if config.rotate_classes or "autoencoder" in plan.stages:
         raise InputError(
-            "A run with an hf: trunk keeps only features, and --rotate-classes and "
-            "--embedding autoencoder need the images."
+            "A run with an hf: trunk keeps only features, and --rotate-classes and --embedding "
+            "autoencoder need the images. Leave them out."
         )
 
 

@@ -40,8 +40,9 @@ class Pools(NamedTuple):
         """Those in a run's folder."""
         if not (path := folder.path / POOLS).is_file():
             raise InputError(
-                f"{folder.path} has kept nothing to forecast from. That takes a run on a data set, "
-                "scored on its test part. Give its command again, with --forecast."
+                f"{folder.path} has kept nothing to forecast from. A forecast needs a run on a "
+                "data set, scored on its test part. Give the run's command again, with "
+                "--forecast."
             )
         try:
             arrays = folder.arrays(POOLS)
