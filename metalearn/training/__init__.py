@@ -10,6 +10,7 @@ and `gathered` move arrays onto those devices and back.
 
 from metalearn.tasks import TaskMap, placed
 from metalearn.training.checkpoints import Checkpoints
+from metalearn.training.devices import default_devices
 from metalearn.training.loop import batch_order, train
 from metalearn.training.mapping import chunked, gathered, sharded
 
@@ -18,6 +19,7 @@ __all__ = [
     "TaskMap",
     "batch_order",
     "chunked",
+    "default_devices",
     "gathered",
     "placed",
     "sharded",

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+DEFAULT_TRUNK = "hf:facebook/dinov2-small"
+"""Of `adapt` and `embed`, which need no run."""
 _NOISY = "a noisy method, such as --method noisy-maml"
 
 
@@ -709,7 +711,12 @@ class Guarantees:
 class Machine:
     """How the work is done. These change a result by rounding at most."""
 
-    devices: int = setting(1, "Devices of each process to share the tasks; 0 is all.", least=0)
+    devices: int = setting(
+        0,
+        "The number of CPU cores or accelerators that share the tasks, in each process. 0 takes "
+        "all the accelerators, or up to eight cores.",
+        least=0,
+    )
     chunk_size: int = setting(
         0,
         "The number of tasks that a device works on at a time. Lower it to save memory. 0 picks it "
