@@ -71,8 +71,8 @@ def mi_bound(*, information: Numbers, num_tasks: Numbers, variance: Numbers) -> 
         information: I(U; Z₁:N), the mutual information of the meta-learned parameters and all the
             training tasks' data, in nats.
         num_tasks: N, the number of training tasks.
-        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
-            b].
+        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
+            (b − a)²/4.
 
     Returns:
         The bound, whose one term is `environment`.
@@ -97,8 +97,8 @@ def itmi_bound(*, informations: Numbers, variance: Numbers) -> Breakdown:
     Args:
         informations: I(U; Zᵢ), the mutual information of the meta-learned parameters and task i's
             data, in nats: one for each task, or one number for all.
-        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
-            b].
+        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
+            (b − a)²/4.
 
     Returns:
         The bound, whose one term is `environment`.
@@ -130,8 +130,8 @@ def joint_mi_bound(
         information: I(U; Z₁:N), the mutual information of the meta-learned parameters and all the
             training tasks' data, in nats.
         num_tasks: N, the number of training tasks.
-        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
-            b].
+        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
+            (b − a)²/4.
         task_informations: I(W; Zᵐ | τ), between a task's learned weights and its samples, for each
             kind of task.
         num_samples: m, the number of samples in a task.
@@ -170,8 +170,8 @@ def joint_itmi_bound(
     Args:
         informations: I(U; Zᵢ), the mutual information of the meta-learned parameters and task i's
             data, in nats: one for each task, or one number for all.
-        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
-            b].
+        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
+            (b − a)²/4.
         sample_informations: I(W; Zⱼ | τ), between a task's learned weights and its sample j, as
             `[kinds of task, samples]`. One column will do if all samples have the same.
         task_variances: δ_τ², the sub-Gaussian variance of one sample's loss: one number, or one for

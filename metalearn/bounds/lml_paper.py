@@ -312,7 +312,7 @@ def ml_a_printed(
         num_samples: mᵢ, each task's number of samples, or one number for all.
         weight_std: σ, the one standard deviation of the priors, the posteriors, the hyperprior and
             the hyperposterior.
-        delta: δ, the chance that the bound is wrong.
+        delta: The δ in the formula.
         task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
         environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
         num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
@@ -382,7 +382,7 @@ def lml_printed(
         row_dim: d, the length of a row of the head: the features, and one for the bias.
         weight_std: σ_w, the standard deviation of each task's prior and posterior.
         hyper_std: σ_v, the standard deviation of the hyperprior and the hyperposterior.
-        delta: δ, the chance that the bound is wrong.
+        delta: The δ in the formula.
         task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
         environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
         num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an

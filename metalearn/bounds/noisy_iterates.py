@@ -160,8 +160,8 @@ def noisy_iterates_bound(
             each step. Zero gives infinity.
         dim: d, the number of meta-learned weights.
         num_tasks: N, the number of training tasks.
-        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
-            b].
+        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
+            (b − a)²/4.
         repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
             of steps.
 
@@ -209,8 +209,8 @@ def noisy_reptile_bound(
         dim: d, the number of meta-learned weights.
         num_tasks: N, the number of training tasks.
         num_samples: m, the number of samples in a task.
-        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
-            b].
+        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
+            (b − a)²/4.
         task_variance: δ², the sub-Gaussian variance of one sample's loss.
         repeats: Multiplies the sum over outer steps. With one β and one γ, it is the number of
             steps.
@@ -264,8 +264,8 @@ def noise_for_bound(
         steps: The number of steps after which the bound should have that value.
         dim: d, the number of meta-learned weights.
         num_tasks: N, the number of training tasks.
-        variance: σ², the sub-Gaussian variance of a task's mean loss: (b − a)²/4 for a loss in [a,
-            b].
+        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
+            (b − a)²/4.
 
     Returns:
         γ, the noise's standard deviation, for each β given.

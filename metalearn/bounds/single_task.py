@@ -142,7 +142,7 @@ def seeger(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers)
 def seeger_relaxed(
     *, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers
 ) -> Breakdown:
-    """A looser `seeger` in closed form, which training can also give losses above one.
+    """A looser `seeger` in closed form. It takes errors above one too, as an objective must.
 
         error + 2ε + √(2ε·error), where ε = (KL + ln(2√m/δ))/m
 

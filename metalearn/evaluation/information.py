@@ -79,7 +79,7 @@ def gap_bounds(
 
     Returns:
         Three entries. `lemma_4` is the bound `bounds.noisy_iterates_bound`. `second_moment` and
-            `task_variance` are estimates of tighter bounds, from the updates that training made:
+            `task_variance` are estimates of two other bounds, from the updates that training made:
             see `bounds.second_moment_information` and `bounds.task_variance_information`.
     """
     if not (isinstance(learner, GradientLearner) and isinstance(rule := learner.outer, NoisyRule)):

@@ -25,7 +25,9 @@ class InnerLoop:
         step_size: η, the size of each step.
         steps: The number of steps within a training task.
         test_steps: The number within a new task, in `adapt`. By default `steps`.
-        optimizer: The Optax optimiser that moves the starting weights.
+        optimizer: An Optax optimiser to take the place of plain SGD. It sees clip(∇loss) less the
+            noise over η. Where it has no derivative, as `optax.adam` at a zero gradient, that
+            counts as zero.
         project: Applied to the weights after each step, such as `optax.projections` gives.
         remat: Whether second-order gradients recompute each step instead of storing it.
         pull: λ, in a penalty (λ/2)·‖W − U‖² toward the starting weights U.

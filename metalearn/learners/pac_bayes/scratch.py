@@ -47,7 +47,7 @@ def scratch(
 
         loss + (α₂/m)·‖W − prior‖²
 
-    That is how `lml` learns a new task, so the two differ only in their priors. The objective is
+    That is how `lml` learns a new task too, from its predicted prior. The objective is
     `learners.penalised_loss`, equation 11 of *Localized Meta-Learning: A PAC-Bayes Analysis for
     Meta-Learning Beyond Global Prior*.
 

@@ -102,7 +102,11 @@ def _show(result: Result) -> list[RenderableType]:
     )
     error = entry["query_capped_mse"] if "mse" in result else 1 - entry["query_accuracy"]
     table.add_row("That fit's error on queries", f"{error:.3f}")
-    notes = [f"Covers: {entry['population']}.", *([entry["caveat"]] if "caveat" in entry else [])]
+    notes = [
+        "δ is the chance that a certificate is wrong.",
+        f"Covers: {entry['population']}.",
+        *([entry["caveat"]] if "caveat" in entry else []),
+    ]
     return [table, *map(Text, notes)]
 
 
