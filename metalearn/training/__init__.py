@@ -8,6 +8,7 @@ learner `chunked` as its `map_tasks` to bound memory, or `sharded` to use severa
 and `gathered` move arrays onto those devices and back.
 """
 
+from metalearn.platforms import describe_platform
 from metalearn.tasks import TaskMap, placed
 from metalearn.training.checkpoints import Checkpoints
 from metalearn.training.devices import default_devices
@@ -20,6 +21,7 @@ __all__ = [
     "batch_order",
     "chunked",
     "default_devices",
+    "describe_platform",
     "gathered",
     "placed",
     "sharded",
