@@ -28,7 +28,7 @@ LAYERS = {
     ],
     "metalearn.runs": [
         {"text"},
-        {"own_code", "progress"},
+        {"importing", "own_code", "progress"},
         {"settings", "descriptions"},
         {"embedding"},
         {"methods", "trunks", "sources", "store"},

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metalearn.data.dataset import Dataset, class_names_from
+from metalearn.data.dataset import Dataset
 from metalearn.data.memory import check_memory
-from metalearn.data.rows import Coded
+from metalearn.data.names import Coded, class_names_from
 from metalearn.errors import InputError
 
 FEWER = "Give fewer or smaller examples."

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from metalearn.data.image_lists import is_beside, names_an_image
 from metalearn.data.parts import part_named
-from metalearn.data.reading import Reading, header_named, listed, plain
+from metalearn.data.reading import Reading, header_named, plain
 from metalearn.data.table_files import TableFile
+from metalearn.data.words import listed
 from metalearn.errors import InputError
 
 _LABELS = ("label", "labels", "class", "category")

@@ -3,9 +3,7 @@
 import hashlib
 import itertools
 import json
-import unicodedata
-from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -137,17 +135,3 @@ def fingerprints(inputs: np.ndarray) -> np.ndarray:
 def example_fingerprints(dataset: Dataset) -> np.ndarray:
     """The `fingerprints` of a data set's inputs, or of the images that they came from."""
     return fingerprints(dataset.inputs) if dataset.origins is None else dataset.origins
-
-
-def class_name(value: object) -> str:
-    """A label as text, without outer spaces. Accents are composed, as macOS stores them apart."""
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip()
-
-
-def class_names_from(values: Iterable[object], source: str) -> tuple[str, ...]:
-    """The names of distinct labels, which must be distinct too."""
-    names = tuple(map(class_name, values))
-    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
-        raise InputError(f"Two classes in {source} are called {repeated[0]!r}. Rename one of them.")
-    return names

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from metalearn.data.reading import listed
 from metalearn.data.rows import Rows
+from metalearn.data.words import listed
 
 _BOOKKEEPING = re.compile(r"(?i:.*[ _.]id|task|fold|target|label\.\d+)|.*[a-z]I[dD]")
 _ROWS_COMPARED = 2000

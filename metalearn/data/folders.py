@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from metalearn.data.dataset import Split, class_names_from
+from metalearn.data.dataset import Split
 from metalearn.data.images import ENDINGS
+from metalearn.data.names import Coded, class_names_from
 from metalearn.data.parts import part_in, part_named
-from metalearn.data.reading import Reading, listed
-from metalearn.data.rows import Coded, Rows, counted, joined
+from metalearn.data.reading import Reading
+from metalearn.data.rows import Rows, joined
 from metalearn.data.walking import Found, is_hidden, stray, walk
+from metalearn.data.words import counted, listed
 from metalearn.errors import InputError
 
 _LISTS = ("metadata", "labels", "annotations")

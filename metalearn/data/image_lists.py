@@ -9,11 +9,11 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from metalearn.data.dataset import class_name
 from metalearn.data.images import ENDINGS
+from metalearn.data.names import class_name
 from metalearn.data.parts import part_in, part_named
-from metalearn.data.reading import listed
 from metalearn.data.walking import walk
+from metalearn.data.words import listed
 from metalearn.errors import InputError
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from metalearn.data.dataset import Dataset
+from metalearn.data.names import Coded
 from metalearn.data.parts import own_split, settle_parts
 from metalearn.data.reading import Reading
-from metalearn.data.rows import Coded, Rows, counted
+from metalearn.data.rows import Rows
+from metalearn.data.words import counted
 from metalearn.errors import InputError, NoClassesError
 
 _WITHHELD = "-1"

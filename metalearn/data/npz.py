@@ -13,11 +13,12 @@ import numpy as np
 from numpy.lib import format as npy
 
 from metalearn.data.arrays import FEWER, checked_inputs, coded_labels, real_targets
-from metalearn.data.dataset import class_name
 from metalearn.data.memory import check_memory
+from metalearn.data.names import Coded, class_name
 from metalearn.data.parts import PART_NAMES, part_named
-from metalearn.data.reading import Reading, listed, plain
-from metalearn.data.rows import Coded, Rows
+from metalearn.data.reading import Reading, plain
+from metalearn.data.rows import Rows
+from metalearn.data.words import listed
 from metalearn.errors import InputError
 
 READ_ERRORS = (

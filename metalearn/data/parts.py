@@ -5,8 +5,9 @@ import re
 from dataclasses import replace
 
 from metalearn.data.dataset import Split
+from metalearn.data.names import Coded
 from metalearn.data.reading import Parts, plain
-from metalearn.data.rows import Coded, Rows
+from metalearn.data.rows import Rows
 from metalearn.errors import InputError
 
 _SPELLINGS = {

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from metalearn.data.dataset import class_name
+from metalearn.data.names import class_name
+from metalearn.data.words import listed
 from metalearn.errors import InputError
 
 Parts = Literal["auto", "separate", "joined", "legacy"]
@@ -76,10 +77,3 @@ def header_named(name: str, headers: list[str]) -> str | None:
     if name in headers:
         return name
     return next((header for header in headers if plain(header) == plain(name)), None)
-
-
-def listed(names: Iterable[str], most: int = 8) -> str:
-    """Some names for a message, and a count of the others."""
-    names = list(names)
-    shown = ", ".join(repr(name[:60]) for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -1,49 +1,14 @@
 """The table of examples that every reader fills in: input, label or target, part and task."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from metalearn.data.dataset import class_name
+from metalearn.data.names import Coded
 from metalearn.errors import InputError
-
-
-class Coded(NamedTuple):
-    """A column of names: each row's position in `names`, or -1 where it has none."""
-
-    codes: np.ndarray
-    names: tuple[str, ...]
-
-    @classmethod
-    def of(cls, values: Iterable[object]) -> "Coded":
-        """Values that differ only in outer spaces or in the form of an accent are one name."""
-        first_seen: dict[object, int] = {}
-        codes = np.fromiter((first_seen.setdefault(x, len(first_seen)) for x in values), np.int32)
-        texts = ["" if value is None else class_name(value) for value in first_seen]
-        return cls(codes, tuple(texts)).renamed(sorted(set(texts) - {""}))
-
-    @classmethod
-    def constant(cls, name: str | None, count: int) -> "Coded":
-        """One name, or none, for all rows."""
-        return cls(np.full(count, 0 if name else -1, np.int32), (name,) if name else ())
-
-    def renamed(self, names: Sequence[str]) -> "Coded":
-        """The same column, counted in other names. A row whose name they lack gets -1."""
-        places = {name: place for place, name in enumerate(names)}
-        new_codes = np.array([*(places.get(name, -1) for name in self.names), -1], np.int32)
-        return Coded(new_codes[self.codes], tuple(names))
-
-    def take(self, kept: np.ndarray) -> "Coded":
-        """Some rows, with only the names that they use."""
-        some = Coded(self.codes[kept], self.names)
-        return some.renamed(some.used())
-
-    def used(self, where: np.ndarray | slice = slice(None)) -> list[str]:
-        """The names of some rows, in order."""
-        return [self.names[code] for code in np.unique(self.codes[where]) if code >= 0]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -141,9 +106,3 @@ def joined(pieces: Sequence[Rows], name: str) -> Rows:
         left_out=distinct("left_out"),
         notes=distinct("notes"),
     )
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as `1 class` or `1,200 classes`."""
-    plural = "es" if noun.endswith("s") else "s"
-    return f"{count:,} {noun}{'' if count == 1 else plural}"

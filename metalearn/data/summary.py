@@ -5,8 +5,8 @@ import logging
 import numpy as np
 
 from metalearn.data.dataset import Dataset
-from metalearn.data.reading import listed
-from metalearn.data.rows import Rows, counted
+from metalearn.data.rows import Rows
+from metalearn.data.words import counted, listed
 
 logger = logging.getLogger(__name__)
 

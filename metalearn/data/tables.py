@@ -14,10 +14,12 @@ from metalearn.data.columns import Columns, find_columns
 from metalearn.data.doubts import doubts
 from metalearn.data.image_lists import find_listed
 from metalearn.data.memory import check_memory
+from metalearn.data.names import Coded
 from metalearn.data.parts import part_named
-from metalearn.data.reading import Reading, listed
-from metalearn.data.rows import Coded, Rows, counted
+from metalearn.data.reading import Reading
+from metalearn.data.rows import Rows
 from metalearn.data.table_files import TableFile, opened_table, quoted
+from metalearn.data.words import counted, listed
 from metalearn.errors import InputError
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)

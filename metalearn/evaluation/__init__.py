@@ -13,12 +13,7 @@ A *forecast* holds with a stated probability if the new task is like some earlie
 `choose_metric` tunes a map of frozen features.
 """
 
-from metalearn.evaluation.certificate import (
-    Certificate,
-    NoCertificateError,
-    TaskCertificate,
-    certify,
-)
+from metalearn.evaluation.certificate import Certificate, NoCertificateError
 from metalearn.evaluation.environment import (
     certify_environment,
     certify_heldout_tasks,
@@ -40,7 +35,9 @@ from metalearn.evaluation.intervals import Interval, Mean, mean_interval
 from metalearn.evaluation.meta_test import accuracy, score_task
 from metalearn.evaluation.metric_choice import ChosenMetric, choose_metric
 from metalearn.evaluation.posterior import CertificateOptions
-from metalearn.evaluation.theorems import NoTheoremError, evaluate_theorems
+from metalearn.evaluation.task_certificate import TaskCertificate, certify
+from metalearn.evaluation.theorem_inputs import NoTheoremError
+from metalearn.evaluation.theorems import evaluate_theorems
 from metalearn.models.decisions import zero_one_loss
 
 __all__ = [

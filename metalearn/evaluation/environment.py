@@ -18,12 +18,10 @@ from metalearn.bounds.divergences import sq_distance
 from metalearn.data import TaskSource
 from metalearn.data.task_source import support_of
 from metalearn.errors import InputError
+from metalearn.evaluation.assumptions import check_certifiable, check_precision, check_rows_apart
 from metalearn.evaluation.certificate import (
     Certificate,
     NoCertificateError,
-    check_certifiable,
-    check_precision,
-    check_rows_apart,
     is_vacuous,
     reporting_precision,
 )

@@ -11,16 +11,14 @@ import numpy as np
 from jax import Array
 
 from metalearn.errors import InputError
-from metalearn.evaluation.balancing import fit_balanced, is_uneven
-from metalearn.evaluation.certificate import (
-    POPULATION,
-    Certificate,
-    NoCertificateError,
-    check_classes,
+from metalearn.evaluation.assumptions import (
+    check_holdout,
     check_rows_apart,
     check_unseen,
-    is_vacuous,
+    is_transductive,
 )
+from metalearn.evaluation.balancing import fit_balanced, is_uneven
+from metalearn.evaluation.certificate import POPULATION, Certificate, NoCertificateError, is_vacuous
 from metalearn.evaluation.intervals import binomial_upper_bound
 from metalearn.evaluation.losses import Error, ScoredLoss
 from metalearn.evaluation.posterior import split_support
@@ -186,30 +184,6 @@ def plain_certificate(loss: ScoredLoss, total: float, count: int, delta: float) 
         "and played no part in the run",
         vacuous=loss.is_vacuous(bound),
     )
-
-
-def check_holdout(learner: Learner, support: Examples) -> None:
-    """Raises the reason, unless tasks like `support` can be certified."""
-    check_inductive(learner)
-    if (smallest := check_classes(support)) < 2:
-        raise NoCertificateError(
-            f"The smallest class has {smallest} of the 2 examples that it needs: one to learn "
-            "from, and another to test on."
-        )
-
-
-def check_inductive(learner: Learner) -> None:
-    """Raises unless each of a learner's predictions depends on its own input alone."""
-    if is_transductive(learner):
-        raise NoCertificateError(
-            "With transductive normalisation a prediction depends on the other inputs, so errors "
-            "are not independent. Turn it off."
-        )
-
-
-def is_transductive(learner: Learner) -> bool:
-    """Whether a learner says that its prediction for one input depends on the others."""
-    return any(getattr(x, "transductive", False) for x in (learner, getattr(learner, "base", None)))
 
 
 @jax.default_matmul_precision("highest")

@@ -3,13 +3,11 @@
 None of them is a certificate: they read posteriors that were trained jointly.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -17,15 +15,16 @@ from jax import Array
 from metalearn import bounds
 from metalearn.bounds.divergences import sq_distance
 from metalearn.data import TaskSource
-from metalearn.data.task_source import support_of
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
-from metalearn.evaluation.gibbs import RIVALS, drawn_features, head_errors
-from metalearn.evaluation.meta_test import clipped_loss
-from metalearn.learners import Learner, PacBayesLearner, PacBayesState, task_keys
-from metalearn.learners.pac_bayes.priors import required_codes
-from metalearn.models.network import measure_features
-from metalearn.tasks import Breakdown, Examples, PyTree, Task
+from metalearn.evaluation.theorem_inputs import (
+    NoTheoremError,
+    TheoremInputs,
+    measure_training_tasks,
+    steepest_slope,
+)
+from metalearn.learners import Learner, PacBayesLearner, PacBayesState
+from metalearn.tasks import Breakdown, PyTree, Task
 from metalearn.training import gathered
 
 _STATUS = (
@@ -33,27 +32,7 @@ _STATUS = (
     "fixed base learner, which joint training is not."
 )
 _OTHER_PRIOR = "The theorems are about one global prior, or about G·V alone, with its anchors."
-_ROWS_FOR_A_DIAMETER = 500
 _TERMS = ("empirical", "task_complexity", "environment_complexity")
-
-
-class NoTheoremError(InputError):
-    """Neither theorem is about this learner or these tasks. The message says why."""
-
-
-class _Measured(NamedTuple):
-    """One task's part in a theorem. Its last fields are for LML, and have a row for each class."""
-
-    zero_one_error: Any
-    clipped_loss: Any
-    sq_distance: Any
-    class_counts: Any
-    is_the_papers_prior: Any
-    point_diameter: Any = None
-    code_diameter: Any = None
-    mean_code_sq_norms: Any = None
-    reconstruction: Any = None
-    locality: Any = None
 
 
 def evaluate_theorems(
@@ -108,7 +87,7 @@ def evaluate_theorems(
         raise NoTheoremError(_OTHER_PRIOR)
     if anchors is not None and len(anchors) != len(predictor):
         anchors = None
-    each = _measure(key, learner, state, tasks, anchors, points)
+    each = measure_training_tasks(key, learner, state, tasks, anchors, points)
     if not each.is_the_papers_prior.all():
         raise NoTheoremError(_OTHER_PRIOR)
     each, shared, centre, anchors = jax.tree.map(
@@ -123,7 +102,7 @@ def evaluate_theorems(
             parts = _theorem_1(each, common, dim=optax.tree.size(shared))
         else:
             rows = shared.mean["head"]
-            slope = _steepest_slope(rows, anchors) if lipschitz is None else lipschitz
+            slope = steepest_slope(rows, anchors) if lipschitz is None else lipschitz
             common["hyper_std"] = learner.hyper_std
             parts = _theorem_2(each, common, shared.mean, lipschitz=slope, smoothness=smoothness)
     return {
@@ -138,7 +117,7 @@ def evaluate_theorems(
     }
 
 
-def _theorem_1(each: _Measured, common: dict[str, Any], *, dim: int) -> dict[str, Any]:
+def _theorem_1(each: TheoremInputs, common: dict[str, Any], *, dim: int) -> dict[str, Any]:
     common = common | {"num_samples": each.class_counts.sum(-1)}
     printed = partial(bounds.ml_a_printed, **common)
     repaired = partial(bounds.ml_a_sound, **common, dim=dim)
@@ -146,7 +125,7 @@ def _theorem_1(each: _Measured, common: dict[str, Any], *, dim: int) -> dict[str
 
 
 def _theorem_2(
-    each: _Measured,
+    each: TheoremInputs,
     common: dict[str, Any],
     shared: PyTree,
     *,
@@ -187,7 +166,7 @@ def _theorem_2(
 
 
 def _three_forms(
-    each: _Measured, printed: Callable[..., Breakdown], repaired: Callable[..., Breakdown]
+    each: TheoremInputs, printed: Callable[..., Breakdown], repaired: Callable[..., Breakdown]
 ) -> dict[str, Any]:
     def values(form: Callable[..., Breakdown]) -> dict[str, Any]:
         both = jax.jit(jax.vmap(lambda errors: form(errors=errors)))
@@ -203,97 +182,3 @@ def _three_forms(
         "as_in_proof": values(partial(printed, as_in_proof=True)),
         "repaired": values(repaired),
     }
-
-
-@partial(jax.jit, static_argnums=1)
-@jax.default_matmul_precision("highest")
-def _measure(
-    key: Array,
-    learner: PacBayesLearner,
-    state: PacBayesState,
-    tasks: Task | TaskSource,
-    anchors: Array | None,
-    points: Task | TaskSource | None,
-) -> _Measured:
-    predictor = state.shared.mean["head"]
-
-    def measure(key: Array, index: Array, stored: PyTree) -> _Measured:
-        support = support_of(tasks, index).zero_padding()
-        if not jnp.issubdtype(support.targets.dtype, jnp.integer):
-            raise NoTheoremError("The theorems need a loss from 0 to 1, such as the 0-1 error.")
-        prior = learner.prior(state, support)
-        _, statistics = measure_features(
-            learner.model,
-            stored.mean["trunk"],
-            support.inputs,
-            support.mask,
-            statistics=prior.statistics,
-        )
-        posterior = prior.replace(mean=stored.mean, statistics=statistics)
-        features = drawn_features(key, learner.model, posterior, support.inputs)
-        errors = head_errors(posterior, features, support.targets, nodes=32, rivals=RIVALS)
-        drawn = posterior.replace(mean=posterior.sample(key))
-        mean_codes = None if anchors is None else support.class_means(required_codes(support))
-        expected = predictor if mean_codes is None else mean_codes @ predictor
-        head = prior.mean["head"]
-        measured = _Measured(
-            zero_one_error=support.average(errors),
-            clipped_loss=clipped_loss(learner.predict(drawn, support.inputs), support),
-            sq_distance=sq_distance(posterior.mean, prior.mean),
-            class_counts=support.memberships().sum(0),
-            is_the_papers_prior=expected.shape == head.shape
-            and jnp.allclose(expected, head, atol=1e-4),
-        )
-        if anchors is None or mean_codes is None:
-            return measured
-        coded = support if points is None else support_of(points, index).zero_padding()
-        return measured._replace(
-            mean_code_sq_norms=jnp.square(mean_codes).sum(-1),
-            **_measure_coding(support.replace(inputs=coded.inputs), anchors),
-        )
-
-    ids = jnp.arange(len(state.posteriors.mean["head"]))
-    return jax.lax.map(lambda task: measure(*task), (task_keys(key, ids)[1], ids, state.posteriors))
-
-
-def _measure_coding(points: Examples, anchors: Array) -> dict[str, Array]:
-    codes = required_codes(points)
-    if points.inputs.shape[1:] != anchors.shape[1:]:
-        raise InputError(
-            f"The anchors have width {anchors.shape[1]}, and the tasks' inputs have shape "
-            f"{points.inputs.shape[1:]}. Give the points that were coded as `points`."
-        )
-
-    def terms(point: Array, code: Array) -> Array:
-        found = bounds.coding_error(
-            points=point[None], codes=code[None], anchors=anchors, lipschitz=1, smoothness=1
-        ).terms
-        return jnp.stack([found["reconstruction"], found["locality"]])
-
-    reconstruction, locality = points.class_means(jax.vmap(terms)(points.inputs, codes)).T
-    # The simplex has a known diameter. For other codes, the widest pair of a task has to do.
-    in_simplex = (codes >= 0).all()
-    few = points.compact(_ROWS_FOR_A_DIAMETER)
-    of_codes = _diameter(required_codes(few), few.mask)
-    return {
-        "reconstruction": reconstruction,
-        "locality": locality,
-        "point_diameter": _diameter(few.inputs, few.mask),
-        "code_diameter": jnp.where(in_simplex, math.sqrt(2), of_codes),
-    }
-
-
-def _diameter(rows: Array, mask: Array) -> Array:
-    return jnp.sqrt(jnp.where(mask[:, None] & mask, _sq_distances(rows), 0).max())
-
-
-def _steepest_slope(values: np.ndarray, anchors: np.ndarray) -> float:
-    rises, runs = _sq_distances(values), _sq_distances(anchors)
-    apart = runs > 1e-12 * runs.max()
-    return math.sqrt((rises[apart] / runs[apart]).max(initial=0))
-
-
-def _sq_distances(rows: Any) -> Any:
-    rows = rows - rows.mean(0)
-    sq_norms = (rows * rows).sum(-1)
-    return (sq_norms[:, None] + sq_norms - 2 * rows @ rows.T).clip(min=0)

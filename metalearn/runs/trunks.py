@@ -15,6 +15,7 @@ from metalearn.errors import InputError
 from metalearn.models import MLP, Conv4, ResNet12
 from metalearn.models.network import unbound
 from metalearn.runs import own_code
+from metalearn.runs.importing import imported, made
 from metalearn.runs.settings import Config
 from metalearn.tasks import PyTree
 
@@ -97,9 +98,9 @@ def find_trunk(choice: Any) -> tuple[Trunk, own_code.Description | None]:
                 f"--trunk must be one of {', '.join(TRUNKS)}, hf:NAME, or your own as "
                 f"pkg.module:name, not {choice!r}."
             )
-        choice = own_code.imported(choice, "--trunk")
+        choice = imported(choice, "--trunk")
     if inspect.isclass(choice) or inspect.isfunction(choice):
-        choice = own_code.made(choice, "--trunk")
+        choice = made(choice, "--trunk")
     if isinstance(choice, tuple) and len(choice) == 2 and isinstance(choice[0], nn.Module):
         module, variables = choice
         choice = module.bind(variables if "params" in variables else {"params": variables})

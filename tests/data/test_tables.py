@@ -12,8 +12,8 @@ from PIL import Image
 from metalearn import InputError
 from metalearn.data import load_dataset, table_files
 from metalearn.data.forms import form_of, read_inputs
+from metalearn.data.names import Coded
 from metalearn.data.reading import Reading
-from metalearn.data.rows import Coded
 
 LABELS = ["007", "7", "NA", "cats, big"] * 2
 X = np.random.RandomState(0).normal(size=(8, 2)).astype(np.float32)

@@ -14,9 +14,9 @@ from metalearn.evaluation import (
     certify_heldout_tasks,
     certify_unseen_classes,
     posterior,
+    task_certificate,
 )
-from metalearn.evaluation import certificate as certificate_module
-from metalearn.evaluation.certificate import conclude, gather_evidence
+from metalearn.evaluation.task_certificate import conclude, gather_evidence
 from metalearn.learners import Adaptation
 from tests.helpers import pick
 
@@ -100,7 +100,7 @@ def test_that_test_catches_a_prior_that_saw_the_certified_samples(lml, monkeypat
         certified = posterior.split_support(key, support, fraction)[1]
         return certified, certified
 
-    monkeypatch.setattr(certificate_module, "split_support", leaky_split)
+    monkeypatch.setattr(task_certificate, "split_support", leaky_split)
     tasks, atoms = environment(200, seed=2, random_labels=True)
     posteriors, bounds = certify_many(*lml, tasks, CertificateOptions())
     assert (true_risks(posteriors, atoms) > bounds).mean() > 0.2

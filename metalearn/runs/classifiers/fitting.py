@@ -14,12 +14,10 @@ from metalearn import evaluation
 from metalearn.data import Encoder
 from metalearn.data.forms import targets_of
 from metalearn.evaluation import Certificate, NoCertificateError
+from metalearn.evaluation.assumptions import check_certifiable, check_holdout, check_inductive
 from metalearn.evaluation.balancing import adapt_balanced, fit_balanced
-from metalearn.evaluation.certificate import check_certifiable
 from metalearn.evaluation.holdout import (
     HoldoutShape,
-    check_holdout,
-    check_inductive,
     fit_holdout,
     holdout_certificate,
     plain_certificate,

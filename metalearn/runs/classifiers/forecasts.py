@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from metalearn.data import Split
-from metalearn.data.reading import listed
+from metalearn.data.words import listed
 from metalearn.evaluation import NoCertificateError, NoForecastError, check_forecast
 from metalearn.learners import Learner
 from metalearn.runs.classifiers.independence import check_new

@@ -9,7 +9,8 @@ from jax import Array
 
 from metalearn.data.dataset import fingerprints
 from metalearn.data.encoder import rows_at_a_time
-from metalearn.evaluation.holdout import is_transductive, predict_each
+from metalearn.evaluation.assumptions import is_transductive
+from metalearn.evaluation.holdout import predict_each
 from metalearn.learners import Learner
 from metalearn.models.network import fixed_features
 from metalearn.tasks import Gaussian, PyTree, standard_normal_like

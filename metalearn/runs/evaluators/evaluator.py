@@ -10,7 +10,7 @@ import numpy as np
 from rich.console import RenderableType
 
 from metalearn.data import NaturalTasks, TaskSource
-from metalearn.data.reading import listed
+from metalearn.data.words import listed
 from metalearn.evaluation import NoCertificateError
 from metalearn.learners import Learner
 from metalearn.runs.progress import progress

@@ -8,9 +8,9 @@ from rich.text import Text
 
 from metalearn import bounds
 from metalearn.evaluation import Calibration, NoForecastError
+from metalearn.evaluation.assumptions import is_transductive
 from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.forecast import calibrated
-from metalearn.evaluation.holdout import is_transductive
 from metalearn.evaluation.task_errors import Fitting
 from metalearn.runs.evaluators.evaluator import Evaluator, Measure, Result, Subject
 from metalearn.runs.sources import parts_of

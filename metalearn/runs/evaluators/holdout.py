@@ -12,13 +12,12 @@ from rich.text import Text
 
 from metalearn.data import NaturalTasks
 from metalearn.evaluation import NoCertificateError, accuracy
+from metalearn.evaluation.assumptions import check_holdout, check_inductive
 from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.holdout import (
     PREDICTOR,
     REGRESSOR,
     HoldoutShape,
-    check_holdout,
-    check_inductive,
     count_errors,
     fit_holdout,
     logits_of,

@@ -15,16 +15,11 @@ from metalearn import evaluation
 from metalearn.data import TaskSource
 from metalearn.data.episodes import gather_examples
 from metalearn.evaluation import CertificateOptions, NoCertificateError
-from metalearn.evaluation.certificate import (
-    PREDICTOR,
-    check_certifiable,
-    conclude,
-    gather_evidence,
-    is_vacuous,
-    round_up,
-)
+from metalearn.evaluation.assumptions import check_certifiable
+from metalearn.evaluation.certificate import is_vacuous, round_up
 from metalearn.evaluation.gibbs import RIVALS, gibbs_error_of_rows
 from metalearn.evaluation.posterior import SplitShape, has_random_trunk
+from metalearn.evaluation.task_certificate import PREDICTOR, conclude, gather_evidence
 from metalearn.learners import PacBayesLearner
 from metalearn.runs.evaluators.evaluator import (
     Evaluator,

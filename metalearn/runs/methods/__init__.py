@@ -5,6 +5,7 @@ from typing import Any
 
 from metalearn.errors import InputError
 from metalearn.runs import own_code
+from metalearn.runs.importing import imported, made
 from metalearn.runs.methods.gradient_based import BIASED, METRIC, NOISY, PLAIN
 from metalearn.runs.methods.logistic import LOGISTIC
 from metalearn.runs.methods.method import Method
@@ -27,9 +28,9 @@ def find_method(choice: Any) -> tuple[Method, own_code.Description | None]:
                 f"There is no method {choice!r}. Choose from: {', '.join(METHODS)}. "
                 "Or give your own, as pkg.module:name."
             )
-        choice = own_code.imported(choice, "--method")
+        choice = imported(choice, "--method")
     if inspect.isclass(choice) or inspect.isfunction(choice):
-        choice = own_code.made(choice, "--method")
+        choice = made(choice, "--method")
     method = choice if isinstance(choice, Method) else method_around(choice)
     if method.name in METHODS:
         raise InputError(f"A built-in method is called {method.name}. Give yours another name.")

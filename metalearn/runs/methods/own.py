@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from metalearn.errors import InputError
-from metalearn.evaluation.holdout import is_transductive
+from metalearn.evaluation.assumptions import is_transductive
 from metalearn.evaluation.information import is_noisy
 from metalearn.learners import PacBayesLearner
 from metalearn.models.network import Model

@@ -20,6 +20,7 @@ from metalearn.data.forms import form_of
 from metalearn.errors import InputError
 from metalearn.learners.validity import check_labels
 from metalearn.runs import own_code
+from metalearn.runs.importing import in_one_line
 from metalearn.runs.settings import schema
 from metalearn.runs.sources.source import Encode, Shape, Source
 from metalearn.tasks import Examples, Task
@@ -163,7 +164,7 @@ class Environments(Source):
             except Exception as error:
                 raise InputError(
                     f"{self._name}.sample(key, ids) must give a batch of Tasks under jax.jit, "
-                    f"but: {own_code.in_one_line(error)}."
+                    f"but: {in_one_line(error)}."
                 ) from error
             targets = tasks.support.targets
             if targets.dtype.kind not in "iu" or targets.ndim != 2 or tasks.support.num_classes < 2:

@@ -13,7 +13,7 @@ from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Encoder, TaskSource, class_pool
 from metalearn.data.augmentation import with_rotated_classes
 from metalearn.data.forms import form_of
-from metalearn.data.rows import counted
+from metalearn.data.words import counted
 from metalearn.errors import InputError
 from metalearn.runs.sources.collection import Collection
 from metalearn.runs.sources.source import Encode, Shape, Source, digest_of_rows

@@ -15,8 +15,8 @@ from metalearn.data import Dataset, Encoder, NaturalTasks, Split
 from metalearn.data.dataset import example_fingerprints
 from metalearn.data.forms import Form, standard_form, standardised, targets_of
 from metalearn.data.memory import check_memory
-from metalearn.data.rows import counted
 from metalearn.data.splits import name_hash
+from metalearn.data.words import counted
 from metalearn.errors import InputError
 from metalearn.runs.sources.collection import Collection
 from metalearn.runs.sources.source import Encode, Shape, Source, digest_of_rows

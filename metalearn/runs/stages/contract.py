@@ -9,9 +9,9 @@ import jax
 from metalearn.data.forms import Form
 from metalearn.errors import InputError
 from metalearn.learners import Learner
+from metalearn.runs.importing import in_one_line
 from metalearn.runs.methods import METHODS
 from metalearn.runs.methods.common import tasks_per_step
-from metalearn.runs.own_code import in_one_line
 from metalearn.runs.stages.parts import Stages, build_learner, first_state, zero_tasks
 from metalearn.runs.stages.plan import Plan
 from metalearn.tasks import Examples, PyTree

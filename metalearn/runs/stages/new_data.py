@@ -6,9 +6,9 @@ from typing import Any
 
 from metalearn.data import Dataset
 from metalearn.data.forms import read_labelled
-from metalearn.data.reading import listed
-from metalearn.data.rows import Coded
+from metalearn.data.names import Coded
 from metalearn.data.sources import Location, list_dataset
+from metalearn.data.words import listed
 from metalearn.errors import InputError
 from metalearn.runs.settings.reading import reading_of
 from metalearn.runs.sources import parts_of

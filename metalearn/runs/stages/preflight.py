@@ -13,7 +13,7 @@ from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
 from metalearn.evaluation.information import is_noisy
 from metalearn.models.autoencoders import LAYERS
-from metalearn.runs import own_code
+from metalearn.runs.importing import in_one_line
 from metalearn.runs.methods.common import tasks_per_step
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, parts_of
@@ -149,7 +149,7 @@ def _traced_stages(plan: Plan, form: Form) -> Stages:
             raise
         raise InputError(
             f"The trunk must map a batch of inputs of shape {tuple(form['shape'])} to one array of "
-            f"features, but: {own_code.in_one_line(error)}."
+            f"features, but: {in_one_line(error)}."
         ) from error
 
 

@@ -1,0 +1,142 @@
+"""Checks that a learner and its examples meet what a certificate assumes."""
+
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from metalearn.data.dataset import fingerprints
+from metalearn.errors import InputError
+from metalearn.evaluation.certificate import NoCertificateError
+from metalearn.evaluation.posterior import (
+    CertificateOptions,
+    has_random_trunk,
+)
+from metalearn.learners import GradientLearner, Learner, PacBayesLearner
+from metalearn.learners.gradient_based.base_learners import OnTrunk
+from metalearn.learners.interface import statistics_of
+from metalearn.models.network import measure_features, mixes_examples
+from metalearn.models.tracing import narrow_floats
+from metalearn.tasks import Examples, PyTree
+
+
+def check_certifiable(
+    learner: Learner, support: Examples, options: CertificateOptions
+) -> PacBayesLearner:
+    """The learner, if tasks like `support` can be certified. Otherwise it raises the reason."""
+    if not isinstance(learner, PacBayesLearner):
+        raise NoCertificateError("This learner has no prior and no posterior to compare.")
+    if learner.transductive:
+        raise NoCertificateError(
+            "With transductive normalisation a prediction depends on the other inputs, so errors "
+            "are not independent. Turn it off."
+        )
+    smallest = check_classes(support)
+    if smallest < 1 + (options.prior_fraction > 0):
+        raise NoCertificateError(
+            f"The smallest class has {smallest} of the 2 examples that it needs: one for the "
+            "prior, and another to certify."
+        )
+    if options.prior_fraction == 1:
+        raise NoCertificateError(
+            "The prior would see every sample, and a prior can't be certified on samples that it "
+            "saw. Lower the prior fraction."
+        )
+    if learner.model is not None and options.prior_fraction == 0:
+        raise NoCertificateError(
+            "An adapted trunk's normalisation statistics must come from samples that are not "
+            "certified. Raise the prior fraction above 0."
+        )
+    if has_random_trunk(learner, options) and not learner.weight_std > 0:
+        raise NoCertificateError(
+            "A trunk with no weight noise has an infinite KL. Certify the head only."
+        )
+    return learner
+
+
+def check_classes(support: Examples) -> int:
+    """The size of the smallest class, if the targets are classes."""
+    targets, mask = np.asarray(support.targets), np.asarray(support.mask)
+    if mask.dtype != bool:
+        raise InputError(f"The examples' mask must hold booleans, not {mask.dtype}.")
+    if (
+        targets.dtype.kind not in "iu"
+        or not np.isin(targets[mask], range(support.num_classes)).all()
+    ):
+        raise NoCertificateError(
+            "A certificate bounds the 0-1 error, so targets must be classes "
+            f"from 0 to {support.num_classes - 1}."
+        )
+    return int(np.asarray(support.memberships()).sum(-2).min())
+
+
+def check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) -> None:
+    """In half precision, rounding swamps a posterior's small moves and depends on the batch."""
+    if learner.model is None:
+        return
+    inputs = support.inputs[:2]
+    if jnp.issubdtype(inputs.dtype, jnp.floating):  # The trunk is handed them so.
+        inputs = inputs.astype(float)
+    measure = partial(measure_features, learner.model, statistics=statistics_of(state))
+    if narrow := narrow_floats(measure, state.shared.mean["trunk"], inputs):
+        raise NoCertificateError(
+            f"The trunk computes in {' and '.join(narrow)}. Certify the same state with a float32 "
+            "copy of the learner: dataclasses.replace(learner, model=...)."
+        )
+
+
+def check_rows_apart(learner: Learner, state: PyTree, support: Examples) -> None:
+    """Raises if one of our learners has a trunk that mixes the examples of a batch."""
+    if isinstance(learner, PacBayesLearner):
+        model, params = learner.model, state.shared.mean["trunk"]
+    elif isinstance(learner, GradientLearner) and isinstance(learner.base, OnTrunk):
+        model, params = learner.base.model, state.weights["trunk"]
+    else:
+        return
+    inputs = np.asarray(support.inputs)[np.asarray(support.mask)]
+    if model is not None and mixes_examples(model, params, statistics_of(state), inputs):
+        raise NoCertificateError(
+            "The trunk's features for one input depend on the others in its batch, so errors are "
+            "not independent. Normalise with nn.BatchNorm or MaskedBatchNorm instead."
+        )
+
+
+def check_unseen(support: Examples, seen_inputs: Array) -> None:
+    """Raises if a real example is among the inputs that were trained on."""
+    inputs, seen = np.asarray(support.inputs), np.asarray(seen_inputs)
+    if seen.shape[1:] != inputs.shape[1:] or (seen.dtype.kind == "f") != (inputs.dtype.kind == "f"):
+        raise InputError(
+            f"seen_inputs has {seen.dtype} rows of shape {seen.shape[1:]}, and the support has "
+            f"{inputs.dtype} rows of shape {inputs.shape[1:]}. Give both in the same form."
+        )
+    real = fingerprints(inputs[np.asarray(support.mask)])
+    if shared := np.isin(real, fingerprints(seen.astype(inputs.dtype, copy=False))).sum():
+        raise NoCertificateError(
+            f"The prior has already seen {shared} of these samples in training, so they can't "
+            "certify it. Remove them from the support."
+        )
+
+
+def check_holdout(learner: Learner, support: Examples) -> None:
+    """Raises the reason, unless tasks like `support` can be certified."""
+    check_inductive(learner)
+    if (smallest := check_classes(support)) < 2:
+        raise NoCertificateError(
+            f"The smallest class has {smallest} of the 2 examples that it needs: one to learn "
+            "from, and another to test on."
+        )
+
+
+def check_inductive(learner: Learner) -> None:
+    """Raises unless each of a learner's predictions depends on its own input alone."""
+    if is_transductive(learner):
+        raise NoCertificateError(
+            "With transductive normalisation a prediction depends on the other inputs, so errors "
+            "are not independent. Turn it off."
+        )
+
+
+def is_transductive(learner: Learner) -> bool:
+    """Whether a learner says that its prediction for one input depends on the others."""
+    return any(getattr(x, "transductive", False) for x in (learner, getattr(learner, "base", None)))
