@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 _GPU_FILES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/kfd")
 """What NVIDIA's and AMD's drivers make, whether or not JAX can use them."""
@@ -17,6 +18,11 @@ _GPU_FILES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/kfd")
 def by_platform(*, cpu: int, accelerator: int) -> int:
     """A CPU wants blocks that stay in its cache, and an accelerator blocks that keep it busy."""
     return cpu if jax.default_backend() == "cpu" else accelerator
+
+
+def whole_blocks(count: int, size: int) -> np.ndarray:
+    """[blocks, size] row numbers. The last row fills the last block, so one program serves all."""
+    return np.arange(count + -count % size).clip(max=count - 1).reshape(-1, size)
 
 
 def describe_platform(devices: Sequence[Any]) -> dict[str, Any]:

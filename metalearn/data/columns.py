@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from metalearn.data.image_lists import is_beside, names_an_image
 from metalearn.data.parts import part_named
-from metalearn.data.reading import Reading, header_named, plain
+from metalearn.data.reading import LABEL_HEADERS, Reading, header_named, plain
 from metalearn.data.table_files import TableFile
 from metalearn.data.words import listed
 from metalearn.errors import InputError
 
-_LABELS = ("label", "labels", "class", "category")
 _NAMES = ("file_name", "filename", "file", "path", "image_path", "image", "image_id", "id")
 _PARTS = ("split", "part", "set", "subset")
 _UNNAMED = re.compile(r"column\d+")
@@ -52,7 +51,7 @@ def find_columns(table: TableFile, reading: Reading) -> Columns:
     if outcome and outcome == task:
         raise InputError(f"The column {task!r} can't be both the tasks and what is predicted.")
     free = [x for x in headers if x not in (*ignored, outcome, task)]
-    labels = [x for x in free if plain(x) in _LABELS or _is_copy(x, _LABELS)]
+    labels = [x for x in free if plain(x) in LABEL_HEADERS or _is_copy(x, LABEL_HEADERS)]
     outcome = outcome or (labels[0] if len(labels) == 1 else None)
     if outcome and not _is_plain(table, outcome):
         raise InputError(f"{path} needs one label or number in each cell under {outcome!r}.")
@@ -153,7 +152,7 @@ def _checked_headers(table: TableFile) -> list[str]:
     headers = [x for x in table.headers if x not in unnamed]
     if (
         any(re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", x) for x in headers)
-        and not any(plain(x) in _LABELS + _NAMES for x in headers)
+        and not any(plain(x) in LABEL_HEADERS + _NAMES for x in headers)
         and all(_LIKE_A_NUMBER.fullmatch(x) for x in headers if _holds_numbers(table, x))
     ):
         raise InputError(f"The first line of {table.path} holds numbers. Add a header above it.")

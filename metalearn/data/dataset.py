@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from metalearn.data.names import Coded
 from metalearn.errors import InputError
 
 
@@ -118,12 +119,10 @@ class Dataset:
 
 
 def _renumbered(codes: np.ndarray, names: Sequence[str], chosen: Sequence[str]) -> np.ndarray:
-    places = {name: place for place, name in enumerate(names)}
-    if unknown := [name for name in chosen if name not in places]:
+    known = set(names)
+    if unknown := [name for name in chosen if name not in known]:
         raise InputError(f"The data has nothing called {unknown[0]!r}.")
-    numbers = np.full(len(names), -1, np.int32)
-    numbers[[places[name] for name in chosen]] = range(len(chosen))
-    return numbers[codes]
+    return Coded(codes, tuple(names)).renamed(chosen).codes
 
 
 def fingerprints(inputs: np.ndarray) -> np.ndarray:

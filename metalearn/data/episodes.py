@@ -74,11 +74,15 @@ def class_pool(dataset: Dataset, class_names: Sequence[str] | None = None) -> Cl
     if len(set(names)) < len(names) or not set(names) <= set(dataset.class_names):
         raise InputError("A pool's classes must be distinct, and among the data set's class_names.")
     rows = [np.flatnonzero(dataset.labels == dataset.class_names.index(name)) for name in names]
-    sizes = tuple(map(len, rows))
-    members = np.full((len(names), max(sizes, default=0)), -1, np.int32)
-    for padded, class_rows in zip(members, rows, strict=True):
-        padded[: len(class_rows)] = class_rows
-    return ClassPool(jnp.asarray(members), names, sizes)
+    return ClassPool(jnp.asarray(padded_rows(rows)), names, tuple(map(len, rows)))
+
+
+def padded_rows(classes: Sequence[np.ndarray]) -> np.ndarray:
+    """[classes, largest size]: each class's row numbers, and then -1."""
+    members = np.full((len(classes), max(map(len, classes), default=0)), -1, np.int32)
+    for padded, rows in zip(members, classes, strict=True):
+        padded[: len(rows)] = rows
+    return members
 
 
 def sample_episodes(

@@ -8,6 +8,8 @@ from metalearn.data.names import class_name
 from metalearn.data.words import listed
 from metalearn.errors import InputError
 
+LABEL_HEADERS = ("label", "labels", "class", "category")
+
 Parts = Literal["auto", "separate", "joined", "legacy"]
 
 

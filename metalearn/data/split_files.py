@@ -7,13 +7,13 @@ from typing import Any
 from metalearn.data.dataset import Split
 from metalearn.data.names import class_name
 from metalearn.data.parts import part_in, part_named
-from metalearn.data.reading import plain
+from metalearn.data.reading import LABEL_HEADERS, plain
 from metalearn.data.table_files import is_table, opened_table, quoted
 from metalearn.data.walking import is_hidden
 from metalearn.data.words import listed
 from metalearn.errors import InputError
 
-_HEADERS = ("label", "labels", "class", "category", "task")
+_HEADERS = (*LABEL_HEADERS, "task")
 
 
 def read_split(path: Path) -> Split:

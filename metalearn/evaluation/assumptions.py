@@ -9,10 +9,7 @@ from jax import Array
 from metalearn.data.dataset import fingerprints
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import NoCertificateError
-from metalearn.evaluation.posterior import (
-    CertificateOptions,
-    has_random_trunk,
-)
+from metalearn.evaluation.posterior import CertificateOptions, has_random_trunk
 from metalearn.learners import GradientLearner, Learner, PacBayesLearner
 from metalearn.learners.gradient_based.base_learners import OnTrunk
 from metalearn.learners.interface import statistics_of
@@ -27,11 +24,7 @@ def check_certifiable(
     """The learner, if tasks like `support` can be certified. Otherwise it raises the reason."""
     if not isinstance(learner, PacBayesLearner):
         raise NoCertificateError("This learner has no prior and no posterior to compare.")
-    if learner.transductive:
-        raise NoCertificateError(
-            "With transductive normalisation a prediction depends on the other inputs, so errors "
-            "are not independent. Turn it off."
-        )
+    check_inductive(learner)
     smallest = check_classes(support)
     if smallest < 1 + (options.prior_fraction > 0):
         raise NoCertificateError(

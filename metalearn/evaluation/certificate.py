@@ -1,6 +1,6 @@
 """What every certificate shares: its type, its precision, and how its numbers are written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -42,9 +42,7 @@ class Certificate:
     vacuous: bool
 
     def __str__(self) -> str:
-        terms = " + ".join(
-            f"{value:.3f} {name.replace('_', ' ')}" for name, value in self.terms.items()
-        )
+        terms = terms_in_words(self.terms)
         return (
             f"With probability {confidence(self.delta)}, the error is at most "
             f"{round_up(self.bound)}{', which is vacuous' if self.vacuous else ''} ({terms}).\n"
@@ -75,3 +73,8 @@ def confidence(delta: float) -> str:
 def round_up(bound: float) -> str:
     """Three decimals that are never below the bound."""
     return f"{np.ceil(bound * 1000) / 1000:.3f}"
+
+
+def terms_in_words(terms: Mapping[str, float]) -> str:
+    """Such as `0.120 empirical + 0.051 complexity`."""
+    return " + ".join(f"{value:.3f} {name.replace('_', ' ')}" for name, value in terms.items())

@@ -34,6 +34,7 @@ from metalearn.evaluation.posterior import (
     split_support,
 )
 from metalearn.learners import PacBayesLearner, PacBayesState, task_keys
+from metalearn.platforms import whole_blocks
 from metalearn.tasks import Breakdown, Task, placed, standard_normal_like, without_rows
 from metalearn.training.hosts import to_host
 
@@ -176,11 +177,9 @@ def certify_environment(
     keys, blocks = jax.random.split(draw_key, draws), []
     size = min(draws, _HEADS_AT_A_TIME if learner.model is None else _TRUNKS_AT_A_TIME)
     given = placed(learner.map_tasks, (split_keys, without_rows(state), tasks))
-    for start in range(0, draws, size):
-        # The last block is a whole one too, so that one compiled program serves them all.
-        block = keys[np.arange(start, start + size).clip(max=draws - 1)]
-        blocks.append(to_host(_draws(block, *given, hyper_std, learner, options, shape)))
-        progress(min(start + size, draws))
+    for rows in whole_blocks(draws, size):
+        blocks.append(to_host(_draws(keys[rows], *given, hyper_std, learner, options, shape)))
+        progress(int(rows[-1]) + 1)
     errors, kls = np.concatenate(blocks, axis=1)[:, :draws]
     means = np.array([np.mean(errors, dtype=np.float64), np.mean(kls, dtype=np.float64) / kl_cap])
     with reporting_precision():

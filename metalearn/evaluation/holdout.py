@@ -18,8 +18,7 @@ from metalearn.evaluation.assumptions import (
     is_transductive,
 )
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
-from metalearn.evaluation.certificate import POPULATION, Certificate, NoCertificateError, is_vacuous
-from metalearn.evaluation.intervals import binomial_upper_bound
+from metalearn.evaluation.certificate import POPULATION, Certificate, NoCertificateError
 from metalearn.evaluation.losses import Error, ScoredLoss
 from metalearn.evaluation.posterior import split_support
 from metalearn.learners import GradientLearner, Learner, LogisticRegression, PacBayesLearner
@@ -144,8 +143,9 @@ def certify_holdout(
         raise FloatingPointError(
             "The fit isn't finite. Check the inputs, or lower the learning rates."
         )
+    loss = Error(support.num_classes)
     return HoldoutCertificate(
-        **vars(holdout_certificate(int(errors), shape.held_out, support.num_classes, delta)),
+        **vars(holdout_certificate(loss, int(errors), shape.held_out, delta, balanced=True)),
         errors=int(errors),
         held_out=np.asarray(fit.held_out),
         adapted=fit.adapted,
@@ -159,29 +159,24 @@ def default_fraction(smallest: int) -> float:
     return 0.4 if smallest <= _FEW_SHOTS else 0.5
 
 
-def holdout_certificate(errors: int, count: int, ways: int, delta: float) -> Certificate:
-    """For a classifier that got so many of `count` held-out examples wrong."""
-    bound = binomial_upper_bound(errors, count, delta)
-    return Certificate(
-        bound=bound,
-        delta=delta,
-        terms={"empirical": errors / count, "margin": bound - errors / count},
-        predictor=PREDICTOR,
-        population=POPULATION,
-        vacuous=is_vacuous(bound, ways),
+def holdout_certificate(
+    loss: ScoredLoss, total: float, count: int, delta: float, *, balanced: bool
+) -> Certificate:
+    """For a fit whose bounded loss came to `total` on `count` held-out examples.
+
+    They are equally many of each class if it is `balanced`, and else rows of a natural task.
+    """
+    plain = (
+        f"the {loss.name} on new rows of this task, if its rows are independent draws "
+        "and played no part in the run"
     )
-
-
-def plain_certificate(loss: ScoredLoss, total: float, count: int, delta: float) -> Certificate:
-    """For a natural task's fit, whose bounded loss came to `total` on `count` held-out rows."""
     bound = loss.upper_bound(total, count, delta)
     return Certificate(
         bound=bound,
         delta=delta,
         terms={"empirical": total / count, "margin": bound - total / count},
         predictor=PREDICTOR if isinstance(loss, Error) else REGRESSOR,
-        population=f"the {loss.name} on new rows of this task, if its rows are independent draws "
-        "and played no part in the run",
+        population=POPULATION if balanced else plain,
         vacuous=loss.is_vacuous(bound),
     )
 

@@ -38,6 +38,7 @@ from metalearn.models.network import fixed_features
 from metalearn.tasks import Examples, Gaussian, PyTree
 
 PREDICTOR = "the Gibbs classifier of the certified posterior, with fresh weights for each input"
+TERMS = ("empirical", "monte_carlo", "complexity")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,10 +190,7 @@ def conclude(evidence: Evidence, options: CertificateOptions) -> TaskCertificate
     return TaskCertificate(
         bound=bound,
         delta=options.delta,
-        terms={
-            name: float(breakdown.terms[name])
-            for name in ("empirical", "monte_carlo", "complexity")
-        },
+        terms={name: float(breakdown.terms[name]) for name in TERMS},
         predictor=PREDICTOR,
         population=POPULATION,
         vacuous=is_vacuous(bound, evidence.certified.num_classes),

@@ -15,7 +15,7 @@ from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.holdout import predict_each
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss, mean_loss
-from metalearn.platforms import by_platform
+from metalearn.platforms import by_platform, whole_blocks
 from metalearn.tasks import Examples, PyTree, Task
 
 _MOST_FOLDS = 50
@@ -64,14 +64,13 @@ def measure_tasks(
     `describe` is given batches of supports.
     """
     size, blocks = min(count, by_platform(cpu=10, accelerator=100)), []
-    for start in range(0, count, size):
-        # The last block is a whole one too, so that one compiled program serves them all.
-        batch = _batch(tasks, ids := np.arange(start, start + size).clip(max=count - 1))
+    for ids in whole_blocks(count, size):
+        batch = _batch(tasks, ids)
         if batch.query is None:
             raise ValueError("A forecast is calibrated on tasks with queries.")
         uneven = _needs_offsets(batch.support)
         blocks.append((_measure(fitting, uneven, key, state, ids, batch), describe(batch.support)))
-        progress(min(start + size, count))
+        progress(int(ids[-1]) + 1)
     errors, descriptions = (
         np.concatenate(x, dtype=np.float64)[:count] for x in zip(*blocks, strict=True)
     )

@@ -23,7 +23,8 @@ from metalearn.evaluation.theorem_inputs import (
     measure_training_tasks,
     steepest_slope,
 )
-from metalearn.learners import Learner, PacBayesLearner, PacBayesState
+from metalearn.learners import Learner, PacBayesState
+from metalearn.learners.pac_bayes.learner import stores_posteriors
 from metalearn.tasks import Breakdown, PyTree, Task
 from metalearn.training import gathered
 
@@ -76,7 +77,7 @@ def evaluate_theorems(
     Raises:
         NoTheoremError: For another prior, for learned variances, or for regression.
     """
-    if not (isinstance(learner, PacBayesLearner) and learner.stores_posteriors):
+    if not stores_posteriors(learner):
         raise NoTheoremError("The theorems read the posteriors that lml and ml-a store.")
     if learner.learn_variances or not min(learner.weight_std, learner.hyper_std) > 0:
         raise NoTheoremError("The theorems need one fixed variance above zero for all weights.")

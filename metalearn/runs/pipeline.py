@@ -170,7 +170,7 @@ class Sweep:
 
 def _seen(plan: Plan, source: Source) -> np.ndarray:
     """The examples that shaped the state. Validation's chose it."""
-    parts = {"train", source.encoder_part, *(["val"] if plan.tunes else [])}
+    parts = plan.parts_learned_from(source.description)
     return np.concatenate([source.fingerprints(part) for part in parts])
 
 

@@ -27,7 +27,7 @@ from metalearn.runs.stages.contract import check_ways
 from metalearn.runs.stages.devices import devices_for, find_devices
 from metalearn.runs.stages.encoder import encoded_tasks
 from metalearn.runs.stages.loading import open_run, trained_parts
-from metalearn.runs.stages.new_data import KNOWN_SHARE, known_names, parts_learned_from, read_for
+from metalearn.runs.stages.new_data import KNOWN_SHARE, known_names, read_for
 from metalearn.runs.stages.parts import assemble_encoder, blank_examples, build_learner
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.store.folder import RunFolder
@@ -126,7 +126,7 @@ def score(
         )
         description["seen_in_training"] = seen
         plan = replace(plan, config=replace(config, certify=False, forecast=False))
-    learned_from = parts_learned_from(trained, record["data"])
+    learned_from = trained.parts_learned_from(record["data"])
     if known := known_names(source.examples("test"), record["data"], learned_from):
         description["known_to_the_run"] = known
 

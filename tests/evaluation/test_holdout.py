@@ -15,6 +15,7 @@ import metalearn
 from metalearn import Examples, InputError, certify_holdout
 from metalearn.evaluation import NoCertificateError
 from metalearn.evaluation.holdout import holdout_certificate
+from metalearn.evaluation.losses import Error
 from metalearn.learners import LogisticRegression
 from metalearn.models import Adapter
 from tests.helpers import cluster_tasks, pick
@@ -48,7 +49,10 @@ class Careless:
 @pytest.mark.parametrize("delta", [0.05, 0.5, 0.9])
 def test_coverage_by_enumeration(ways, each, delta):
     count = ways * each
-    bounds = np.array([holdout_certificate(k, count, ways, delta).bound for k in range(count + 1)])
+    found = (
+        holdout_certificate(Error(ways), k, count, delta, balanced=True) for k in range(count + 1)
+    )
+    bounds = np.array([certificate.bound for certificate in found])
     for risks in product(np.linspace(0, 1, 11), repeat=ways):
         chances = np.ones(1)
         for by_class in stats.binom.pmf(np.arange(each + 1), each, np.array(risks)[:, None]):

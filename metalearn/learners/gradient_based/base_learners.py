@@ -51,6 +51,9 @@ class OnTrunk(ABC):
     statistics: PyTree = None
     dropout_key: Array | None = None
 
+    def freeze(self, weights: PyTree, support: Examples) -> Adapted:
+        return Adapted(weights, self._measure(weights, support, self._key("support"))[1])
+
     @abstractmethod
     def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array: ...
 
@@ -101,9 +104,6 @@ class FineTuning(OnTrunk):
             return mean_loss(self.loss, self._outputs(weights, features), support)
 
         return self.inner.run(key, loss, weights, training=training, loss_key=self._key("fit"))
-
-    def freeze(self, weights: PyTree, support: Examples) -> Adapted:
-        return Adapted(weights, self._measure(weights, support, self._key("support"))[1])
 
     def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
         return self._outputs(adapted.weights, self._features(adapted, inputs, mask))

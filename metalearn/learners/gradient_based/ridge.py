@@ -94,9 +94,6 @@ class _Ridge(OnTrunk):
         change = _ridge_solution(design, roots * residuals, strength / 2)
         return weights | {"head": head["bias"] + change.T}
 
-    def freeze(self, weights: PyTree, support: Examples) -> Adapted:
-        return Adapted(weights, self._measure(weights, support, self._key("support"))[1])
-
     def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
         return linear_head(adapted.weights["head"], self._features(adapted, inputs, mask))
 

@@ -7,7 +7,7 @@ of *Localized Meta-Learning*. An adapted trunk has a global prior; the head's pr
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -454,6 +454,11 @@ class PacBayesLearner:
             num_tasks=self.num_tasks or len(batch["losses"]),
             **batch,
         )
+
+
+def stores_posteriors(learner: object) -> TypeGuard[PacBayesLearner]:
+    """Whether a learner of any kind keeps a posterior for each training task."""
+    return isinstance(learner, PacBayesLearner) and learner.stores_posteriors
 
 
 def _filled(tree: PyTree, value: float) -> PyTree:

@@ -20,11 +20,11 @@ from metalearn.evaluation.holdout import (
     HoldoutShape,
     fit_holdout,
     holdout_certificate,
-    plain_certificate,
 )
 from metalearn.evaluation.posterior import has_random_trunk
 from metalearn.learners import Learner
 from metalearn.models.decisions import predicted_class
+from metalearn.platforms import whole_blocks
 from metalearn.runs.classifiers import origins
 from metalearn.runs.classifiers.classifier import Classifier
 from metalearn.runs.classifiers.forecasts import forecast_entry
@@ -88,14 +88,15 @@ def fit_classifier(key: Array, origin: Origin, pools: Pools | None, *, seed: int
     if support.targets is not None:
         loss = plan.loss(origin.form).bounded()
         total = float(np.asarray(loss(outputs, targets[rows]), np.float64).sum())
-        record["holdout"] = asdict(plain_certificate(loss, total, len(rows), delta))
+        record["holdout"] = asdict(
+            holdout_certificate(loss, total, len(rows), delta, balanced=False)
+        )
         return Classifier(record | {"no_certificate": _ONLY_BALANCED}, weights, plan)
 
     predicted = np.asarray(predicted_class(outputs))
     errors = int((predicted != labels).sum())
-    certificate = holdout_certificate(errors, len(rows), len(sizes), delta)
-    if not is_balanced:
-        certificate = plain_certificate(plan.loss(origin.form), errors, len(rows), delta)
+    loss = plan.loss(origin.form, len(sizes))
+    certificate = holdout_certificate(loss, errors, len(rows), delta, balanced=is_balanced)
     pairs = Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
     record |= {
         "holdout": asdict(certificate),
@@ -157,8 +158,7 @@ def _finite(tree: PyTree) -> PyTree:
 def _encoded(encoder: Encoder, rows: np.ndarray) -> tuple[Array, Array | None]:
     encode, size, blocks = jax.jit(Encoder.__call__), min(len(rows), _ENCODED_AT_A_TIME), []
     with progress("encode", 0, len(rows)) as show:
-        for first in range(0, len(rows), size):
-            block = rows[np.arange(first, first + size).clip(max=len(rows) - 1)]
-            blocks.append(jax.device_get(encode(encoder, block)))
-            show(min(first + size, len(rows)))
+        for block in whole_blocks(len(rows), size):
+            blocks.append(jax.device_get(encode(encoder, rows[block])))
+            show(int(block[-1]) + 1)
     return jax.tree.map(lambda *parts: jnp.asarray(np.concatenate(parts)[: len(rows)]), *blocks)

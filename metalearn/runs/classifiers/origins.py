@@ -19,7 +19,7 @@ from metalearn.runs.settings.reading import reading_of
 from metalearn.runs.sources import parts_of
 from metalearn.runs.stages.contract import check_ways
 from metalearn.runs.stages.loading import open_run, trained_parts
-from metalearn.runs.stages.new_data import known_names, parts_learned_from, read_for
+from metalearn.runs.stages.new_data import known_names, read_for
 from metalearn.runs.stages.parts import Stages, blank_examples, trunk_module
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.stages.planning import Request, new_plan
@@ -70,7 +70,7 @@ def from_run(
     blank = blank_examples(plan, stages, form, ways=ways, count=len(listed.labels))
     check_ways(plan, state, blank, f"{listed.name} has {ways}")
     caveat = "" if parts_of(record["data"])["train"] else _UNCHECKED
-    if is_natural and known_names(listed, record["data"], parts_learned_from(plan, record["data"])):
+    if is_natural and known_names(listed, record["data"], plan.parts_learned_from(record["data"])):
         caveat = "The run learned from a task of this name. The bound is void if it saw these rows."
     examples = _through_backbone(plan, listed)
     return Origin(plan, stages, state, form, listed, examples, folder.seen, caveat, record["data"])

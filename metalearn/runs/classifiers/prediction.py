@@ -13,6 +13,7 @@ from metalearn.evaluation.assumptions import is_transductive
 from metalearn.evaluation.holdout import predict_each
 from metalearn.learners import Learner
 from metalearn.models.network import fixed_features
+from metalearn.platforms import whole_blocks
 from metalearn.tasks import Gaussian, PyTree, standard_normal_like
 
 
@@ -38,9 +39,8 @@ class Predictor:
             rows: The inputs.
         """
         size = len(rows) if self._together else rows_at_a_time()
-        blocks = np.arange(len(rows) + -len(rows) % size).clip(max=len(rows) - 1).reshape(-1, size)
         hashes, logits = fingerprints(rows).view("<u4").reshape(-1, 2), []
-        for block in blocks:
+        for block in whole_blocks(len(rows), size):
             found = jax.device_get(self._compute(key, weights, rows[block], hashes[block]))
             logits.append(_head_logits(weights["adapted"], *found) if self._exact_head else found)
         return np.concatenate(logits, dtype=np.float64)[: len(rows)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from metalearn.evaluation.certificate import confidence, is_vacuous, round_up
+from metalearn.evaluation.certificate import confidence, is_vacuous, round_up, terms_in_words
 from metalearn.evaluation.holdout import default_fraction
 from metalearn.evaluation.intervals import binomial_upper_bound
 from metalearn.runs.text import printable
@@ -103,9 +103,9 @@ def details(record: Record) -> str:
         ("PAC-Bayes", record.get("certificate")),
     ):
         if entry:
-            terms = (f"{x:.3f} {term.replace('_', ' ')}" for term, x in entry["terms"].items())
+            terms = terms_in_words(entry["terms"])
             lines.append(
-                f"{name} certificate {round_up(entry['bound'])} = {' + '.join(terms)}, at δ = "
+                f"{name} certificate {round_up(entry['bound'])} = {terms}, at δ = "
                 f"{entry['delta']:g}. Predictor: {entry['predictor']}. "
                 f"Covers: {entry['population']}."
             )

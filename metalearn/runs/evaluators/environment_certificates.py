@@ -20,10 +20,11 @@ from metalearn.evaluation import (
     NoCertificateError,
     mean_interval,
 )
-from metalearn.evaluation.certificate import round_up
+from metalearn.evaluation.certificate import round_up, terms_in_words
 from metalearn.evaluation.environment import drawn_state
 from metalearn.evaluation.posterior import SplitShape
 from metalearn.learners import PacBayesLearner, PacBayesState
+from metalearn.learners.pac_bayes.learner import stores_posteriors
 from metalearn.runs.evaluators.evaluator import Evaluator, Result, Subject
 from metalearn.runs.evaluators.task_certificates import examine_task
 from metalearn.runs.progress import progress
@@ -46,8 +47,7 @@ def _evaluate(subject: Subject, result: Result) -> Result:
     learner, has_classes = subject.learner, not isinstance(subject.tasks, NaturalTasks)
     if has_classes:
         makers["unseen_classes"] = _unseen_classes
-    stores_posteriors = isinstance(learner, PacBayesLearner) and learner.stores_posteriors
-    if has_classes and subject.training and stores_posteriors:
+    if has_classes and subject.training and stores_posteriors(learner):
         makers["environment_kl_kl"] = _training_environment
     entries = {}
     for name, make in makers.items():
@@ -164,9 +164,9 @@ def _show(result: Result) -> list[RenderableType]:
             )
     entry, notes = result["environment_certificates"].get("environment_kl_kl", {}), []
     if risk := entry.get("measured_risk"):
-        terms = (f"{value:.3f} {name.replace('_', ' ')}" for name, value in entry["terms"].items())
+        terms = terms_in_words(entry["terms"])
         notes.append(
-            f"environment_kl_kl is {' + '.join(terms)}. It is for {entry['predictor']}. "
+            f"environment_kl_kl is {terms}. It is for {entry['predictor']}. "
             f"On fresh episodes, that classifier's measured risk is {risk['mean']:.3f}."
         )
     if "advice" in entry:

@@ -14,7 +14,13 @@ from metalearn.evaluation.forecast import calibrated
 from metalearn.evaluation.task_errors import Fitting
 from metalearn.runs.evaluators.evaluator import Evaluator, Measure, Result, Subject
 from metalearn.runs.sources import parts_of
-from metalearn.runs.stages.forecasting import BACKBONE_CAVEAT, Calibrated, calibrate_for, keep_pools
+from metalearn.runs.stages.forecasting import (
+    BACKBONE_CAVEAT,
+    Calibrated,
+    calibrate_for,
+    check_sizes,
+    keep_pools,
+)
 from metalearn.runs.stages.parts import assemble_encoder
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import without_rows
@@ -45,12 +51,8 @@ def _evaluate(subject: Subject, result: Result) -> Result:
 
 
 def _calibrate(subject: Subject) -> Calibrated:
-    run, plan, config, data = (
-        subject.run,
-        subject.run.plan,
-        subject.run.config,
-        subject.source.description,
-    )
+    run, data = subject.run, subject.source.description
+    plan, config = run.plan, run.config
     if config.evaluate_on != "test":
         raise NoForecastError(
             "Validation tasks are for tuning, so they can't calibrate a forecast."
@@ -70,6 +72,7 @@ def _calibrate(subject: Subject) -> Calibrated:
         pools.save(run.folder)
     ways, shots, _ = plan.shape("test")
     sizes = (shots, *[0] * (ways - 1)) if config.task_column else (shots,) * ways
+    check_sizes(plan, pools, sizes)
     return calibrate_for(plan, data["inputs"], subject.learner, state, pools, sizes)
 
 

@@ -19,7 +19,7 @@ from metalearn.evaluation.assumptions import check_certifiable
 from metalearn.evaluation.certificate import is_vacuous, round_up
 from metalearn.evaluation.gibbs import RIVALS, gibbs_error_of_rows
 from metalearn.evaluation.posterior import SplitShape, has_random_trunk
-from metalearn.evaluation.task_certificate import PREDICTOR, conclude, gather_evidence
+from metalearn.evaluation.task_certificate import PREDICTOR, TERMS, conclude, gather_evidence
 from metalearn.learners import PacBayesLearner
 from metalearn.runs.evaluators.evaluator import (
     Evaluator,
@@ -35,8 +35,7 @@ from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import PyTree, placed, without_rows
 from metalearn.training.hosts import to_host
 
-_TERMS = ("empirical", "monte_carlo", "complexity")
-_SCORES = ("bound", "kl", "holdout", "gibbs_risk", "accuracy", "num_samples", *_TERMS)
+_SCORES = ("bound", "kl", "holdout", "gibbs_risk", "accuracy", "num_samples", *TERMS)
 
 
 def _evaluate(subject: Subject, result: Result) -> Result:
@@ -73,7 +72,7 @@ def _certify(subject: Subject) -> Result:
             "kl": [each.kl for each in certificates],
             "holdout": [each.holdout_bound for each in certificates],
             "num_samples": [each.certified.sum() for each in certificates],
-            **{name: [each.terms[name] for each in certificates] for name in _TERMS},
+            **{name: [each.terms[name] for each in certificates] for name in TERMS},
         }
 
     scores = subject.score_in_blocks("certificate", score, _SCORES)
@@ -88,7 +87,7 @@ def _certify(subject: Subject) -> Result:
         "classes outside the prior part",
         "gibbs_error": "sampled" if has_random_trunk(pac_bayes, options) else integrated,
         "num_samples": int(scores["num_samples"][0]),
-        "mean_terms": {name: scores[name].mean() for name in _TERMS},
+        "mean_terms": {name: scores[name].mean() for name in TERMS},
         "mean_kl": scores["kl"].mean(),
         "gibbs_risk_per_task": scores["gibbs_risk"].tolist(),
         "holdout_mean": scores["holdout"].mean(),

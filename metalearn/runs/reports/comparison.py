@@ -15,7 +15,7 @@ from metalearn.runs.descriptions import describe_method, describe_tasks
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluator import Measure, Result
 from metalearn.runs.settings import Config, flag
-from metalearn.runs.sources import parts_of
+from metalearn.runs.sources import members_called, parts_of
 from metalearn.runs.store.folder import RunFolder
 
 _TASK_SETTINGS = ("evaluate_on", "rotate_classes", "ways", "shots", "queries", "test_tasks", "seed")
@@ -77,7 +77,7 @@ def task_differences(result: Mapping[str, Any], other: Mapping[str, Any]) -> lis
     ]
     scored = ours["evaluate_on"]
     if parts_of(result["data"])[scored] != parts_of(other["data"])[scored]:
-        members = "tasks" if "tasks" in result["data"] else "classes"
+        members = members_called(result["data"])
         changes.append(f"their splits have other {scored} {members}, or another order of them")
     if not changes and result["first_task"] != other["first_task"]:
         changes.append("JAX drew other random numbers for them, as another generator does")

@@ -43,3 +43,8 @@ def find_source(
 def parts_of(description: Mapping[str, Any]) -> Mapping[str, list[str]]:
     """The natural tasks, or else the classes, of each part of some recorded data."""
     return description.get("tasks", description["classes"])
+
+
+def members_called(description: Mapping[str, Any]) -> str:
+    """The word for what `parts_of` lists."""
+    return "tasks" if "tasks" in description else "classes"

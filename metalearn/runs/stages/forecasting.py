@@ -10,6 +10,7 @@ from jax import Array
 
 from metalearn import bounds
 from metalearn.data import Dataset, Encoder, NaturalTasks, Split
+from metalearn.data.episodes import padded_rows
 from metalearn.data.forms import Form, targets_of
 from metalearn.data.sized_episodes import SizedEpisodes
 from metalearn.evaluation import Calibration, NoForecastError
@@ -67,13 +68,11 @@ def calibrate_for(
 ) -> Calibrated:
     """For a new task whose classes have these sizes. Of a natural task, only their sum counts.
 
-    Raises:
-        NoForecastError: If the test part has no such task.
+    The sizes must have passed `check_sizes`.
     """
     config, (_, draw_key, key) = plan.config, _keys(plan)
     keys = dict(zip(Split._fields, jax.random.split(draw_key, 3), strict=True))
     make = _natural_tasks if config.task_column else _episodes
-    check_sizes(plan, pools, sizes)
     tasks = make(keys["test"], pools, "test", sizes, None)
     assert tasks is not None
     share = config.forecast_tasks // 2
@@ -147,11 +146,8 @@ def _episodes(
     usual = spare[min(len(spare) // 2, len(spare) - len(sizes))]
     queries = int(np.clip(spare[0], min(_LEAST_QUERIES, usual), _MOST_QUERIES))
     classes = [rows for rows in classes if len(rows) >= max(sizes) + queries]
-    members: Any = np.full((len(classes), max(map(len, classes))), -1, np.int32)
-    for padded, rows in zip(members, classes, strict=True):
-        padded[: len(rows)] = rows
-    arrays: Any = pools.inputs, pools.codes
-    return SizedEpisodes.of(key, members, *arrays, sizes=sizes, queries=queries, count=count)
+    arrays: Any = padded_rows(classes), pools.inputs, pools.codes
+    return SizedEpisodes.of(key, *arrays, sizes=sizes, queries=queries, count=count)
 
 
 def _natural_tasks(

@@ -29,11 +29,6 @@ def known_names(dataset: Dataset, saved: Mapping[str, Any], parts: Iterable[str]
     return [name for name in dataset.class_names if name in known and not name.isdecimal()]
 
 
-def parts_learned_from(plan: Plan, saved: Mapping[str, Any]) -> tuple[str, ...]:
-    """Those that shaped a run's state or its encoder."""
-    return ("train", "val") if plan.tunes or "encoder_tasks" in saved else ("train",)
-
-
 def read_for(
     plan: Plan, saved: Mapping[str, Any], data: Location | Dataset, settings: Mapping[str, Any]
 ) -> Dataset:

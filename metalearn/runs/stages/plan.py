@@ -155,6 +155,10 @@ class Plan:
         """The changed settings that nothing reads."""
         return [name for name in self.changed if name not in self.settings_read]
 
+    def parts_learned_from(self, data: Mapping[str, Any]) -> tuple[str, ...]:
+        """The parts of a record's `data` that shape or choose the state or the encoder."""
+        return ("train", "val") if self.tunes or "encoder_tasks" in data else ("train",)
+
     def loss(self, form: Form, ways: int | None = None) -> ScoredLoss:
         """What tasks are scored by, if they have so many classes or else the run's."""
         if self.config.target_column:

@@ -54,15 +54,11 @@ def preflight(plan: Plan, source: Source) -> Stages:
         )
     if "method" in plan.own:
         check_learner(plan, blanks, form)
-    examples = sum(len(source.examples(part).labels) for part in _parts_used(plan, source))
+    parts = {*plan.parts_learned_from(source.description), config.evaluate_on}
+    examples = sum(len(source.examples(part).labels) for part in parts)
     for each in (plan, *([centring_plan(plan)] if plan.centres else [])):
         _check_sizes(each, blanks, form, examples)
     return blanks
-
-
-def _parts_used(plan: Plan, source: Source) -> set[str]:
-    tuned_on = ["val"] if plan.tunes else []
-    return {"train", source.encoder_part, plan.config.evaluate_on, *tuned_on}
 
 
 def _check_settings(plan: Plan) -> None:

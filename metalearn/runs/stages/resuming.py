@@ -7,7 +7,7 @@ from typing import Any
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.settings import FIELDS, Config, flag
-from metalearn.runs.sources import parts_of
+from metalearn.runs.sources import members_called, parts_of
 from metalearn.runs.stages.plan import ENCODER_STAGES, LOCAL_SETTINGS, Plan
 from metalearn.runs.store.folder import RunFolder
 
@@ -25,7 +25,7 @@ def check_resume(folder: RunFolder, plan: Plan, data: Record) -> None:
         change for stage in plan.stages for change in _changes(stage, plan, record)
     ]
     if plan.tunes and parts_of(data)["val"] != parts_of(record["data"])["val"]:
-        changes.append(f"the split has other validation {_members(data)}")
+        changes.append(f"the split has other validation {members_called(data)}")
     changes = _code_changes("method", plan, record) or changes
     saved = (step for stage in ("meta", "best") for step in folder.checkpoints(stage).steps())
     if (done := max(saved, default=0)) > plan.config.steps:
@@ -92,14 +92,10 @@ def data_differences(data: Record, other: Record) -> list[str]:
             f"and is now {data['name']} (digest {data['digest'][:12]})"
         ]
     if moved := set(parts_of(data)["train"]) ^ set(parts_of(other)["train"]):
-        return [f"the split has other training {_members(data)}, such as {min(moved)!r}"]
+        return [f"the split has other training {members_called(data)}, such as {min(moved)!r}"]
     if data.get("encoder_tasks") != other.get("encoder_tasks"):
         return ["the encoder was learned on other tasks, as a noisy method's is on validation's"]
     return []
-
-
-def _members(data: Record) -> str:
-    return "tasks" if "tasks" in data else "classes"
 
 
 def _to_score(folder: RunFolder) -> str:

@@ -4,7 +4,8 @@ from typing import Any
 
 from metalearn.data import Encoder
 from metalearn.evaluation import evaluate_theorems
-from metalearn.learners import Learner, PacBayesLearner
+from metalearn.learners import Learner
+from metalearn.learners.pac_bayes.learner import stores_posteriors
 from metalearn.runs.sources.source import Source
 from metalearn.runs.stages.encoder import encoded_tasks
 from metalearn.runs.stages.parts import Stages, assemble_encoder
@@ -14,8 +15,7 @@ from metalearn.tasks import PyTree
 
 def has_theorem(learner: Learner) -> bool:
     """Whether the learner is of the kind that the theorems are about."""
-    is_joint = isinstance(learner, PacBayesLearner) and learner.stores_posteriors
-    return is_joint and not learner.learn_variances  # type: ignore[attr-defined]
+    return stores_posteriors(learner) and not learner.learn_variances
 
 
 def theorems_of(
