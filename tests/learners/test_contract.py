@@ -1,5 +1,6 @@
 """What every learner promises."""
 
+import inspect
 import re
 from functools import partial
 
@@ -12,10 +13,19 @@ import pytest
 
 import metalearn
 from metalearn import Task
-from metalearn.learners import Adaptation, InnerLoop, query_trained_lml
+from metalearn.learners import (
+    Adaptation,
+    InnerLoop,
+    Learner,
+    LogisticRegression,
+    ShrunkMean,
+    metric_learner,
+    query_trained_lml,
+)
 from metalearn.models import Conv4
 from metalearn.training import chunked, gathered, sharded
 from tests.helpers import ANCHORS, NormalisedTrunk, cluster_tasks, pick
+from tests.surface import public_names
 
 KEY = jax.random.key(0)
 META = {"optimizer": optax.sgd(0.05, momentum=0.5), "num_tasks": 6}
@@ -37,9 +47,22 @@ GRADIENT_FACTORIES = {
     "noisy_maml": partial(metalearn.noisy_maml, **INNER, **NOISE),
     "noisy_fomaml": partial(metalearn.noisy_fomaml, **INNER, **NOISE, average=True),
     "noisy_reptile": partial(metalearn.noisy_reptile, **INNER, **NOISE),
+    "noisy": lambda model, **more: metalearn.noisy(metalearn.maml(model, **INNER, **more), **NOISE),
+    "biased_regularisation": partial(metalearn.biased_regularisation, **INNER, strength=0.1),
+    "biased_ridge": partial(metalearn.biased_ridge, **OUTER, strength=0.1, learn_strength=True),
     "proto": partial(metalearn.proto, **OUTER),
     "matching": partial(metalearn.matching, **OUTER),
 }
+WITHOUT_TRUNK = {
+    "query_trained_lml": partial(
+        query_trained_lml, optax.sgd(0.05), adaptation=Adaptation(steps=30)
+    ),
+    "metric_learner": partial(metric_learner, **OUTER),
+    # These two have no map across tasks.
+    "LogisticRegression": lambda map_tasks=None: LogisticRegression(),
+    "ShrunkMean": lambda map_tasks=None: ShrunkMean(0.9),
+}
+REGRESSORS = {"biased_ridge", "ShrunkMean"}
 # ML-A and ML-PL are LML and ML-AM with other arguments, so each of the four needs only one trunk.
 CASES = [
     "lml-frozen",
@@ -49,10 +72,11 @@ CASES = [
     "ml_pl-frozen",
     "scratch-adapted",
 ]
-CASES += ["on_queries-frozen"]
+CASES += [f"{name}-frozen" for name in WITHOUT_TRUNK]
 CASES += [f"{name}-adapted" for name in GRADIENT_FACTORIES]
 # Each of these differs from one of the others in a single part, such as its prior or outer rule.
 ALIKE = {"ml_a", "ml_am", "fomaml", "reptile", "noisy_maml", "matching"}
+ALIKE |= {"noisy", "biased_regularisation", "metric_learner"}
 
 
 def slow_if(condition):
@@ -64,22 +88,55 @@ def is_alike(case):
 
 
 @pytest.fixture(params=[pytest.param(case, marks=slow_if(is_alike(case))) for case in CASES])
-def build(request):
-    name, trunk = request.param.split("-")
+def case(request):
+    return request.param
+
+
+@pytest.fixture
+def build(case):
+    name, trunk = case.split("-")
     model = NormalisedTrunk() if trunk == "adapted" else None
-    if name == "on_queries":
-        return partial(query_trained_lml, optax.sgd(0.05), adaptation=Adaptation(steps=30))
+    if name in WITHOUT_TRUNK:
+        return partial(WITHOUT_TRUNK[name])
     if name in GRADIENT_FACTORIES:
         return partial(GRADIENT_FACTORIES[name], model)
     return partial(FACTORIES[name], model, batch_size=8, adaptation=Adaptation(steps=30))
+
+
+def tasks_for(case, count):
+    """Clusters. A regressor's targets lie near a level that differs from task to task."""
+    tasks = cluster_tasks(count)
+    if case.split("-")[0] not in REGRESSORS:
+        return tasks
+
+    def with_levels(examples):
+        targets = 1 + tasks.id[:, None, None] / 4 + 0.05 * examples.inputs[..., :1]
+        return examples.replace(targets=targets, num_classes=1)
+
+    return Task(tasks.id, with_levels(tasks.support), with_levels(tasks.query))
 
 
 def started(learner, tasks):
     return jax.jit(learner.init)(KEY, tasks)
 
 
-def test_a_step_is_traced_once_and_its_state_can_be_donated(build):
-    learner, tasks, traces = build(), cluster_tasks(6), []
+def test_every_public_learner_is_a_case():
+    def is_learner(kind):
+        return all(hasattr(kind, name) for name in ("init", "step", "adapt", "predict"))
+
+    def made_by(value):
+        return inspect.signature(value).return_annotation if inspect.isfunction(value) else value
+
+    public = {
+        value for _, value in public_names() if callable(value) and is_learner(made_by(value))
+    }
+    # The first is the protocol, and the factories fill in the other two.
+    public -= {Learner, metalearn.learners.PacBayesLearner, metalearn.learners.GradientLearner}
+    assert {each.__name__ for each in public} == {case.split("-")[0] for case in CASES}
+
+
+def test_a_step_is_traced_once_and_its_state_can_be_donated(build, case):
+    learner, tasks, traces = build(), tasks_for(case, 6), []
 
     @partial(jax.jit, donate_argnums=1)
     def step(*arguments):
@@ -93,18 +150,21 @@ def test_a_step_is_traced_once_and_its_state_can_be_donated(build):
     chex.assert_tree_all_finite((state, info))
 
 
-def test_a_new_task_is_learned_and_a_query_is_predicted_alone_as_among_others(build):
-    learner, tasks = build(), cluster_tasks(6)
+def test_a_new_task_is_learned_and_a_query_is_predicted_alone_as_among_others(build, case):
+    learner, tasks = build(), tasks_for(case, 6)
     task = pick(tasks, 0)
     adapted = jax.jit(learner.adapt)(KEY, started(learner, tasks), task.support)
     predict = jax.jit(learner.predict)
     logits = predict(adapted, task.query.inputs)
-    assert (logits.argmax(-1) == task.query.targets).mean() > 0.8
+    if task.query.num_classes == 1:  # Before adapting, the error is about 1.
+        assert jnp.square(logits - task.query.targets).mean() < 0.05
+    else:
+        assert (logits.argmax(-1) == task.query.targets).mean() > 0.8
     np.testing.assert_allclose(predict(adapted, task.query.inputs[5:6]), logits[5:6], atol=1e-5)
 
 
-def test_padding_changes_no_result(build):
-    learner, tasks = build(), cluster_tasks(3)
+def test_padding_changes_no_result(build, case):
+    learner, tasks = build(), tasks_for(case, 3)
 
     def pad(leaf):
         filler = {"f": np.nan, "i": 99, "b": False}[leaf.dtype.kind]
@@ -122,17 +182,17 @@ def test_padding_changes_no_result(build):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("build", "count"),
+    ("case", "count"),
     [pytest.param(case, 6, marks=slow_if(is_alike(case))) for case in CASES]
     + [
         pytest.param(case, 8, marks=slow_if(case not in {"lml-frozen", "maml-adapted"}))
         for case in CASES
     ],
-    indirect=["build"],
+    indirect=["case"],
 )
-def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, count):
+def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, case, count):
     """The steps are noisy, so equal results mean equal draws too."""
-    tasks = jax.device_get(cluster_tasks(count))
+    tasks = jax.device_get(tasks_for(case, count))
     if "num_tasks" in build.keywords:
         build = partial(build, num_tasks=count)
 
@@ -161,7 +221,7 @@ def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, count)
 )
 def test_a_step_lowers_for_accelerators_with_the_native_convolution(name):
     learner = (FACTORIES | GRADIENT_FACTORIES)[name](Conv4(2, jnp.bfloat16))
-    tasks = jax.eval_shape(lambda: cluster_tasks(2))
+    tasks = jax.eval_shape(lambda: tasks_for(name, 2))
     images = jax.ShapeDtypeStruct((2, 12, 16, 16, 3), jnp.uint8)
     tasks = Task(tasks.id, *(part.replace(inputs=images) for part in (tasks.support, tasks.query)))
 
