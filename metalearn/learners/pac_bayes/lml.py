@@ -46,6 +46,7 @@ def lml(
     The paper is *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global
     Prior*. Its parts are here:
 
+    - Equation 6, the network that G·V approximates: `learners.empirical_prior`.
     - Equation 7, the prior G·V: `learners.lcc_prior`.
     - Equation 11, the objective: `learners.penalised_loss`.
     - Equation 12, the codes and anchors: `coding.coding_objective`.

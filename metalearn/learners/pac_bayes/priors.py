@@ -59,16 +59,18 @@ def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
 def empirical_prior(
     *, widths: Sequence[int] = (128,), activation: Callable[[Array], Array] = jnp.tanh
 ) -> PriorPredictor:
-    """Each class's mean of a network φ of its inputs: equation 6 of *Localized Meta-Learning*.
+    """A prior whose row for each class is that class's mean of a learned network φ of its inputs.
 
-    `lcc_prior` approximates this, with φ's values at the anchors as V. Lemma 1,
+    This is equation 6 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond
+    Global Prior*. `lcc_prior` approximates it, with φ's values at the anchors as V. Lemma 1,
     `bounds.coding_error`, says how closely. This one reads no codes.
 
     The parameters are `{"hidden": ..., "output": ...}`: those of a `models.MLP`, and a matrix of
-    shape [last width + 1, features + 1] whose last row is the bias. That starts at zero, as V does.
+    shape `[last width + 1, features + 1]` whose last row is the bias. That starts at zero, as V
+    does.
 
     Args:
-        widths: Of φ's hidden layers. With none, φ is affine.
+        widths: The width of each of φ's hidden layers. With none, φ is affine.
         activation: Follows each hidden layer. Lemma 1 needs a smooth one, which ReLU is not.
     """
     network = MLP(tuple(widths), activation)

@@ -424,8 +424,8 @@ class PacBayes:
     complexity_weight: float = setting(
         1.0,
         "When the objective is a bound: the weight of its complexity terms, against the loss. At 1 "
-        "it is the formula itself. The default is 3 for ml-am, and 0.003 for ml-pl (0.03 in "
-        "regression). In Python, ml_am and ml_pl both default to 1.",
+        "it is the formula itself. ml-am changes the default to 3, and ml-pl to 0.003 (0.03 in "
+        "regression). In Python, ml_am and ml_pl both keep 1.",
         trains="meta",
         least=0,
     )
