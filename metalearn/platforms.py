@@ -20,7 +20,15 @@ def by_platform(*, cpu: int, accelerator: int) -> int:
 
 
 def describe_platform(devices: Sequence[Any]) -> dict[str, Any]:
-    """The `platform` entry of a result."""
+    """What some devices are, as in the `platform` entry of a run's result.
+
+    Args:
+        devices: The JAX devices that did the work.
+
+    Returns:
+        Their kind as `name`, such as `cpu`, their `model`, and the numbers of `devices` and
+            `processes`.
+    """
     first = devices[0]
     return {
         "name": first.platform,
