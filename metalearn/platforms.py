@@ -26,7 +26,15 @@ def whole_blocks(count: int, size: int) -> np.ndarray:
 
 
 def describe_platform(devices: Sequence[Any]) -> dict[str, Any]:
-    """The `platform` entry of a result."""
+    """What some devices are, as in the `platform` entry of a run's result.
+
+    Args:
+        devices: The JAX devices that did the work.
+
+    Returns:
+        Their kind as `name`, such as `cpu`, their `model`, and the numbers of `devices` and
+            `processes`.
+    """
     first = devices[0]
     return {
         "name": first.platform,

@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
+from typing import Protocol
 
 import flax.linen as nn
 import pytest
@@ -23,15 +24,16 @@ def explained(value):
 
 
 def arguments(value):
-    is_class = inspect.isclass(value)
-    if is_class and not (is_dataclass(value) or hasattr(value, "_fields")):
-        value = vars(value).get("__init__")
-        if not getattr(value, "__module__", "").startswith(("metalearn", __name__)):
+    """Not those that a class inherits from a library, as a Flax module's `parent` and `name`."""
+    ignored = {"self"}
+    if inspect.isclass(value):
+        if issubclass(value, nn.Module):
+            ignored |= {"parent", "name"}
+        if issubclass(value, Exception) or Protocol in value.__bases__:
             return set()
     if not callable(value):  # A property.
         return set()
-    names = {name for name in inspect.signature(value).parameters if name[0] != "_"} - {"self"}
-    return names - {"parent", "name"} if is_class and issubclass(value, nn.Module) else names
+    return {name for name in inspect.signature(value).parameters if name[0] != "_"} - ignored
 
 
 def faults(value):

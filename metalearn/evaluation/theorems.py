@@ -63,7 +63,7 @@ def evaluate_theorems(
         learner: The learner that was trained.
         state: Its state, with the stored posteriors.
         tasks: The training tasks: a batch of all of them in order, or their source.
-        anchors: LML's anchors, as `[anchors, width]`. Leave them out for ML-A.
+        anchors: LML's anchors, as `[anchors, width]`. ML-A needs none.
         points: The same tasks with the points that were coded as inputs, if their own aren't.
         delta: The δ in the theorem's formula.
         tradeoff: Its c₁ and c₂, Catoni's constants: see `bounds.catoni_two_level`.
