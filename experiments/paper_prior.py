@@ -126,7 +126,8 @@ def compared(
     def measured(old: Array, new: Array, predictor: Any) -> tuple[Array, float]:
         return new @ predictor, float(np.linalg.norm(old @ predictor) / np.linalg.norm(heads))
 
-    priors = {("own", "trained"): measured(*mean_codes(own), run.state.shared.mean["head"])}
+    old, new = mean_codes(own)
+    priors = {("own", "trained"): measured(old, new, run.state.shared.mean["head"])}
     for codes, sources in coded.items():
         old, new = mean_codes(sources)
         for name, ratio in ratios.items():

@@ -7,18 +7,19 @@ _WORKLOADS = {
     "maml_step": "Second-order MAML step, 4 tasks, 5 shots, 5 inner steps",
     "frozen_tasks": "Adapt and score 1,000 50-shot tasks on frozen features",
     "noisy_runs": "1,000 runs × 200 noisy steps",
+    "backbone": "DINOv2-small at 112 pixels, 512 images",
+    "pretraining_step": "A pre-training step, Conv4, 128 images",
 }
 
 
 def against_pytorch() -> Table:
     found = load("against_pytorch")
     yield (
-        "Workload",
+        f"On {found['cores']} cores of an {found['cpu']}",
         "Ours",
         "On one device",
         "PyTorch's best",
         "Speed against it",
-        "Against a loop",
         "Our compiling",
         "Peak GB, ours and theirs",
     )
@@ -32,7 +33,6 @@ def against_pytorch() -> Table:
             f"{jax['one_device']['seconds']:#.3g}",
             f"{best['seconds']:#.3g}, `{version}`",
             f"{speed['best']:.2f}×",
-            f"{speed['loop']:,.1f}×",
             f"{ours['compile_seconds']:.0f}",
             ", ".join(f"{side['peak_memory_mb'] / 1000:.1f}" for side in (ours, best)),
         )
