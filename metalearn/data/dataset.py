@@ -3,15 +3,14 @@
 import hashlib
 import itertools
 import json
-import unicodedata
-from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from metalearn.data.names import Coded
 from metalearn.errors import InputError
 
 
@@ -120,12 +119,10 @@ class Dataset:
 
 
 def _renumbered(codes: np.ndarray, names: Sequence[str], chosen: Sequence[str]) -> np.ndarray:
-    places = {name: place for place, name in enumerate(names)}
-    if unknown := [name for name in chosen if name not in places]:
+    known = set(names)
+    if unknown := [name for name in chosen if name not in known]:
         raise InputError(f"The data has nothing called {unknown[0]!r}.")
-    numbers = np.full(len(names), -1, np.int32)
-    numbers[[places[name] for name in chosen]] = range(len(chosen))
-    return numbers[codes]
+    return Coded(codes, tuple(names)).renamed(chosen).codes
 
 
 def fingerprints(inputs: np.ndarray) -> np.ndarray:
@@ -137,17 +134,3 @@ def fingerprints(inputs: np.ndarray) -> np.ndarray:
 def example_fingerprints(dataset: Dataset) -> np.ndarray:
     """The `fingerprints` of a data set's inputs, or of the images that they came from."""
     return fingerprints(dataset.inputs) if dataset.origins is None else dataset.origins
-
-
-def class_name(value: object) -> str:
-    """A label as text, without outer spaces. Accents are composed, as macOS stores them apart."""
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip()
-
-
-def class_names_from(values: Iterable[object], source: str) -> tuple[str, ...]:
-    """The names of distinct labels, which must be distinct too."""
-    names = tuple(map(class_name, values))
-    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
-        raise InputError(f"Two classes in {source} are called {repeated[0]!r}. Rename one of them.")
-    return names

@@ -11,17 +11,14 @@ import numpy as np
 from jax import Array
 
 from metalearn.errors import InputError
-from metalearn.evaluation.balancing import fit_balanced, is_uneven
-from metalearn.evaluation.certificate import (
-    POPULATION,
-    Certificate,
-    NoCertificateError,
-    check_classes,
+from metalearn.evaluation.assumptions import (
+    check_holdout,
     check_rows_apart,
     check_unseen,
-    is_vacuous,
+    is_transductive,
 )
-from metalearn.evaluation.intervals import binomial_upper_bound
+from metalearn.evaluation.balancing import fit_balanced, is_uneven
+from metalearn.evaluation.certificate import POPULATION, Certificate, NoCertificateError
 from metalearn.evaluation.losses import Error, ScoredLoss
 from metalearn.evaluation.posterior import split_support
 from metalearn.learners import GradientLearner, Learner, LogisticRegression, PacBayesLearner
@@ -146,8 +143,9 @@ def certify_holdout(
         raise FloatingPointError(
             "The fit isn't finite. Check the inputs, or lower the learning rates."
         )
+    loss = Error(support.num_classes)
     return HoldoutCertificate(
-        **vars(holdout_certificate(int(errors), shape.held_out, support.num_classes, delta)),
+        **vars(holdout_certificate(loss, int(errors), shape.held_out, delta, balanced=True)),
         errors=int(errors),
         held_out=np.asarray(fit.held_out),
         adapted=fit.adapted,
@@ -161,55 +159,26 @@ def default_fraction(smallest: int) -> float:
     return 0.4 if smallest <= _FEW_SHOTS else 0.5
 
 
-def holdout_certificate(errors: int, count: int, ways: int, delta: float) -> Certificate:
-    """For a classifier that got so many of `count` held-out examples wrong."""
-    bound = binomial_upper_bound(errors, count, delta)
-    return Certificate(
-        bound=bound,
-        delta=delta,
-        terms={"empirical": errors / count, "margin": bound - errors / count},
-        predictor=PREDICTOR,
-        population=POPULATION,
-        vacuous=is_vacuous(bound, ways),
+def holdout_certificate(
+    loss: ScoredLoss, total: float, count: int, delta: float, *, balanced: bool
+) -> Certificate:
+    """For a fit whose bounded loss came to `total` on `count` held-out examples.
+
+    They are equally many of each class if it is `balanced`, and else rows of a natural task.
+    """
+    plain = (
+        f"the {loss.name} on new rows of this task, if its rows are independent draws "
+        "and played no part in the run"
     )
-
-
-def plain_certificate(loss: ScoredLoss, total: float, count: int, delta: float) -> Certificate:
-    """For a natural task's fit, whose bounded loss came to `total` on `count` held-out rows."""
     bound = loss.upper_bound(total, count, delta)
     return Certificate(
         bound=bound,
         delta=delta,
         terms={"empirical": total / count, "margin": bound - total / count},
         predictor=PREDICTOR if isinstance(loss, Error) else REGRESSOR,
-        population=f"the {loss.name} on new rows of this task, if its rows are independent draws "
-        "and played no part in the run",
+        population=POPULATION if balanced else plain,
         vacuous=loss.is_vacuous(bound),
     )
-
-
-def check_holdout(learner: Learner, support: Examples) -> None:
-    """Raises the reason, unless tasks like `support` can be certified."""
-    check_inductive(learner)
-    if (smallest := check_classes(support)) < 2:
-        raise NoCertificateError(
-            f"The smallest class has {smallest} of the 2 examples that it needs: one to learn "
-            "from, and another to test on."
-        )
-
-
-def check_inductive(learner: Learner) -> None:
-    """Raises unless each of a learner's predictions depends on its own input alone."""
-    if is_transductive(learner):
-        raise NoCertificateError(
-            "With transductive normalisation a prediction depends on the other inputs, so errors "
-            "are not independent. Turn it off."
-        )
-
-
-def is_transductive(learner: Learner) -> bool:
-    """Whether a learner says that its prediction for one input depends on the others."""
-    return any(getattr(x, "transductive", False) for x in (learner, getattr(learner, "base", None)))
 
 
 @jax.default_matmul_precision("highest")

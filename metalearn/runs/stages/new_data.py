@@ -6,9 +6,9 @@ from typing import Any
 
 from metalearn.data import Dataset
 from metalearn.data.forms import read_labelled
-from metalearn.data.reading import listed
-from metalearn.data.rows import Coded
+from metalearn.data.names import Coded
 from metalearn.data.sources import Location, list_dataset
+from metalearn.data.words import listed
 from metalearn.errors import InputError
 from metalearn.runs.settings.reading import reading_of
 from metalearn.runs.sources import parts_of
@@ -27,11 +27,6 @@ def known_names(dataset: Dataset, saved: Mapping[str, Any], parts: Iterable[str]
     if "tasks" in saved:
         return [name for name in dataset.task_names if name in known]
     return [name for name in dataset.class_names if name in known and not name.isdecimal()]
-
-
-def parts_learned_from(plan: Plan, saved: Mapping[str, Any]) -> tuple[str, ...]:
-    """Those that shaped a run's state or its encoder."""
-    return ("train", "val") if plan.tunes or "encoder_tasks" in saved else ("train",)
 
 
 def read_for(

@@ -13,7 +13,7 @@ from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
 from metalearn.evaluation.information import is_noisy
 from metalearn.models.autoencoders import LAYERS
-from metalearn.runs import own_code
+from metalearn.runs.importing import in_one_line
 from metalearn.runs.methods.common import tasks_per_step
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, parts_of
@@ -54,15 +54,11 @@ def preflight(plan: Plan, source: Source) -> Stages:
         )
     if "method" in plan.own:
         check_learner(plan, blanks, form)
-    examples = sum(len(source.examples(part).labels) for part in _parts_used(plan, source))
+    parts = {*plan.parts_learned_from(source.description), config.evaluate_on}
+    examples = sum(len(source.examples(part).labels) for part in parts)
     for each in (plan, *([centring_plan(plan)] if plan.centres else [])):
         _check_sizes(each, blanks, form, examples)
     return blanks
-
-
-def _parts_used(plan: Plan, source: Source) -> set[str]:
-    tuned_on = ["val"] if plan.tunes else []
-    return {"train", source.encoder_part, plan.config.evaluate_on, *tuned_on}
 
 
 def _check_settings(plan: Plan) -> None:
@@ -149,7 +145,7 @@ def _traced_stages(plan: Plan, form: Form) -> Stages:
             raise
         raise InputError(
             f"The trunk must map a batch of inputs of shape {tuple(form['shape'])} to one array of "
-            f"features, but: {own_code.in_one_line(error)}."
+            f"features, but: {in_one_line(error)}."
         ) from error
 
 
