@@ -12,6 +12,10 @@ test: lint
 test-all: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
+.PHONY: docs
+docs: .venv/installed  # tests/test_site.py makes the same build, so `make test` covers it.
+	$(BIN)/mkdocs build
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -23,5 +27,5 @@ format: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev,docs]"
 	touch $@

@@ -1,6 +1,6 @@
 """Equation 1 of Jose and Simeone with noise, and a closed-form bound on its gap on `LinearTasks`.
 
-The loss is the squared error, with no cap. docs/information.md derives every line, for λ = 2 and
+The loss is the squared error, with no cap. docs/proofs/joint-sets.md derives it, for λ = 2 and
 one outer step of size 2: the constants hold for no other learner.
 """
 

@@ -3,7 +3,7 @@
     python -m experiments.joint_sets
 
 Noisy Reptile is scored by a capped squared error, and equation 1's learner by the squared error
-itself. Nothing is tuned. docs/information.md says why each bound's assumptions hold.
+itself. Nothing is tuned. docs/proofs/joint-sets.md says why each bound's assumptions hold.
 """
 
 from collections.abc import Callable

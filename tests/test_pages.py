@@ -1,0 +1,120 @@
+"""Each page's Python runs by itself, from top to bottom. So do the commands of the walkthroughs."""
+
+import contextlib
+import csv
+import functools
+import json
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from metalearn.cli import main
+from metalearn.data import glyphs, sources
+from metalearn.runs.evaluators import results
+from metalearn.runs.stages.planning import Request
+from tests.backbones.tiny import write_checkpoint
+from tests.helpers import TINY_RUN, stripes, write_folders
+
+ROOT = Path(__file__).parents[1]
+WALKTHROUGHS = {"docs/tutorials/classifier.md", "docs/tutorials/research.md", "docs/your-own.md"}
+SLOW = {"docs/extending.md"}
+PAGES = [
+    page.relative_to(ROOT).as_posix()
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    if "```python" in page.read_text()
+]
+INSTALLING = ("python3 -m venv ", "source ", "pip install ")
+drawn_once = functools.cache(glyphs.draw_glyphs)
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sources, "draw_glyphs", drawn_once)
+    monkeypatch.setattr(results, "draw_plots", lambda result, metrics: {})
+
+
+def run_command(line):
+    command, _, output = line.partition(" > ")
+    program, *arguments = shlex.split(command, comments=True)
+    if program == "python":
+        runpy.run_path(*arguments, run_name="__main__")
+        return
+    assert program == "metalearn"
+    with contextlib.ExitStack() as stack:
+        if output:
+            stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(output, "w"))))
+        assert main(arguments) == 0
+
+
+def follow(page):
+    """Does as a reader would: a block that starts with a file's name is saved, and not run."""
+    variables = {"__name__": __name__}
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    for language, block in blocks:
+        if named := re.match(r"# (\w+\.py)\n", block):
+            Path(named[1]).write_text(block)
+        elif language == "python":
+            exec(block, variables)
+        elif page in WALKTHROUGHS:
+            for line in block.splitlines():
+                if not line.startswith(INSTALLING):
+                    run_command(line)
+    return variables
+
+
+def shrink_runs(monkeypatch, **defaults):
+    of = Request.of
+    monkeypatch.setattr(Request, "of", lambda given: of(defaults | given))
+
+
+def check_that_it_learned(variables):
+    query = variables["task"].query
+    assert (variables["logits"].argmax(-1) == query.targets).mean() > 1.5 / query.num_classes
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=pytest.mark.slow if page in SLOW else ())
+        for page in PAGES
+        if page not in WALKTHROUGHS
+    ],
+)
+def test_a_page_needs_no_other_and_its_predictions_beat_chance(page):
+    if "logits" in (variables := follow(page)):
+        check_that_it_learned(variables)
+
+
+def test_the_classifier_tutorial_labels_its_new_photos(capsys):
+    write_checkpoint(Path("facebook/dinov2-small"), "dinov2")  # A folder wins over the hub.
+    follow("docs/tutorials/classifier.md")
+    rows = list(csv.DictReader(Path("labels.csv").read_text().splitlines()))
+    assert [row["label"] for row in rows] == 2 * ["cucumber"] + 2 * ["lemon"] + 2 * ["tomato"]
+    assert "on 36 held-out examples" in capsys.readouterr().out
+    assert Path("classifier/confusion.png").is_file()
+
+
+def test_in_the_research_tutorial_meta_learning_beats_scratch(monkeypatch):
+    shrink_runs(monkeypatch, certify=False, theorems=False, test_tasks=25)
+    variables = follow("docs/tutorials/research.md")
+    scratch, lml, mine = (
+        json.loads(Path("runs", name, "result.json").read_text())["accuracy"]["mean"]
+        for name in ("scratch", "lml", "mine")
+    )
+    assert min(lml, mine, variables["accuracies"].mean()) > scratch + 0.1
+    assert not variables["certificate"].vacuous
+    assert Path("report/comparison.csv").is_file()
+
+
+@pytest.mark.slow
+def test_your_own_data_learner_and_model_run_and_learn(tmp_path, monkeypatch):
+    for folder, classes in {"collection": 12, "labelled": 3, "photos": 1}.items():
+        images = stripes(classes, 12, seed=classes)
+        write_folders(tmp_path / folder, {f"class {i}": each for i, each in enumerate(images)})
+    shrink_runs(monkeypatch, **TINY_RUN | {"validation_tasks": 3, "queries": 30})
+    check_that_it_learned(follow("docs/your-own.md"))
