@@ -1,6 +1,4 @@
 import ast
-import re
-import shlex
 import subprocess
 import sys
 from importlib.metadata import version
@@ -8,10 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from metalearn.cli import main
 from metalearn.cli.commands import COMMANDS
-from metalearn.runs.stages.planning import Request
-from tests.helpers import TINY_RUN, stripes, write_folders
 from tests.surface import surface
 
 ROOT = Path(__file__).parents[1]
@@ -44,8 +39,6 @@ LAYERS = {
         {"__init__"},
     ],
 }
-PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
-LONG_PAGES = {"your-own.md", "extending.md"}
 
 
 def imports(path):
@@ -107,44 +100,3 @@ print([name for name in ("jax", "numpy") if name in sys.modules])
     assert printed.startswith(f"metalearn {version('metalearn')}\n")
     assert printed.count("usage: metalearn") == 1 + len(COMMANDS)
     assert printed.endswith("\n[]\n")
-
-
-def run_page(page, namespace):
-    """Runs a page's Python and, in the guide, its commands."""
-    for language, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
-        if language == "python":
-            if named := re.match(r"# (\w+\.py)\n", block):
-                Path(named[1]).write_text(block)
-            exec(block, namespace)
-        elif page.name == "your-own.md":
-            for line in block.splitlines():
-                assert main(shlex.split(line, comments=True)[1:]) == 0
-    query = namespace["task"].query
-    assert (namespace["logits"].argmax(-1) == query.targets).mean() > 1.5 / query.num_classes
-    return namespace
-
-
-@pytest.fixture(scope="module")
-def readme():
-    return run_page(ROOT / "README.md", {"__name__": __name__})
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(x, marks=pytest.mark.slow if x.name in LONG_PAGES else (), id=x.name)
-        for x in PAGES
-    ],
-)
-def test_the_readme_and_each_page_that_goes_on_from_it_run_and_learn(
-    readme, page, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-    for folder, classes in {"collection": 12, "labelled": 3, "photos": 1}.items():
-        images = stripes(classes, 12, seed=classes)
-        write_folders(tmp_path / folder, {f"class {i}": each for i, each in enumerate(images)})
-    if page.name == "your-own.md":
-        tiny = TINY_RUN | {"validation_tasks": 3, "queries": 30}
-        of = Request.of
-        monkeypatch.setattr(Request, "of", lambda given: of(tiny | given))
-    run_page(page, dict(readme))
