@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint format
+.PHONY: demo test test-all check-device lint format
 
 demo: .venv/installed
 	$(BIN)/metalearn run --config experiments/configs/demo.toml --out runs/demo
@@ -15,6 +15,10 @@ test-all: lint
 .PHONY: docs
 docs: .venv/installed  # tests/test_site.py makes the same build, so `make test` covers it.
 	$(BIN)/mkdocs build
+
+check-device: .venv/installed
+	$(if $(EXTRA),$(BIN)/python -m pip install --quiet --editable ".[$(EXTRA)]")
+	$(BIN)/python -m tests.check_device
 
 lint: .venv/installed
 	$(BIN)/ruff check .

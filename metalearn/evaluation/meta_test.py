@@ -1,5 +1,6 @@
 """Scores a meta-learned state on a new task."""
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -22,6 +23,7 @@ def clipped_loss(logits: Array, examples: Examples) -> Array:
     return examples.average(losses.clip(max=1))
 
 
+@jax.default_matmul_precision("highest")
 def score_task(key: Array, learner: Learner, state: PyTree, task: Task) -> dict[str, Array]:
     """Adapts to one task's support, and gives the `accuracy` on its queries.
 

@@ -12,6 +12,7 @@ import numpy as np
 from metalearn.data import TaskSource
 from metalearn.errors import InputError
 from metalearn.runs.evaluators.evaluator import Subject, Training
+from metalearn.runs.evaluators.platform import announce_platform
 from metalearn.runs.evaluators.results import evaluate, identity_of
 from metalearn.runs.progress import notes_console
 from metalearn.runs.settings import Config, flag
@@ -106,6 +107,7 @@ class Sweep:
         with folder.locked(), ExitStack() as held:
             check_resume(folder, plan, source.description)
             source.announce()
+            announce_platform(devices)
             _note_settings(plan, earlier and earlier["settings"])
             folder.begin(record := {"data": source.description, **plan.entries})
             folder.begin_training(record["settings"], _seen(plan, source))
@@ -122,7 +124,7 @@ class Sweep:
     ) -> Subject:
         plan, form = run.plan, source.description["inputs"]
         encoder = assemble_encoder(plan, stages, form)
-        tasks = partial(encoded_tasks, plan, source, encoder, self._encodings)
+        tasks = partial(encoded_tasks, plan, source, encoder, self._encodings, devices=run.devices)
         map_tasks = run.task_map(runs_trunk=plan.config.adapt_trunk)
         learner, new_tasks = build_learner(plan, map_tasks), tasks(plan.config.evaluate_on)
 
