@@ -53,7 +53,7 @@ def score(
     trunk: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Does what `metalearn score` does, and returns the content of the new `result.json`.
+    """Scores a finished run on other data, as `metalearn score` does.
 
     Nothing is trained, and the run's folder is only read.
 
@@ -61,18 +61,22 @@ def score(
         run: The folder of a finished run.
         data: The other data. Its images are brought to the run's size.
         out: A folder for the scores, which `report` takes. The same call resumes.
-        method: If the run had your own: that object again, or its `pkg.module:name`.
-        trunk: The same for your own trunk.
-        **settings: Those that don't train anything, such as `shots`; by default the run's. Tasks
-            come from all the data's classes or, given a `split`, from its test classes.
+        method: If the run had a method of your own: that object again, or its `pkg.module:name`.
+        trunk: If the run had a trunk of your own: that object again, or its `pkg.module:name`. If
+            its backbone's folder has moved: `hf:FOLDER`.
+        **settings: Any settings of `run` that train nothing, such as `shots`; by default the run's.
+            Tasks come from all the data's classes or, given a `split`, from its test classes.
+
+    Returns:
+        The content of the new `result.json`.
 
     Raises:
         InputError: For a mistake in the run, the data or the settings, before any long work.
     """
     if not isinstance(data, str | os.PathLike | Dataset):
         raise InputError(
-            "score takes a path or a Dataset. To score a run on another source of your own tasks, "
-            "give its own call again with that source as data['test']."
+            "score takes a path or a Dataset. To score a run on another source of your own "
+            "tasks, repeat the call that made the run, with that source as data['test']."
         )
     changes = all_checked({name: value for name, value in settings.items() if value is not None})
     if fixed := sorted(changes.keys() - _MAY_CHANGE):
@@ -84,7 +88,10 @@ def score(
     origin, folder = RunFolder(run), RunFolder(out)
     trained, record = open_run(origin, method=method, trunk=trunk)
     if trained.trunk.has_backbone and changes["rotate_classes"]:
-        raise InputError("A run with an hf: trunk keeps only features, and can't rotate them.")
+        raise InputError(
+            "A run with an hf: trunk keeps only features, and can't rotate them. Leave out "
+            "rotate_classes."
+        )
     folder.check_available()
     if (earlier := folder.record()) and "trained_on" not in earlier:
         raise InputError(
