@@ -62,7 +62,9 @@ def entries(name, value):
 def flags(command):
     with contextlib.redirect_stdout(text := io.StringIO()), contextlib.suppress(SystemExit):
         main([command, "--help"])
-    listed = re.findall(r"^\W{1,3}(--[a-z][a-z0-9-]*)(?:, (--no-[a-z0-9-]+))?", text.getvalue(), re.M)
+    listed = re.findall(
+        r"^\W{1,3}(--[a-z][a-z0-9-]*)(?:, (--no-[a-z0-9-]+))?", text.getvalue(), re.M
+    )
     return sorted({flag for pair in listed for flag in pair if flag})
 
 

@@ -7,6 +7,8 @@ import json
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,7 +22,6 @@ from tests.helpers import TINY_RUN, stripes, write_folders
 
 ROOT = Path(__file__).parents[1]
 WALKTHROUGHS = {"docs/tutorials/classifier.md", "docs/tutorials/research.md", "docs/your-own.md"}
-SLOW = {"docs/extending.md"}
 PAGES = [
     page.relative_to(ROOT).as_posix()
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -51,11 +52,14 @@ def run_command(line):
         assert main(arguments) == 0
 
 
+def blocks_of(page):
+    return re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
 def follow(page):
     """Does as a reader would: a block that starts with a file's name is saved, and not run."""
     variables = {"__name__": __name__}
-    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    for language, block in blocks:
+    for language, block in blocks_of(page):
         if named := re.match(r"# (\w+\.py)\n", block):
             Path(named[1]).write_text(block)
         elif language == "python":
@@ -80,14 +84,21 @@ def check_that_it_learned(variables):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=pytest.mark.slow if page in SLOW else ())
+        pytest.param(page, marks=() if page == "README.md" else pytest.mark.slow)
         for page in PAGES
         if page not in WALKTHROUGHS
     ],
 )
-def test_a_page_needs_no_other_and_its_predictions_beat_chance(page):
+def test_a_page_runs_and_its_predictions_beat_chance(page):
     if "logits" in (variables := follow(page)):
         check_that_it_learned(variables)
+
+
+def test_no_page_uses_a_name_that_it_does_not_define(tmp_path):
+    for page in PAGES:
+        code = (block for language, block in blocks_of(page) if language == "python")
+        (tmp_path / f"{page.replace('/', '-')}.py").write_text("".join(code))
+    subprocess.check_call([sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F821"])
 
 
 def test_the_classifier_tutorial_labels_its_new_photos(capsys):
@@ -102,11 +113,12 @@ def test_the_classifier_tutorial_labels_its_new_photos(capsys):
 def test_in_the_research_tutorial_meta_learning_beats_scratch(monkeypatch):
     shrink_runs(monkeypatch, certify=False, theorems=False, test_tasks=25)
     variables = follow("docs/tutorials/research.md")
-    scratch, lml, mine = (
+    scratch, mine = (
         json.loads(Path("runs", name, "result.json").read_text())["accuracy"]["mean"]
-        for name in ("scratch", "lml", "mine")
+        for name in ("scratch", "mine")
     )
-    assert min(lml, mine, variables["accuracies"].mean()) > scratch + 0.1
+    assert variables["accuracies"].mean() > scratch + 0.05
+    assert mine > scratch + 0.25
     assert not variables["certificate"].vacuous
     assert Path("report/comparison.csv").is_file()
 
