@@ -108,12 +108,19 @@ def test_our_side_of_a_comparison_with_pytorch():
     np.testing.assert_allclose(losses, expected, rtol=1e-3)
 
 
-def test_the_defaults_are_those_that_tuning_chose():
+def test_the_defaults_are_within_a_thousandth_of_what_tuning_chose():
+    """The defaults are released, so they don't move for a tie."""
     tuning = json.loads(certificate_table.TUNING.read_text())
     searches = [*tuning["methods"].values()]
     searches += [tuning["priors"][f"{name}, adapted on the prior part"] for name in ("LML", "Zero")]
-    for chosen in (search["chosen"] | {"certify": True} for search in searches):
-        assert resolve(chosen) == resolve({"method": chosen["method"]})
+    for search in searches:
+        defaults = vars(resolve({"method": search["chosen"]["method"]})).items()
+        score, best = (
+            ("accuracy", max) if "accuracy" in search["tried"][0] else ("certificate", min)
+        )
+        (at_defaults,) = (x for x in search["tried"] if x.items() - {(score, x[score])} <= defaults)
+        wanted = best(point[score] for point in search["tried"])
+        assert at_defaults[score] == pytest.approx(wanted, abs=1e-3)
 
 
 @pytest.mark.slow
