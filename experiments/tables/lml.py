@@ -26,7 +26,8 @@ def verdicts() -> Table:
     yield "The paper's claim", "Verdict", "Evidence"
     yield (
         "Figure 3: every method gains from more training tasks",
-        "Mostly reproduced for ML-A, ML-AM and ML-PL. Hardly for LML.",
+        "Reproduced for ML-A, ML-AM and ML-PL on an adapted trunk, and for LML on a frozen random "
+        "one. Elsewhere the gains are small.",
         f"From the fewest tasks to the most, LML gains {_gains(['lml'])} over the four settings, "
         f"ML-A {_gains(['ml-a'])}, and the other two {_gains(['ml-am', 'ml-pl'])}.",
     )
@@ -37,7 +38,7 @@ def verdicts() -> Table:
     )
     yield (
         "Figure 3: LML clearly beats those three",
-        "Reproduced in two settings of four, by about a point",
+        "Reproduced in two settings of four, by a point or two",
         f"Its lead over the best one. {_leads(['lml'], _GLOBAL)}",
     )
     trained, random = settings["Adapted, pre-trained"], settings["Adapted, random"]
@@ -52,7 +53,7 @@ def verdicts() -> Table:
         f"By {_span(helped)}, on the adapted trunk.",
     )
     for method, verdict in {
-        "maml": "Reproduced on an adapted trunk. Not always on a frozen one.",
+        "maml": "Reproduced on an adapted trunk. On a frozen one, for LML and ML-A only.",
         "matching": "Not always",
     }.items():
         yield (
@@ -86,6 +87,15 @@ def most_tasks() -> Table:
     yield "Accuracy of `scratch`", *(percent(row["accuracy"]) for row in last.pop("scratch"))
     for method, rows in last.items():
         yield f"Lead of {LABELS[method]}", *(points(row["lead"]) for row in rows)
+
+
+def convergence() -> Table:
+    methods = load("cifar_frozen")["pre-trained"]
+    counts = (f"n = {row['train_tasks']:,}" for row in methods["lml"]["rows"])
+    yield "Gain in validation accuracy from twice the steps", *counts
+    for method in ("lml", *_GLOBAL):
+        gains = (points(row["gain_from_doubling"]) or "none" for row in methods[method]["rows"])
+        yield LABELS[method], *gains
 
 
 def caltech() -> Table:
