@@ -720,7 +720,7 @@ class Machine:
     chunk_size: int = setting(
         0,
         "The number of tasks that a device works on at a time. Lower it to save memory. 0 picks it "
-        "for the platform.",
+        "for the platform and the size of the tasks.",
         least=0,
     )
     remat: bool = setting(
