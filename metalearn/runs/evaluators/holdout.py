@@ -82,7 +82,7 @@ def _split(subject: Subject) -> tuple[HoldoutShape, str]:
         population = f"the {loss} on new rows of that task, if its rows are independent"
         return HoldoutShape.plain(subject.tasks.shots), population
     check_holdout(subject.learner, support := subject.episodes().task(0).support)
-    population = "the class-balanced error on all the images of its classes that weren't fitted"
+    population = "the class-balanced error on all the examples of its classes that weren't fitted"
     return HoldoutShape.of(support), population
 
 

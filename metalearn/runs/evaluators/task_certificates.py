@@ -83,8 +83,8 @@ def _certify(subject: Subject) -> Result:
         "delta": config.delta,
         "vacuous_tasks": sum(is_vacuous(bound, config.ways) for bound in scores["bound"].tolist()),
         "predictor": PREDICTOR,
-        "population": "for each task by itself, the class-balanced error on all the images of its "
-        "classes outside the prior part",
+        "population": "for each task by itself, the class-balanced error on all the examples of "
+        "its classes but those that built its prior",
         "gibbs_error": "sampled" if has_random_trunk(pac_bayes, options) else integrated,
         "num_samples": int(scores["num_samples"][0]),
         "mean_terms": {name: scores[name].mean() for name in TERMS},
@@ -138,15 +138,16 @@ def _show(result: Result) -> list[RenderableType]:
         label += f" (vacuous on {certificate['vacuous_tasks']} of {len(risks)} tasks)"
     table.add_row(label, round_up(certificate["mean"]), style="bold")
     table.add_row(
-        f"  Gibbs error on {certificate['num_samples']} certified examples",
+        f"  Error on {certificate['num_samples']} certified examples",
         f"{terms['empirical']:.3f}",
     )
     if certificate["gibbs_error"] == "sampled":
         table.add_row("  Monte-Carlo correction", f"{terms['monte_carlo']:.3f}")
     table.add_row(
-        f"  Complexity, with KL {certificate['mean_kl']:.2f}", f"{terms['complexity']:.3f}"
+        f"  Margin for luck, and for moving from the prior (KL {certificate['mean_kl']:.2f})",
+        f"{terms['complexity']:.3f}",
     )
-    table.add_row("Gibbs risk, measured on the population", f"{sum(risks) / len(risks):.3f}")
+    table.add_row("The error that it bounds, as measured", f"{sum(risks) / len(risks):.3f}")
     notes = [
         f"Predictor: {certificate['predictor']}.",
         f"Its mean weights' accuracy on queries: {certificate['posterior_mean_accuracy']:.1%}.",
@@ -169,7 +170,7 @@ def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
             1 - 1 / result["settings"]["ways"], color="grey", linestyle=":", label="vacuous above"
         )
     axes.set(
-        xlabel="Gibbs risk, measured on the population",
+        xlabel="the error that it bounds, as measured",
         ylabel=f"certificate at δ = {certificate['delta']:g}",
     )
     axes.legend(loc="lower right")
