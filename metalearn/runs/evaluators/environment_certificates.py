@@ -152,7 +152,9 @@ def _show(result: Result) -> list[RenderableType]:
     if "environment_certificates" not in result:
         return []
     table = Table(
-        f"Mean error of tasks to come, at δ = {result['settings']['delta']:g}", "Certificate", "Covers"
+        f"Mean error of tasks to come, at δ = {result['settings']['delta']:g}",
+        "Certificate",
+        "Covers",
     )
     for name, entry in result["environment_certificates"].items():
         if "no_certificate" in entry:
