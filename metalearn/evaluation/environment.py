@@ -92,7 +92,7 @@ def certify_unseen_classes(
             ways=ways,
             delta=delta / num_models,
         )
-    population = "episodes of classes never seen, if all classes are drawn i.i.d. from one source"
+    population = "episodes of unseen classes, if all classes are independent draws from one source"
     return _certificate(bound, delta, ways, _ADAPTED, population)
 
 
