@@ -182,5 +182,5 @@ TASK_CERTIFICATES = Evaluator(
     evaluate=_evaluate,
     show=_show,
     draw=_draw,
-    measures={"certificate": Measure("Certificate on a task's error", is_bound=True)},
+    measures={"certificate": Measure("PAC-Bayes certificate", is_bound=True)},
 )
