@@ -30,3 +30,5 @@ def split_cpu(count: int) -> None:
     """Makes that many devices of the CPU, unless JAX has started."""
     with suppress(RuntimeError):
         jax.config.update("jax_num_cpu_devices", count)
+        # A batch of `linalg.solve` waits for threads of XLA's pool. With none to spare, it hangs.
+        os.environ.setdefault("PJRT_NPROC", str(max(2 * count, cpu_count())))

@@ -23,6 +23,7 @@ _MEASURES = {
     "mse": Measure("Mean squared error", is_share=False),
     "prior_mse": Measure("Mean squared error of the prior alone", is_share=False),
 }
+_COMPARED = {name: measure for name, measure in _MEASURES.items() if name != "clipped_loss"}
 
 
 def _evaluate(subject: Subject, result: Result) -> Result:
@@ -62,4 +63,4 @@ def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
     return {f"{main}.png": figure}
 
 
-ACCURACY = Evaluator(evaluate=_evaluate, show=_show, draw=_draw, measures=_MEASURES)
+ACCURACY = Evaluator(evaluate=_evaluate, show=_show, draw=_draw, measures=_COMPARED)
