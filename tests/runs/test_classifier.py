@@ -210,7 +210,7 @@ def test_a_damaged_or_newer_classifier_is_refused(saved, support, tmp_path, caps
         path.write_bytes(b"")
     assert "are damaged" in refusal(capsys, "predict", copy, inputs=support)
     record = (copy / "classifier.json").read_text()
-    for old, new, message in (("a,b", "a,c", "was edited"), ('"format": 4', '"format": 5', "Upg")):
+    for old, new, message in (("a,b", "a,c", "was edited"), ('"format": 5', '"format": 6', "Upg")):
         (copy / "classifier.json").write_text(record.replace(old, new))
         assert message in refusal(capsys, "predict", copy, inputs=support)
 

@@ -86,3 +86,23 @@ def test_large_data_gets_fewer_devices(on_vectors, monkeypatch, meshes, copies, 
     size = source.examples("train").inputs.nbytes
     monkeypatch.setattr(devices, "machine_memory", lambda: 3 * size * copies + size)
     assert len(devices.devices_for(runs.Config(devices=asked), source, ["train"])) == count
+
+
+def test_batched_linear_algebra_on_every_core_ends_and_gives_one_devices_codes():
+    program = """
+import numpy as np
+from metalearn.data import Encoder
+from metalearn.runs.stages.devices import encoded
+from metalearn.training import default_devices
+devices, normal = default_devices(), np.random.default_rng(0).standard_normal
+encoder, points = Encoder(anchors=normal((64, 128), "f4")), normal((4001, 128), "f4")
+shared, alone = encoded(encoder, points, devices), encoded(encoder, points)
+np.testing.assert_allclose(shared[1], alone[1], atol=1e-4)
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "PJRT_NPROC"}
+    # One of pytest's workers has one core, and XLA needs two to hang.
+    on_all = "import os; os.sched_setaffinity(0, range(os.cpu_count()))"
+    start = on_all if hasattr(os, "sched_setaffinity") else ""
+    subprocess.run(
+        [sys.executable, "-c", start + program], check=True, timeout=120, env=environment
+    )
