@@ -92,7 +92,7 @@ def compare(workload: str, repeats: int) -> dict[str, Any]:
     ours = rows["jax"]["all_cores"]["seconds"]
     ratios = {name: row["seconds"] / ours for name, row in rows["torch"].items()}
     return {
-        "relative_difference": difference,
+        "relative_difference": float(difference),
         **rows,
         "speed_against": {"best": min(ratios.values()), **ratios},
     }
