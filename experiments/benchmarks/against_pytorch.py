@@ -32,6 +32,8 @@ VERSIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "pretraining_step": {"jax": ("one_device", "all_cores"), "torch": ("loop", "channels_last")},
 }
 _TOLERANCE, _TOLERANCE_IN_FLOAT32 = 1e-6, 1e-4
+_TURN_SECONDS = 2.0
+"""A short step is repeated, as in training. Once alone, it would time the caches warming up."""
 
 _job: Job
 
@@ -48,13 +50,15 @@ def _numbers(workload: str, library: str, name: str) -> np.ndarray:
 def _start(workload: str, library: str, name: str) -> float:
     global _job
     _job = _build(workload, library, name, exact=False)
-    return _timed() * _job.share
+    return _timed(least_seconds=0) * _job.share
 
 
-def _timed() -> float:
-    started = time.perf_counter()
-    _job.run()
-    return (time.perf_counter() - started) / _job.share
+def _timed(least_seconds: float = _TURN_SECONDS) -> float:
+    started, runs = time.perf_counter(), 0
+    while not runs or time.perf_counter() - started < least_seconds:
+        _job.run()
+        runs += 1
+    return (time.perf_counter() - started) / runs / _job.share
 
 
 def _footprint() -> dict[str, float]:
