@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles nothing below, so the first import of each module must keep its bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all check-device lint format
 
