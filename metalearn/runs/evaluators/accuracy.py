@@ -41,8 +41,9 @@ def _show(result: Result) -> list[Table]:
     table = Table("Measured on queries", "Mean", "95% interval")
     for name in (name for name in _MEASURES if name in result):
         mean, ci95 = result[name]["mean"], result[name]["ci95"]
-        interval = "needs two tasks" if ci95 is None else f"± {_MEASURES[name].shown(ci95)}"
-        table.add_row(_MEASURES[name].label, _MEASURES[name].shown(mean), interval)
+        shown = "{:.3f}".format if name == "clipped_loss" else _MEASURES[name].shown
+        interval = "needs two tasks" if ci95 is None else f"± {shown(ci95)}"
+        table.add_row(_MEASURES[name].label, shown(mean), interval)
     return [table]
 
 

@@ -37,15 +37,19 @@ def _show(result: Result) -> list[RenderableType]:
     if (found := result.get("theorems")) is None:
         return []
     table = Table(f"The LML paper's Theorem {found['theorem']}, no certificate", *_FORMS.values())
-    table.add_row("Value; above 1 it says nothing", *(f"{found[x]['total']:,.3f}" for x in _FORMS))
+    table.add_row("Value; above 1 it says nothing", *(_shown(found[x]["total"]) for x in _FORMS))
     for term, label in _TERMS.items():
-        table.add_row(f"  {label}", *(f"{found[x]['terms'][term]:,.3f}" for x in _FORMS))
+        table.add_row(f"  {label}", *(_shown(found[x]["terms"][term]) for x in _FORMS))
     note = (
         f"On the {found['num_tasks']:,} training tasks, the 0-1 error is "
         f"{found['zero_one_error']:.3f}, and the cross-entropy capped at 1 is "
         f"{found['clipped_loss']:.3f}."
     )
     return [table, Text(note)]
+
+
+def _shown(value: float) -> str:
+    return f"{value:.3f}" if value < 1000 else f"{value:,.0f}"
 
 
 THEOREMS = Evaluator(applies=_applies, evaluate=_evaluate, show=_show)
