@@ -1,6 +1,7 @@
 """The table of commands, and what becomes of their notes and failures."""
 
 import errno
+import gc
 import importlib
 import io
 import logging
@@ -64,6 +65,7 @@ def execute(arguments: Sequence[str], stop: StopRequest, resumes: str) -> int:
     logging.getLogger("asyncio").disabled = True
     try:
         command = parse(arguments)
+        gc.set_threshold(50_000)  # Importing and tracing make many objects, and few are garbage.
         # A library can crash if `Stopped` is raised while it loads. This takes in the main ones.
         importlib.import_module("metalearn.runs.pipeline")
         from metalearn.cli.compilation_cache import compiled_programs_kept

@@ -54,7 +54,7 @@ class TaskSource(struct.PyTreeNode):
         Args:
             ids: `[tasks]`, the numbers of the tasks that are wanted.
         """
-        return gather_tasks(self.episodes(ids), self.inputs, self.codes)
+        return _tasks(self, jnp.asarray(ids))
 
     def sample(self, key: Array, ids: Array) -> Task:
         """Some tasks of another list. This makes a source an `Environment`.
@@ -89,6 +89,11 @@ class TaskSource(struct.PyTreeNode):
             task_id: The number of the task.
         """
         return jax.tree.map(lambda leaf: leaf[0], self.tasks(jnp.asarray(task_id)[None]))
+
+
+@jax.jit  # Step by step, this would compile some forty programs.
+def _tasks(source: TaskSource, ids: Array) -> Task:
+    return gather_tasks(source.episodes(ids), source.inputs, source.codes)
 
 
 def support_of(tasks: Task | TaskSource, index: Array) -> Examples:

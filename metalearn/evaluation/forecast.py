@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +26,7 @@ from metalearn.evaluation.task_errors import (
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss
 from metalearn.models.decisions import zero_one_loss
+from metalearn.platforms import by_platform
 from metalearn.tasks import Examples, PyTree, Task
 
 Guess = Callable[[Examples], ArrayLike]
@@ -129,7 +131,7 @@ class Calibration:
             )
         guess = np.asarray(self.error_predictor(supports), np.float64)
         with reporting_precision():
-            found = bounds.task_forecast(
+            found = jax.jit(bounds.task_forecast, static_argnames="delta")(
                 errors=self.errors, guesses=self.guesses, guess=guess, delta=self.allowed(delta)
             )
         return _ROUNDING * np.asarray(found.total)
@@ -208,12 +210,16 @@ def calibrated(
         progress(done + sum(len(each.errors) for each in measured))
 
     guess: Guess = tuning if callable(tuning) else _no_guess
-    if not callable(tuning) and sum(count for _, count in tuning) >= _LEAST_TO_FIT:
+    counts = [] if callable(tuning) else [count for _, count in tuning]
+    # With one size of block for all the lists, they share their compiled programs.
+    block = min(max([independent[1], *counts]), by_platform(cpu=10, accelerator=100))
+    measure = partial(measure_tasks, block=block, progress=show)
+    if not callable(tuning) and sum(counts) >= _LEAST_TO_FIT:
         for key, listed in zip(jax.random.split(tuning_key, len(tuning)), tuning, strict=True):
-            measured.append(measure_tasks(key, fitting, state, *listed, support_statistics, show))
+            measured.append(measure(key, fitting, state, *listed, support_statistics))
         errors, statistics = map(np.concatenate, zip(*measured, strict=True))
         guess = ErrorPredictor.fitted(statistics, errors)
-    errors, guesses = measure_tasks(own_key, fitting, state, *independent, guess, show)
+    errors, guesses = measure(own_key, fitting, state, *independent, guess)
     if guesses.shape != errors.shape or not np.isfinite(guesses).all():
         raise InputError("An error predictor must give one finite number for each support.")
     tasks = independent[0]

@@ -12,15 +12,16 @@ from jax import Array
 
 from metalearn.errors import InputError
 from metalearn.evaluation.assumptions import (
+    check_classes,
     check_holdout,
     check_rows_apart,
     check_unseen,
     is_transductive,
 )
-from metalearn.evaluation.balancing import fit_balanced, is_uneven
+from metalearn.evaluation.balancing import fit_balanced
 from metalearn.evaluation.certificate import POPULATION, Certificate, NoCertificateError
 from metalearn.evaluation.losses import Error, ScoredLoss
-from metalearn.evaluation.posterior import split_support
+from metalearn.evaluation.posterior import SplitShape, split_support
 from metalearn.learners import GradientLearner, Learner, LogisticRegression, PacBayesLearner
 from metalearn.learners.interface import Loss
 from metalearn.models.decisions import zero_one_loss
@@ -79,13 +80,10 @@ class HoldoutShape(NamedTuple):
     @classmethod
     def of(cls, support: Examples, fraction: float | None = None) -> Self:
         """The shape of one task's split, whatever its key."""
-        labels = support.replace(inputs=None, codes=None)
         if fraction is None:
-            fraction = default_fraction(int(labels.memberships().sum(0).min()))
-        fitted, held_out = split_support(jax.random.key(0), labels, fraction)
-        return cls(
-            fraction, int(fitted.mask.sum()), int(held_out.mask.sum()), bool(is_uneven(fitted))
-        )
+            fraction = default_fraction(check_classes(support))
+        held_out, _, uneven = SplitShape.of(support, fraction)
+        return cls(fraction, int(np.sum(support.mask)) - held_out, held_out, uneven)
 
 
 class HoldoutFit(NamedTuple):

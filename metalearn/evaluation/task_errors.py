@@ -15,7 +15,7 @@ from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.holdout import predict_each
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss, mean_loss
-from metalearn.platforms import by_platform, whole_blocks
+from metalearn.platforms import whole_blocks
 from metalearn.tasks import Examples, PyTree, Task
 
 _MOST_FOLDS = 50
@@ -57,14 +57,16 @@ def measure_tasks(
     tasks: Any,
     count: int,
     describe: Callable[[Examples], ArrayLike],
-    progress: Callable[[int], None] = lambda done: None,
+    *,
+    block: int,
+    progress: Callable[[int], None],
 ) -> Measured:
-    """Of a batch, or of the first `count` of any pytree with `tasks(ids)`.
+    """Of a batch, or of the first `count` of any pytree with `tasks(ids)`, a `block` at a time.
 
     `describe` is given batches of supports.
     """
-    size, blocks = min(count, by_platform(cpu=10, accelerator=100)), []
-    for ids in whole_blocks(count, size):
+    blocks = []
+    for ids in whole_blocks(count, block):
         batch = _batch(tasks, ids)
         if batch.query is None:
             raise ValueError("A forecast is calibrated on tasks with queries.")
@@ -104,9 +106,12 @@ def cross_validated_losses(
 
 def _needs_offsets(support: Examples) -> bool:
     """Of one task, or of any in a batch."""
-    labels = support.replace(inputs=None, codes=None)
-    check = is_uneven if support.mask.ndim == 1 else jax.vmap(is_uneven)
-    return support.balanced and bool(check(labels).any())
+    return support.balanced and bool(_any_is_uneven(support.replace(inputs=None, codes=None)))
+
+
+@jax.jit
+def _any_is_uneven(labels: Examples) -> Array:
+    return jax.vmap(is_uneven)(jax.tree.map(jnp.atleast_2d, labels)).any()
 
 
 @jax.jit

@@ -97,7 +97,7 @@ def evaluate_theorems(
     constants = {"delta": delta, "task_tradeoff": tradeoff, "environment_tradeoff": tradeoff}
     constants["weight_std"] = learner.weight_std
     with reporting_precision():
-        hyper_sq_norm = float(sq_distance(shared, centre))
+        hyper_sq_norm = float(jax.jit(sq_distance)(shared, centre))
         common = {"sq_distances": each.sq_distance, "hyper_sq_norm": hyper_sq_norm, **constants}
         if anchors is None:
             parts = _theorem_1(each, common, dim=optax.tree.size(shared))
@@ -137,9 +137,8 @@ def _theorem_2(
     counts, row_dim = each.class_counts.clip(min=1), predictor.shape[1]
     coding_errors = lipschitz * each.reconstruction + smoothness * each.locality
     lemma: dict[str, Any] = {"lipschitz": lipschitz, "diameter": float(each.point_diameter.max())}
-    lemma_2 = jax.vmap(partial(bounds.prior_predictor_error, **lemma, delta=common["delta"]))(
-        class_counts=counts, coding_errors=coding_errors
-    )
+    of_one_task = partial(bounds.prior_predictor_error, **lemma, delta=common["delta"])
+    lemma_2 = jax.jit(jax.vmap(of_one_task))(class_counts=counts, coding_errors=coding_errors)
     common = common | {"class_counts": counts, "row_dim": row_dim}
     printed = partial(bounds.lml_printed, **common, **lemma, coding_errors=coding_errors)
     repair: dict[str, Any] = {
@@ -161,7 +160,7 @@ def _theorem_2(
             "reconstruction": float(each.reconstruction.mean()),
             "locality": float(each.locality.mean()),
         },
-        "lemma_2": {"sq_prior_error": float(lemma_2.total.mean())},
+        "lemma_2": {"sq_prior_error": float(np.asarray(lemma_2.total).mean())},
         "constants": lemma | repair | assumed,
     }
 

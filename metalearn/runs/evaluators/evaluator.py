@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 from rich.console import RenderableType
 
@@ -17,10 +18,10 @@ from metalearn.runs.progress import progress
 from metalearn.runs.sources.source import Source, Tasks
 from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.parts import Stages
-from metalearn.runs.stages.scoring import block_size
+from metalearn.runs.stages.scoring import block_drawer, block_size
 from metalearn.runs.store.folder import restore_or_discard
 from metalearn.runs.text import printable
-from metalearn.tasks import PyTree
+from metalearn.tasks import Examples, PyTree
 from metalearn.training.hosts import to_host
 from metalearn.training.signals import HeldSignals
 
@@ -76,6 +77,17 @@ class Subject:
                 "metalearn.certify_holdout or metalearn.certify."
             )
         return self.tasks
+
+    def supports(self) -> Iterator[Examples]:
+        """Those of the test tasks, in equal blocks, so the last may have some more."""
+        count, draw = self.run.config.test_tasks, block_drawer(self.run, self.tasks)
+        for first in range(0, count, size := block_size(self.run, count)):
+            yield to_host(draw(np.arange(first, first + size, dtype=np.int32)).support)
+
+    def first_support(self) -> Examples:
+        """That of the first episode. Its labels are those of every other."""
+        self.episodes()
+        return jax.tree.map(lambda leaf: leaf[0], next(self.supports()))
 
     def known_to_the_run(self) -> str:
         """After `score`: why the tasks, or their classes, don't count as new ones. Else empty."""

@@ -1,6 +1,5 @@
 """Calibrates a forecast on the test classes or tasks, and keeps what `adapt --forecast` needs."""
 
-import jax
 import numpy as np
 from rich.console import RenderableType
 from rich.table import Table
@@ -25,8 +24,6 @@ from metalearn.runs.stages.parts import assemble_encoder
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import without_rows
 from metalearn.training import gathered
-
-_SUPPORTS_AT_A_TIME = 10
 
 
 def _evaluate(subject: Subject, result: Result) -> Result:
@@ -78,12 +75,8 @@ def _calibrate(subject: Subject) -> Calibrated:
 
 def _for_test_supports(subject: Subject, calibration: Calibration) -> np.ndarray:
     """What new tasks with these supports would be given. It doesn't cover the test tasks."""
-    config, supports = subject.run.config, jax.jit(lambda tasks, ids: tasks.tasks(ids).support)
-    size = min(config.test_tasks, _SUPPORTS_AT_A_TIME)
-    blocks = np.arange(config.test_tasks + -config.test_tasks % size, dtype=np.int32).reshape(
-        -1, size
-    )
-    values = [calibration.bounds(supports(subject.tasks, x), delta=config.delta) for x in blocks]
+    config = subject.run.config
+    values = [calibration.bounds(block, delta=config.delta) for block in subject.supports()]
     return np.concatenate(values)[: config.test_tasks]
 
 

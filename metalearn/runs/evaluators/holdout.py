@@ -1,7 +1,5 @@
 """Gives each test task the hold-out certificate, which any method has."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from jax import Array
@@ -25,6 +23,7 @@ from metalearn.evaluation.holdout import (
 from metalearn.learners.interface import mean_loss
 from metalearn.runs.evaluators.evaluator import Evaluator, Measure, Result, Subject, caveats
 from metalearn.runs.stages.plan import stream_key
+from metalearn.runs.stages.scoring import block_drawer
 from metalearn.tasks import PyTree, Task, placed, without_rows
 
 
@@ -40,7 +39,8 @@ def _certify(subject: Subject) -> Result:
     loss, key = run.loss.bounded(), stream_key(config, "holdout")
     shape, population = _split(subject)
     map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
-    key, state, source = placed(map_tasks, (key, without_rows(subject.state), subject.tasks))
+    key, state = placed(map_tasks, (key, without_rows(subject.state)))
+    draw = block_drawer(run, subject.tasks)
 
     def examine(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
         query = task.query
@@ -53,12 +53,12 @@ def _certify(subject: Subject) -> Result:
         }
 
     @jax.jit
-    def examine_block(key: Array, state: PyTree, source: Any, ids: Array) -> dict[str, Array]:
-        return map_tasks(Partial(examine, key, state))(source.tasks(ids))
+    def examine_block(key: Array, state: PyTree, tasks: Task) -> dict[str, Array]:
+        return map_tasks(Partial(examine, key, state))(tasks)
 
     name = "capped_mse" if (is_regression := bool(config.target_column)) else "accuracy"
     scores = subject.score_in_blocks(
-        "holdout", lambda ids: examine_block(key, state, source, ids), ("errors", name)
+        "holdout", lambda ids: examine_block(key, state, draw(ids)), ("errors", name)
     )
     bounds = [loss.upper_bound(total, shape.held_out, config.delta) for total in scores["errors"]]
     return {
@@ -81,7 +81,7 @@ def _split(subject: Subject) -> tuple[HoldoutShape, str]:
         loss = subject.run.loss.bounded().name
         population = f"the {loss} on new rows of that task, if its rows are independent"
         return HoldoutShape.plain(subject.tasks.shots), population
-    check_holdout(subject.learner, support := subject.episodes().task(0).support)
+    check_holdout(subject.learner, support := subject.first_support())
     population = "the class-balanced error on all the examples of its classes that weren't fitted"
     return HoldoutShape.of(support), population
 

@@ -48,7 +48,7 @@ def _evaluate(subject: Subject, result: Result) -> Result:
 def _certify(subject: Subject) -> Result:
     run, state, source = subject.run, subject.state, subject.episodes()
     config, options = run.config, certificate_options(run.config)
-    pac_bayes = check_certifiable(subject.learner, support := source.task(0).support, options)
+    pac_bayes = check_certifiable(subject.learner, support := subject.first_support(), options)
     shape = SplitShape.of(support, options.prior_fraction)
     map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
     key, _ = jax.random.split(stream_key(config, "certificate"))

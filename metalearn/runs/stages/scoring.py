@@ -22,8 +22,8 @@ class Scorer:
 
     def __init__(self, run: RunContext, learner: Learner, tasks: Tasks) -> None:
         self._map_tasks = run.task_map(runs_trunk=run.config.adapt_trunk)
-        self._key, tasks = placed(self._map_tasks, (stream_key(run.config, "adaptation"), tasks))
-        self._draw: Callable[[np.ndarray], Task] = Partial(jax.jit(type(tasks).tasks), tasks)
+        self._key = placed(self._map_tasks, stream_key(run.config, "adaptation"))
+        self._draw = block_drawer(run, tasks)
 
         def score(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
             scores = score_task(key := jax.random.fold_in(key, task.id), learner, state, task)
@@ -50,6 +50,12 @@ class Scorer:
 
     def _arguments(self, state: PyTree, ids: np.ndarray) -> tuple[Array, PyTree, Task]:
         return self._key, placed(self._map_tasks, without_rows(state)), self._draw(ids)
+
+
+def block_drawer(run: RunContext, tasks: Tasks) -> Callable[[np.ndarray], Task]:
+    """From ids to those tasks. All who draw blocks of one size share a compiled program."""
+    map_tasks = run.task_map(runs_trunk=run.config.adapt_trunk)
+    return Partial(jax.jit(type(tasks).tasks), placed(map_tasks, tasks))
 
 
 def block_size(run: RunContext, count: int) -> int:
