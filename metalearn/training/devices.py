@@ -1,7 +1,8 @@
 """The devices that work is shared among, unless the user chooses others."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import jax
@@ -27,8 +28,24 @@ def default_devices() -> list[Any]:
 
 
 def split_cpu(count: int) -> None:
-    """Makes that many devices of the CPU, unless JAX has started."""
-    with suppress(RuntimeError):
+    """Starts JAX with that many devices of the CPU, unless it has started."""
+    try:
         jax.config.update("jax_num_cpu_devices", count)
-        # A batch of `linalg.solve` waits for threads of XLA's pool. With none to spare, it hangs.
-        os.environ.setdefault("PJRT_NPROC", str(max(2 * count, cpu_count())))
+    except RuntimeError:
+        return
+    # A batch of `linalg.solve` waits for threads of XLA's pool. With none to spare, it hangs.
+    threads = max(2 * count, cpu_count())
+    os.environ.setdefault("PJRT_NPROC", str(threads))
+    with _new_threads_wait_their_turn() if threads > cpu_count() else nullcontext():
+        jax.devices()
+
+
+@contextmanager
+def _new_threads_wait_their_turn() -> Iterator[None]:
+    """A spare thread that wakes would interrupt a busy one. Under Linux's batch policy it waits."""
+    with ExitStack() as restore:
+        with suppress(AttributeError, OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import pytest
@@ -62,6 +63,22 @@ print(len(default_devices()))
 """
     on_cpu = os.environ | {"JAX_PLATFORMS": "cpu"}
     assert int(subprocess.check_output([sys.executable, "-c", program], env=on_cpu)) == count
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The policy is Linux's.")
+def test_threads_that_jax_starts_get_the_batch_policy_and_the_caller_keeps_its_own(monkeypatch):
+    def start():
+        with ThreadPoolExecutor(1) as pool:
+            policies.append(pool.submit(os.sched_getscheduler, 0).result())
+
+    policies, own = [], os.sched_getscheduler(0)
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(jax, "devices", start)
+    for cores in (4, 8):
+        monkeypatch.setattr(cpu, "cpu_count", lambda cores=cores: cores)
+        cpu.split_cpu(4)
+    assert policies == [os.SCHED_BATCH if own == os.SCHED_OTHER else own, own]
+    assert (os.sched_getscheduler(0), os.environ) == (own, {"PJRT_NPROC": "8"})
 
 
 @pytest.mark.slow
