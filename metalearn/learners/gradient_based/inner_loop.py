@@ -12,6 +12,9 @@ from metalearn.bounds.divergences import sq_distance
 from metalearn.learners.optimizers import clip_to_norm, descend
 from metalearn.tasks import PyTree, standard_normal_like
 
+_MOST_UNROLLED = 5
+"""Each unrolled step adds to the time of compiling."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class InnerLoop:
@@ -99,7 +102,10 @@ class InnerLoop:
 
         body = jax.checkpoint(update, prevent_cse=False) if self.remat else update
         carry = jnp.int32(0), start, optimizer.init(start)
-        (_, weights, _), _ = jax.lax.scan(body, carry, length=self.num_steps(training=training))
+        steps = self.num_steps(training=training)
+        # Through a loop, a gradient copies every step's activations. Unrolled, it needn't.
+        unroll = training and not self.remat and 1 < steps <= _MOST_UNROLLED
+        (_, weights, _), _ = jax.lax.scan(body, carry, length=steps, unroll=unroll)
         return weights
 
 
