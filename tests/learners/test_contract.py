@@ -163,8 +163,11 @@ def test_a_new_task_is_learned_and_a_query_is_predicted_alone_as_among_others(bu
     np.testing.assert_allclose(predict(adapted, task.query.inputs[5:6]), logits[5:6], atol=1e-5)
 
 
-def test_padding_changes_no_result(build, case):
+def test_padding_changes_no_result(build, case, request):
     learner, tasks = build(), tasks_for(case, 3)
+    if isinstance(learner, LogisticRegression):  # In float32, rounding steers its line search.
+        request.getfixturevalue("x64")
+        tasks = jax.tree.map(lambda x: np.float64(x) if x.dtype.kind == "f" else x, tasks)
 
     def pad(leaf):
         filler = {"f": np.nan, "i": 99, "b": False}[leaf.dtype.kind]
