@@ -83,14 +83,14 @@ def measure(
     out: Path = RESULTS,
 ) -> Row:
     """Writes `central_claim.json` and its plot."""
-    plain = Study(run, runs, certify=False, test_tasks=1, evaluate_on="val")
+    plain = Study(run, runs, certify=False, theorems=True, test_tasks=1, evaluate_on="val")
     theorems = {
         penalties: {
             label: plain.result(method=label.lower(), **changes)["theorems"] for label in METHODS
         }
         for penalties, changes in {"ours": {}, "paper": PAPER_PENALTIES}.items()
     }
-    study = Study(run, runs, seed=_SEED, forecast=False, theorems=False)
+    study = Study(run, runs, seed=_SEED, certify=True, forecast=False, theorems=False)
     curves = {
         label: [_row(study.result(**_settings(path) | {"train_tasks": n})) for n in train_tasks]
         for label, path in METHODS.items()
