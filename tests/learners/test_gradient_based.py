@@ -155,7 +155,7 @@ def test_first_order_memory_is_flat_in_the_inner_steps():
             )
             return compiled.memory_analysis().temp_size_in_bytes
 
-        return memory(50) / memory(5)
+        return memory(60) / memory(6)  # Five steps are unrolled.
 
     assert growth(metalearn.fomaml) == growth(metalearn.reptile) == 1
     assert growth(metalearn.maml) > 4
