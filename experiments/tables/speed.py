@@ -15,7 +15,7 @@ _WORKLOADS = {
 def against_pytorch() -> Table:
     found = load("against_pytorch")
     yield (
-        "Workload",
+        f"Workload, on {found['cores']} cores of an {found['cpu']}",
         "Ours",
         "On one device",
         "PyTorch's best",
@@ -23,7 +23,7 @@ def against_pytorch() -> Table:
         "Our compiling",
         "Peak GB, ours and theirs",
     )
-    for name, label in ((x, _WORKLOADS[x]) for x in _WORKLOADS if x in found):
+    for name, label in _WORKLOADS.items():
         jax, torch, speed = (found[name][key] for key in ("jax", "torch", "speed_against"))
         version, best = min(torch.items(), key=lambda entry: entry[1]["seconds"])
         ours = jax["all_cores"]
