@@ -86,7 +86,7 @@ class Subject:
 
     def first_support(self) -> Examples:
         """That of the first episode. Its labels are those of every other."""
-        self.episodes()
+        self.episodes()  # Other kinds of task are refused.
         return jax.tree.map(lambda leaf: leaf[0], next(self.supports()))
 
     def known_to_the_run(self) -> str:
