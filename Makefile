@@ -33,5 +33,6 @@ format: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip  # An old one takes twice as long.
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev,docs]"
 	touch $@

@@ -189,6 +189,7 @@ def test_the_record_of_a_run_has_its_means_but_no_lists_or_paths(folders, tmp_pa
         record.main([tmp_path], out=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_study_does_not_pair_other_tasks(folders):
     study = Study(*folders)
     with pytest.raises(ValueError, match="different tasks"):

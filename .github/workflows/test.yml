@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -19,3 +19,5 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: make test
+      - run: .venv/bin/pytest -q -n 2 --dist loadfile -m slow
+        if: github.event_name == 'push'

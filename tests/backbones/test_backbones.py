@@ -41,6 +41,7 @@ def test_features_match_those_recorded_from_pytorch(tmp_path, name, side):
     assert np.std(expected, axis=0).max() > 0.01
 
 
+@pytest.mark.slow
 def test_a_backbone_is_an_ordinary_trunk(tmp_path):
     backbone = load_backbone(tiny.write_checkpoint(tmp_path, "vit"))
     images = stripes(2, 6, side=32).reshape(1, 12, 32, 32, 1)

@@ -169,6 +169,7 @@ def test_a_state_that_had_less_noise_gets_no_bound():
         gap_bounds(later, state, tasks, num_tasks=4)
 
 
+@pytest.mark.slow
 def test_joint_sets_from_a_pool_are_tested_on_each_class_as_a_whole():
     """Every image is orthogonal to the others, so only a repeat of the support beats a guess."""
     dataset = Dataset("one-hot", np.eye(8, dtype=np.float32), np.arange(8) // 4, ("a", "b"))

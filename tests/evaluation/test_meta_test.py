@@ -24,6 +24,7 @@ def test_accuracy_gives_ties_to_the_first_class_skips_padding_and_shows_divergen
     assert np.isnan(accuracy(logits, examples.replace(mask=jnp.ones(4, bool))))
 
 
+@pytest.mark.slow
 def test_the_distance_from_a_zero_prior_is_one_unless_nothing_moves():
     tasks, key = cluster_tasks(), jax.random.key(0)
     for steps, distance in ((0, 0), (3, 1)):

@@ -34,6 +34,7 @@ def test_whitening_is_the_inverse_root_of_the_shrunk_covariance(x64, shrinkage):
     np.testing.assert_allclose(metric.then(other)(x), other(metric(x)), 1e-8)
 
 
+@pytest.mark.slow
 def test_a_metric_is_kept_only_where_it_helps():
     options = {"steps": 50, "learning_rate": 1e-2, "validation_tasks": 100}
     noisy = sources(np.repeat([0.3, 2.0], 4))

@@ -102,6 +102,7 @@ def test_other_learners_have_no_theorem(learner, anchors, reason):
         evaluate_theorems(KEY, learner, jax.jit(learner.init)(KEY, TASKS), TASKS, anchors=anchors)
 
 
+@pytest.mark.slow
 def test_a_drawn_trunk_costs_the_repaired_theorem_2_its_noise():
     def repaired(model):
         learner = metalearn.lml(model, optax.adam(0.1), num_tasks=N)

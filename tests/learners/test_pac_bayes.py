@@ -85,7 +85,9 @@ def test_the_objective_is_equation_11_with_the_hyper_term_weighted_by_b_over_n()
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("model", [None, Conv4(2)], ids=["frozen", "conv4"])
+@pytest.mark.parametrize(
+    "model", [None, pytest.param(Conv4(2), marks=pytest.mark.slow)], ids=["frozen", "conv4"]
+)
 @pytest.mark.parametrize("nonlinear", [False, True])
 def test_gradients_match_finite_differences(model, nonlinear):
     def users_objective(batch):

@@ -36,6 +36,7 @@ def test_the_centre_does_not_depend_on_the_certified_tasks(on_vectors, tmp_path,
     assert not np.allclose(first.state.shared.mean["head"], other.state.shared.mean["head"])
 
 
+@pytest.mark.slow
 def test_a_run_that_is_not_centred_makes_no_draw_and_says_what_to_do(
     on_vectors, tmp_path, monkeypatch, capsys
 ):

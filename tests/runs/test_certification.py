@@ -45,7 +45,9 @@ def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
     ("change", "reason"),
     [
         ({"shots": 1}, "has 1 of the 2 examples"),
-        ({"adapt_trunk": True, "transductive": True}, "transductive"),
+        pytest.param(
+            {"adapt_trunk": True, "transductive": True}, "transductive", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_run_says_why_it_has_no_certificate(original, settings, tmp_path, change, reason):

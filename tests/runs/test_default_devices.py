@@ -91,6 +91,7 @@ def test_a_run_takes_all_devices_but_no_more_than_it_has_groups(settings, tmp_pa
         assert found[name]["per_task"] == pytest.approx(expected[name]["per_task"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_on_one_device_resumes_on_one(on_vectors, tmp_path, meshes):
     expected = runs.run(out=tmp_path, **on_vectors, devices=1)
     assert runs.run(out=tmp_path, **on_vectors) == expected

@@ -98,6 +98,7 @@ def test_adapt_fits_all_and_forecasts_for_the_users_own_sizes(folder, tmp_path, 
     )
 
 
+@pytest.mark.slow
 def test_a_task_that_is_unlike_the_runs_gets_a_warning(folder):
     x = np.random.RandomState(0).normal(size=(40, 8)) * 500
     classifier = runs.adapt(
@@ -131,6 +132,7 @@ def test_what_cannot_be_forecast_is_refused(folder, settings, tmp_path, capsys):
     assert not (tmp_path / "c").exists()
 
 
+@pytest.mark.slow
 def test_a_regression_is_forecast_with_no_cap(tmp_path):
     columns = {"task_column": "site", "target_column": "price", "ignore_columns": "kind"}
     sites = write_sites(tmp_path / "sites.csv")

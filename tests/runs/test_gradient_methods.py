@@ -22,6 +22,7 @@ def test_methods_learn_in_a_run(original, settings, tmp_path, method):
     assert list(result["environment_certificates"]) == ["heldout_tasks", "unseen_classes"]
 
 
+@pytest.mark.slow
 def test_maml_learns_a_trunk_from_nothing(settings, tmp_path):
     result = run(
         out=tmp_path,

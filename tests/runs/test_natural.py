@@ -137,6 +137,7 @@ def test_a_new_task_is_adapted_to_and_predicted(ridge_run, sites, tmp_path, caps
     assert "were in the run's training data" in str(runs.adapt(ridge_run, support=new))
 
 
+@pytest.mark.slow
 def test_a_run_is_scored_on_other_tasks(ridge_run, sites, tmp_path):
     own = runs.score(ridge_run, data=sites, split="default", out=tmp_path / "own")
     assert own["mse"]["per_task"] == pytest.approx(runs.load(ridge_run).result["mse"]["per_task"])
@@ -151,13 +152,8 @@ def test_a_run_is_scored_on_other_tasks(ridge_run, sites, tmp_path):
     assert reason.startswith("The run learned from 'site 0.")
 
 
-@pytest.mark.parametrize(
-    "method",
-    [
-        "lml",
-        *(pytest.param(x, marks=pytest.mark.slow) for x in ("noisy-maml", "biased-regularisation")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["lml", "noisy-maml", "biased-regularisation"])
 def test_classes_in_natural_tasks_learn_count_real_tasks_and_resume_exactly(
     sites, tmp_path, method
 ):
@@ -246,6 +242,7 @@ def test_arrays_and_a_dataset_give_the_tables_run(ridge_run, sites, tmp_path, ca
         assert found["mse"] == runs.load(ridge_run).result["mse"]
 
 
+@pytest.mark.slow
 def test_a_run_takes_its_datas_own_split_and_an_older_run_keeps_its_own(
     on_vectors, tmp_path, capsys
 ):

@@ -115,6 +115,7 @@ def test_scoring_a_run_on_its_own_test_classes_repeats_its_result(original, sett
     assert contents(original) == before
 
 
+@pytest.mark.slow
 def test_the_advice_for_other_data_works(finished, settings, tmp_path, capsys):
     images = stripes(4, 8, side=24)
     other = write_folders(tmp_path / "other", dict(zip("abcd", images, strict=True)))

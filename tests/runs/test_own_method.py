@@ -38,6 +38,7 @@ def ridge_run(ridge, on_vectors, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_outside_files_train_survive_sigkill_and_are_compared(
     original, settings, tmp_path, monkeypatch
 ):
@@ -72,6 +73,7 @@ def test_a_resume_names_the_field_that_changed(ridge, ridge_run, on_vectors):
         runs.load(ridge_run, method=ridge(penalty=2.0))
 
 
+@pytest.mark.slow
 def test_a_plain_learner_uses_the_devices_and_gets_the_same_result(
     ridge, ridge_run, on_vectors, tmp_path
 ):

@@ -51,6 +51,7 @@ def test_a_trunk_runs_alike_on_one_and_four_devices(settings, tmp_path, case):
         runs.run(out=tmp_path / "1", **shared | {"trunk": TRUNKS[kind](0.1)})
 
 
+@pytest.mark.slow
 def test_pretrained_variables_are_kept_and_others_are_noticed(settings, tmp_path):
     variables = jax.tree.map(lambda x: x + 0.1, Stock().init(jax.random.key(0), IMAGES, False))
     shared = settings | {"method": "scratch", "pretrain_epochs": None, "unit_length": False}

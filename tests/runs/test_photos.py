@@ -147,6 +147,7 @@ def test_every_method_runs_on_a_backbones_features(settings, trunk, tmp_path, me
         runs.run(out=tmp_path / "new", reuse=folder, **shared | {"trunk": other})
 
 
+@pytest.mark.slow
 def test_the_default_backbone_tells_two_real_photographs_apart(tmp_path):
     """It downloads DINOv2-small, and so runs in processes of its own."""
 

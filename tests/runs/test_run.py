@@ -95,6 +95,7 @@ def test_reused_stages_give_the_same_run_without_training(original, settings, tm
     assert fingerprint(tmp_path).items() < fingerprint(original).items()
 
 
+@pytest.mark.slow
 def test_only_matching_stages_are_reused(original, settings, tmp_path, capsys):
     message = refusal(capsys, out=tmp_path, reuse=original, **settings | {"filters": 3})
     assert "--filters was 2 and is now 3" in message

@@ -99,6 +99,7 @@ def test_certificates_cover_what_predict_returns(trained, seed):
     assert balanced_error(classifier, draw) <= classifier.error_bound < 1 - 1 / classes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-8, 1e19])
 def test_the_scale_of_the_features_changes_no_result(trained, scale):
     plain, scaled = (
@@ -142,6 +143,7 @@ def test_copies_are_judged_in_each_class(trained):
     assert "57 of the 60 in class '1'" in classifier.guarantee()
 
 
+@pytest.mark.slow
 def test_a_tiny_delta_is_not_rounded_to_certainty_and_progress_is_shown(trained, capsys):
     folder, support = trained(method="lml"), dataset_from_arrays(*sampler(2, seed=1)(30))
     capsys.readouterr()

@@ -71,6 +71,7 @@ def test_ten_times_the_tasks_costs_a_device_only_its_share_of_the_posteriors(dev
     assert many.alias_size_in_bytes >= many_stored
 
 
+@pytest.mark.slow
 def test_a_bfloat16_trunk_keeps_float32_weights_and_is_never_certified():
     tasks = cluster_tasks(2)
     narrow, wide = (
