@@ -25,7 +25,7 @@ check-device: .venv/installed
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	MYPY_NUM_WORKERS=2 $(BIN)/mypy
 
 format: .venv/installed
 	$(BIN)/ruff check --fix-only .
