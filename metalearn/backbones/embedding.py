@@ -41,7 +41,7 @@ class Embedder:
     ) -> None:
         self._name, self._variables, self._preprocessing = name, variables, preprocessing
         self._module, self._devices = module, jax.local_devices()
-        self._block = by_platform(cpu=4, accelerator=32)
+        self._block = by_platform(cpu=_images_in_a_cpu_block(preprocessing.side), accelerator=32)
         self._lock = threading.Lock()
         self._programs: dict[Any, Callable[[np.ndarray], Any]] = {}
 
@@ -120,6 +120,11 @@ class Embedder:
 
     def _width(self) -> int:
         return getattr(self._module, "width", None) or self._module.widths[-1]
+
+
+def _images_in_a_cpu_block(side: int) -> int:
+    """Each call repacks all the weights, so it needs about the pixels of four images of 224."""
+    return min(max(4 * 224**2 // side**2, 4), 16)
 
 
 def _name(row: int | None, file: Path | bytes) -> str:
