@@ -1,5 +1,7 @@
 """The tables of `docs/results/speed.md`."""
 
+from typing import Any
+
 from experiments.tables.cells import Table, load
 
 _WORKLOADS = {
@@ -13,7 +15,14 @@ _WORKLOADS = {
 
 
 def against_pytorch() -> Table:
-    found = load("against_pytorch")
+    return _workloads(load("against_pytorch"))
+
+
+def against_pytorch_amd() -> Table:
+    return _workloads(load("against_pytorch_amd"))
+
+
+def _workloads(found: dict[str, Any]) -> Table:
     yield (
         f"Workload, on {found['cores']} cores of an {found['cpu']}",
         "Ours",
