@@ -19,5 +19,7 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: make test
-      - run: .venv/bin/pytest -q -n 2 --dist loadfile -m slow
+      - run: make test-all
         if: github.event_name == 'push'
+        env:
+          PYTEST_ADDOPTS: -m slow # The others have just run.
