@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -23,7 +24,7 @@ def _from_timm(name: str, pictures: list[Image.Image]) -> np.ndarray:
     import torch
 
     place = "local-dir" if Path(name).is_dir() else "hf-hub"
-    model = timm.create_model(f"{place}:{name}", pretrained=True).eval()
+    model: Any = timm.create_model(f"{place}:{name}", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     hidden = model.forward_features(torch.stack([transform(picture) for picture in pictures]))
     return model.forward_head(hidden, pre_logits=True).numpy()

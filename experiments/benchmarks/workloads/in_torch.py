@@ -137,12 +137,12 @@ def _maml_step(data: Tensors, version: str, exact: bool) -> Callable[[], float]:
             return torch.func.grad(_loss)(weights, images, labels, True)
         return torch.autograd.grad(_loss(weights, images, labels), weights, create_graph=True)
 
-    def task_loss(*task: Tensor) -> Tensor:
+    def task_loss(support_x: Tensor, support_y: Tensor, query_x: Tensor, query_y: Tensor) -> Tensor:
         weights = start
         for _ in range(common.INNER_STEPS):
-            pairs = zip(weights, slopes(weights, *task[:2]), strict=True)
+            pairs = zip(weights, slopes(weights, support_x, support_y), strict=True)
             weights = [each.sub(slope, alpha=common.INNER_RATE) for each, slope in pairs]
-        return _loss(weights, *task[2:]) / len(tasks[0])
+        return _loss(weights, query_x, query_y) / len(tasks[0])
 
     def step() -> float:
         optimizer.zero_grad()
