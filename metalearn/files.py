@@ -4,12 +4,21 @@ import os
 import re
 import shutil
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from tokenize import TokenError
 
 from metalearn.errors import InputError
+
+READ_ERRORS = (
+    *(ValueError, OSError, EOFError, RuntimeError, SyntaxError),
+    *(zipfile.BadZipFile, zlib.error, TokenError),
+)
+"""What NumPy raises for a damaged `.npz`."""
 
 _PARTIAL = ".partial"
 

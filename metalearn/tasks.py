@@ -270,3 +270,11 @@ def standard_normal_like(key: Array, tree: PyTree) -> PyTree:
         draw = jax.vmap(partial(jax.random.normal, shape=shape, dtype=dtype))
         draws.update(zip(places, draw(keys[np.array(places)]), strict=True))
     return jax.tree.unflatten(structure, [draws[place] for place in range(len(leaves))])
+
+
+def named_leaves(tree: PyTree) -> dict[str, Any]:
+    """Each leaf by its path, such as `mean/head`, in the order of `jax.tree.leaves`."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }

@@ -16,6 +16,7 @@ from metalearn.cli.commands import COMMANDS
 PACKAGES = (
     "backbones",
     "bounds",
+    "classifiers",
     "coding",
     "data",
     "evaluation",

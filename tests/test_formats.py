@@ -14,10 +14,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from metalearn import migrations
 from metalearn.data import dataset_from_arrays
 from metalearn.runs import Classifier, adapt, run
-from metalearn.runs.classifiers import classifier
-from metalearn.runs.store import folder
 from metalearn.training import checkpoints
 from tests.backbones.tiny import write_checkpoint
 from tests.helpers import stripes, write_images, write_sites
@@ -30,8 +29,9 @@ OWN_CODE = {"anil": {"method": "tests.runs.outside.anil:method", "trunk": Stock(
 
 
 def test_the_current_formats_have_samples():
-    for kind, module in (("runs", folder), ("runs", checkpoints), ("classifiers", classifier)):
-        assert any((FORMATS / kind / str(module.FORMAT)).iterdir())
+    runs = (f"runs/{version}" for version in (migrations.RUN_FORMAT, checkpoints.FORMAT))
+    for folder in (*runs, f"classifiers/{migrations.CLASSIFIER_FORMAT}"):
+        assert any((FORMATS / folder).iterdir())
 
 
 def name_of(sample):

@@ -12,24 +12,33 @@ from tests.surface import surface
 ROOT = Path(__file__).parents[1]
 LAYERS = {
     "metalearn": [
-        {"errors"},
-        {"files", "platforms", "tasks"},
+        {"errors", "text", "defaults"},
+        {"files", "platforms", "records", "tasks"},
         {"bounds", "models", "coding"},
         {"learners", "data", "training"},
-        {"evaluation", "backbones"},
+        {"evaluation", "backbones", "migrations"},
+        {"encoders"},
+        {"classifiers"},
         {"runs"},
         {"cli"},
         {"__init__", "__main__"},
     ],
     "metalearn.runs": [
-        {"text"},
-        {"importing", "own_code", "progress"},
-        {"settings", "descriptions"},
-        {"embedding"},
+        {"own_code", "settings", "descriptions"},
+        {"records", "embedding"},
         {"methods", "trunks", "sources", "store"},
         {"stages"},
         {"evaluators"},
-        {"pipeline", "transfer", "classifiers", "reports"},
+        {"pipeline", "loading", "transfer", "handover", "reports"},
+        {"adapting"},
+        {"__init__"},
+    ],
+    "metalearn.classifiers": [
+        {"networks", "pictures", "predictor"},
+        {"guarantees"},
+        {"decisions", "folder", "starting_point"},
+        {"classifier"},
+        {"fitting"},
         {"__init__"},
     ],
     "metalearn.learners": [
@@ -38,6 +47,12 @@ LAYERS = {
         {"pac_bayes", "gradient_based", "logistic", "pretraining", "shrunk_mean"},
         {"__init__"},
     ],
+}
+UPWARD = {
+    # This rebuilds a user's own method, or the network of an old format.
+    ("classifier.py", "metalearn.runs.handover.rebuilt_network"),
+    # This is only an annotation.
+    ("guarantees.py", "metalearn.classifiers.decisions.Decision"),
 }
 
 
@@ -57,7 +72,8 @@ def test_imports_run_downward(package):
         own = path.relative_to(folder).parts[0].removesuffix(".py")
         for name in (name for name in imports(path) if name.startswith(f"{package}.")):
             other = name.removeprefix(f"{package}.").split(".")[0]
-            assert other == own or level[other] < level[own], f"{path} imports {name}"
+            is_allowed = other == own or (path.name, name) in UPWARD
+            assert is_allowed or level[other] < level[own], f"{path} imports {name}"
 
 
 def test_the_public_surface_is_the_recorded_one():

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from metalearn.cli import main
-from metalearn.data import glyphs, sources
+from metalearn.data.readers import glyphs, loading
 from metalearn.runs.evaluators import results
 from metalearn.runs.stages.planning import Request
 from tests.backbones.tiny import write_checkpoint
@@ -35,7 +35,7 @@ drawn_once = functools.cache(glyphs.draw_glyphs)
 def _empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sources, "draw_glyphs", drawn_once)
+    monkeypatch.setattr(loading, "draw_glyphs", drawn_once)
     monkeypatch.setattr(results, "draw_plots", lambda result, metrics: {})
 
 

@@ -32,7 +32,7 @@ def run_with(monkeypatch, capsys):
     """The status and the message of a run that does only the given work."""
 
     def command(work):
-        monkeypatch.setattr("metalearn.runs.pipeline.run", lambda **settings: work())
+        monkeypatch.setattr("metalearn.runs.run", lambda **settings: work())
         return main(["run"]), capsys.readouterr().err
 
     return command

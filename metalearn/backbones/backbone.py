@@ -16,7 +16,7 @@ from metalearn.backbones.architectures import ARCHITECTURES, converted
 from metalearn.backbones.checkpoint import CONFIG, PREPROCESSOR, WEIGHTS, Checkpoint
 from metalearn.backbones.embedding import Embedder
 from metalearn.backbones.preprocessing import Preprocessing
-from metalearn.data.arrays import checked_inputs
+from metalearn.data.readers.arrays import checked_inputs
 from metalearn.errors import InputError
 from metalearn.tasks import PyTree
 
@@ -130,15 +130,15 @@ def _read_variables(path: Path, kind: str, module: nn.Module, side: int) -> PyTr
     from safetensors.numpy import load_file
 
     images = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
-    blanks = traverse_util.flatten_dict(jax.eval_shape(module.init, jax.random.key(0), images))
+    expected = traverse_util.flatten_dict(jax.eval_shape(module.init, jax.random.key(0), images))
     variables: dict[tuple[str, ...], Any] = {}
     try:
         # A model with a classifier on top has its kind in front of every other name.
         weights = {name.removeprefix(f"{kind}."): array for name, array in load_file(path).items()}
-        for place, blank in blanks.items():
+        for place, array_type in expected.items():
             variables[place] = converted(ARCHITECTURES[kind].source, place, weights)
-            if variables[place].shape != blank.shape:
-                raise KeyError(f"{'/'.join(place)} of shape {blank.shape}")
+            if variables[place].shape != array_type.shape:
+                raise KeyError(f"{'/'.join(place)} of shape {array_type.shape}")
     except SafetensorError as error:
         raise InputError(f"{path} is damaged ({error}). Get it again.") from error
     except KeyError as error:

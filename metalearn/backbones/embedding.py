@@ -15,9 +15,9 @@ from joblib import cpu_count
 
 from metalearn.backbones.feature_cache import FeatureCache
 from metalearn.backbones.preprocessing import Preprocessing
-from metalearn.data.dataset import fingerprints
-from metalearn.data.images import as_pictures, check_files, picture_of, read_bytes
+from metalearn.data.dataset import InputKind, fingerprints
 from metalearn.data.memory import check_memory
+from metalearn.data.readers.images import as_pictures, check_files, picture_of, read_bytes
 from metalearn.errors import InputError
 from metalearn.platforms import by_platform
 from metalearn.tasks import PyTree
@@ -56,7 +56,7 @@ class Embedder:
         """
         width = self._width()
         check_memory(4 * width * len(images), "The features", "Give fewer images at a time.")
-        if images.dtype == object:
+        if InputKind.of(images) is InputKind.IMAGE_FILES:
             check_files([(_name(place, file), file) for place, file in enumerate(images)])
         rows = np.empty(len(images), [("fingerprint", "<u8"), ("features", "<f4", width)])
         starts, new = range(0, len(images), self._block), 0

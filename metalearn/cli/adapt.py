@@ -8,7 +8,7 @@ import tyro
 
 from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
-from metalearn.runs.text import printable
+from metalearn.text import printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +70,8 @@ class Adapt:
     reading: schema.Reading
 
     def execute(self, typed: dict[str, Any]) -> None:
+        from metalearn.classifiers.pictures import NAMES
         from metalearn.runs import adapt
-        from metalearn.runs.classifiers.pictures import NAMES
         from metalearn.training import default_devices
 
         default_devices()

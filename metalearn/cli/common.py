@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 
 from metalearn.runs.settings.schema import setting
-from metalearn.runs.text import printable
+from metalearn.text import printable
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from metalearn.cli.common import say
+from metalearn.defaults import DEFAULT_TRUNK
 from metalearn.runs.settings import schema
-from metalearn.runs.settings.schema import DEFAULT_TRUNK, setting
+from metalearn.runs.settings.schema import setting
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import tyro
 
 from metalearn.cli.common import OwnCode, say
 from metalearn.runs.settings.schema import setting
-from metalearn.runs.text import write_csv
+from metalearn.text import write_csv
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +29,8 @@ class Predict:
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
-        import numpy as np
-
-        from metalearn.runs import Classifier, PredictedValues
+        from metalearn.classifiers import Classifier
+        from metalearn.classifiers.decisions import DECISIONS
         from metalearn.training import default_devices
 
         default_devices()
@@ -41,12 +40,5 @@ class Predict:
         )
         for line in classifier.reminder(gibbs=self.gibbs).split("\n"):
             say(line)
-        if isinstance(found, PredictedValues):
-            values = (
-                np.format_float_positional(x, 7, fractional=False, trim="-") for x in found.values
-            )
-            write_csv(sys.stdout, [("input", "value"), *zip(found.inputs, values, strict=True)])
-            return
-        probabilities = [f"{value:.6f}" for value in found.probabilities.max(1)]
-        rows = zip(found.inputs, found.labels, probabilities, strict=True)
-        write_csv(sys.stdout, [("input", "label", "probability"), *rows])
+        columns = DECISIONS[type(found)].columns(found)
+        write_csv(sys.stdout, [list(columns), *zip(*columns.values(), strict=True)])

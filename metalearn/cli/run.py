@@ -58,7 +58,7 @@ class Run(schema.Main):
 
         from metalearn.cli.launch import join_processes
         from metalearn.runs import run
-        from metalearn.runs.reports.summary import summarise
+        from metalearn.runs.evaluators.results import summarise
         from metalearn.training.hosts import is_first_host
 
         if self.joins_others:

@@ -50,7 +50,7 @@ class Score:
         from rich.console import Console
 
         from metalearn.runs import score
-        from metalearn.runs.reports.summary import summarise
+        from metalearn.runs.evaluators.results import summarise
 
         typed.update(data=self.data, out=self.out)
         Console().print(summarise(score(self.run, **typed)))

@@ -10,21 +10,20 @@
 - An `Encoder` turns raw inputs into the features and codes that a learner reads.
 """
 
-from metalearn.data.arrays import dataset_from_arrays
 from metalearn.data.dataset import Dataset, Split
 from metalearn.data.encoder import Encoder, FrozenTrunk
-from metalearn.data.environments import (
+from metalearn.data.readers.arrays import dataset_from_arrays
+from metalearn.data.readers.loading import load_dataset
+from metalearn.data.readers.splits import load_split
+from metalearn.data.tasks.episodes import ClassPool, Episodes, TaskSource, class_pool
+from metalearn.data.tasks.natural import NaturalTasks
+from metalearn.data.tasks.synthetic import (
     BernoulliTasks,
     Environment,
     LinearTasks,
     LogisticTasks,
     SinusoidTasks,
 )
-from metalearn.data.episodes import ClassPool, Episodes, class_pool
-from metalearn.data.natural import NaturalTasks
-from metalearn.data.sources import load_dataset
-from metalearn.data.splits import load_split
-from metalearn.data.task_source import TaskSource
 
 __all__ = [
     "BernoulliTasks",

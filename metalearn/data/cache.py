@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from metalearn.data.npz import READ_ERRORS
-from metalearn.files import appearing_whole
+from metalearn.files import READ_ERRORS, appearing_whole
 
 _DECODER = 1
 """Raise this when decoding changes, to leave older entries behind."""

@@ -1,17 +1,83 @@
-"""A labelled data set in host memory."""
+"""A labelled data set in host memory, and the names of its classes and tasks."""
 
 import hashlib
 import itertools
 import json
-from collections.abc import Container, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from enum import Enum
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from metalearn.data.names import Coded
 from metalearn.errors import InputError
+
+
+def class_name(value: object) -> str:
+    """A label as text, without outer spaces. Accents are composed, as macOS stores them apart."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip()
+
+
+def class_names_from(values: Iterable[object], source: str) -> tuple[str, ...]:
+    """The names of distinct labels, which must be distinct too."""
+    names = tuple(map(class_name, values))
+    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+        raise InputError(f"Two classes in {source} are called {repeated[0]!r}. Rename one of them.")
+    return names
+
+
+class Coded(NamedTuple):
+    """A column of names: each row's position in `names`, or -1 where it has none."""
+
+    codes: np.ndarray
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, values: Iterable[object]) -> "Coded":
+        """Values that differ only in outer spaces or in the form of an accent are one name."""
+        first_seen: dict[object, int] = {}
+        codes = np.fromiter((first_seen.setdefault(x, len(first_seen)) for x in values), np.int32)
+        texts = ["" if value is None else class_name(value) for value in first_seen]
+        return cls(codes, tuple(texts)).renamed(sorted(set(texts) - {""}))
+
+    @classmethod
+    def constant(cls, name: str | None, count: int) -> "Coded":
+        """One name, or none, for all rows."""
+        return cls(np.full(count, 0 if name else -1, np.int32), (name,) if name else ())
+
+    def renamed(self, names: Sequence[str]) -> "Coded":
+        """The same column, counted in other names. A row whose name they lack gets -1."""
+        places = {name: place for place, name in enumerate(names)}
+        new_codes = np.array([*(places.get(name, -1) for name in self.names), -1], np.int32)
+        return Coded(new_codes[self.codes], tuple(names))
+
+    def take(self, kept: np.ndarray) -> "Coded":
+        """Some rows, with only the names that they use."""
+        some = Coded(self.codes[kept], self.names)
+        return some.renamed(some.used())
+
+    def used(self, where: np.ndarray | slice = slice(None)) -> list[str]:
+        """The names of some rows, in order."""
+        return [self.names[code] for code in np.unique(self.codes[where]) if code >= 0]
+
+
+class InputKind(Enum):
+    """What the `inputs` of a `Dataset`, or of a reader's rows, hold."""
+
+    VECTORS = "vectors"
+    IMAGES = "images"
+    IMAGE_FILES = "images that are not decoded yet, each as a path or as a file's content"
+
+    @classmethod
+    def of(cls, inputs: np.ndarray) -> "InputKind":
+        """The kind of some checked inputs."""
+        if inputs.dtype == object:
+            return cls.IMAGE_FILES
+        return cls.VECTORS if inputs.ndim == 2 else cls.IMAGES
 
 
 class Split(NamedTuple):
@@ -116,6 +182,12 @@ class Dataset:
         columns = {x: getattr(self, x)[kept] for x in names if getattr(self, x) is not None}
         files = tuple(itertools.compress(self.files, kept))
         return replace(self, **columns, files=files, split=None)
+
+
+def class_sizes(dataset: Dataset) -> dict[str, int]:
+    """Each class's number of examples."""
+    sizes = np.bincount(dataset.labels, minlength=len(dataset.class_names))
+    return dict(zip(dataset.class_names, sizes.tolist(), strict=True))
 
 
 def _renumbered(codes: np.ndarray, names: Sequence[str], chosen: Sequence[str]) -> np.ndarray:

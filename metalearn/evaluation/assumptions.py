@@ -13,16 +13,17 @@ from metalearn.evaluation.posterior import CertificateOptions, has_random_trunk
 from metalearn.learners import GradientLearner, Learner, PacBayesLearner
 from metalearn.learners.gradient_based.base_learners import OnTrunk
 from metalearn.learners.interface import statistics_of
+from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.models.network import measure_features, mixes_examples
 from metalearn.models.tracing import narrow_floats
 from metalearn.tasks import Examples, PyTree
 
 
 def check_certifiable(
-    learner: Learner, support: Examples, options: CertificateOptions
+    given: Learner, state: PyTree, support: Examples, options: CertificateOptions
 ) -> PacBayesLearner:
-    """The learner, if tasks like `support` can be certified. Otherwise it raises the reason."""
-    if not isinstance(learner, PacBayesLearner):
+    """The PAC-Bayes learner that certifies tasks like `support`. With none, it raises why."""
+    if (learner := pac_bayes_of(given, state)) is None:
         raise NoCertificateError("This learner has no prior and no posterior to compare.")
     check_inductive(learner)
     smallest = check_classes(support)
@@ -81,8 +82,8 @@ def check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) 
 
 def check_rows_apart(learner: Learner, state: PyTree, support: Examples) -> None:
     """Raises if one of our learners has a trunk that mixes the examples of a batch."""
-    if isinstance(learner, PacBayesLearner):
-        model, params = learner.model, state.shared.mean["trunk"]
+    if pac_bayes := pac_bayes_of(learner, state):
+        model, params = pac_bayes.model, state.shared.mean["trunk"]
     elif isinstance(learner, GradientLearner) and isinstance(learner.base, OnTrunk):
         model, params = learner.base.model, state.weights["trunk"]
     else:
@@ -132,4 +133,5 @@ def check_inductive(learner: Learner) -> None:
 
 def is_transductive(learner: Learner) -> bool:
     """Whether a learner says that its prediction for one input depends on the others."""
-    return any(getattr(x, "transductive", False) for x in (learner, getattr(learner, "base", None)))
+    layers = learner, getattr(learner, "base", None), pac_bayes_of(learner)
+    return any(getattr(layer, "transductive", False) for layer in layers)

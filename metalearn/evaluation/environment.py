@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from metalearn import bounds
 from metalearn.bounds.divergences import sq_distance
 from metalearn.data import TaskSource
-from metalearn.data.task_source import support_of
+from metalearn.data.tasks.episodes import support_of
 from metalearn.errors import InputError
 from metalearn.evaluation.assumptions import check_certifiable, check_precision, check_rows_apart
 from metalearn.evaluation.certificate import (
@@ -143,7 +143,7 @@ def certify_environment(
         count, supports = learner.num_tasks or 1, tasks.tasks(jnp.arange(1)).support
     else:
         count, supports = len(tasks.id), tasks.support
-    check_certifiable(learner, supports, options)
+    learner = check_certifiable(learner, state, supports, options)
     first = jax.tree.map(lambda leaf: leaf[0], supports)
     check_precision(learner, state, first)
     check_rows_apart(learner, state, first)

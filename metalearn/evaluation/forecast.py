@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from metalearn import bounds
 from metalearn.data import NaturalTasks, TaskSource
-from metalearn.data.sized_episodes import SizedEpisodes
+from metalearn.data.tasks.sized_episodes import SizedEpisodes
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
 from metalearn.evaluation.error_predictor import ErrorPredictor, support_statistics
@@ -168,7 +168,7 @@ def calibrate_forecast(
         key: Seeds the partition, the examples and the fits. The best of several is no forecast.
         learner: Any learner.
         state: Its meta-learned state.
-        tasks: Tasks that nothing was trained or tuned on. A source's classes are dealt out into
+        tasks: Tasks that nothing was trained or tuned on. A source's classes are partitioned into
             episodes that share none, so they must be independent, as a class's rotations are not.
             Natural tasks count once each. A batch is taken as it is, so its tasks must be
             independent, and episodes that overlap in classes are not.

@@ -3,33 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax import Array
 
 from metalearn.errors import InputError
 from metalearn.evaluation.assumptions import (
-    check_classes,
     check_holdout,
     check_rows_apart,
     check_unseen,
     is_transductive,
 )
 from metalearn.evaluation.balancing import fit_balanced
-from metalearn.evaluation.certificate import POPULATION, Certificate, NoCertificateError
-from metalearn.evaluation.losses import Error, ScoredLoss
-from metalearn.evaluation.posterior import SplitShape, split_support
+from metalearn.evaluation.certificate import Certificate
+from metalearn.evaluation.posterior import split_support
+from metalearn.evaluation.problems import BalancedClasses, HoldoutShape, Problem
 from metalearn.learners import GradientLearner, Learner, LogisticRegression, PacBayesLearner
-from metalearn.learners.interface import Loss
-from metalearn.models.decisions import zero_one_loss
 from metalearn.tasks import Examples, PyTree
-
-PREDICTOR = "the class with the largest logit, after fitting the examples that were not held out"
-REGRESSOR = "the fit to the examples that were not held out"
-_FEW_SHOTS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,41 +51,48 @@ class HoldoutCertificate(Certificate):
     predict: Callable[[Array], Array] = field(repr=False)
 
 
-class HoldoutShape(NamedTuple):
-    """What the labels alone say of a split. It is static, so the learner gets no other rows.
-
-    A split that isn't `balanced` ignores the labels, and certifies the plain mean loss.
-    """
-
-    fraction: float
-    fitted: int
-    held_out: int
-    uneven: bool
-    balanced: bool = True
-
-    @classmethod
-    def plain(cls, count: int) -> Self:
-        """The split of so many examples of a natural task."""
-        if count < 2:
-            raise NoCertificateError("It needs 2 examples: one to learn from, and one to test on.")
-        fitted = max(round(default_fraction(count) * count), 1)
-        return cls(fitted / count, fitted, count - fitted, uneven=False, balanced=False)
-
-    @classmethod
-    def of(cls, support: Examples, fraction: float | None = None) -> Self:
-        """The shape of one task's split, whatever its key."""
-        if fraction is None:
-            fraction = default_fraction(check_classes(support))
-        held_out, _, uneven = SplitShape.of(support, fraction)
-        return cls(fraction, int(np.sum(support.mask)) - held_out, held_out, uneven)
-
-
 class HoldoutFit(NamedTuple):
     """A fit, and the rows of the support that it never saw."""
 
     adapted: PyTree
     offsets: Array
     held_out: Array
+
+
+class HeldOutScores(struct.PyTreeNode):
+    """What a fit made of the examples that it never saw. Its guarantees are functions of these.
+
+    Attributes:
+        outputs: `[examples, outputs]`, the logits with any offsets, or standardised predictions.
+        targets: What a learner would have been given for each.
+        problem: Says how the examples were drawn, and what counts as an error.
+    """
+
+    outputs: Any
+    targets: Any
+    problem: Problem = struct.field(pytree_node=False)
+
+    def losses(self) -> Array:
+        """Each example's bounded loss, or NaN if an output isn't finite."""
+        losses = self.problem.bounded_loss(self.outputs, self.targets)
+        return jnp.where(jnp.isfinite(self.outputs).all(), losses, jnp.nan)
+
+    def certificate(self, delta: float) -> Certificate:
+        """The bound on the fit's mean loss on new examples."""
+        total, count = float(np.asarray(self.losses(), np.float64).sum()), len(self.targets)
+        if not np.isfinite(total):
+            raise FloatingPointError(
+                "The fit isn't finite. Check the inputs, or lower the learning rates."
+            )
+        bound = self.problem.upper_bound(total, count, delta)
+        return Certificate(
+            bound=bound,
+            delta=delta,
+            terms={"empirical": total / count, "margin": bound - total / count},
+            predictor=self.problem.predictor,
+            population=self.problem.population(),
+            vacuous=self.problem.is_vacuous(bound),
+        )
 
 
 def certify_holdout(
@@ -136,46 +137,15 @@ def certify_holdout(
         check_unseen(support, seen_inputs)
     shape = HoldoutShape.of(support, fit_fraction)
     fit = jax.jit(partial(fit_holdout, learner, shape))(key, state, support)
-    errors = jax.jit(partial(count_errors, learner, shape))(fit, support)
-    if not np.isfinite(errors):
-        raise FloatingPointError(
-            "The fit isn't finite. Check the inputs, or lower the learning rates."
-        )
-    loss = Error(support.num_classes)
+    problem = BalancedClasses(ways=support.num_classes)
+    scores = jax.jit(partial(score_held_out, learner, problem, shape))(fit, support)
     return HoldoutCertificate(
-        **vars(holdout_certificate(loss, int(errors), shape.held_out, delta, balanced=True)),
-        errors=int(errors),
+        **vars(scores.certificate(delta)),
+        errors=int(scores.losses().sum()),
         held_out=np.asarray(fit.held_out),
         adapted=fit.adapted,
         offsets=np.asarray(fit.offsets),
         predict=partial(jax.jit(partial(logits_of, learner)), fit),
-    )
-
-
-def default_fraction(smallest: int) -> float:
-    """The share to fit that gave the tightest certificates, for a smallest class of this size."""
-    return 0.4 if smallest <= _FEW_SHOTS else 0.5
-
-
-def holdout_certificate(
-    loss: ScoredLoss, total: float, count: int, delta: float, *, balanced: bool
-) -> Certificate:
-    """For a fit whose bounded loss came to `total` on `count` held-out examples.
-
-    They are equally many of each class if it is `balanced`, and else rows of a natural task.
-    """
-    plain = (
-        f"the {loss.name} on new rows of this task, if its rows are independent draws "
-        "and played no part in the run"
-    )
-    bound = loss.upper_bound(total, count, delta)
-    return Certificate(
-        bound=bound,
-        delta=delta,
-        terms={"empirical": total / count, "margin": bound - total / count},
-        predictor=PREDICTOR if isinstance(loss, Error) else REGRESSOR,
-        population=POPULATION if balanced else plain,
-        vacuous=loss.is_vacuous(bound),
     )
 
 
@@ -195,18 +165,12 @@ def fit_holdout(
     return HoldoutFit(adapted, offsets, held_out.mask)
 
 
-def count_errors(
-    learner: Learner,
-    shape: HoldoutShape,
-    fit: HoldoutFit,
-    support: Examples,
-    loss: Loss = zero_one_loss,
-) -> Array:
-    """The fit's total loss on the held-out examples, or NaN if its logits aren't finite."""
+def score_held_out(
+    learner: Learner, problem: Problem, shape: HoldoutShape, fit: HoldoutFit, support: Examples
+) -> HeldOutScores:
+    """The fit's outputs on the examples that it never saw."""
     held_out = support.replace(mask=fit.held_out).compact(shape.held_out)
-    logits = logits_of(learner, fit, held_out.inputs)
-    errors = loss(logits, held_out.targets).sum()
-    return jnp.where(jnp.isfinite(logits).all(), errors, jnp.nan)
+    return HeldOutScores(logits_of(learner, fit, held_out.inputs), held_out.targets, problem)
 
 
 @jax.default_matmul_precision("highest")

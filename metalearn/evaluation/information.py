@@ -19,7 +19,7 @@ from metalearn.evaluation.intervals import Mean
 from metalearn.learners import GradientLearner, Learner, NoisyState
 from metalearn.learners.gradient_based.base_learners import FineTuning
 from metalearn.learners.gradient_based.outer_rules import NoisyRule
-from metalearn.learners.interface import blank_examples
+from metalearn.learners.interface import zero_support
 from metalearn.models.network import measured_part
 from metalearn.tasks import Task
 
@@ -169,7 +169,7 @@ def _within_task_information(
     """Lemma 4's argument, for the inner loop at meta-test. It is finite only if that loop's noise
     covers all that is kept of the support: statistics and stored features get none."""
     base = learner.base
-    adapted = jax.eval_shape(learner.adapt, jax.random.key(0), state, blank_examples(example_tasks))
+    adapted = jax.eval_shape(learner.adapt, jax.random.key(0), state, zero_support(example_tasks))
     if not isinstance(base, FineTuning) or jax.tree.leaves(measured_part(adapted.statistics)):
         return lambda: math.inf
     return partial(

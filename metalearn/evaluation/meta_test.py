@@ -5,10 +5,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from metalearn.learners import Learner, PacBayesLearner
+from metalearn.learners import Learner
 from metalearn.learners.interface import mean_loss
+from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.models.decisions import zero_one_loss
-from metalearn.tasks import Examples, PyTree, Task
+from metalearn.tasks import Examples, Gaussian, PyTree, Task
 
 
 def accuracy(logits: Array, examples: Examples) -> Array:
@@ -49,8 +50,8 @@ def score_task(key: Array, learner: Learner, state: PyTree, task: Task) -> dict[
     is_regression = jnp.issubdtype(query.targets.dtype, jnp.floating) and query.targets.ndim == 2
     name, measure = ("mse", _squared_error) if is_regression else ("accuracy", accuracy)
     scores = {name: measure(outputs := learner.predict(adapted, query.inputs), query)}
-    if isinstance(learner, PacBayesLearner):
-        prior, head = learner.prior(state, task.support), adapted.mean["head"]
+    if (pac_bayes := pac_bayes_of(learner, state)) and isinstance(adapted, Gaussian):
+        prior, head = pac_bayes.prior(state, task.support), adapted.mean["head"]
         scores[f"prior_{name}"] = measure(learner.predict(prior, query.inputs), query)
         length = jnp.linalg.norm(head).clip(min=jnp.finfo(head.dtype).tiny)
         scores["prior_distance"] = jnp.linalg.norm(head - prior.mean["head"]) / length

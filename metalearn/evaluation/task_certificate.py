@@ -113,7 +113,8 @@ def certify(
 
     Args:
         key: Seeds the split, the fitting and any Monte-Carlo draws.
-        learner: A PAC-Bayes learner, such as `lml` or `scratch` gives.
+        learner: A PAC-Bayes learner, such as `lml` or `scratch` gives, or a wrapper that offers
+            one as its `pac_bayes`.
         state: Its meta-learned state.
         support: The task's examples. Unequal classes count equally in the fit, and are certified on
             an equal number from each.
@@ -125,7 +126,7 @@ def certify(
         NoCertificateError: If an assumption doesn't hold.
     """
     options = options or CertificateOptions()
-    learner = check_certifiable(learner, support, options)
+    learner = check_certifiable(learner, state, support, options)
     if seen_inputs is not None:
         check_unseen(support, seen_inputs)
     check_rows_apart(learner, state, support)

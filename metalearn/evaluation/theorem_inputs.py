@@ -12,7 +12,7 @@ from jax import Array
 from metalearn import bounds
 from metalearn.bounds.divergences import sq_distance
 from metalearn.data import TaskSource
-from metalearn.data.task_source import support_of
+from metalearn.data.tasks.episodes import support_of
 from metalearn.errors import InputError
 from metalearn.evaluation.gibbs import RIVALS, drawn_features, head_errors
 from metalearn.evaluation.meta_test import clipped_loss

@@ -24,7 +24,7 @@ from metalearn.evaluation.theorem_inputs import (
     steepest_slope,
 )
 from metalearn.learners import Learner, PacBayesState
-from metalearn.learners.pac_bayes.learner import stores_posteriors
+from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.tasks import Breakdown, PyTree, Task
 from metalearn.training import gathered
 
@@ -77,8 +77,9 @@ def evaluate_theorems(
     Raises:
         NoTheoremError: For another prior, for learned variances, or for regression.
     """
-    if not stores_posteriors(learner):
+    if not ((offered := pac_bayes_of(learner)) and offered.stores_posteriors):
         raise NoTheoremError("The theorems read the posteriors that lml and ml-a store.")
+    learner = offered
     if learner.learn_variances or not min(learner.weight_std, learner.hyper_std) > 0:
         raise NoTheoremError("The theorems need one fixed variance above zero for all weights.")
     if isinstance(tasks, Task) and len(tasks.id) != learner.num_tasks:

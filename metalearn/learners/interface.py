@@ -86,7 +86,7 @@ def dropout_keys(key: Array, task_ids: Array) -> Array:
     return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.split(key, 3)[2], task_ids)
 
 
-def blank_examples(example_tasks: Task) -> Examples:
+def zero_support(example_tasks: Task) -> Examples:
     """One task's support as zeros, from a batch of arrays or of their shapes."""
     return jax.tree.map(
         lambda leaf: jnp.zeros(leaf.shape[1:], jax.dtypes.canonicalize_dtype(leaf.dtype)),
@@ -94,7 +94,7 @@ def blank_examples(example_tasks: Task) -> Examples:
     )
 
 
-def owned(state: PyTree) -> PyTree:
+def with_own_buffers(state: PyTree) -> PyTree:
     """Gives each leaf its own buffer and a firm dtype, so `step` can donate it and traces once."""
     return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf), copy=True), state)
 

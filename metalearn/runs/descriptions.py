@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from metalearn.runs.text import printable
+from metalearn.text import printable
 
 
 def describe_run(result: Mapping[str, Any]) -> str:

@@ -1,27 +1,25 @@
-"""Turns a user's images into a backbone's features, with a progress bar."""
+"""`metalearn embed`: saves a backbone's features of a user's images."""
 
 import logging
 import os
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from metalearn.backbones import Backbone, load_backbone
-from metalearn.backbones.backbone import PREFIX, embedder
+from metalearn.backbones import load_backbone
+from metalearn.backbones.backbone import PREFIX
 from metalearn.data import Dataset
-from metalearn.data.images import ENDINGS, as_pictures
-from metalearn.data.reading import Reading
-from metalearn.data.rows import Rows
-from metalearn.data.sources import list_dataset, list_inputs
-from metalearn.data.summary import announce
+from metalearn.data.readers.images import ENDINGS, check_pictures
+from metalearn.data.readers.loading import list_dataset, list_inputs
+from metalearn.data.readers.options import Reading
+from metalearn.data.readers.rows import Rows, announce
+from metalearn.defaults import DEFAULT_TRUNK
+from metalearn.encoders.backbone import features_of
 from metalearn.errors import InputError, NoClassesError
 from metalearn.files import appearing_whole, check_writable, local_path
-from metalearn.runs.progress import progress
-from metalearn.runs.settings.reading import only_reading, reading_of
-from metalearn.runs.settings.schema import DEFAULT_TRUNK
+from metalearn.runs.settings.values import only_reading
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +53,7 @@ def embed(
         raise InputError(f"embed needs a backbone, such as --trunk {DEFAULT_TRUNK}.")
     target = None if out is None else _checked_target(out)
     backbone = load_backbone(trunk, image_size=image_size)
-    names, images, labels = _listed(data, backbone.image_size, reading_of(only_reading(reading)))
+    names, images, labels = _listed(data, backbone.image_size, Reading.of(only_reading(reading)))
     source = f"{trunk} at {backbone.image_size} pixels, with digest {backbone.digest}"
     arrays = {"x": features_of(backbone, images)[0], "files": np.array(names), **labels}
     arrays["backbone"] = np.array(source)
@@ -63,34 +61,6 @@ def embed(
         with appearing_whole(target) as partial, partial.open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
     return arrays
-
-
-def identity_of(backbone: Backbone) -> dict[str, Any]:
-    """What a record keeps of a backbone."""
-    return {name: getattr(backbone, name) for name in ("name", "revision", "digest", "image_size")}
-
-
-def embedded(backbone: Backbone, listed: Dataset) -> Dataset:
-    """What `list_dataset` gave, with features in place of its images."""
-    features, origins = features_of(backbone, listed.inputs)
-    return replace(listed, inputs=features, origins=origins)
-
-
-def features_of(backbone: Backbone, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The features of an array of images or of paths, and their pixels' fingerprints."""
-    if images.dtype != object:
-        as_pictures(images[:1])
-    encoded = 0
-    with progress("embed", 0, len(images)) as show:
-
-        def note(done: int, new: int) -> None:
-            nonlocal encoded
-            encoded = new
-            show(done)
-
-        found = embedder(backbone)(images, note)
-    logger.info("Encoded %d images, and found %d in the cache.", encoded, len(images) - encoded)
-    return found
 
 
 def _listed(
@@ -110,8 +80,7 @@ def _listed(
 
 
 def _announce(data: Dataset | Rows) -> None:
-    if data.inputs.dtype != object:
-        as_pictures(data.inputs[:1])  # A refusal is the only message.
+    check_pictures(data.inputs)  # A refusal is the only message.
     announce(data)
 
 

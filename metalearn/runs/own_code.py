@@ -1,8 +1,11 @@
-"""Describes a user's own objects, so that a change in one is noticed."""
+"""A user's own code: importing it, and describing it so that a change in it is noticed."""
 
 import hashlib
 import inspect
 import os
+import pkgutil
+import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
@@ -15,12 +18,52 @@ import jax
 import numpy as np
 from flax import nnx
 
+from metalearn.errors import InputError
+
 Description = dict[str, str]
 """An object's type and values in words, by their path in it. The object's own path is empty."""
 
 _DEEPEST = 16
 _SAFE_TO_IGNORE_WHEN_OPENING = ("starting weights", "made by")
 _NNX_MODES = {"deterministic", "use_running_average"}
+
+
+def imported(name: str, flag: str) -> Any:
+    """What `pkg.module:name` names. The working folder is searched first."""
+    sys.path.insert(0, here := os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise InputError(
+            f"Can't import {flag} {name}: {in_one_line(error)}. It must be pkg.module:name, such "
+            "as ridge:learner for `learner` in ./ridge.py."
+        ) from error
+    finally:
+        sys.path.remove(here)
+
+
+def made(factory: Any, flag: str) -> Any:
+    """What a class or a function gives when it is called with no arguments."""
+    try:
+        return factory()
+    except Exception as error:
+        raise InputError(
+            f"{flag} can't be made with no arguments: {in_one_line(error)}. Give an instance."
+        ) from error
+
+
+def in_one_line(error: Exception) -> str:
+    """An error in a user's code, and the last line of theirs that it passed through."""
+    libraries = tuple(os.path.dirname(os.path.dirname(x.__file__ or "")) for x in (jax, np))
+    others = (*libraries, os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)))
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [
+        f" ({frame.filename}, line {frame.lineno})"
+        for frame in frames
+        if not frame.filename.startswith((*others, "<"))
+    ]
+    words = str(error).partition("\n")[0].rstrip(".")
+    return f"{type(error).__name__}: {words}{places[-1] if places else ''}"
 
 
 def describe(subject: Any) -> Description:

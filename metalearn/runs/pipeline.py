@@ -1,7 +1,6 @@
 """One run, from settings to `result.json`."""
 
 import logging
-from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from os import PathLike
@@ -9,29 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from metalearn.data import TaskSource
+from metalearn import migrations
 from metalearn.errors import InputError
-from metalearn.runs.evaluators.evaluator import Subject, Training
+from metalearn.runs.evaluators.evaluator import Evaluation, Training
 from metalearn.runs.evaluators.platform import announce_platform
-from metalearn.runs.evaluators.results import evaluate, identity_of
-from metalearn.runs.progress import notes_console
+from metalearn.runs.evaluators.results import evaluate
+from metalearn.runs.records import RunRecord
 from metalearn.runs.settings import Config, flag
-from metalearn.runs.sources import Source, find_source
-from metalearn.runs.stages.centring import centred_on, learn_centre
+from metalearn.runs.sources import Source, find_data
+from metalearn.runs.stages.components import Components, build_learner
 from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.devices import devices_for, find_devices
-from metalearn.runs.stages.encoder import Encodings, encoded_tasks, suited_source, train_stages
-from metalearn.runs.stages.meta_training import meta_train
-from metalearn.runs.stages.parts import Stages, assemble_encoder, build_learner, first_state
+from metalearn.runs.stages.encoder import Encodings, encoded_tasks, source_for, train_stages
+from metalearn.runs.stages.meta_training import centred_on, learn_centre, meta_train
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.stages.planning import Request, new_plan
 from metalearn.runs.stages.preflight import preflight
 from metalearn.runs.stages.resuming import check_resume, reusable_stages, scoring_changes
-from metalearn.runs.stages.validation import Validation
-from metalearn.runs.store.events import Events
+from metalearn.runs.stages.scoring import Validation
+from metalearn.runs.store.curves import Events
 from metalearn.runs.store.folder import RunFolder
-from metalearn.runs.text import printable
 from metalearn.tasks import PyTree, placed
+from metalearn.text import printable
+from metalearn.training.progress import notes_console
 
 logger = logging.getLogger(__name__)
 
@@ -84,8 +83,8 @@ def resolve(**settings: Any) -> Config:
     """
     request = Request.of(settings)
     has_data = "data" in request.chosen | request.objects
-    source = find_source(request.objects.get("data"), request.chosen) if has_data else None
-    return new_plan(request, source).config
+    data = find_data(request.objects.get("data"), request.chosen) if has_data else None
+    return new_plan(request, data).config
 
 
 class Sweep:
@@ -107,83 +106,80 @@ class Sweep:
         find_devices(request.chosen.get("devices", Config.devices))
         earlier = folder.record()
         folder.check_available()
-        if earlier and earlier["settings"]["parts"] == "legacy":
-            request.chosen.setdefault("parts", "legacy")
-        if earlier and earlier["settings"]["devices"] == 1:  # More would change the last bits.
-            request.chosen.setdefault("devices", 1)
-        source = find_source(request.objects.get("data"), request.chosen)
-        plan = new_plan(request, source, earlier)
-        source = suited_source(plan, source)
-        blanks = preflight(plan, source)
+        if earlier:
+            former = migrations.former_defaults(earlier.settings)
+            request = request._replace(chosen=former | request.chosen)
+        data = find_data(request.objects.get("data"), request.chosen)
+        plan = new_plan(request, data, earlier)
+        shapes = preflight(plan, source := source_for(plan, data))
         devices = devices_for(plan.config, source, ("train", plan.config.evaluate_on))
         reuse = _stages_to_reuse(request.folders.get("reuse"), plan, source)
 
         with folder.locked(), ExitStack() as held:
-            check_resume(folder, plan, source.description)
+            check_resume(folder, plan, source.record)
             source.announce()
             announce_platform(devices)
-            _note_settings(plan, earlier and earlier["settings"])
-            folder.begin(record := {"data": source.description, **plan.entries})
-            folder.begin_training(record["settings"], _seen(plan, source))
+            _note_settings(plan, earlier)
+            folder.begin(record := plan.record(source.record))
+            folder.begin_training(record.settings, _seen(plan, source))
             events = None
             if plan.config.tensorboard:
                 events = held.enter_context(closing(Events(folder.path / "tensorboard")))
                 events.restart(folder.metrics())
-            context = RunContext(plan, folder, devices, plan.loss(record["data"]["inputs"]), events)
-            stages = train_stages(context, source, blanks, reuse)
-            return evaluate(self._meta_trained(context, source, stages, record))
+            context = RunContext(
+                plan, folder, devices, record.data.problem(record.settings), events
+            )
+            trained = train_stages(context, source, shapes, reuse)
+            return evaluate(self._meta_trained(context, source, trained, record))
 
     def _meta_trained(
-        self, run: RunContext, source: Source, stages: Stages, record: Mapping[str, Any]
-    ) -> Subject:
-        plan, form = run.plan, source.description["inputs"]
-        encoder = assemble_encoder(plan, stages, form)
+        self, run: RunContext, source: Source, trained: Components, record: RunRecord
+    ) -> Evaluation:
+        plan, encoder, map_tasks = run.plan, trained.encoder, run.map_tasks
         tasks = partial(encoded_tasks, plan, source, encoder, self._encodings, devices=run.devices)
-        map_tasks = run.task_map(runs_trunk=plan.config.adapt_trunk)
         learner, new_tasks = build_learner(plan, map_tasks), tasks(plan.config.evaluate_on)
 
         def start() -> PyTree:
-            return placed(map_tasks, first_state(plan, learner, stages, form))
+            return placed(map_tasks, trained.first_state(learner))
 
         state, training = start(), None
         if plan.method.meta_trains:
             validation = Validation(run, learner, tasks("val"), state) if plan.validates else None
             trainer, old_tasks = build_learner(plan, map_tasks, training=True), tasks("train")
             if plan.centres:
-                assert isinstance(old_tasks, TaskSource)
-                state = centred_on(learn_centre(run, old_tasks, stages, form, map_tasks), state)
+                state = centred_on(learn_centre(run, old_tasks, trained), state)
             state, choice = meta_train(run, trainer, old_tasks, state, validation), None
             if validation:
                 state, choice = validation.choose(state)
             training = Training(old_tasks, start, choice)
-        return Subject(
+        return Evaluation(
             run=run,
             learner=learner,
             state=state,
             tasks=new_tasks,
             source=source,
-            stages=stages,
+            components=trained,
             training=training,
-            identity=identity_of(plan, record, source.first_task_digest(new_tasks)),
+            record=record,
         )
 
 
 def _seen(plan: Plan, source: Source) -> np.ndarray:
-    """The examples that shaped the state. Validation's chose it."""
-    parts = plan.parts_learned_from(source.description)
+    """The fingerprints of the examples that shaped the state, or that chose it."""
+    parts = plan.parts_learned_from(source.record)
     return np.concatenate([source.fingerprints(part) for part in parts])
 
 
 def _stages_to_reuse(other: RunFolder | None, plan: Plan, source: Source) -> dict[str, RunFolder]:
     if other is None:
         return {}
-    reusable, reasons = reusable_stages(other, plan, source.description)
+    reusable, reasons = reusable_stages(other, plan, source.record)
     for reason in reasons:
         notes_console().print(printable(f"Not reused, {reason}."))
     return dict.fromkeys(reusable, other)
 
 
-def _note_settings(plan: Plan, earlier: Mapping[str, Any] | None) -> None:
+def _note_settings(plan: Plan, earlier: RunRecord | None) -> None:
     if plan.ignored:
         logger.warning("%s ignores %s.", plan.config.method, ", ".join(map(flag, plan.ignored)))
     if changes := scoring_changes(plan, earlier):

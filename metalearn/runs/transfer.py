@@ -5,30 +5,29 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import msgspec
 
 from metalearn.data import Dataset, Split
-from metalearn.data.dataset import example_fingerprints
-from metalearn.data.forms import Form
-from metalearn.data.splits import split_of
+from metalearn.data.readers.options import Reading
+from metalearn.data.readers.splits import split_of
 from metalearn.errors import InputError
+from metalearn.evaluation.independence import count_seen
 from metalearn.runs import own_code
-from metalearn.runs.evaluators.evaluator import Subject
+from metalearn.runs.evaluators.evaluator import Evaluation
 from metalearn.runs.evaluators.platform import announce_platform
-from metalearn.runs.evaluators.results import evaluate, identity_of
+from metalearn.runs.evaluators.results import evaluate
+from metalearn.runs.records import ScoredRun
 from metalearn.runs.settings import Config, all_checked, flag, names_in, schema
-from metalearn.runs.settings.reading import reading_of
 from metalearn.runs.sources import Source
 from metalearn.runs.sources.collection import Collection
 from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.natural import Natural
+from metalearn.runs.stages.components import build_learner
 from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.contract import check_ways
 from metalearn.runs.stages.devices import devices_for, find_devices
 from metalearn.runs.stages.encoder import encoded_tasks
-from metalearn.runs.stages.loading import open_run, trained_parts
-from metalearn.runs.stages.new_data import KNOWN_SHARE, known_names, read_for
-from metalearn.runs.stages.parts import assemble_encoder, blank_examples, build_learner
+from metalearn.runs.stages.finished import FinishedRun
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import placed
@@ -85,68 +84,77 @@ def score(
     if "certify" in changes:
         changes.setdefault("forecast", changes["certify"])
     find_devices(changes["devices"])  # This comes before a user's code, which may start JAX.
-    origin, folder = RunFolder(run), RunFolder(out)
-    trained, record = open_run(origin, method=method, trunk=trunk)
-    if trained.trunk.has_backbone and changes["rotate_classes"]:
+    origin, folder = FinishedRun.open(RunFolder(run), method=method, trunk=trunk), RunFolder(out)
+    if origin.plan.trunk.has_backbone and changes["rotate_classes"]:
         raise InputError(
             "A run with an hf: trunk keeps only features, and can't rotate them. Leave out "
             "rotate_classes."
         )
     folder.check_available()
-    if (earlier := folder.record()) and "trained_on" not in earlier:
+    if (earlier := folder.record()) and not earlier.trained_on:
         raise InputError(
             f"{folder.path} holds a run, whose result would be lost. Give another --out."
         )
-
-    form = record["data"]["inputs"]
-    dataset = read_for(trained, record["data"], data, changes)
-    if trained.config.task_column:
-        _check_natural(dataset, changes, trained.config)
-    else:
-        changes.pop("task_column", None)
-        dataset = replace(dataset, tasks=None, task_names=())
-    config = replace(trained.config, **changes, data=dataset.name, evaluate_on="test")
-    source = _test_tasks(plan := replace(trained, config=config), dataset, changes, form)
-    if (sizes := source.task_sizes("test")) is not None:
-        count = min(changes.get("test_tasks", len(sizes)), len(sizes))
-        plan = replace(plan, config=(config := replace(config, test_tasks=count)))
-    devices = devices_for(config, source, ["test"])
-    stages, state = trained_parts(origin, trained, form)
-    ways = plan.shape("test").ways
-    support = blank_examples(plan, stages, form, ways=ways, count=ways * config.shots)
-    check_ways(plan, state, support, f"--ways is {config.ways}")
-    description = dict(source.description)
+    plan, source = _test_tasks(origin, origin.read(data, changes), changes)
+    source.check("test", shape := plan.shape("test"))
+    devices = devices_for(plan.config, source, ["test"])
+    trained, state = origin.restore()
+    check_ways(
+        trained, state, shape.ways, shape.ways * shape.shots, f"--ways is {plan.config.ways}"
+    )
+    examples = source.examples("test")
     source.announce()
     announce_platform(devices)
-    if seen := _seen_count(source, origin.seen(), form):
+    by_chance = origin.encoder.repeats_by_chance
+    if seen := count_seen(examples, origin.folder.seen(), by_chance=by_chance):
         logger.warning(
             "The run was trained on %d of these examples, so nothing is certified. "
             "Remove them, or give a --split whose test classes are new.",
             seen,
         )
-        description["seen_in_training"] = seen
-        plan = replace(plan, config=replace(config, certify=False, forecast=False))
-    learned_from = trained.parts_learned_from(record["data"])
-    if known := known_names(source.examples("test"), record["data"], learned_from):
-        description["known_to_the_run"] = known
-
-    trained_on = {"name": record["data"]["name"], "weights": own_code.digest_of((stages, state))}
+        plan = plan.changed_to(certify=False, forecast=False)
+    overlap = {"seen_in_training": seen, "known_to_the_run": origin.known_names(examples)}
+    record = msgspec.structs.replace(
+        plan.record(msgspec.structs.replace(source.record, **overlap)),
+        trained_on=ScoredRun(origin.record.data.name, own_code.digest_of((trained.stages, state))),
+    )
     with folder.locked():
-        folder.begin(record := {"data": description, **plan.entries, "trained_on": trained_on})
-        context = RunContext(plan, folder, devices, plan.loss(form))
-        map_tasks = context.task_map(runs_trunk=config.adapt_trunk)
-        tasks = encoded_tasks(plan, source, assemble_encoder(plan, stages, form), {}, "test")
-        subject = Subject(
+        folder.begin(record)
+        context = RunContext(plan, folder, devices, record.data.problem(record.settings))
+        evaluation = Evaluation(
             run=context,
-            learner=build_learner(plan, map_tasks),
-            state=placed(map_tasks, state),
-            tasks=tasks,
+            learner=build_learner(plan, context.map_tasks),
+            state=placed(context.map_tasks, state),
+            tasks=encoded_tasks(plan, source, trained.encoder, {}, "test"),
             source=source,
-            stages=stages,
+            components=trained,
             training=None,
-            identity=identity_of(plan, record, source.first_task_digest(tasks)),
+            record=record,
         )
-        return evaluate(subject)
+        return evaluate(evaluation)
+
+
+def _test_tasks(
+    origin: FinishedRun, dataset: Dataset, changes: dict[str, Any]
+) -> tuple[Plan, Source]:
+    """The plan for scoring on new data, and the source of tasks of the kind that the run had."""
+    if are_episodes := origin.plan.problem_type.is_balanced:
+        changes.pop("task_column", None)
+        dataset = replace(dataset, tasks=None, task_names=())
+    else:
+        _check_natural(dataset, changes, origin.plan.config)
+    plan = origin.plan.changed_to(**changes, data=dataset.name, evaluate_on="test")
+    split = Split((), (), dataset.task_names or dataset.class_names)
+    if plan.config.split != _ALL_CLASSES:
+        split = split_of(dataset, plan.config.split, Reading.of(changes))
+    options = schema.Data(rotate_classes=plan.config.rotate_classes)
+    collection = Collection(dataset, options, Reading(), split, is_listed=True)
+    if are_episodes:
+        return plan, Episodes(collection, plan.backbone)
+    plan = plan.changed_to(
+        test_tasks=min(changes.get("test_tasks", len(split.test)), len(split.test))
+    )
+    return plan, Natural(collection, plan.backbone, trained_on=origin.record.data)
 
 
 def _check_natural(dataset: Dataset, changes: dict[str, Any], config: Config) -> None:
@@ -156,24 +164,3 @@ def _check_natural(dataset: Dataset, changes: dict[str, Any], config: Config) ->
         )
     if changes["rotate_classes"] or changes.get("ways", config.ways) != config.ways:
         raise InputError("Natural tasks keep their classes. Leave out --ways and --rotate-classes.")
-
-
-def _test_tasks(plan: Plan, dataset: Dataset, changes: dict[str, Any], form: Form) -> Source:
-    config, split = plan.config, Split((), (), dataset.task_names or dataset.class_names)
-    if config.split != _ALL_CLASSES:
-        split = split_of(dataset, config.split, reading_of(changes))
-    options = schema.Data(rotate_classes=config.rotate_classes)
-    collection = Collection(dataset, options, reading_of({}), split, plan.backbone)
-    source = Natural(collection, form=form) if config.task_column else Episodes(collection)
-    source.check("test", plan.shape("test"))
-    return source
-
-
-def _seen_count(source: Source, seen: np.ndarray, form: Form) -> int:
-    """A table's rows repeat by chance, so there only a task that is mostly known counts."""
-    examples = source.examples("test")
-    is_seen = np.isin(example_fingerprints(examples), seen)
-    if "centre" in form and examples.tasks is not None:
-        shares = np.bincount(examples.tasks, is_seen) / np.bincount(examples.tasks)
-        is_seen &= shares[examples.tasks] > KNOWN_SHARE
-    return int(is_seen.sum())

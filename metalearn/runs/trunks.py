@@ -15,7 +15,7 @@ from metalearn.errors import InputError
 from metalearn.models import MLP, Conv4, ResNet12
 from metalearn.models.network import unbound
 from metalearn.runs import own_code
-from metalearn.runs.importing import imported, made
+from metalearn.runs.own_code import imported, made
 from metalearn.runs.settings import Config
 from metalearn.tasks import PyTree
 

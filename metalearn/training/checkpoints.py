@@ -19,7 +19,7 @@ import numpy as np
 
 from metalearn.errors import DamagedError, InputError
 from metalearn.files import local_path
-from metalearn.tasks import PyTree, map_task_rows
+from metalearn.tasks import PyTree, map_task_rows, named_leaves
 from metalearn.training.hosts import on_first_host
 from metalearn.training.mapping import gathered
 
@@ -28,6 +28,9 @@ _KEPT = 2
 _SECONDS_FOR_OTHER_READS = 0.2
 _OVERHEAD = 2**18
 _LOST_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+
+_Shapes = dict[str, list[Any]]
+"""Each array's shape and dtype, by its path in the pytree."""
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +64,7 @@ class Checkpoints:
             step: The number of steps done. It must be above the last one saved.
             state: Any pytree of arrays.
         """
-        self._write(step, _named_leaves(gathered(state)))
+        self._write(step, named_leaves(gathered(state)))
 
     @on_first_host
     def _write(self, step: int, arrays: dict[str, np.ndarray]) -> None:
@@ -100,14 +103,14 @@ class Checkpoints:
         without_spare_rows = map_task_rows(
             lambda leaf, count: jax.ShapeDtypeStruct((count, *leaf.shape[1:]), leaf.dtype), template
         )
-        if (newest := self._read_newest(_describe(_named_leaves(without_spare_rows)))) is None:
+        if (newest := self._read_newest(_describe(named_leaves(without_spare_rows)))) is None:
             return None
         step, arrays = newest
-        leaves = [_like(leaf, arrays[name]) for name, leaf in _named_leaves(template).items()]
+        leaves = [_like(leaf, arrays[name]) for name, leaf in named_leaves(template).items()]
         return step, jax.tree.unflatten(jax.tree.structure(template), leaves)
 
     @on_first_host
-    def _read_newest(self, expected: dict[str, list[Any]]) -> list[Any] | None:
+    def _read_newest(self, expected: _Shapes | None) -> list[Any] | None:
         damaged: dict[int, Exception] = {}
         for step in reversed(self.steps()):
             try:
@@ -130,9 +133,7 @@ class Checkpoints:
             ) from damaged[max(damaged)]
         return None
 
-    def _read_or_find_damage(
-        self, step: int, expected: dict[str, list[Any]]
-    ) -> dict[str, np.ndarray]:
+    def _read_or_find_damage(self, step: int, expected: _Shapes | None) -> dict[str, np.ndarray]:
         """Orbax has no one error for damage, and can hide the system's.
 
         So a checkpoint is damaged only if it fails twice, while its files can be read.
@@ -151,7 +152,7 @@ class Checkpoints:
                 path.read_bytes()
         raise DamagedError(f"{folder} is damaged.") from failure
 
-    def _read(self, step: int, expected: dict[str, list[Any]]) -> dict[str, np.ndarray]:
+    def _read(self, step: int, expected: _Shapes | None) -> dict[str, np.ndarray]:
         import orbax.checkpoint as ocp
 
         path = self.folder / str(step)
@@ -169,7 +170,8 @@ class Checkpoints:
             arrays |= {name: restored[str(i)] for i, name in enumerate(arrays) if str(i) in stored}
         if _digest(arrays) != manifest["digest"]:
             raise ValueError("The arrays don't match their digest.")
-
+        if expected is None:
+            return arrays
         arrays = {
             name: x for name, x in arrays.items() if name in expected or not _retired(name, x)
         }
@@ -210,6 +212,12 @@ class Checkpoints:
         handlers.add("state", ocp.args.StandardSave, state)
         handlers.add("state", ocp.args.StandardRestore, state)
         return ocp.CheckpointManager(self.folder, options=options, handler_registry=handlers)
+
+
+def saved_arrays(folder: Path) -> dict[str, np.ndarray] | None:
+    """The arrays of the newest whole checkpoint by their paths, or None. It needs no template."""
+    newest = Checkpoints(folder)._read_newest(None)
+    return None if newest is None else newest[1]
 
 
 @contextmanager
@@ -253,14 +261,7 @@ def _like(template: Any, array: np.ndarray) -> Any:
     return jax.make_array_from_callback(array.shape, sharding, lambda index: np.array(array[index]))
 
 
-def _named_leaves(tree: PyTree) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
-def _describe(arrays: dict[str, Any]) -> dict[str, list[Any]]:
+def _describe(arrays: dict[str, Any]) -> _Shapes:
     return {name: [list(arrays[name].shape), arrays[name].dtype.name] for name in sorted(arrays)}
 
 

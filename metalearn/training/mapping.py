@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 from metalearn.tasks import PyTree, TaskMap, map_task_rows
 from metalearn.training.hosts import to_host
 
-_DEALT = PartitionSpec("tasks")
+_BY_TASK = PartitionSpec("tasks")
 
 
 def chunked(size: int) -> TaskMap:
@@ -65,11 +65,11 @@ def gathered(tree: PyTree) -> PyTree:
     return map_task_rows(lambda leaf, count: leaf[:count], to_host(tree))
 
 
-def dealt(map_tasks: TaskMap, tasks: PyTree) -> PyTree:
+def split_across_devices(map_tasks: TaskMap, tasks: PyTree) -> PyTree:
     """A batch split among the map's devices, so that even a plain `vmap` over it uses them all."""
     if not isinstance(map_tasks, _Sharded):
         return tasks
-    return jax.lax.with_sharding_constraint(tasks, NamedSharding(map_tasks.mesh, _DEALT))
+    return jax.lax.with_sharding_constraint(tasks, NamedSharding(map_tasks.mesh, _BY_TASK))
 
 
 def placed_beside(state: PyTree, tree: PyTree) -> PyTree:
@@ -93,8 +93,8 @@ class _Sharded:
             return jax.shard_map(
                 lambda shared, tasks: self.on_each(shared)(*tasks),
                 mesh=self.mesh,
-                in_specs=(PartitionSpec(), _DEALT),
-                out_specs=_DEALT,
+                in_specs=(PartitionSpec(), _BY_TASK),
+                out_specs=_BY_TASK,
                 check_vma=False,
             )(shared, tasks)
 
@@ -110,8 +110,8 @@ class _Sharded:
     @partial(jax.jit, static_argnums=0, inline=True)
     def place(self, tree: PyTree) -> PyTree:
         """Deals out the arrays that have a row for each task, and copies the others."""
-        copied, dealt = (NamedSharding(self.mesh, spec) for spec in (PartitionSpec(), _DEALT))
-        shardings = map_task_rows(lambda *_: dealt, jax.tree.map(lambda _: copied, tree))
+        copied, by_task = (NamedSharding(self.mesh, spec) for spec in (PartitionSpec(), _BY_TASK))
+        shardings = map_task_rows(lambda *_: by_task, jax.tree.map(lambda _: copied, tree))
         return jax.lax.with_sharding_constraint(map_task_rows(self._padded, tree), shardings)
 
     def _padded(self, leaf: Array, count: int) -> Array:

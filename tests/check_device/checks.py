@@ -12,7 +12,7 @@ import numpy as np
 from experiments.benchmarks.workloads import in_jax
 from metalearn import runs
 from metalearn.backbones import load_backbone
-from metalearn.data.glyphs import draw_glyphs
+from metalearn.data.readers.glyphs import draw_glyphs
 from metalearn.runs.store.folder import RunFolder
 from tests.backbones.tiny import write_checkpoint
 

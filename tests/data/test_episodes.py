@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 
 from metalearn import InputError
 from metalearn.data import Dataset, TaskSource, class_pool
-from metalearn.data.augmentation import augment
+from metalearn.data.tasks.augmentation import augment
 
 LABELS = np.random.RandomState(0).permutation(np.repeat(np.arange(5), [6, 7, 9, 6, 12]))
 DATASET = Dataset("rows", np.arange(len(LABELS))[:, None], LABELS, tuple("abcde"))

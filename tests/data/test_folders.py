@@ -1,10 +1,12 @@
+import msgspec
 import numpy as np
 import pytest
 from PIL import Image
 
 from metalearn import InputError
-from metalearn.data import images, load_dataset, sources
-from metalearn.data.forms import conform, form_of
+from metalearn.data import load_dataset
+from metalearn.data.readers import images, loading
+from metalearn.encoders import ImageEncoder
 from tests.helpers import stripes, write_folders
 
 ORANGE, GREY, WHITE = (240, 120, 0), (100, 100, 100), (255, 255, 255)
@@ -105,11 +107,11 @@ def test_a_32_bit_image_of_unknown_scale_is_refused(root, image):
 
 def test_floats_keep_their_range_when_resized_and_another_scale_is_pointed_out(caplog):
     edges = np.float32(np.eye(8))[None, ..., None]
-    form = form_of(images.resize_images(edges, (13, 13)))
-    assert 0 <= form["range"][0] < form["range"][1] <= 1
-    conform(edges, form)
+    encoder = ImageEncoder.like(images.resize_images(edges, (13, 13)))
+    assert 0 <= encoder.range[0] < encoder.range[1] <= 1
+    encoder.conform(edges)
     assert not caplog.text
-    conform(255 * edges, form)
+    encoder.conform(255 * edges)
     assert "scaled in the same way" in caplog.text
 
 
@@ -134,7 +136,7 @@ def test_decoded_images_are_cached_until_they_or_the_cache_change(root, tmp_path
         return images.decode_images(*arguments)
 
     monkeypatch.setenv("METALEARN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(sources, "decode_images", counted)
+    monkeypatch.setattr(loading, "decode_images", counted)
     digest = load_dataset(root).digest
     assert (load_dataset(root).digest, len(calls)) == (digest, 1)
 
@@ -157,11 +159,13 @@ def test_a_cache_that_cannot_be_written_stops_nothing(root, monkeypatch, caplog)
 def test_new_inputs_are_brought_to_the_trained_form():
     colour = np.broadcast_to(np.uint8(ORANGE), (2, 6, 6, 3))
     luma = 0.299 * 240 + 0.587 * 120
-    as_bytes, as_floats = (form_of(np.ones((1, 4, 4, 1), kind)) for kind in (np.uint8, np.float32))
+    as_bytes, as_floats = (
+        ImageEncoder.like(np.ones((1, 4, 4, 1), kind)) for kind in (np.uint8, np.float32)
+    )
     for given in (colour, np.float32(colour / 255)):
-        np.testing.assert_allclose(conform(given, as_bytes), np.full((2, 4, 4, 1), luma), atol=1)
-        np.testing.assert_allclose(255 * conform(given, as_floats), luma, atol=1)
+        np.testing.assert_allclose(as_bytes.conform(given), np.full((2, 4, 4, 1), luma), atol=1)
+        np.testing.assert_allclose(255 * as_floats.conform(given), luma, atol=1)
     with pytest.raises(InputError, match="floats from 0 to 1"):
-        conform(np.float32(colour), as_bytes)
+        as_bytes.conform(np.float32(colour))
     with pytest.raises(InputError, match="trained on floats from -2 to 2"):
-        conform(colour, as_floats | {"range": [-2, 2]})
+        msgspec.structs.replace(as_floats, range=(-2, 2)).conform(colour)

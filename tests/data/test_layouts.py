@@ -8,8 +8,8 @@ from PIL import Image
 
 from metalearn import InputError
 from metalearn.data import load_dataset, load_split
-from metalearn.data.forms import form_of, read_inputs
-from metalearn.data.reading import Reading
+from metalearn.data.readers.options import Reading
+from metalearn.encoders import VectorEncoder
 
 NAMES = [f"kind{number:02}" for number in range(16)]
 PARTS = {"train": NAMES[:8], "val": NAMES[8:11], "test": NAMES[11:]}
@@ -120,7 +120,7 @@ def test_the_same_vectors_in_other_forms(tmp_path, arrays):
 def test_saved_embeddings_keep_their_names(tmp_path):
     names = [f"{row}.jpg" for row in range(24)]
     np.savez(tmp_path / "named.npz", features=X, labels=X[:, 0], images=names)
-    assert read_inputs(tmp_path / "named.npz", form_of(X), Reading()).row_names == names
+    assert VectorEncoder.like(X).read_inputs(tmp_path / "named.npz", Reading()).row_names == names
 
 
 def test_channels_come_last_and_a_volume_is_never_silently_an_image(tmp_path, caplog):

@@ -5,7 +5,7 @@ import pytest
 
 from metalearn import InputError
 from metalearn.data import load_dataset, load_split
-from metalearn.data.splits import _STANDARD
+from metalearn.data.readers.splits import _STANDARD
 
 IMAGES = np.arange(4 * 9, dtype=np.uint8).reshape(4, 3, 3)
 

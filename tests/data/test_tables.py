@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from metalearn import InputError
-from metalearn.data import load_dataset, table_files
-from metalearn.data.forms import form_of, read_inputs
-from metalearn.data.names import Coded
-from metalearn.data.reading import Reading
+from metalearn.data import load_dataset
+from metalearn.data.dataset import Coded
+from metalearn.data.readers import table_files
+from metalearn.data.readers.options import Reading
+from metalearn.encoders import VectorEncoder
 
 LABELS = ["007", "7", "NA", "cats, big"] * 2
 X = np.random.RandomState(0).normal(size=(8, 2)).astype(np.float32)
@@ -154,12 +155,12 @@ def test_tasks_targets_parts_and_truth_values(tmp_path, caplog):
 
 
 def test_new_rows_are_matched_by_their_headers(tmp_path):
-    form = form_of(X, ("e0", "e1"))
+    encoder = VectorEncoder.like(X, features=("e0", "e1"))
     (tmp_path / "new.csv").write_text("E1,id,other,e0\n1,first,9,2\n3,second,9,4\n")
-    rows = read_inputs(tmp_path / "new.csv", form, Reading())
+    rows = encoder.read_inputs(tmp_path / "new.csv", Reading())
     assert (rows.inputs.tolist(), rows.row_names) == ([[2, 1], [4, 3]], ["first", "second"])
     with pytest.raises(InputError, match="lacks the columns 'e2'"):
-        read_inputs(tmp_path / "new.csv", form_of(X, ("e0", "e2")), Reading())
+        VectorEncoder.like(X, features=("e0", "e2")).read_inputs(tmp_path / "new.csv", Reading())
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
@@ -208,5 +209,7 @@ def test_a_regressions_test_part_may_lack_its_targets(tmp_path):
 
 def test_a_models_own_columns_win_over_a_column_of_vectors(tmp_path):
     pq.write_table(pa.table({"tags": [[8, 9]], "e1": [2], "e0": [1]}), tmp_path / "t.parquet")
-    rows = read_inputs(tmp_path / "t.parquet", form_of(X, ("e0", "e1")), Reading())
+    rows = VectorEncoder.like(X, features=("e0", "e1")).read_inputs(
+        tmp_path / "t.parquet", Reading()
+    )
     assert rows.inputs.tolist() == [[1, 2]]

@@ -1,4 +1,4 @@
-"""CIFAR-100, on a small archive and a loopback server, and sets that TFDS has prepared."""
+"""CIFAR-100, on a small archive and a loopback server, and sets that TFDS has tfds_reader."""
 
 import hashlib
 import http.server
@@ -17,7 +17,10 @@ import pytest
 from PIL import Image
 
 from metalearn import InputError
-from metalearn.data import cifar100, load_dataset, prepared
+from metalearn.data import load_dataset
+from metalearn.data.readers import cifar100
+from metalearn.data.readers import tfds as tfds_reader
+from metalearn.data.readers.tfds import import_tfds
 
 IMAGES = np.random.RandomState(0).randint(0, 256, (150, 32, 32, 3), np.uint8)
 LABELS = np.arange(150, dtype=np.uint8) % 3
@@ -71,7 +74,7 @@ def replies(archive, monkeypatch):
 @pytest.fixture
 def folder(tmp_path):
     """A prepared set."""
-    tfds = prepared.import_tfds()
+    tfds = import_tfds()
 
     class Tiny(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         VERSION = tfds.core.Version("1.0.0")
@@ -183,7 +186,7 @@ def test_tfrecord_files_are_read_and_checked(folder):
     for path in list(folder.glob("*.array_record-*")):
         shard = path.with_name(path.name.replace("array_record", "tfrecord"))
         with shard.open("wb") as file:
-            for record in prepared._array_records(path):
+            for record in tfds_reader._array_records(path):
                 length = struct.pack("<Q", len(record))
                 file.write(length + masked_crc(length) + record + masked_crc(record))
         path.unlink()

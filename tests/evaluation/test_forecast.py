@@ -10,7 +10,7 @@ import pytest
 
 import metalearn
 from metalearn import Examples, InputError, bounds, calibrate_forecast, data
-from metalearn.data.sized_episodes import SizedEpisodes
+from metalearn.data.tasks.sized_episodes import SizedEpisodes
 from metalearn.evaluation import Forecast, check_forecast
 from metalearn.learners import ShrunkMean
 

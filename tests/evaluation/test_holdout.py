@@ -14,8 +14,8 @@ from sklearn import linear_model
 import metalearn
 from metalearn import Examples, InputError, certify_holdout
 from metalearn.evaluation import NoCertificateError
-from metalearn.evaluation.holdout import holdout_certificate
-from metalearn.evaluation.losses import Error
+from metalearn.evaluation.holdout import HeldOutScores
+from metalearn.evaluation.problems import BalancedClasses
 from metalearn.learners import LogisticRegression
 from metalearn.models import Adapter
 from tests.helpers import cluster_tasks, pick
@@ -49,9 +49,9 @@ class Careless:
 @pytest.mark.parametrize("delta", [0.05, 0.5, 0.9])
 def test_coverage_by_enumeration(ways, each, delta):
     count = ways * each
-    found = (
-        holdout_certificate(Error(ways), k, count, delta, balanced=True) for k in range(count + 1)
-    )
+    outputs, problem = np.eye(ways)[[0] * count], BalancedClasses(ways=ways)
+    wrong = (np.int32(np.arange(count) < errors) for errors in range(count + 1))
+    found = (HeldOutScores(outputs, targets, problem).certificate(delta) for targets in wrong)
     bounds = np.array([certificate.bound for certificate in found])
     for risks in product(np.linspace(0, 1, 11), repeat=ways):
         chances = np.ones(1)

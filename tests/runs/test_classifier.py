@@ -13,7 +13,7 @@ from metalearn.cli import main
 from metalearn.data import dataset_from_arrays, load_dataset
 from metalearn.runs import Classifier, adapt, run
 from metalearn.runs.evaluators.results import draw_plots
-from metalearn.runs.text import write_csv
+from metalearn.text import write_csv
 from tests.helpers import contents, flags, refusal, stripes, write_folders, write_vectors
 
 IMAGES = stripes(3, 30)
@@ -99,7 +99,7 @@ def test_gibbs_predictions_follow_the_posterior_and_meet_the_certificate(vectors
     settings, new = vectors
     assert run(out=tmp_path, **settings, prior_noise=0.5)["accuracy"]["mean"] > 0.9
     classifier = adapt(tmp_path, support=every(5, new))
-    weights = classifier._weights
+    weights = classifier._network.weights
     features = np.column_stack([weights["frozen"](new.inputs), np.ones(400)])
     mean, std = weights["posterior"].mean["head"], weights["posterior"].std["head"]
     margins = features @ (mean[1] - mean[0]) / np.sqrt(features**2 @ (std**2).sum(0))
@@ -130,7 +130,9 @@ def test_each_family_of_methods_makes_a_classifier_that_reloads(vectors, tmp_pat
     )
     classifier = adapt(tmp_path / "run", support=every(5, new), out=tmp_path / "c")
     loaded = Classifier.load(tmp_path / "c")
-    assert jax.tree.all(jax.tree.map(np.array_equal, loaded._weights, classifier._weights))
+    assert jax.tree.all(
+        jax.tree.map(np.array_equal, loaded._network.weights, classifier._network.weights)
+    )
     assert (np.array(loaded.predict(new.inputs).labels, int) == new.labels).mean() > 0.9
     assert loaded.error_bound < 0.3
     assert (loaded.certificate is None) == (method in {"proto", "noisy-maml"})

@@ -34,7 +34,7 @@ def command(monkeypatch):
                 assert float(program(np.float32(2))) == 2 * factor
             raise InputError("Done.")
 
-        monkeypatch.setattr("metalearn.runs.pipeline.run", work)
+        monkeypatch.setattr("metalearn.runs.run", work)
         forget()
         assert main(flags(**launch)) == 2
 

@@ -93,7 +93,7 @@ def test_adapt_fits_all_and_forecasts_for_the_users_own_sizes(folder, tmp_path, 
     run, whole = runs.load(folder), runs.adapt(folder, support=support, certify=False)
     assert (whole.forecast, whole.predict(others.inputs).labels) == (None, found.labels)
     assert (
-        jax.tree.leaves(classifier._weights["frozen"])[-1].tolist()
+        jax.tree.leaves(classifier._network.weights["frozen"])[-1].tolist()
         == run.encoder.trunk.metric.matrix.tolist()
     )
 

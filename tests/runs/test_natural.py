@@ -117,7 +117,9 @@ def test_a_new_task_is_adapted_to_and_predicted(ridge_run, sites, tmp_path, caps
     values = [float(x["value"]) for x in csv.DictReader(io.StringIO(capsys.readouterr().out))]
     prices = [float(x["price"]) for x in rows_of(new)]
     assert np.square(np.subtract(values, prices)).mean() < 0.1 * np.var(prices)
-    holdout = json.loads((tmp_path / "model/classifier.json").read_text())["holdout"]
+    holdout = json.loads((tmp_path / "model/classifier.json").read_text())["guarantee"][
+        "certificate"
+    ]
     count = len(prices) - round(len(prices) / 2)
     assert holdout["bound"] == pytest.approx(
         chernoff(holdout["terms"]["empirical"], count, 4e4), 1e-5

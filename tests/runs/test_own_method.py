@@ -24,9 +24,9 @@ from metalearn.data import dataset_from_arrays
 from metalearn.learners import Adaptation, InnerLoop
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluator import Evaluator, Measure
+from metalearn.runs.evaluators.results import summarise
 from metalearn.runs.methods import METHODS
 from metalearn.runs.own_code import changes, describe
-from metalearn.runs.reports.summary import summarise
 from tests import processes
 from tests.helpers import fingerprint, flags, plan_for, refusal, stripes, write_outside_code
 from tests.runs.outside import anil

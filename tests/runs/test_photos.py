@@ -16,7 +16,7 @@ from sklearn.datasets import load_sample_images
 from metalearn import InputError, runs
 from metalearn.cli import main
 from metalearn.data import dataset_from_arrays, load_dataset
-from metalearn.runs.classifiers import wording
+from metalearn.runs.adapting import adapt
 from tests.backbones.tiny import write_checkpoint
 from tests.helpers import flags, refusal, stripes, write_folders, write_vectors
 
@@ -98,9 +98,11 @@ def test_the_advice_names_the_small_class_and_halves_the_margin():
         count = 3 * (size - round(0.4 * size))
         return 1 - 0.05 ** (1 / count)
 
-    holdout = {"terms": {"empirical": 0.0, "margin": margin(5)}, "delta": 0.05}
-    advice = wording.advice({"holdout": holdout, "classes": {"a": 50, "b": 5, "c": 50}})
-    more = int(re.search(r"About (\d+) more of b would", advice)[1])
+    labels = np.repeat([0, 1, 2], [50, 5, 50])
+    inputs = 10 * np.eye(3)[labels] + np.random.default_rng(0).normal(size=(105, 3)) / 10
+    classifier = adapt(support=dataset_from_arrays(inputs, np.array(list("abc"))[labels]))
+    assert classifier.error_bound == pytest.approx(margin(5))
+    more = int(re.search(r"About (\d+) more of b would", str(classifier))[1])
     assert margin(5 + more) <= margin(5) / 2 < margin(4 + more)
 
 
@@ -170,6 +172,5 @@ def test_the_default_backbone_tells_two_real_photographs_apart(tmp_path):
     )
     rows = csv.DictReader(io.StringIO(command("predict", "c", "--inputs", "new")))
     assert [row["label"] for row in rows] == ["flower", "temple"]
-    assert (
-        len(json.loads((tmp_path / "c/classifier.json").read_text())["backbone"]["revision"]) == 40
-    )
+    record = json.loads((tmp_path / "c/classifier.json").read_text())
+    assert len(record["encoder"]["checkpoint"]["revision"]) == 40

@@ -9,9 +9,9 @@ from scipy.stats import ttest_1samp, ttest_rel
 
 from metalearn.cli import main
 from metalearn.errors import InputError
+from metalearn.records import sealed
 from metalearn.runs import report, run
 from metalearn.runs.reports.plot import comparison_figure
-from metalearn.runs.store.records import sealed
 from tests.helpers import refusal
 
 

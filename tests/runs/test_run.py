@@ -8,7 +8,7 @@ import pytest
 
 from metalearn.cli import main
 from metalearn.runs import Config, Sweep, load, run
-from metalearn.runs.sources import find_source
+from metalearn.runs.sources import find_data, open_source
 from metalearn.runs.stages.meta_training import task_order
 from metalearn.runs.store.folder import RunFolder
 from tests.helpers import (
@@ -216,10 +216,11 @@ def test_folders_that_are_busy_foreign_or_newer_are_left_alone(
 
 
 def test_classes_are_rotated_after_the_split(settings):
-    sources = (
-        find_source(None, settings | {"rotate_classes": turns, "data": str(settings["data"])})
+    data = (
+        find_data(None, settings | {"rotate_classes": turns, "data": str(settings["data"])})
         for turns in (False, True)
     )
+    sources = (open_source(each, None, is_noisy=False) for each in data)
     plain, turned = ([source.examples(part) for part in ("train", "test")] for source in sources)
     for before, after in zip(plain, turned, strict=True):
         assert len(after.class_names) == 4 * len(before.class_names)

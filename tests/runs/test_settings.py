@@ -19,7 +19,7 @@ def test_only_typed_flags_override_a_file(monkeypatch):
         assert settings == {"config": "c.toml", "ways": 5, "adapt_trunk": False, "head_lr": 0.5}
         raise InputError("checked")
 
-    monkeypatch.setattr("metalearn.runs.pipeline.run", stop)
+    monkeypatch.setattr("metalearn.runs.run", stop)
     assert (
         cli.main(["run", "--config", "c.toml", "--ways=5", "--no-adapt-trunk", "--head_lr", ".5"])
         == 2

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from metalearn.data import dataset_from_arrays
+from metalearn.records import sealed
 from metalearn.runs import Classifier, adapt, run
-from metalearn.runs.store import records
 
 WIDTH = 96
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -126,11 +126,14 @@ def test_logits_too_small_for_a_softmax_are_still_told_apart(trained):
     assert balanced_error(classifier, draw, gibbs=True) < classifier.certificate.bound < 0.2
 
     # Rows that differ in their last bits alone give equal logits in float32.
-    posterior = classifier._weights["posterior"]
+    posterior = classifier._network.weights["posterior"]
     head = np.asarray(posterior.mean["head"]).copy()
     head[:, -1] = 1
     shifted = posterior.replace(mean=posterior.mean | {"head": jax.numpy.asarray(head)})
-    classifier = replace(classifier, _weights=classifier._weights | {"posterior": shifted})
+    network = replace(
+        classifier._network, weights=classifier._network.weights | {"posterior": shifted}
+    )
+    classifier = replace(classifier, _network=network)
     assert balanced_error(classifier, draw, gibbs=True) < 0.1
 
 
@@ -158,5 +161,5 @@ def test_an_old_certificate_on_wrongly_scaled_features_is_withdrawn(tmp_path):
     record = json.loads((folder / "classifier.json").read_text())
     del record["digest"]
     record["inputs"]["range"] = [-1e-8, 1e-8]
-    (folder / "classifier.json").write_text(json.dumps(records.sealed(record)))
+    (folder / "classifier.json").write_text(json.dumps(sealed(record)))
     assert "Train and adapt again" in Classifier.load(folder).guarantee()

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from metalearn.learners.gradient_based.comparing import NEVER, comparing_learner
 from metalearn.learners.gradient_based.learner import GradientLearner
-from metalearn.learners.gradient_based.metric import NEVER, comparing_learner
 from metalearn.models import Adapter, Metric
 from metalearn.models.network import to_unit_length
 from metalearn.tasks import Examples, PyTree, TaskMap

@@ -14,12 +14,12 @@ from metalearn.learners.gradient_based.base_learners import Adapted, BaseLearner
 from metalearn.learners.gradient_based.outer_rules import OuterRule
 from metalearn.learners.interface import (
     Info,
-    blank_examples,
     dropout_keys,
-    owned,
     statistics_of,
     task_keys,
+    with_own_buffers,
     with_statistics,
+    zero_support,
 )
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
 from metalearn.models.network import init_trunk
@@ -63,7 +63,7 @@ class GradientLearner:
             trunk_params: Pre-trained variables for the trunk to start from. By default they are the
                 model's own, or random.
         """
-        examples, statistics = blank_examples(example_tasks), None
+        examples, statistics = zero_support(example_tasks), None
         if isinstance(self.base, OnTrunk):
             trunk_params, statistics = init_trunk(
                 key, self.base.model, examples.inputs, trunk_params
@@ -74,7 +74,7 @@ class GradientLearner:
                 "This learner has no weights to learn. Give it a model with parameters."
             )
         state = with_statistics(self.outer.init(weights), statistics)
-        return placed(self.map_tasks, owned(state))
+        return placed(self.map_tasks, with_own_buffers(state))
 
     def task_update(
         self,

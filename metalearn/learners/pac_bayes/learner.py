@@ -7,7 +7,7 @@ of *Localized Meta-Learning*. An adapted trunk has a global prior; the head's pr
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +19,13 @@ from metalearn.learners.head_loss import head_loss
 from metalearn.learners.interface import (
     Info,
     Loss,
-    blank_examples,
     dropout_keys,
     mean_loss,
-    owned,
     statistics_of,
     task_keys,
+    with_own_buffers,
     with_statistics,
+    zero_support,
 )
 from metalearn.learners.optimizers import descend, minimise_with_draws, trunk_and_head
 from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, evaluate
@@ -65,7 +65,7 @@ class PacBayesState(NamedTuple):
     """The meta-learned parameters of a `PacBayesLearner`, and what training needs to go on.
 
     A learner that stores no posteriors has None for the last three fields. On several devices their
-    rows are dealt out, and spare ones make the shares equal. If the trunk stores statistics, as
+    rows are split up, and spare ones make the shares equal. If the trunk stores statistics, as
     stock batch norm does, they follow in a field `statistics`, which nothing changes.
 
     Attributes:
@@ -201,7 +201,7 @@ class PacBayesLearner:
                 model's own, or random.
         """
         trunk_key, predictor_key = jax.random.split(key)
-        examples = blank_examples(example_tasks)
+        examples = zero_support(example_tasks)
         trunk_params, statistics = init_trunk(trunk_key, self.model, examples.inputs, trunk_params)
         head_shape = self._head_shape(trunk_params, statistics, examples)
         weights = {"trunk": trunk_params, "head": jnp.zeros(head_shape)}
@@ -210,7 +210,7 @@ class PacBayesLearner:
         shared = Parameters({"trunk": trunk_params, "head": predictor}, posterior.log_variance)
         moments, rows = self.optimizer.init(shared), self._first_rows(posterior)
         state = with_statistics(PacBayesState(shared, shared, moments, *rows), statistics)
-        return placed(self.map_tasks, owned(state))
+        return placed(self.map_tasks, with_own_buffers(state))
 
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """One step on the shared parameters and on this batch's stored posteriors.
@@ -371,6 +371,14 @@ class PacBayesLearner:
         return linear_head(adapted.mean["head"], features)
 
     @property
+    def pac_bayes(self) -> "PacBayesLearner":
+        """This learner. Any object that offers one under this name gets its PAC-Bayes certificate.
+
+        So a wrapper keeps the certificate if it passes this attribute on, and keeps the state.
+        """
+        return self
+
+    @property
     def _posterior_optimizer(self) -> optax.GradientTransformation:
         return self.posterior_optimizer or self.optimizer
 
@@ -456,9 +464,11 @@ class PacBayesLearner:
         )
 
 
-def stores_posteriors(learner: object) -> TypeGuard[PacBayesLearner]:
-    """Whether a learner of any kind keeps a posterior for each training task."""
-    return isinstance(learner, PacBayesLearner) and learner.stores_posteriors
+def pac_bayes_of(learner: object, state: PyTree = None) -> PacBayesLearner | None:
+    """The PAC-Bayes learner that a learner offers, unless that one can't read the given state."""
+    offered = getattr(learner, "pac_bayes", None)
+    can_read = state is None or isinstance(state, PacBayesState)
+    return offered if can_read and isinstance(offered, PacBayesLearner) else None
 
 
 def _filled(tree: PyTree, value: float) -> PyTree:

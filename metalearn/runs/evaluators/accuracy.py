@@ -7,14 +7,14 @@ from rich.table import Table
 
 from metalearn.evaluation import mean_interval
 from metalearn.runs.evaluators.evaluator import (
+    Evaluation,
     Evaluator,
     Measure,
     Metrics,
     Result,
-    Subject,
     new_figure,
 )
-from metalearn.runs.stages.scoring import Scorer, block_size
+from metalearn.runs.stages.scoring import Scorer
 
 _MEASURES = {
     "accuracy": Measure("Accuracy"),
@@ -26,11 +26,11 @@ _MEASURES = {
 _COMPARED = {name: measure for name, measure in _MEASURES.items() if name != "clipped_loss"}
 
 
-def _evaluate(subject: Subject, result: Result) -> Result:
-    run, state = subject.run, subject.state
-    score = Scorer(run, subject.learner, subject.tasks)
-    names = score.names(state, np.zeros(block_size(run, run.config.test_tasks), np.int32))
-    scores = subject.score_in_blocks("test", lambda ids: score(state, ids), names)
+def _evaluate(judged: Evaluation, result: Result) -> Result:
+    run, state = judged.run, judged.state
+    score = Scorer(run, judged.learner, judged.tasks)
+    names = score.names(state, np.zeros(run.block_size(run.config.test_tasks), np.int32))
+    scores = judged.score_in_blocks("test", lambda ids: score(state, ids), names)
     return {
         name: {**mean_interval(values)._asdict(), "per_task": values.tolist()}
         for name, values in scores.items()

@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.text import Text
 
-from metalearn.runs.evaluators.evaluator import Evaluator, Metrics, Result, Subject, new_figure
-from metalearn.runs.text import printable
+from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Metrics, Result, new_figure
+from metalearn.text import printable
 
 _TITLES = {
     "trunk": "Pre-training",
@@ -17,8 +17,8 @@ _TITLES = {
 }
 
 
-def _evaluate(subject: Subject, result: Result) -> Result:
-    validation = subject.training and subject.training.validation
+def _evaluate(judged: Evaluation, result: Result) -> Result:
+    validation = judged.training and judged.training.validation
     return {"validation": validation} if validation else {}
 
 

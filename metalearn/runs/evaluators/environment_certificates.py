@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from metalearn import evaluation
-from metalearn.data import NaturalTasks, TaskSource
+from metalearn.data import TaskSource
 from metalearn.evaluation import (
     Certificate,
     CertificateOptions,
@@ -24,14 +24,14 @@ from metalearn.evaluation.certificate import round_up, terms_in_words
 from metalearn.evaluation.environment import drawn_state
 from metalearn.evaluation.posterior import SplitShape
 from metalearn.learners import PacBayesLearner, PacBayesState
-from metalearn.learners.pac_bayes.learner import stores_posteriors
-from metalearn.runs.evaluators.evaluator import Evaluator, Result, Subject
+from metalearn.learners.pac_bayes.learner import pac_bayes_of
+from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Result
 from metalearn.runs.evaluators.task_certificates import examine_task
-from metalearn.runs.progress import progress
 from metalearn.runs.settings import Config
-from metalearn.runs.settings.certificates import certificate_options
+from metalearn.runs.settings.judging import certificate_options
 from metalearn.runs.stages.plan import stream_key
-from metalearn.tasks import placed, without_rows
+from metalearn.tasks import without_rows
+from metalearn.training.progress import progress
 
 _TO_CENTRE = (
     "environment_kl_kl pays for all that meta-training learned. To lower it, first train on "
@@ -40,100 +40,91 @@ _TO_CENTRE = (
 _NO_CLASSES = "This certificate needs episodes: tasks that are drawn from a pool of classes."
 
 
-def _evaluate(subject: Subject, result: Result) -> Result:
-    makers: dict[str, Callable[[Subject, Result], Certificate]] = {
+def _evaluate(judged: Evaluation, result: Result) -> Result:
+    makers: dict[str, Callable[[Evaluation, Result], Certificate]] = {
         "heldout_tasks": _heldout_tasks,
     }
-    learner, has_classes = subject.learner, not isinstance(subject.tasks, NaturalTasks)
-    if has_classes:
+    if judged.run.problem.is_balanced:
         makers["unseen_classes"] = _unseen_classes
-    if has_classes and subject.training and stores_posteriors(learner):
-        makers["environment_kl_kl"] = _training_environment
+        learner = pac_bayes_of(judged.learner, judged.state)
+        if judged.training and learner and learner.stores_posteriors:
+            makers["environment_kl_kl"] = _training_environment
     entries = {}
     for name, make in makers.items():
         try:
-            entries[name] = asdict(make(subject, result))
-            if subject.run.plan.trunk.has_backbone:
+            entries[name] = asdict(make(judged, result))
+            if judged.run.plan.trunk.has_backbone:
                 entries[name]["population"] += "; void if the backbone was trained on these images"
         except NoCertificateError as reason:
             entries[name] = {"no_certificate": str(reason)}
     if "bound" in (entry := entries.get("environment_kl_kl", {})):
-        if subject.run.plan.centres:
-            entry["measured_risk"] = _measured_risk(subject)._asdict()
+        if judged.run.plan.centres:
+            entry["measured_risk"] = _measured_risk(judged)._asdict()
         elif entry["vacuous"]:
             entry["advice"] = _TO_CENTRE
-    return {"environment_certificates": entries}
+    return entries
 
 
-def _heldout_errors(subject: Subject, result: Result) -> np.ndarray:
-    if subject.run.config.evaluate_on != "test":
+def _heldout_errors(judged: Evaluation, result: Result) -> np.ndarray:
+    if judged.run.config.evaluate_on != "test":
         raise NoCertificateError("Validation tasks are for tuning, so they aren't held out.")
-    if "mse" in result:
-        limit = subject.run.loss.bounded().limit
-        return np.clip(np.array(result["capped_mse"]["per_task"]) / limit, 0, 1)
-    return np.clip(1 - np.array(result["accuracy"]["per_task"]), 0, 1)
+    problem, limit = judged.run.problem, judged.run.problem.limit()
+    scores = np.array(result[problem.bounded_measure]["per_task"])
+    return np.clip(problem.error_of(scores) / limit, 0, 1)
 
 
-def _heldout_tasks(subject: Subject, result: Result) -> Certificate:
-    config, errors = subject.run.config, _heldout_errors(subject, result)
+def _heldout_tasks(judged: Evaluation, result: Result) -> Certificate:
+    problem, errors = judged.run.problem, _heldout_errors(judged, result)
+    if not judged.source.has_class_pool:  # New episodes of known classes are still new tasks.
+        judged.record.data.check_new(NoCertificateError)
+    config = judged.run.config
     found = evaluation.certify_heldout_tasks(errors, ways=config.ways, delta=config.delta)
-    if isinstance(subject.tasks, TaskSource):
-        return found
-    if isinstance(subject.tasks, NaturalTasks):
-        if reason := subject.known_to_the_run():
-            raise NoCertificateError(reason)
-        loss = subject.run.loss.bounded()
-        return replace(
-            found,
-            bound=(bound := loss.limit * found.bound),
-            terms={name: loss.limit * term for name, term in found.terms.items()},
-            vacuous=loss.is_vacuous(bound),
-            predictor="what the learner adapts to the task's support, as it was scored",
-            population=f"the {loss.name} on a new task from the same environment, if the "
-            f"{len(errors)} test tasks are independent draws from it",
-        )
-    return replace(found, population="new tasks from the test source, if its tasks are independent")
+    words: Any = judged.source.mean_error_covers(problem, len(errors))
+    bound, limit = problem.limit() * found.bound, problem.limit()
+    terms = {name: limit * term for name, term in found.terms.items()}
+    return replace(found, bound=bound, terms=terms, vacuous=problem.is_vacuous(bound), **words)
 
 
-def _unseen_classes(subject: Subject, result: Result) -> Certificate:
-    config, errors = subject.run.config, _heldout_errors(subject, result)
-    if not isinstance(subject.tasks, TaskSource):
+def _unseen_classes(judged: Evaluation, result: Result) -> Certificate:
+    config, errors = judged.run.config, _heldout_errors(judged, result)
+    if not judged.source.has_class_pool:
         raise NoCertificateError(_NO_CLASSES)
-    if reason := subject.known_to_the_run():
-        raise NoCertificateError(reason)
+    judged.record.data.check_new(NoCertificateError)
     if config.rotate_classes:
         raise NoCertificateError("A class's rotations aren't independent classes.")
     return evaluation.certify_unseen_classes(
-        errors, num_classes=len(subject.tasks.pool.sizes), ways=config.ways, delta=config.delta
+        errors, num_classes=len(judged.tasks.pool.sizes), ways=config.ways, delta=config.delta
     )
 
 
-def _training_environment(subject: Subject, result: Result) -> Certificate:
-    assert subject.training is not None
-    assert isinstance(subject.learner, PacBayesLearner)
-    if not isinstance(tasks := subject.training.tasks, TaskSource):
+def _training_environment(judged: Evaluation, result: Result) -> Certificate:
+    if not judged.source.has_class_pool:
         raise NoCertificateError(_NO_CLASSES)
-    config = subject.run.config
+    config, (learner, tasks) = judged.run.config, _learner_and_tasks(judged)
     _, key = jax.random.split(stream_key(config, "certificate"))
     options, draws = _base_learner(config), config.environment_draws
     with progress("environment", 0, draws) as show:
         return evaluation.certify_environment(
-            key, subject.learner, subject.state, tasks, options, draws=draws, progress=show
+            key, learner, judged.state, tasks, options, draws=draws, progress=show
         )
+
+
+def _learner_and_tasks(judged: Evaluation) -> tuple[PacBayesLearner, TaskSource]:
+    learner = pac_bayes_of(judged.learner)
+    assert learner is not None
+    assert judged.training is not None
+    return learner, judged.training.tasks
 
 
 def _base_learner(config: Config) -> CertificateOptions:
     return replace(certificate_options(config), kl_cap=config.kl_cap)
 
 
-def _measured_risk(subject: Subject) -> Interval:
+def _measured_risk(judged: Evaluation) -> Interval:
     """What `environment_kl_kl` bounds, on fresh episodes of the training classes."""
-    run, learner, training = subject.run, subject.learner, subject.training
-    assert training is not None
-    assert isinstance(learner, PacBayesLearner)
-    assert isinstance(training.tasks, TaskSource)
+    run, (learner, tasks) = judged.run, _learner_and_tasks(judged)
     tasks_key, key = jax.random.split(stream_key(run.config, "environment risk"))
-    fresh, options = training.tasks.replace(key=tasks_key), _base_learner(run.config)
+    fresh, options = tasks.replace(key=tasks_key), _base_learner(run.config)
     shape = SplitShape.of(fresh.task(0).support, options.prior_fraction)
 
     def risk(key: Array, state: PacBayesState, fresh: TaskSource, task_id: Array) -> Array:
@@ -142,15 +133,12 @@ def _measured_risk(subject: Subject) -> Interval:
         _, measured = examine_task(task_key, learner, drawn, fresh, task_id, options, shape)
         return measured["gibbs_risk"]
 
-    given = placed(learner.map_tasks, (key, without_rows(subject.state), fresh))
-    risks = jax.jit(lambda given, ids: learner.map_tasks(Partial(risk, *given))(ids))
-    scores = subject.score_in_blocks("risk", lambda ids: {"risk": risks(given, ids)}, ["risk"])
+    risks = run.mapped(risk, key, without_rows(judged.state), fresh)
+    scores = judged.score_in_blocks("risk", lambda ids: {"risk": risks(ids)}, ["risk"])
     return mean_interval(scores["risk"])
 
 
 def _show(result: Result) -> list[RenderableType]:
-    if "environment_certificates" not in result:
-        return []
     table = Table(
         f"Mean error of tasks to come, at δ = {result['settings']['delta']:g}",
         "Certificate",
@@ -177,5 +165,8 @@ def _show(result: Result) -> list[RenderableType]:
 
 
 ENVIRONMENT_CERTIFICATES = Evaluator(
-    applies=lambda subject: subject.run.config.certify, evaluate=_evaluate, show=_show
+    entry="environment_certificates",
+    applies=lambda judged: judged.run.config.certify,
+    evaluate=_evaluate,
+    show=_show,
 )

@@ -4,25 +4,29 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 from rich.console import RenderableType
+from rich.table import Table
 
-from metalearn.data import NaturalTasks, TaskSource
-from metalearn.data.words import listed
-from metalearn.evaluation import NoCertificateError
+from metalearn import migrations
+from metalearn.evaluation import NoCertificateError, NoForecastError, NoTheoremError
+from metalearn.evaluation.certificate import round_up
 from metalearn.learners import Learner
-from metalearn.runs.progress import progress
-from metalearn.runs.sources.source import Source, Tasks
+from metalearn.runs.records import RunRecord
+from metalearn.runs.sources.source import Source
+from metalearn.runs.stages.components import Components
 from metalearn.runs.stages.context import RunContext
-from metalearn.runs.stages.parts import Stages
-from metalearn.runs.stages.scoring import block_drawer, block_size
+from metalearn.runs.stages.plan import LOCAL_SETTINGS
+from metalearn.runs.stages.scoring import block_drawer
 from metalearn.runs.store.folder import restore_or_discard
-from metalearn.runs.text import printable
 from metalearn.tasks import Examples, PyTree
 from metalearn.training.hosts import to_host
+from metalearn.training.progress import progress
 from metalearn.training.signals import HeldSignals
 
 if TYPE_CHECKING:
@@ -31,17 +35,19 @@ if TYPE_CHECKING:
 Result: TypeAlias = Mapping[str, Any]
 Metrics: TypeAlias = Sequence[Mapping[str, Any]]
 
+_PACKAGES = ("metalearn", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
 
 class Training(NamedTuple):
     """How a state came about: its tasks, the state it began as, and any `validation` entry."""
 
-    tasks: Tasks
+    tasks: Any
     first_state: Callable[[], PyTree]
     validation: dict[str, Any] | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class Evaluation:
     """A trained learner, and the tasks to judge it on.
 
     Attributes:
@@ -50,53 +56,42 @@ class Subject:
         state: The meta-learned state.
         tasks: The new tasks.
         source: Where they came from.
-        stages: What the encoder's stages ended with.
+        components: The trained encoder.
         training: None if nothing was trained, or if a finished run is scored on other data.
-        identity: The entries of the result that say what was run.
+        record: What the folder says was run.
     """
 
     run: RunContext
     learner: Learner
     state: PyTree
-    tasks: Tasks
+    tasks: Any
     source: Source
-    stages: Stages
+    components: Components
     training: Training | None
-    identity: Result
+    record: RunRecord
 
-    def episodes(self) -> TaskSource:
-        """The new tasks, if their examples are known to be independent draws from their classes."""
-        if isinstance(self.tasks, NaturalTasks):
-            raise NoCertificateError(
-                "It covers only tasks that are drawn from a pool of classes, and these are "
-                "natural tasks."
-            )
-        if not isinstance(self.tasks, TaskSource):
-            raise NoCertificateError(
-                "A run can't tell whether your tasks' examples are independent. If they are, use "
-                "metalearn.certify_holdout or metalearn.certify."
-            )
-        return self.tasks
+    @cached_property
+    def identity(self) -> Result:
+        """The entries of the result that say what was run."""
+        settings = self.record.settings
+        return {
+            "format": migrations.RUN_FORMAT,
+            "method": self.run.config.method,
+            "versions": {package: version(package) for package in _PACKAGES},
+            **self.record.to_json(),
+            "first_task": self.source.first_task_digest(self.tasks),
+            "settings": {name: settings[name] for name in settings if name not in LOCAL_SETTINGS},
+        }
 
     def supports(self) -> Iterator[Examples]:
-        """Those of the test tasks, in equal blocks, so the last may have some more."""
+        """The test tasks' supports, in equal blocks, so the last may have some more."""
         count, draw = self.run.config.test_tasks, block_drawer(self.run, self.tasks)
-        for first in range(0, count, size := block_size(self.run, count)):
+        for first in range(0, count, size := self.run.block_size(count)):
             yield to_host(draw(np.arange(first, first + size, dtype=np.int32)).support)
 
     def first_support(self) -> Examples:
-        """That of the first episode. Its labels are those of every other."""
-        self.episodes()  # Other kinds of task are refused.
+        """The first test task's support, which is split as every other is."""
         return jax.tree.map(lambda leaf: leaf[0], next(self.supports()))
-
-    def known_to_the_run(self) -> str:
-        """After `score`: why the tasks, or their classes, don't count as new ones. Else empty."""
-        if not (known := self.identity["data"].get("known_to_the_run")):
-            return ""
-        return printable(
-            f"The run learned from {listed(known, 3)}. If yours only share those names, rename "
-            "them."
-        )
 
     def score_in_blocks(
         self,
@@ -110,7 +105,7 @@ class Subject:
         They are saved on the way, and serve a later command with the same `identity`.
         """
         config, folder = self.run.config, self.run.folder
-        count, size = count or config.test_tasks, block_size(self.run, config.test_tasks)
+        count, size = count or config.test_tasks, self.run.block_size(config.test_tasks)
         digest = hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()
         checkpoints = folder.checkpoints(f"{stage}-{digest[:12]}")
         folder.drop_scores(stage, keep=checkpoints.folder.name)
@@ -152,29 +147,45 @@ class Measure(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluator:
-    """One entry of the table. `show` and `draw` get every result, and skip those without its part.
+    """One entry of the table.
 
     Attributes:
+        entry: The key of `result.json` that it fills. With none, it gives a dict of any entries.
+        refusal: What is shown if it raises why it has no entry. The reason goes under `no_ENTRY`.
         applies: Whether it has anything to say of this run.
-        evaluate: Its entries of `result.json`. It is also given those of the evaluators before it.
-        show: Its tables and notes, for the terminal.
-        draw: Its plots, by file name, from the result and the logged metrics.
+        evaluate: Its entry. It is also given the entries of the evaluators before it.
+        show: Its tables and notes for the terminal, from a result that has its entry.
+        draw: Its plots by file name, from such a result and the logged metrics.
         measures: Its entries that `report` compares.
     """
 
-    applies: Callable[[Subject], bool] = lambda subject: True
-    evaluate: Callable[[Subject, Result], Result]
-    show: Callable[[Result], Sequence[RenderableType]]
+    entry: str = ""
+    refusal: str = ""
+    applies: Callable[[Evaluation], bool] = lambda judged: True
+    evaluate: Callable[[Evaluation, Result], Result]
+    show: Callable[[Result], Sequence[RenderableType]] = lambda result: []
     draw: Callable[[Result, Metrics], Mapping[str, "Figure"]] = lambda result, metrics: {}
     measures: Mapping[str, Measure] = field(default_factory=dict)
 
+    def entries(self, judged: Evaluation, result: Result) -> Result:
+        """What it adds to the result so far."""
+        try:
+            found = self.evaluate(judged, result)
+        except (NoCertificateError, NoForecastError, NoTheoremError) as reason:
+            return {f"no_{self.entry}": str(reason)}
+        return {self.entry: found} if self.entry else found
 
-def caveats(subject: Subject) -> dict[str, str]:
+    def is_in(self, result: Result) -> bool:
+        """Whether a result has anything for it to show and draw."""
+        return not self.entry or self.entry in result
+
+
+def caveats(judged: Evaluation) -> dict[str, str]:
     """The `caveat` entry of a task's certificate, if it needs one."""
     notes = []
-    if subject.run.config.evaluate_on == "val":
+    if judged.run.config.evaluate_on == "val":
         notes.append("Settings that were chosen on these validation tasks void these values.")
-    if subject.run.plan.trunk.has_backbone:
+    if judged.run.plan.trunk.has_backbone:
         notes.append(
             "These bounds hold only if the backbone never saw these images. A public benchmark "
             "may be in its training data."
@@ -187,3 +198,14 @@ def new_figure(width: float = 7) -> "Figure":
     from matplotlib.figure import Figure
 
     return Figure(figsize=(max(width, 7), 4), layout="constrained")
+
+
+def bound_table(
+    heading: str, label: str, entry: Result, vacuous: str = "on {} of {} tasks"
+) -> Table:
+    """A table that begins with an entry's mean bound, and says how often that was vacuous."""
+    if entry["vacuous_tasks"]:
+        label += f" (vacuous {vacuous.format(entry['vacuous_tasks'], len(entry['per_task']))})"
+    table = Table(heading, "Mean")
+    table.add_row(label, round_up(entry["mean"]), style="bold")
+    return table

@@ -2,17 +2,14 @@
 
 import numpy as np
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from metalearn import bounds
 from metalearn.evaluation import Calibration, NoForecastError
 from metalearn.evaluation.assumptions import is_transductive
-from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.forecast import calibrated
 from metalearn.evaluation.task_errors import Fitting
-from metalearn.runs.evaluators.evaluator import Evaluator, Measure, Result, Subject
-from metalearn.runs.sources import parts_of
+from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Measure, Result, bound_table
 from metalearn.runs.stages.forecasting import (
     BACKBONE_CAVEAT,
     Calibrated,
@@ -20,76 +17,62 @@ from metalearn.runs.stages.forecasting import (
     check_sizes,
     keep_pools,
 )
-from metalearn.runs.stages.parts import assemble_encoder
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import without_rows
 from metalearn.training import gathered
 
 
-def _evaluate(subject: Subject, result: Result) -> Result:
-    config, loss = subject.run.config, subject.run.loss
-    try:
-        calibration, entries = _calibrate(subject)
-    except NoForecastError as reason:
-        return {"no_forecast": str(reason)}
-    values = _for_test_supports(subject, calibration)
-    entry = {
+def _evaluate(judged: Evaluation, result: Result) -> Result:
+    config, (calibration, entries) = judged.run.config, _calibrate(judged)
+    values = _for_test_supports(judged, calibration)
+    return {
         "mean": values.mean(),
         "per_task": values.tolist(),
         "delta": calibration.allowed(config.delta),
-        "vacuous_tasks": sum(map(loss.is_vacuous, values.tolist())),
+        "vacuous_tasks": int((values >= judged.run.problem.guessing_error()).sum()),
         "num_tasks": len(calibration.errors),
         "tasks_needed": bounds.tasks_needed(config.delta),
         "calibration_error": calibration.errors.mean(),
         **entries,
-        **({"caveat": BACKBONE_CAVEAT} if subject.run.plan.trunk.has_backbone else {}),
+        **({"caveat": BACKBONE_CAVEAT} if judged.run.plan.trunk.has_backbone else {}),
     }
-    return {"forecast": entry}
 
 
-def _calibrate(subject: Subject) -> Calibrated:
-    run, data = subject.run, subject.source.description
+def _calibrate(judged: Evaluation) -> Calibrated:
+    run, data = judged.run, judged.record.data
     plan, config = run.plan, run.config
     if config.evaluate_on != "test":
         raise NoForecastError(
             "Validation tasks are for tuning, so they can't calibrate a forecast."
         )
-    if reason := subject.known_to_the_run():
-        raise NoForecastError(reason)
-    if is_transductive(subject.learner):
+    data.check_new(NoForecastError)
+    if is_transductive(judged.learner):
         raise NoForecastError("A transductive run's error depends on the batch that it is given.")
-    state = without_rows(gathered(subject.state))
-    if not parts_of(data)["test"]:  # A user's own source, whose tasks are independent as they are.
-        key, tasks = stream_key(config, "forecast"), (subject.tasks, config.test_tasks)
-        calibration = calibrated(key, Fitting(subject.learner, run.loss), state, tasks, [])
+    state = without_rows(gathered(judged.state))
+    if not data.members["test"]:  # A user's own source, whose tasks are independent as they are.
+        key, tasks = stream_key(config, "forecast"), (judged.tasks, config.test_tasks)
+        calibration = calibrated(key, Fitting(judged.learner, run.problem.loss), state, tasks, [])
         return Calibrated(calibration, {"scored_on": "its queries"})
-    encoder = assemble_encoder(plan, subject.stages, data["inputs"])
-    pools = keep_pools(plan, subject.source, encoder, subject.run.devices)
-    if "trained_on" not in subject.identity:
+    pools = keep_pools(plan, judged.source, judged.components.encoder, run.devices)
+    if not judged.record.trained_on:
         pools.save(run.folder)
     ways, shots, _ = plan.shape("test")
-    sizes = (shots, *[0] * (ways - 1)) if config.task_column else (shots,) * ways
+    sizes = (shots,) * ways if run.problem.is_balanced else (shots, *[0] * (ways - 1))
     check_sizes(plan, pools, sizes)
-    return calibrate_for(plan, data["inputs"], subject.learner, state, pools, sizes)
+    return calibrate_for(plan, run.problem, judged.learner, state, pools, sizes)
 
 
-def _for_test_supports(subject: Subject, calibration: Calibration) -> np.ndarray:
+def _for_test_supports(judged: Evaluation, calibration: Calibration) -> np.ndarray:
     """What new tasks with these supports would be given. It doesn't cover the test tasks."""
-    config = subject.run.config
-    values = [calibration.bounds(block, delta=config.delta) for block in subject.supports()]
+    config = judged.run.config
+    values = [calibration.bounds(block, delta=config.delta) for block in judged.supports()]
     return np.concatenate(values)[: config.test_tasks]
 
 
 def _show(result: Result) -> list[RenderableType]:
-    if "no_forecast" in result:
-        return [Text(f"No forecast. {result['no_forecast']}")]
-    if (entry := result.get("forecast")) is None:
-        return []
-    table = Table(f"A new task's error, at δ = {entry['delta']:.3g}", "Mean")
-    label = "Forecast"
-    if entry["vacuous_tasks"]:
-        label += f" (vacuous for {entry['vacuous_tasks']} of {len(entry['per_task'])} supports)"
-    table.add_row(label, round_up(entry["mean"]), style="bold")
+    entry = result["forecast"]
+    heading = f"A new task's error, at δ = {entry['delta']:.3g}"
+    table = bound_table(heading, "Forecast", entry, vacuous="for {} of {} supports")
     table.add_row(
         f"  Error on {entry['num_tasks']} calibration tasks", f"{entry['calibration_error']:.3f}"
     )
@@ -108,7 +91,9 @@ def _show(result: Result) -> list[RenderableType]:
 
 
 FORECAST = Evaluator(
-    applies=lambda subject: subject.run.config.forecast,
+    entry="forecast",
+    refusal="No forecast.",
+    applies=lambda judged: judged.run.config.forecast,
     evaluate=_evaluate,
     show=_show,
     measures={"forecast": Measure("Forecast of a new task's error", is_bound=True)},

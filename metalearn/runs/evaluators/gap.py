@@ -7,104 +7,61 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from metalearn.data import NaturalTasks, TaskSource
-from metalearn.evaluation import NoCertificateError, gap_bounds, mean_interval
+from metalearn.evaluation import gap_bounds, mean_interval
 from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.gap import task_loss
 from metalearn.evaluation.information import is_noisy
-from metalearn.evaluation.losses import ScoredLoss
-from metalearn.runs.evaluators.evaluator import Evaluator, Result, Subject
+from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Result
 from metalearn.runs.sources.source import Tasks
 from metalearn.runs.stages.meta_training import visited_tasks
 from metalearn.runs.stages.plan import stream_key
-from metalearn.tasks import PyTree, placed
+from metalearn.tasks import PyTree
 from metalearn.training import gathered
 
-_COVERS = (
-    "the expected gap in 0-1 error between the training episodes and fresh episodes from the same "
-    "{origin}, over draws of those episodes and of the noise; not this run's own gap, and not the "
-    "{unseen}"
-)
-_COVERS_NATURAL = (
-    "the expected gap in {loss} between the training tasks and new tasks from the same "
-    "environment, over draws of those tasks and of the noise; not this run's own gap"
-)
 
-
-def _applies(subject: Subject) -> bool:
-    if not (subject.training and is_noisy(subject.learner) and subject.run.config.train_tasks):
+def _applies(judged: Evaluation) -> bool:
+    if not (judged.training and is_noisy(judged.learner) and judged.run.config.train_tasks):
         return False
     # The bound for joint sets counts a task's examples, and a user's own tasks may be padded.
-    tasks = subject.training.tasks
-    return isinstance(tasks, TaskSource) or not _is_joint(subject, tasks)
+    return judged.source.has_class_pool or not _is_joint(judged, judged.training.tasks)
 
 
-def _is_joint(subject: Subject, tasks: Tasks) -> bool:
-    return not tasks.queries or getattr(subject.learner, "joint", False)
+def _is_joint(judged: Evaluation, tasks: Tasks) -> bool:
+    return not tasks.queries or getattr(judged.learner, "joint", False)
 
 
-def _evaluate(subject: Subject, result: Result) -> Result:
-    try:
-        return {"information": _information(subject, subject.run.loss.bounded())}
-    except NoCertificateError as reason:
-        return {"no_information": str(reason)}
+def _evaluate(judged: Evaluation, result: Result) -> Result:
+    assert judged.training is not None
+    run, learner, source = judged.run, judged.learner, judged.training.tasks
+    limit, loss = run.problem.limit(), run.problem.bounded_loss
+    states = judged.training.first_state(), judged.state
+    config, is_joint, visited = run.config, _is_joint(judged, source), visited_tasks(run.config)
+    others, fresh_ids = judged.source.fresh_tasks(source, judged.tasks, config)
 
-
-def _fresh_tasks(subject: Subject, source: Tasks) -> tuple[Tasks, np.ndarray]:
-    """Tasks like the training tasks that played no part in training, and their ids."""
-    config, held_out = subject.run.config, subject.tasks
-    if isinstance(source, NaturalTasks) and isinstance(held_out, NaturalTasks):
-        alike = held_out.replace(shots=source.shots, queries=held_out.largest - source.shots)
-        return alike, np.arange(min(held_out.count, config.gap_tasks), dtype=np.int32)
-    return source, config.train_tasks + np.arange(config.gap_tasks, dtype=np.int32)
-
-
-def _information(subject: Subject, loss: ScoredLoss) -> Result:
-    assert subject.training is not None
-    run, learner, source = subject.run, subject.learner, subject.training.tasks
-    states = subject.training.first_state(), subject.state
-    config, key, is_joint = run.config, stream_key(run.config, "gap"), _is_joint(subject, source)
-    map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
-    visited, (others, fresh_ids) = visited_tasks(config), _fresh_tasks(subject, source)
-
-    @jax.jit
-    def score(
-        key: Array, states: PyTree, sources: tuple[Tasks, Tasks], *ids: Array
+    def measure(
+        key: Array, states: PyTree, sources: PyTree, number: Array, train_id: Array, fresh_id: Array
     ) -> dict[str, Array]:
-        def errors(
-            key: Array,
-            states: PyTree,
-            sources: tuple[Tasks, Tasks],
-            number: Array,
-            train_id: Array,
-            fresh_id: Array,
-        ) -> dict[str, Array]:
-            train_key, fresh_key, query_key = jax.random.split(jax.random.fold_in(key, number), 3)
-            source, others = sources
-            trained_on, fresh = source.task(train_id), others.task(fresh_id)
-            if is_joint and isinstance(source, TaskSource):
-                trained_on = trained_on.replace(query=None)
-                fresh = source.task_with_new_draws(query_key, fresh_id, config.queries)
-            return {
-                "train_error": task_loss(train_key, learner, states[1], trained_on, loss),
-                "fresh_error": task_loss(fresh_key, learner, states[1], fresh, loss),
-                "start_error": task_loss(fresh_key, learner, states[0], fresh, loss),
-            }
+        train_key, fresh_key, query_key = jax.random.split(jax.random.fold_in(key, number), 3)
+        source, others = sources
+        trained_on, fresh = source.task(train_id), others.task(fresh_id)
+        if is_joint:
+            trained_on = trained_on.replace(query=None)
+            fresh = source.task_with_new_draws(query_key, fresh_id, config.queries)
+        return {
+            "train_error": task_loss(train_key, learner, states[1], trained_on, loss),
+            "fresh_error": task_loss(fresh_key, learner, states[1], fresh, loss),
+            "start_error": task_loss(fresh_key, learner, states[0], fresh, loss),
+        }
 
-        return map_tasks(Partial(errors, key, states, sources))(*ids)
-
+    score = run.mapped(measure, stream_key(config, "gap"), states, (source, others))
     names = "train_error", "fresh_error", "start_error"
-    on_devices = placed(map_tasks, (key, states, (source, others)))
-    errors = subject.score_in_blocks(
+    errors = judged.score_in_blocks(
         "gap",
-        lambda numbers: score(
-            *on_devices, numbers, *(x[numbers % len(x)] for x in (visited, fresh_ids))
-        ),
+        lambda numbers: score(numbers, *(x[numbers % len(x)] for x in (visited, fresh_ids))),
         names,
         count=max(min(len(visited), config.gap_tasks), len(fresh_ids)),
     )
@@ -116,15 +73,10 @@ def _information(subject: Subject, loss: ScoredLoss) -> Result:
 
     example_tasks = jax.eval_shape(source.tasks, jnp.arange(1))
     found = gap_bounds(
-        learner, gathered(states[1]), example_tasks, num_tasks=len(visited), loss_range=loss.limit
+        learner, gathered(states[1]), example_tasks, num_tasks=len(visited), loss_range=limit
     )
-    covers = _COVERS.format(origin="source", unseen="test tasks")
-    if isinstance(source, TaskSource):
-        covers = _COVERS.format(origin="pool of training images", unseen="test classes")
-    elif isinstance(source, NaturalTasks):
-        covers = _COVERS_NATURAL.format(loss=loss.name)
     return {
-        "covers": covers,
+        "covers": judged.source.gap_covers(run.problem),
         "sets": "joint" if is_joint else "separate",
         "num_tasks": len(visited),
         "dim": sum(np.size(leaf) for leaf in jax.tree.leaves(states[1].weights)),
@@ -139,10 +91,7 @@ def _information(subject: Subject, loss: ScoredLoss) -> Result:
 
 
 def _show(result: Result) -> list[RenderableType]:
-    if "no_information" in result:
-        return [Text(f"No bound on the gap. {result['no_information']}")]
-    if (information := result.get("information")) is None:
-        return []
+    information = result["information"]
     heading = f"On the training pool: N = {information['num_tasks']:,}, {information['sets']} sets"
     table = Table(
         heading, "Capped squared error" if "mse" in result else "0-1 error", "95% interval"
@@ -181,4 +130,10 @@ def _show(result: Result) -> list[RenderableType]:
     return [table, Text(" ".join(notes))]
 
 
-GAP = Evaluator(applies=_applies, evaluate=_evaluate, show=_show)
+GAP = Evaluator(
+    entry="information",
+    refusal="No bound on the gap.",
+    applies=_applies,
+    evaluate=_evaluate,
+    show=_show,
+)

@@ -6,7 +6,7 @@ from typing import Any
 
 from metalearn.platforms import describe_platform, leaves_a_gpu_idle
 from metalearn.runs.evaluators.evaluator import Evaluator
-from metalearn.runs.progress import notes_console
+from metalearn.training.progress import notes_console
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +27,5 @@ def announce_platform(devices: Sequence[Any]) -> None:
 
 
 PLATFORM = Evaluator(
-    evaluate=lambda subject, result: {"platform": describe_platform(subject.run.devices)},
-    show=lambda result: [],
+    entry="platform", evaluate=lambda judged, result: describe_platform(judged.run.devices)
 )

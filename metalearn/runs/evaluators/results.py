@@ -1,48 +1,43 @@
-"""Puts a result together from the evaluators, and writes it with its plots."""
+"""Puts a result together from the evaluators, and shows it as tables and plots."""
 
 import io
 import textwrap
-from collections.abc import Mapping
-from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
 
 from metalearn.runs.descriptions import describe_run
 from metalearn.runs.evaluators import EVALUATORS
-from metalearn.runs.evaluators.evaluator import Metrics, Result, Subject
-from metalearn.runs.stages.plan import LOCAL_SETTINGS, Plan
-from metalearn.runs.store.folder import FORMAT, RunFolder
+from metalearn.runs.evaluators.evaluator import Evaluation, Metrics, Result
+from metalearn.runs.store.folder import RunFolder
 from metalearn.training.hosts import on_first_host
 
-_PACKAGES = ("metalearn", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
-
-def identity_of(plan: Plan, record: Mapping[str, Any], first_task: str) -> dict[str, Any]:
-    """The entries of a result that say what was run, from the folder's record."""
-    settings = asdict(plan.config)
-    return {
-        "format": FORMAT,
-        "method": plan.config.method,
-        "versions": {package: version(package) for package in _PACKAGES},
-        **record,
-        "first_task": first_task,
-        "settings": {name: settings[name] for name in settings if name not in LOCAL_SETTINGS},
-    }
-
-
-def evaluate(subject: Subject) -> dict[str, Any]:
+def evaluate(judged: Evaluation) -> dict[str, Any]:
     """Runs every evaluator that applies, and gives the content of the `result.json` it writes."""
-    result = dict(subject.identity)
+    result = dict(judged.identity)
     for evaluator in EVALUATORS:
-        if evaluator.applies(subject):
-            result |= evaluator.evaluate(subject, result)
-    return _write(subject.run.folder, result)
+        if evaluator.applies(judged):
+            result |= evaluator.entries(judged, result)
+    return _write(judged.run.folder, result)
+
+
+def summarise(result: Result) -> Group:
+    """The closing tables: what was measured, and apart from it what is certified."""
+    shown: list[RenderableType] = [Text(describe_run(result))]
+    for evaluator in EVALUATORS:
+        if evaluator.is_in(result):
+            shown += evaluator.show(result)
+        elif reason := result.get(f"no_{evaluator.entry}"):
+            shown.append(Text(f"{evaluator.refusal} {reason}"))
+    return Group(*shown)
 
 
 def draw_plots(result: Result, metrics: Metrics) -> dict[str, bytes]:
     """Each plot's bytes by its file name."""
     images = {}
-    for evaluator in EVALUATORS:
+    for evaluator in (each for each in EVALUATORS if each.is_in(result)):
         for name, figure in evaluator.draw(result, metrics).items():
             # Matplotlib's own wrapping reads dollar signs as mathematics, despite `parse_math`.
             title = textwrap.fill(describe_run(result), int(12 * figure.get_figwidth()))

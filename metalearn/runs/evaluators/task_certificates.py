@@ -6,63 +6,58 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from metalearn import evaluation
 from metalearn.data import TaskSource
-from metalearn.data.episodes import gather_examples
+from metalearn.data.tasks.episodes import gather_examples
 from metalearn.evaluation import CertificateOptions, NoCertificateError
 from metalearn.evaluation.assumptions import check_certifiable
-from metalearn.evaluation.certificate import is_vacuous, round_up
+from metalearn.evaluation.certificate import is_vacuous
 from metalearn.evaluation.gibbs import RIVALS, gibbs_error_of_rows
 from metalearn.evaluation.posterior import SplitShape, has_random_trunk
 from metalearn.evaluation.task_certificate import PREDICTOR, TERMS, conclude, gather_evidence
 from metalearn.learners import PacBayesLearner
 from metalearn.runs.evaluators.evaluator import (
+    Evaluation,
     Evaluator,
     Measure,
     Metrics,
     Result,
-    Subject,
+    bound_table,
     caveats,
     new_figure,
 )
-from metalearn.runs.settings.certificates import certificate_options
+from metalearn.runs.settings.judging import certificate_options
 from metalearn.runs.stages.plan import stream_key
-from metalearn.tasks import PyTree, placed, without_rows
+from metalearn.tasks import PyTree, without_rows
 from metalearn.training.hosts import to_host
 
 _SCORES = ("bound", "kl", "holdout", "gibbs_risk", "accuracy", "num_samples", *TERMS)
 
 
-def _evaluate(subject: Subject, result: Result) -> Result:
-    try:
-        return {"certificate": _certify(subject)}
-    except NoCertificateError as reason:
-        return {"no_certificate": str(reason)}
-
-
-def _certify(subject: Subject) -> Result:
-    run, state, source = subject.run, subject.state, subject.episodes()
+def _evaluate(judged: Evaluation, result: Result) -> Result:
+    run, state = judged.run, judged.state
     config, options = run.config, certificate_options(run.config)
-    pac_bayes = check_certifiable(subject.learner, support := subject.first_support(), options)
+    if not run.problem.is_balanced:
+        raise NoCertificateError(
+            "It covers only tasks that are drawn from a pool of classes, and these are natural "
+            "tasks."
+        )
+    judged.source.task_population(run.problem)  # This refuses tasks of a user's own source.
+    support = judged.first_support()
+    pac_bayes = check_certifiable(judged.learner, state, support, options)
     shape = SplitShape.of(support, options.prior_fraction)
-    map_tasks = run.task_map(runs_trunk=config.adapt_trunk)
+
+    def examine(key: Array, state: PyTree, source: TaskSource, task_id: Array) -> PyTree:
+        return examine_task(key, pac_bayes, state, source, task_id, options, shape)
+
     key, _ = jax.random.split(stream_key(config, "certificate"))
-    key, state, source = placed(map_tasks, (key, state, source))
-
-    @jax.jit
-    def examine_block(key: Array, state: PyTree, source: TaskSource, ids: Array) -> PyTree:
-        def examine(key: Array, state: PyTree, source: TaskSource, task_id: Array) -> PyTree:
-            return examine_task(key, pac_bayes, state, source, task_id, options, shape)
-
-        return map_tasks(Partial(examine, key, without_rows(state), source))(ids)
+    examine_block = run.mapped(examine, key, without_rows(state), judged.tasks)
 
     def score(ids: np.ndarray) -> dict[str, Any]:
-        evidence, measured = to_host(examine_block(key, state, source, ids))
+        evidence, measured = to_host(examine_block(ids))
         certificates = [
             conclude(jax.tree.map(lambda leaf, row=row: leaf[row], evidence), options)
             for row in range(len(ids))
@@ -75,7 +70,7 @@ def _certify(subject: Subject) -> Result:
             **{name: [each.terms[name] for each in certificates] for name in TERMS},
         }
 
-    scores = subject.score_in_blocks("certificate", score, _SCORES)
+    scores = judged.score_in_blocks("certificate", score, _SCORES)
     integrated = "exact" if config.ways <= RIVALS + 1 else "bounded"
     certificate = {
         "mean": scores["bound"].mean(),
@@ -93,7 +88,7 @@ def _certify(subject: Subject) -> Result:
         "holdout_mean": scores["holdout"].mean(),
         "posterior_mean_accuracy": scores["accuracy"].mean(),
     }
-    return certificate | caveats(subject)
+    return certificate | caveats(judged)
 
 
 @jax.default_matmul_precision("highest")
@@ -127,16 +122,10 @@ def examine_task(
 
 
 def _show(result: Result) -> list[RenderableType]:
-    if "no_certificate" in result:
-        return [Text(f"No PAC-Bayes certificate for each task. {result['no_certificate']}")]
-    if (certificate := result.get("certificate")) is None:
-        return []
+    certificate = result["certificate"]
     terms, risks = certificate["mean_terms"], certificate["gibbs_risk_per_task"]
-    table = Table(f"Each task's error, at δ = {certificate['delta']:g}", "Mean")
-    label = "PAC-Bayes certificate"
-    if certificate["vacuous_tasks"]:
-        label += f" (vacuous on {certificate['vacuous_tasks']} of {len(risks)} tasks)"
-    table.add_row(label, round_up(certificate["mean"]), style="bold")
+    heading = f"Each task's error, at δ = {certificate['delta']:g}"
+    table = bound_table(heading, "PAC-Bayes certificate", certificate)
     table.add_row(
         f"  Error on {certificate['num_samples']} certified examples",
         f"{terms['empirical']:.3f}",
@@ -158,8 +147,6 @@ def _show(result: Result) -> list[RenderableType]:
 
 
 def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
-    if "certificate" not in result:
-        return {}
     certificate, figure = result["certificate"], new_figure()
     axes = figure.subplots()
     risks, bounds = certificate["gibbs_risk_per_task"], certificate["per_task"]
@@ -178,7 +165,9 @@ def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
 
 
 TASK_CERTIFICATES = Evaluator(
-    applies=lambda subject: subject.run.config.certify,
+    entry="certificate",
+    refusal="No PAC-Bayes certificate for each task.",
+    applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
     show=_show,
     draw=_draw,

@@ -4,9 +4,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from metalearn.evaluation import NoTheoremError
-from metalearn.runs.evaluators.evaluator import Evaluator, Result, Subject
-from metalearn.runs.stages.theorems import has_theorem, theorems_of
+from metalearn.learners.pac_bayes.learner import pac_bayes_of
+from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Result
+from metalearn.runs.stages.theorems import theorems_of
 
 _FORMS = {"printed": "As printed", "repaired": "As repaired"}
 _TERMS = {
@@ -16,26 +16,20 @@ _TERMS = {
 }
 
 
-def _applies(subject: Subject) -> bool:
-    is_wanted = subject.run.config.theorems and subject.training is not None
-    return is_wanted and has_theorem(subject.learner)
+def _applies(judged: Evaluation) -> bool:
+    learner = pac_bayes_of(judged.learner, judged.state)
+    has_theorem = learner is not None and learner.stores_posteriors and not learner.learn_variances
+    return has_theorem and judged.run.config.theorems and judged.training is not None
 
 
-def _evaluate(subject: Subject, result: Result) -> Result:
-    assert subject.training is not None
-    plan, source, tasks = subject.run.plan, subject.source, subject.training.tasks
-    try:
-        found = theorems_of(plan, source, subject.stages, subject.learner, subject.state, tasks)
-    except NoTheoremError as reason:
-        return {"no_theorems": str(reason)}
-    return {"theorems": found}
+def _evaluate(judged: Evaluation, result: Result) -> Result:
+    assert judged.training is not None
+    learner, state, tasks = judged.learner, judged.state, judged.training.tasks
+    return theorems_of(judged.components, judged.source, learner, state, tasks)
 
 
 def _show(result: Result) -> list[RenderableType]:
-    if "no_theorems" in result:
-        return [Text(f"No value for the LML paper's theorems. {result['no_theorems']}")]
-    if (found := result.get("theorems")) is None:
-        return []
+    found = result["theorems"]
     table = Table(f"The LML paper's Theorem {found['theorem']}, no certificate", *_FORMS.values())
     table.add_row("Value; above 1 it says nothing", *(_shown(found[x]["total"]) for x in _FORMS))
     for term, label in _TERMS.items():
@@ -52,4 +46,10 @@ def _shown(value: float) -> str:
     return f"{value:.3f}" if value < 1000 else f"{value:,.0f}"
 
 
-THEOREMS = Evaluator(applies=_applies, evaluate=_evaluate, show=_show)
+THEOREMS = Evaluator(
+    entry="theorems",
+    refusal="No value for the LML paper's theorems.",
+    applies=_applies,
+    evaluate=_evaluate,
+    show=_show,
+)

@@ -5,12 +5,12 @@ from typing import Any
 
 from metalearn.errors import InputError
 from metalearn.runs import own_code
-from metalearn.runs.importing import imported, made
 from metalearn.runs.methods.gradient_based import BIASED, METRIC, NOISY, PLAIN
 from metalearn.runs.methods.logistic import LOGISTIC
 from metalearn.runs.methods.method import Method
 from metalearn.runs.methods.own import method_around
 from metalearn.runs.methods.pac_bayes import LML, ML_A, ML_AM, ML_PL, SCRATCH
+from metalearn.runs.own_code import imported, made
 
 METHODS = {
     method.name: method

@@ -6,7 +6,6 @@ import optax
 
 from metalearn.errors import InputError
 from metalearn.learners import trunk_and_head
-from metalearn.learners.interface import Loss
 from metalearn.runs.settings import Config
 
 OPTIMIZER = ("optimizer", "schedule", "schedule_steps", "head_lr", "trunk_lr")
@@ -16,13 +15,6 @@ OPTIMIZER = ("optimizer", "schedule", "schedule_steps", "head_lr", "trunk_lr")
 def tasks_per_step(config: Config) -> int:
     """The batch of tasks, which a small fixed set may not fill."""
     return min(config.task_batch, config.train_tasks or config.task_batch)
-
-
-def training_loss(config: Config) -> Loss:
-    """Squared error for regression, and else cross-entropy."""
-    if config.target_column:
-        return optax.squared_error
-    return optax.softmax_cross_entropy_with_integer_labels
 
 
 def schedule(config: Config, rate: float, steps: int) -> optax.Schedule:

@@ -11,8 +11,8 @@ from metalearn import bounds
 from metalearn.errors import InputError
 from metalearn.learners import GradientLearner, InnerLoop, Learner, sgld_noise
 from metalearn.learners.gradient_based.biased_regularisation import biased_regularisation
+from metalearn.learners.gradient_based.comparing import matching, proto
 from metalearn.learners.gradient_based.maml import fomaml, maml
-from metalearn.learners.gradient_based.metric import matching, proto
 from metalearn.learners.gradient_based.noisy import noisy
 from metalearn.learners.gradient_based.reptile import reptile
 from metalearn.learners.gradient_based.ridge import biased_ridge
@@ -24,10 +24,10 @@ from metalearn.runs.methods.common import (
     check_trunk,
     meta_optimizer,
     schedule,
-    training_loss,
 )
 from metalearn.runs.methods.method import Method, Settings
 from metalearn.runs.settings import Config, flag, names_in, schema
+from metalearn.runs.settings.judging import problem_type
 from metalearn.tasks import TaskMap
 
 Factory = Callable[..., GradientLearner]
@@ -56,7 +56,6 @@ _ON_TARGETS = {
     "inner_steps": 3,
     "task_batch": 50,
 }
-_FORMER_NOISY_BATCH = 50
 _READS = (*OPTIMIZER, "transductive")
 _INNER_LOOP = (*(name for name in names_in(schema.InnerLoop) if name != "strength"), "remat")
 
@@ -76,7 +75,7 @@ def _build(
     factory: Factory, config: Config, model: Model, map_tasks: TaskMap, **more: Any
 ) -> GradientLearner:
     return factory(
-        Adapter() if model is None and not config.target_column else model,
+        Adapter() if model is None and problem_type(vars(config)).has_classes else model,
         optax.sgd(1.0) if config.sgld else meta_optimizer(config, config.schedule_steps),
         transductive=config.transductive,
         map_tasks=map_tasks,
@@ -95,12 +94,19 @@ def _build_with_inner_loop(
         clip_norm=config.inner_clip_norm or None,
         noise_std=config.inner_noise,
     )
-    return _build(factory, config, model, map_tasks, inner=inner, loss=training_loss(config))
+    return _build(
+        factory,
+        config,
+        model,
+        map_tasks,
+        inner=inner,
+        loss=problem_type(vars(config)).training_loss,
+    )
 
 
 def _build_biased(config: Config, model: Model, map_tasks: TaskMap) -> GradientLearner:
     optimizer = meta_optimizer(config, config.schedule_steps)
-    if config.target_column:
+    if not problem_type(vars(config)).has_classes:
         return biased_ridge(
             model, optimizer, strength=config.strength, learn_strength=True, map_tasks=map_tasks
         )
@@ -148,9 +154,6 @@ def _derive_noisy(values: Settings, chosen: Settings, earlier: Settings | None) 
     derived: dict[str, Any] = visited_counts(values, chosen, earlier)
     if "noise" in chosen or values["sgld"]:
         derived["target_bound"] = 0.0
-    # A run from a release with that default resumes with it.
-    if earlier and earlier["task_batch"] == _FORMER_NOISY_BATCH:
-        derived["task_batch"] = _FORMER_NOISY_BATCH
     return derived
 
 

@@ -4,18 +4,20 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from metalearn.errors import InputError
 from metalearn.evaluation.assumptions import is_transductive
 from metalearn.evaluation.information import is_noisy
 from metalearn.learners import PacBayesLearner
+from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.models.network import Model
 from metalearn.runs.methods.common import check_fixed_tasks
 from metalearn.runs.methods.gradient_based import visited_counts
 from metalearn.runs.methods.method import Method, Settings
 from metalearn.runs.own_code import holds_network
 from metalearn.runs.settings import Config
-from metalearn.tasks import TaskMap
+from metalearn.tasks import Examples, TaskMap
 
 FUNCTIONS = ("init", "step", "adapt", "predict")
 
@@ -27,8 +29,8 @@ def method_around(learner: Any) -> Method:
             f"--method must be a name, a Method, or a learner with {', '.join(FUNCTIONS)}. "
             f"This {type(learner).__name__} has no `{lacking[0]}`."
         )
-    is_pac_bayes, has_network = isinstance(learner, PacBayesLearner), holds_network(learner)
-    posteriors = learner.num_tasks if is_pac_bayes else None
+    pac_bayes, has_network = pac_bayes_of(learner), holds_network(learner)
+    posteriors, is_wrapper = pac_bayes and pac_bayes.num_tasks, pac_bayes is not learner
     defaults: dict[str, Any] = {"steps": 1000, "train_tasks": posteriors or 0}
     if has_network:
         defaults["trunk"] = "none"
@@ -48,7 +50,7 @@ def method_around(learner: Any) -> Method:
         return derived
 
     def check(config: Config) -> None:
-        if posteriors and config.train_tasks != posteriors:
+        if posteriors and not is_wrapper and config.train_tasks != posteriors:
             raise InputError(
                 f"The learner's num_tasks is {posteriors}, and --train-tasks is "
                 f"{config.train_tasks}. Leave out --train-tasks."
@@ -64,6 +66,16 @@ def method_around(learner: Any) -> Method:
         trunk_defaults={"unit_length": False},
         derive=derive,
         check=check,
-        reads_codes=is_pac_bayes,
-        reads_queries=not (posteriors or getattr(learner, "joint", False)),
+        reads_codes=pac_bayes is not None and (not is_wrapper or _needs_codes(pac_bayes)),
+        reads_queries=not ((posteriors and not is_wrapper) or getattr(learner, "joint", False)),
     )
+
+
+def _needs_codes(learner: PacBayesLearner) -> bool:
+    """Whether the learner's prior refuses examples that have no codes."""
+    example = Examples(jnp.zeros((1, 1)), jnp.zeros(1, int), jnp.ones(1, bool), num_classes=1)
+    try:
+        learner.prior_predictor.init(jax.random.key(0), example, (1, 2))
+    except ValueError:
+        return True
+    return False

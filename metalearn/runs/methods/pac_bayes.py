@@ -35,10 +35,10 @@ from metalearn.runs.methods.common import (
     meta_optimizer,
     schedule,
     tasks_per_step,
-    training_loss,
 )
 from metalearn.runs.methods.method import Method, Settings
 from metalearn.runs.settings import Config
+from metalearn.runs.settings.judging import problem_type
 from metalearn.tasks import TaskMap
 
 # A step on a trunk costs far more than one on a head, so there are fewer, on smaller batches.
@@ -154,12 +154,9 @@ def _build_scratch(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
 
 
 def _derive_scratch(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
-    # Chosen with DINOv2-small, on CIFAR-FS's validation classes.
-    return (
-        {"adapt_penalty": 0.1}
-        if values["trunk"].startswith(PREFIX) and not values["target_column"]
-        else {}
-    )
+    # This penalty was chosen with DINOv2-small, on CIFAR-FS's validation classes.
+    is_suited = values["trunk"].startswith(PREFIX) and problem_type(values).has_classes
+    return {"adapt_penalty": 0.1} if is_suited else {}
 
 
 def _check_frozen(config: Config) -> None:
@@ -167,7 +164,8 @@ def _check_frozen(config: Config) -> None:
         raise InputError(
             "--class-means and --objective queries need a frozen trunk. Leave out --adapt-trunk."
         )
-    if (config.adapt_trunk or config.target_column) and config.scratch_prior != "zero":
+    has_class_means = problem_type(vars(config)).has_classes and not config.adapt_trunk
+    if config.scratch_prior != "zero" and not has_class_means:
         raise InputError("--scratch-prior nearest-mean needs a frozen trunk, and classes.")
     check_trunk(config)
 
@@ -186,7 +184,7 @@ def _posterior_options(config: Config) -> dict[str, Any]:
         "batch_size": config.batch_size or None,
         "transductive": config.transductive,
         "adaptation": adaptation,
-        "loss": training_loss(config),
+        "loss": problem_type(vars(config)).training_loss,
     }
 
 

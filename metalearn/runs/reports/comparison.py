@@ -14,8 +14,8 @@ from metalearn.evaluation import mean_interval
 from metalearn.runs.descriptions import describe_method, describe_tasks
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluator import Measure, Result
+from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import Config, flag
-from metalearn.runs.sources import members_called, parts_of
 from metalearn.runs.store.folder import RunFolder
 
 _TASK_SETTINGS = ("evaluate_on", "rotate_classes", "ways", "shots", "queries", "test_tasks", "seed")
@@ -64,11 +64,12 @@ def compare(runs: Sequence[str | PathLike[str]], *, paired: bool = True) -> list
 
 def task_differences(result: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     """In words, why two results are not about the same tasks."""
-    shapes = [each["data"]["inputs"]["shape"] for each in (result, other)]
-    if shapes[0] != shapes[1]:
-        return [f"their inputs have shapes {shapes[0]} and {shapes[1]}"]
-    if result["data"]["digest"] != other["data"]["digest"]:
-        return [f"the data differ ({result['data']['name']} and {other['data']['name']})"]
+    data, other_data = (DataRecord.from_json(each["data"]) for each in (result, other))
+    if data.inputs.shape != other_data.inputs.shape:
+        shapes = list(data.inputs.shape), list(other_data.inputs.shape)
+        return ["their inputs have shapes {} and {}".format(*shapes)]
+    if data.digest != other_data.digest:
+        return [f"the data differ ({data.name} and {other_data.name})"]
     ours, theirs = result["settings"], other["settings"]
     changes = [
         f"{flag(name)} is {json.dumps(ours[name])} and {json.dumps(theirs[name])}"
@@ -76,8 +77,8 @@ def task_differences(result: Mapping[str, Any], other: Mapping[str, Any]) -> lis
         if ours[name] != theirs[name]
     ]
     scored = ours["evaluate_on"]
-    if parts_of(result["data"])[scored] != parts_of(other["data"])[scored]:
-        members = members_called(result["data"])
+    if data.members[scored] != other_data.members[scored]:
+        members = data.members_called
         changes.append(f"their splits have other {scored} {members}, or another order of them")
     if not changes and result["first_task"] != other["first_task"]:
         changes.append("JAX drew other random numbers for them, as another generator does")

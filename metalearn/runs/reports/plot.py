@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from metalearn.runs.reports.comparison import Row, measures
 from metalearn.runs.reports.tables import qualifiers, shown_by_measure
-from metalearn.runs.text import printable
+from metalearn.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ from metalearn.errors import InputError
 from metalearn.files import local_path, write_whole
 from metalearn.runs.reports.comparison import Row, compare
 from metalearn.runs.reports.plot import draw_comparison
-from metalearn.runs.text import write_csv
+from metalearn.text import write_csv
 
 _COLUMNS = (
     *("run", "method", "tasks", "measure", "caveat"),

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from metalearn.evaluation.certificate import round_up
 from metalearn.runs.reports.comparison import Row, measures
-from metalearn.runs.text import printable
+from metalearn.text import printable
 
 
 def summarise_comparison(rows: Sequence[Row]) -> Group:

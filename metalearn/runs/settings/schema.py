@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-DEFAULT_TRUNK = "hf:facebook/dinov2-small"
-"""Of `adapt` and `embed`, which need no run."""
 _NOISY = "a noisy method, such as --method noisy-maml"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from metalearn.errors import InputError
-from metalearn.runs.settings.schema import FIELDS, Config
+from metalearn.runs.settings.schema import FIELDS, Config, Reading, names_in
 
 _LIMITS = {
     "least": ("at least", operator.ge),
@@ -83,3 +83,10 @@ def checked(name: str, value: Any) -> Any:
 def _suggest(name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else "`metalearn run --help` lists them."
+
+
+def only_reading(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked keyword arguments, which may be no others than those of reading."""
+    if others := [name for name in settings if name not in names_in(Reading)]:
+        raise TypeError(f"There is no argument {others[0]!r}.")
+    return all_checked({name: value for name, value in settings.items() if value is not None})

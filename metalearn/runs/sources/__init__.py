@@ -1,50 +1,47 @@
-"""Where a run's tasks come from."""
+"""Where a run's tasks come from. Its data shapes the plan, and the plan then opens the source."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Split
+from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
+from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import names_in, schema
-from metalearn.runs.settings.reading import reading_of
 from metalearn.runs.sources.collection import Collection
 from metalearn.runs.sources.environments import Environments
 from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.natural import Natural
 from metalearn.runs.sources.source import Source
 
+Data = Collection | Environments
+"""What a run is given, as far as it is known before there is a plan."""
 
-def find_source(
-    data: Any, settings: Mapping[str, Any], saved: Mapping[str, Any] | None = None
-) -> Source:
-    """The source for an object of the user's or, if that is None, for what `--data` names.
 
-    The split of a record's `saved` description stands in for `--split`, whose file may be gone.
+def find_data(data: Any, settings: Mapping[str, Any], saved: DataRecord | None = None) -> Data:
+    """The data for an object of the user's or, if that is None, for what `--data` names.
+
+    The split of a `saved` record stands in for `--split`, whose file may be gone.
     """
     if not (data is None or isinstance(data, Dataset)):
         return Environments(data)
-    options = schema.Data(
-        **{name: settings[name] for name in names_in(schema.Data) & settings.keys()}
-    )
-    split = Split(*(tuple(parts_of(saved)[part]) for part in Split._fields)) if saved else None
-    reading = reading_of(settings)
-    collection = Collection(options.data if data is None else data, options, reading, split)
-    if collection.shows_images and not (reading.task_column or reading.target_column):
-        return Episodes(collection)
-    if collection.listed.tasks is not None:
-        return Natural(collection)
-    if collection.listed.targets is not None:
-        raise InputError(
-            "Regression has no classes to make tasks from. Name each row's task with --task-column."
-        )
-    return Episodes(collection)
+    names = names_in(schema.Data) & settings.keys()
+    options = schema.Data(**{name: settings[name] for name in names})
+    split = Split(*(tuple(saved.members[part]) for part in Split._fields)) if saved else None
+    return Collection(options.data if data is None else data, options, Reading.of(settings), split)
 
 
-def parts_of(description: Mapping[str, Any]) -> Mapping[str, list[str]]:
-    """The natural tasks, or else the classes, of each part of some recorded data."""
-    return description.get("tasks", description["classes"])
-
-
-def members_called(description: Mapping[str, Any]) -> str:
-    """The word for what `parts_of` lists."""
-    return "tasks" if "tasks" in description else "classes"
+def open_source(data: Data, backbone: Backbone | None, *, is_noisy: bool) -> Source:
+    """The source that reads the data through any backbone, for a method that may be noisy."""
+    if isinstance(data, Environments):
+        if backbone:
+            raise InputError(
+                "An hf: trunk needs a data set. For your own tasks, give "
+                "metalearn.backbones.load_backbone(NAME).trunk as a trunk of your own."
+            )
+        return data
+    if not data.has_natural_tasks:
+        return Episodes(data, backbone)
+    # A noisy method's bounds need a starting point that the training tasks had no part in.
+    return Natural(data, backbone, encoder_part="val" if is_noisy else "train")

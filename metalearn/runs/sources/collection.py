@@ -1,73 +1,168 @@
 """A run's data set and its split. Files are read when they are first needed."""
 
+from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Split
-from metalearn.data.reading import Reading
-from metalearn.data.sources import holds_images, list_dataset, read_dataset
-from metalearn.data.splits import split_of
-from metalearn.data.summary import announce
-from metalearn.runs.embedding import embedded
+from metalearn.data.dataset import InputKind
+from metalearn.data.readers.loading import decoded, holds_images, list_dataset
+from metalearn.data.readers.options import Reading
+from metalearn.data.readers.rows import announce
+from metalearn.data.readers.splits import name_hash, split_of
+from metalearn.encoders.backbone import embedded
+from metalearn.errors import InputError
+from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import schema
+from metalearn.runs.sources.source import Source
 
 
 @dataclass(frozen=True, eq=False)
 class Collection:
-    """What episodes and natural tasks are both made from. `given_split` stands in for `--split`."""
+    """A data set, as planning needs to know it.
+
+    Attributes:
+        data: What `--data` names, or the user's `Dataset`.
+        options: The settings of the data.
+        reading: How its files are read.
+        given_split: A split that stands in for `--split`.
+        is_listed: Whether `data` is what `list_dataset` has given already.
+    """
 
     data: str | Dataset
     options: schema.Data
     reading: Reading
     given_split: Split | None = None
-    backbone: Backbone | None = None
+    is_listed: bool = False
 
     @cached_property
-    def shows_images(self) -> bool:
-        """Images can be slow to read, and a mistake in the settings shouldn't wait for them."""
-        return isinstance(self.data, str) and holds_images(self.data)
+    def listed(self) -> Dataset:
+        """The examples. Image files aren't decoded."""
+        return self.listed_at(self.image_shape)
+
+    def listed_at(self, shape: tuple[int, int] | None) -> Dataset:
+        """The examples. Images that can't wait to be decoded are brought to `shape`."""
+        if self.is_listed and isinstance(self.data, Dataset):
+            return self.data
+        return list_dataset(self.data, self.reading, shape)
+
+    @property
+    def image_shape(self) -> tuple[int, int] | None:
+        """The size that images are brought to, if one was asked for."""
+        return (side, side) if (side := self.options.image_size) else None
+
+    @cached_property
+    def has_natural_tasks(self) -> bool:
+        """Whether the data says which task each row is of."""
+        if self._shows_images and not (self.reading.task_column or self.reading.target_column):
+            return False
+        if self.listed.tasks is None and self.listed.targets is not None:
+            raise InputError(
+                "Regression has no classes to make tasks from. Name each row's task with "
+                "--task-column."
+            )
+        return self.listed.tasks is not None
 
     @property
     def holds_vectors(self) -> bool:
         """Whether the inputs are feature vectors."""
-        return not self.shows_images and self.listed.inputs.ndim == 2
+        return not self._shows_images and InputKind.of(self.listed.inputs) is InputKind.VECTORS
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """Those that the data itself fixes."""
-        return {"data": self.data.name} if isinstance(self.data, Dataset) else {}
-
-    @cached_property
-    def listed(self) -> Dataset:
-        """The examples, before any backbone."""
-        if self.backbone is None:
-            side = self.options.image_size
-            return read_dataset(self.data, self.reading, (side, side) if side else None)
-        if isinstance(self.data, Dataset) and self.data.inputs.dtype == object:
-            return self.data
-        return list_dataset(self.data, self.reading, (self.backbone.image_size,) * 2)
-
-    @cached_property
-    def dataset(self) -> Dataset:
-        """The examples that the run reads."""
-        if self.backbone is None:
-            return self.listed
-        announce(self.listed)
-        return embedded(self.backbone, self.listed)
-
-    @cached_property
-    def split(self) -> Split:
-        """Of the natural tasks, or else of the classes."""
-        return self.given_split or split_of(self.listed, self.options.split, self.reading)
+    def has_columns(self) -> bool:
+        """Whether each feature has units of its own, as an embedding's don't."""
+        is_regression = self.listed.targets is not None
+        return bool(self.listed.features) or (is_regression and self.holds_vectors)
 
     @property
-    def description(self) -> dict[str, Any]:
-        """What identifies it, in a record."""
-        return {name: getattr(self.dataset, name) for name in ("name", "synthetic", "digest")}
+    def settings(self) -> Mapping[str, Any]:
+        """The settings that the data itself fixes."""
+        fixed: dict[str, Any] = {"data": self.data.name} if isinstance(self.data, Dataset) else {}
+        if not self.has_natural_tasks:
+            return fixed
+        listed = self.listed
+        fixed |= {"task_column": self.reading.task_column or "task", "rotate_classes": False}
+        if listed.targets is not None:
+            target_column = self.reading.target_column or listed.class_names[0]
+            return fixed | {"target_column": target_column, "pretrain_epochs": 0}
+        if (ways := len(listed.class_names)) < 2:
+            raise InputError(f"{listed.name} has one class, and a classifier needs two or more.")
+        return fixed | {"ways": ways, "train_ways": ways}
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        """The settings that suit the data, unless the user chooses others."""
+        is_scaled = self.has_natural_tasks and (self.listed.targets is not None or self.has_columns)
+        return {"unit_length": False} if is_scaled else {}
+
+    @cached_property
+    def task_sizes(self) -> dict[str, dict[str, int]]:
+        """The rows of each natural task, by part and by name. Episodes have no entry.
+
+        The tasks are in the order of their ids, so that the first few are a fair sample.
+        """
+        if not self.has_natural_tasks:
+            return {}
+        assert self.listed.tasks is not None
+        sizes = dict(
+            zip(self.listed.task_names, np.bincount(self.listed.tasks).tolist(), strict=False)
+        )
+        return {
+            part: {name: sizes.get(name, 0) for name in sorted(names, key=name_hash)}
+            for part, names in self.split(self.listed)._asdict().items()
+        }
+
+    def split(self, listed: Dataset) -> Split:
+        """The split of the natural tasks, or else of the classes."""
+        return self.given_split or split_of(listed, self.options.split, self.reading)
+
+    @cached_property
+    def _shows_images(self) -> bool:
+        """Images can be slow to list, and a mistake in the settings shouldn't wait for them."""
+        return isinstance(self.data, str) and holds_images(self.data)
+
+
+class DatasetSource(Source):
+    """Tasks that are made from the examples of a collection, which go through any backbone."""
+
+    def __init__(self, collection: Collection, backbone: Backbone | None) -> None:
+        self._collection, self._backbone = collection, backbone
+        self._parts: dict[str, Dataset] = {}
 
     def announce(self) -> None:
-        """Says what was read, unless that was said before a backbone's long work."""
-        if self.backbone is None:
-            announce(self.listed)
+        if self._backbone is None:  # With one, that was said before its long work.
+            announce(self._listed)
+
+    def examples(self, part: str) -> Dataset:
+        if part not in self._parts:
+            self._parts[part] = self._select(part)
+        return self._parts[part]
+
+    @abstractmethod
+    def _select(self, part: str) -> Dataset:
+        """A part's examples."""
+
+    @cached_property
+    def _listed(self) -> Dataset:
+        """The examples, before any backbone."""
+        collection = self._collection
+        if self._backbone is None:
+            return decoded(collection.data, collection.listed, collection.image_shape)
+        return collection.listed_at((self._backbone.image_size,) * 2)
+
+    @cached_property
+    def _dataset(self) -> Dataset:
+        """The examples that the run reads."""
+        if self._backbone is None:
+            return self._listed
+        announce(self._listed)
+        return embedded(self._backbone, self._listed)
+
+    def _record(self, **entries: Any) -> DataRecord:
+        data = self._dataset
+        return DataRecord(name=data.name, synthetic=data.synthetic, digest=data.digest, **entries)

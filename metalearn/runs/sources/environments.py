@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,16 +12,18 @@ from flax import struct
 from jax import Array
 from jax.tree_util import Partial
 
-from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Encoder, Environment, Split
-from metalearn.data.arrays import checked_inputs
-from metalearn.data.forms import form_of
+from metalearn.data.readers.arrays import checked_inputs
+from metalearn.encoders import VectorEncoder, array_encoder
 from metalearn.errors import InputError
+from metalearn.evaluation import NoCertificateError
+from metalearn.evaluation.problems import Problem
 from metalearn.learners.validity import check_labels
 from metalearn.runs import own_code
-from metalearn.runs.importing import in_one_line
+from metalearn.runs.own_code import in_one_line
+from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import schema
-from metalearn.runs.sources.source import Encode, Shape, Source
+from metalearn.runs.sources.source import Encode, Shape, Source, gap_between_episodes
 from metalearn.tasks import Examples, Task
 
 _SAMPLED_EXAMPLES = 4096
@@ -57,7 +58,7 @@ class DrawnTasks(struct.PyTreeNode):
 
 
 class Environments(Source):
-    """One environment for all parts, or of one for each."""
+    """One environment for all parts, or one for each. Planning reads it as it does a collection."""
 
     def __init__(self, given: Environment | Mapping[str, Environment]) -> None:
         parts = given if isinstance(given, Mapping) else dict.fromkeys(Split._fields, given)
@@ -69,9 +70,12 @@ class Environments(Source):
             )
         self._parts, self._name = parts, type(next(iter(parts.values()))).__name__
         self._samples: dict[str, Task] = {}
+        self.defaults: Mapping[str, Any] = {}
+        self.task_sizes: dict[str, dict[str, int]] = {}
 
     @property
     def settings(self) -> Mapping[str, Any]:
+        """The settings that the tasks themselves fix."""
         # Labels mean something only within a task, so there is no classifier to pre-train.
         fixed = vars(schema.Data(data=self._name)) | {"pretrain_epochs": 0}
         fixed |= {"task_column": "", "target_column": ""}
@@ -82,24 +86,20 @@ class Environments(Source):
 
     @property
     def holds_vectors(self) -> bool:
-        return len(self.description["inputs"]["shape"]) == 1
+        """Whether the inputs are feature vectors."""
+        return isinstance(self.record.inputs, VectorEncoder)
 
-    @cached_property
-    def description(self) -> dict[str, Any]:
-        first = "train" if "train" in self._parts else next(iter(self._parts))
-        return {
-            "name": self._name,
-            "synthetic": False,
-            "digest": self._digest("train", "val"),
-            "inputs": form_of(self.examples(first).inputs),
-            "classes": {part: [] for part in Split._fields},
-        }
-
-    def through(self, backbone: Backbone) -> "Environments":
-        raise InputError(
-            "An hf: trunk needs a data set. For your own tasks, give "
-            "metalearn.backbones.load_backbone(NAME).trunk as a trunk of your own."
+    def task_population(self, problem: Problem) -> str:
+        raise NoCertificateError(
+            "A run can't tell whether your tasks' examples are independent. If they are, use "
+            "metalearn.certify_holdout or metalearn.certify."
         )
+
+    def mean_error_covers(self, problem: Problem, count: int) -> dict[str, str]:
+        return {"population": "new tasks from the test source, if its tasks are independent"}
+
+    def gap_covers(self, problem: Problem) -> str:
+        return gap_between_episodes("source", unseen="test tasks")
 
     def examples(self, part: str) -> Dataset:
         support = self._sample(part).support
@@ -116,8 +116,8 @@ class Environments(Source):
     def check(self, part: str, shape: Shape) -> None:
         if shape.queries and self._sample(part).query is None:
             raise InputError(f"The {part} tasks of {self._name} need queries.")
-        found, wanted = self.examples(part).inputs.shape[1:], self.description["inputs"]["shape"]
-        if list(found) != wanted:
+        found, wanted = self.examples(part).inputs.shape[1:], self.record.inputs.shape
+        if found != wanted:
             raise InputError(f"The {part} tasks have inputs of shape {found}, and others {wanted}.")
 
     def tasks(
@@ -130,6 +130,16 @@ class Environments(Source):
         return (
             own_code.digest_of(jax.random.bits(tasks.key, (4,), "uint32"))
             + self._digest("test")[:12]
+        )
+
+    def _describe(self) -> DataRecord:
+        first = "train" if "train" in self._parts else next(iter(self._parts))
+        return DataRecord(
+            name=self._name,
+            synthetic=False,
+            digest=self._digest("train", "val"),
+            inputs=array_encoder(self.examples(first)),
+            classes={part: [] for part in Split._fields},
         )
 
     def _digest(self, *parts: str) -> str:

@@ -1,68 +1,40 @@
 """Episodes: tasks whose classes and examples are drawn from a labelled data set."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from metalearn.backbones import Backbone
-from metalearn.data import Dataset, Encoder, TaskSource, class_pool
-from metalearn.data.augmentation import with_rotated_classes
-from metalearn.data.forms import form_of
-from metalearn.data.words import counted
+from metalearn.data import Dataset, Encoder, Split, TaskSource, class_pool
+from metalearn.data.tasks.augmentation import with_rotated_classes
+from metalearn.encoders import array_encoder
 from metalearn.errors import InputError
-from metalearn.runs.sources.collection import Collection
-from metalearn.runs.sources.source import Encode, Shape, Source, digest_of_rows
+from metalearn.evaluation.problems import Problem
+from metalearn.runs.records import DataRecord
+from metalearn.runs.sources.collection import DatasetSource
+from metalearn.runs.sources.source import (
+    Encode,
+    Shape,
+    digest_of_rows,
+    gap_between_episodes,
+)
+from metalearn.text import counted
 
 _TO_ADAPT = (
     " To classify these very classes, you need no run: `metalearn adapt --support DATA --out NEW`."
 )
 
 
-class Episodes(Source):
+class Episodes(DatasetSource):
     """Its parts have no class in common."""
 
-    def __init__(self, collection: Collection) -> None:
-        self._collection = collection
-        self._parts: dict[str, Dataset] = {}
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        return self._collection.settings
-
-    @property
-    def holds_vectors(self) -> bool:
-        return self._collection.holds_vectors
-
-    @cached_property
-    def description(self) -> dict[str, Any]:
-        dataset, split = self._collection.dataset, self._collection.split
-        return self._collection.description | {
-            "inputs": form_of(dataset.inputs, dataset.features),
-            "classes": {part: list(names) for part, names in split._asdict().items()},
-        }
-
-    def announce(self) -> None:
-        self._collection.announce()
-
-    def through(self, backbone: Backbone) -> "Episodes":
-        return Episodes(replace(self._collection, backbone=backbone))
-
-    def examples(self, part: str) -> Dataset:
-        if part not in self._parts:
-            chosen = self._collection.dataset.select(getattr(self._collection.split, part))
-            is_rotated = self._collection.options.rotate_classes
-            self._parts[part] = with_rotated_classes(chosen) if is_rotated else chosen
-        return self._parts[part]
+    has_class_pool = True
 
     def check(self, part: str, shape: Shape) -> None:
-        listed = self._collection.listed
-        if self._collection.backbone:  # Labels are enough, and encoding takes long.
-            pool = class_pool(listed, getattr(self._collection.split, part))
+        listed = self._listed
+        if self._backbone:  # Labels are enough, and encoding takes long.
+            pool = class_pool(listed, getattr(self._split, part))
         else:
             pool = class_pool(self.examples(part))
         try:
@@ -74,12 +46,34 @@ class Episodes(Source):
     def tasks(
         self, part: str, key: Array, shape: Shape, encoder: Encoder, encode: Encode
     ) -> TaskSource:
-        examples = self.examples(part)
-        return TaskSource(key, class_pool(examples), *encode(part, examples), **shape._asdict())
+        examples = encode(part, dataset := self.examples(part))
+        pool = class_pool(dataset)
+        return TaskSource(key, pool, examples.inputs, examples.codes, **shape._asdict())
 
     def first_task_digest(self, tasks: TaskSource) -> str:
         rows = jax.jit(lambda tasks: tasks.episodes(np.zeros(1, np.int32)).support)(tasks)
         return digest_of_rows(rows)
+
+    def task_population(self, problem: Problem) -> str:
+        return "the class-balanced error on all the examples of its classes that weren't fitted"
+
+    def mean_error_covers(self, problem: Problem, count: int) -> dict[str, str]:
+        return {}
+
+    def gap_covers(self, problem: Problem) -> str:
+        return gap_between_episodes("pool of training images", unseen="test classes")
+
+    def _describe(self) -> DataRecord:
+        classes = {part: list(names) for part, names in self._split._asdict().items()}
+        return self._record(inputs=array_encoder(self._dataset), classes=classes)
+
+    def _select(self, part: str) -> Dataset:
+        chosen = self._dataset.select(getattr(self._split, part))
+        return with_rotated_classes(chosen) if self._collection.options.rotate_classes else chosen
+
+    @cached_property
+    def _split(self) -> Split:
+        return self._collection.split(self._listed)
 
 
 def _to_leave_out(dataset: Dataset, shape: Shape) -> str:

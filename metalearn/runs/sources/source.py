@@ -1,16 +1,20 @@
 """What a run needs to know of where its tasks come from."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jax import Array
 
-from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Encoder
 from metalearn.data.dataset import example_fingerprints
-from metalearn.tasks import Task
+from metalearn.evaluation.problems import Problem
+from metalearn.runs.records import DataRecord
+from metalearn.runs.settings import Config
+from metalearn.tasks import Examples, Task
 
 
 class Shape(NamedTuple):
@@ -35,65 +39,82 @@ class Tasks(Protocol):
         """One task, with no batch axis."""
 
 
-Encode = Callable[[str, Dataset], tuple[Array, Array | None]]
-"""From a part's name and its examples to their encoded inputs and their codes."""
+Encode = Callable[[str, Dataset], Examples]
+"""From a part's name and its data to the examples that a learner reads."""
 
 
-class Source(Protocol):
-    """The tasks of the parts `train`, `val` and `test`. Data is read when it is first needed."""
+class Source(ABC):
+    """The tasks of the parts `train`, `val` and `test`. Data is read when it is first needed.
 
-    encoder_part: str = "train"
-    """The part whose examples the encoder is learned on."""
+    Attributes:
+        encoder_part: The part whose examples the encoder is learned on.
+        has_class_pool: Whether each task's classes are drawn from a pool, as a `TaskSource`'s are.
+    """
 
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        """The settings that the data itself fixes."""
+    encoder_part = "train"
+    has_class_pool = False
 
-    @property
-    def holds_vectors(self) -> bool:
-        """Whether the inputs are feature vectors, and not images."""
-
-    @property
-    def description(self) -> dict[str, Any]:
-        """The `data` entry of the run's record and result."""
-
-    @property
-    def defaults(self) -> Mapping[str, Any]:
-        """The settings that suit the data, unless the user chooses others."""
-        return {}
-
-    def task_sizes(self, part: str) -> np.ndarray | None:
-        """The rows of each of a part's real tasks. None if it has as many tasks as are drawn."""
-        return None
+    @cached_property
+    def record(self) -> DataRecord:
+        """What the run's folder and its result say of the data."""
+        return self._describe()
 
     def announce(self) -> None:
         """Says in one line what was read."""
         return None
 
-    def apart_from_training(self) -> "Source":
-        """The same tasks, with an encoder that is independent of the training tasks."""
-        return self
-
     def fingerprints(self, part: str) -> np.ndarray:
         """What tells a part's examples from new ones."""
         return example_fingerprints(self.examples(part))
 
-    def through(self, backbone: Backbone) -> "Source":
-        """The same tasks, with a backbone's features in place of their images."""
+    def fresh_tasks(
+        self, trained_on: Any, held_out: Any, config: Config
+    ) -> tuple[Tasks, np.ndarray]:
+        """Tasks like the training tasks that played no part in training, and their ids."""
+        return trained_on, config.train_tasks + np.arange(config.gap_tasks, dtype=np.int32)
 
+    @abstractmethod
     def examples(self, part: str) -> Dataset:
         """A part's examples, or a sample of them."""
 
+    @abstractmethod
     def check(self, part: str, shape: Shape) -> None:
         """Raises `InputError` unless a part has such tasks."""
 
+    @abstractmethod
     def tasks(self, part: str, key: Array, shape: Shape, encoder: Encoder, encode: Encode) -> Tasks:
         """A part's tasks, encoded either all at once or as they are drawn."""
 
+    @abstractmethod
     def first_task_digest(self, tasks: Any) -> str:
         """Tells runs apart whose settings agree, but whose random numbers don't."""
 
+    @abstractmethod
+    def task_population(self, problem: Problem) -> str:
+        """What one task's certificate covers. It raises if the examples may not be independent."""
+
+    @abstractmethod
+    def mean_error_covers(self, problem: Problem, count: int) -> dict[str, str]:
+        """The words in which a bound from `count` test tasks differs from one from episodes."""
+
+    @abstractmethod
+    def gap_covers(self, problem: Problem) -> str:
+        """What a noisy method's bound on its gap is about."""
+
+    @abstractmethod
+    def _describe(self) -> DataRecord:
+        """Makes the `record`."""
+
+
+def gap_between_episodes(origin: str, unseen: str) -> str:
+    """What the gap is for tasks that are drawn from an `origin`, and not from what is `unseen`."""
+    return (
+        "the expected gap in 0-1 error between the training episodes and fresh episodes from the "
+        f"same {origin}, over draws of those episodes and of the noise; not this run's own gap, "
+        f"and not the {unseen}"
+    )
+
 
 def digest_of_rows(rows: Array) -> str:
-    """Of some row numbers."""
+    """A short hash of some row numbers."""
     return hashlib.sha256(np.asarray(rows, "<i4").data).hexdigest()[:16]

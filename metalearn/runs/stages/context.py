@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import jax
 from jax import Array
+from jax.tree_util import Partial
 
-from metalearn.evaluation.losses import ScoredLoss
+from metalearn.evaluation.problems import Problem
 from metalearn.platforms import by_platform
-from metalearn.runs.progress import progress
 from metalearn.runs.settings import Config
 from metalearn.runs.stages.plan import Plan
-from metalearn.runs.store.events import Events
+from metalearn.runs.store.curves import Events
 from metalearn.runs.store.folder import RunFolder
-from metalearn.tasks import PyTree, TaskMap
+from metalearn.tasks import PyTree, TaskMap, placed
 from metalearn.training import chunked, sharded, train
 from metalearn.training.loop import Sampler, Step
+from metalearn.training.progress import progress
 
 _ROWS_THAT_FILL_A_CACHE = 200
 """A CPU learns tasks of this many examples fastest one at a time."""
@@ -28,7 +31,7 @@ class RunContext:
     plan: Plan
     folder: RunFolder
     devices: Sequence[Any]
-    loss: ScoredLoss
+    problem: Problem
     events: Events | None = None
 
     @property
@@ -48,24 +51,30 @@ class RunContext:
         if self.events:
             self.events.restart(self.folder.metrics())
 
-    def block_size(self, *, runs_trunk: bool) -> int:
-        """Tasks that each device is handed in one call, when they are scored."""
-        trunks, heads = by_platform(cpu=1, accelerator=8), by_platform(cpu=25, accelerator=200)
-        return self.config.chunk_size or (trunks if runs_trunk else heads)
+    def block_size(self, count: int) -> int:
+        """How many of `count` tasks are scored in one call, on all the devices together."""
+        return min(self._block_of_one_device() * len(self.devices), count)
 
-    def chunk_size(self, *, runs_trunk: bool) -> int:
+    def chunk_size(self) -> int:
         """Tasks that a device computes at once."""
         ways, shots, _ = self.plan.shape("test")
         is_alone = ways * shots >= _ROWS_THAT_FILL_A_CACHE and not self.config.chunk_size
-        together = self.block_size(runs_trunk=runs_trunk)
+        together = self._block_of_one_device()
         return by_platform(cpu=1 if is_alone else together, accelerator=together)
 
-    def task_map(self, *, runs_trunk: bool) -> TaskMap:
-        """The map across tasks that suits the devices and the work."""
-        return self.across_devices(chunked(self.chunk_size(runs_trunk=runs_trunk)))
+    @property
+    def map_tasks(self) -> TaskMap:
+        """The map across the run's own tasks."""
+        return self.across_devices(chunked(self.chunk_size()))
+
+    def mapped(self, function: Callable[..., PyTree], *shared: PyTree) -> Callable[..., PyTree]:
+        """Compiles `function(*shared, *one task's arguments)`, for the arguments of many tasks."""
+        map_tasks = self.map_tasks
+        compiled = jax.jit(lambda shared, *batch: map_tasks(Partial(function, *shared))(*batch))
+        return partial(compiled, placed(map_tasks, shared))
 
     def across_devices(self, on_each: TaskMap) -> TaskMap:
-        """Deals the work out, and maps each device's share with `on_each`."""
+        """Splits the work among the devices, and maps each device's share with `on_each`."""
         return on_each if len(self.devices) == 1 else sharded(self.devices, on_each)
 
     def train(
@@ -112,3 +121,7 @@ class RunContext:
                     f"The {stage} stage diverged. {error} A run can't resume with other settings "
                     "or data, so give the next try a new --out."
                 ) from None
+
+    def _block_of_one_device(self) -> int:
+        trunks, heads = by_platform(cpu=1, accelerator=8), by_platform(cpu=25, accelerator=200)
+        return self.config.chunk_size or (trunks if self.config.adapt_trunk else heads)

@@ -6,27 +6,25 @@ from typing import Any
 
 import jax
 
-from metalearn.data.forms import Form
 from metalearn.errors import InputError
 from metalearn.learners import Learner
-from metalearn.runs.importing import in_one_line
 from metalearn.runs.methods import METHODS
 from metalearn.runs.methods.common import tasks_per_step
-from metalearn.runs.stages.parts import Stages, build_learner, first_state, zero_tasks
-from metalearn.runs.stages.plan import Plan
+from metalearn.runs.own_code import in_one_line
+from metalearn.runs.stages.components import Components, build_learner
 from metalearn.tasks import Examples, PyTree
 
 _LOGGED_BY_THE_RUN = {"stage", "step", "crc32"}
 
 
-def check_learner(plan: Plan, stages: Stages, form: Form) -> None:
+def check_learner(shapes: Components) -> None:
     """Raises `InputError` unless all four functions work under `jit`, on the run's tasks."""
-    learner = _tried("build", build_learner, plan)
-    state = _traced("init", partial(first_state, plan, learner, form=form), stages)
+    learner = _tried("build", build_learner, plan := shapes.plan)
+    state = _traced("init", partial(Components.first_state, learner=learner), shapes)
     if any(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in jax.tree.leaves(state)):
         raise InputError("The learner's state holds a key. Use the one that `step` is given.")
     train, test = (
-        jax.eval_shape(partial(zero_tasks, plan, form=form, part=part, count=count), stages)
+        jax.eval_shape(partial(Components.zero_tasks, part=part, count=count), shapes)
         for part, count in (("train", tasks_per_step(plan.config)), ("test", 1))
     )
     if plan.method.meta_trains:
@@ -34,21 +32,18 @@ def check_learner(plan: Plan, stages: Stages, form: Form) -> None:
     _check_predictions(learner, state, jax.eval_shape(_first, test.support))
 
 
-def check_ways(plan: Plan, state: PyTree, support: Examples, but: str) -> None:
+def check_ways(trained: Components, state: PyTree, ways: int, count: int, but: str) -> None:
     """Raises `InputError` unless a trained learner takes this many classes. `but` says how many."""
-    config = plan.config
-    if (
-        plan.method.fixes_ways
-        and not config.task_column
-        and support.num_classes != config.train_ways
-    ):
+    plan, config = trained.plan, trained.plan.config
+    if plan.method.fixes_ways and plan.problem_type.is_balanced and ways != config.train_ways:
         free = ", ".join(name for name, method in METHODS.items() if not method.fixes_ways)
         raise InputError(
             f"This {config.method} run learned a head for {config.train_ways} classes, but {but}. "
-            f"Train with --ways {support.num_classes}, or with a method that takes any number: "
+            f"Train with --ways {ways}, or with a method that takes any number: "
             f"{free}."
         )
     if "method" in plan.own:
+        support = trained.example_shapes(ways=ways, count=count)
         try:
             _check_predictions(build_learner(plan), state, support)
         except InputError as error:

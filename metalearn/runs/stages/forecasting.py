@@ -10,19 +10,19 @@ from jax import Array
 
 from metalearn import bounds
 from metalearn.data import Dataset, Encoder, NaturalTasks, Split
-from metalearn.data.episodes import padded_rows
-from metalearn.data.forms import Form, targets_of
-from metalearn.data.sized_episodes import SizedEpisodes
+from metalearn.data.tasks.episodes import padded_rows
+from metalearn.data.tasks.sized_episodes import SizedEpisodes
 from metalearn.evaluation import Calibration, NoForecastError
 from metalearn.evaluation.forecast import calibrated
+from metalearn.evaluation.problems import Problem
 from metalearn.evaluation.task_errors import Fitting
 from metalearn.learners import Learner
-from metalearn.runs.progress import progress
-from metalearn.runs.sources import Source, parts_of
+from metalearn.runs.sources import Source
 from metalearn.runs.stages.devices import encoded
 from metalearn.runs.stages.plan import Plan, stream_key
 from metalearn.runs.store.pools import Pools
 from metalearn.tasks import Examples, PyTree
+from metalearn.training.progress import progress
 
 BACKBONE_CAVEAT = (
     "If the backbone was trained on the run's images, as it may be on a public benchmark's, the "
@@ -45,7 +45,7 @@ class Calibrated(NamedTuple):
 
 def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[Any]) -> Pools:
     """A seeded sample of each part's classes or natural tasks, and of the rows of each."""
-    members, form = parts_of(source.description), source.description["inputs"]
+    members, problem = source.record.members, source.record.problem(vars(plan.config))
     datasets = {part: source.examples(part) for part in Split._fields if members[part]}
     groups = sum(min(len(members[part]), _MOST_GROUPS[part]) for part in datasets)
     affordable = _MOST_BYTES // (groups * datasets["test"].inputs[0].nbytes)
@@ -55,7 +55,7 @@ def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[A
         key = jax.random.fold_in(_keys(plan)[0], place := Split._fields.index(part))
         # A class's rotations come after all the classes, and aren't independent of it.
         rows, own = _sample(key, dataset, len(members[part]), _MOST_GROUPS[part], most_rows)
-        targets = targets_of(dataset, form)[rows]
+        targets = problem.targets(dataset)[rows]
         columns.append((dataset.inputs[rows], targets, own, np.full(len(rows), place, np.int8)))
     inputs, targets, groups_of_rows, parts = map(np.concatenate, zip(*columns, strict=True))
     inputs, codes = jax.device_get(encoded(encoder, inputs, devices))
@@ -64,22 +64,27 @@ def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[A
 
 
 def calibrate_for(
-    plan: Plan, form: Form, learner: Learner, state: PyTree, pools: Pools, sizes: tuple[int, ...]
+    plan: Plan,
+    problem: Problem,
+    learner: Learner,
+    state: PyTree,
+    pools: Pools,
+    sizes: tuple[int, ...],
 ) -> Calibrated:
-    """For a new task whose classes have these sizes. Of a natural task, only their sum counts.
+    """Calibrates for a task whose classes have these sizes, or for a natural task of their sum.
 
     The sizes must have passed `check_sizes`.
     """
     config, (_, draw_key, key) = plan.config, _keys(plan)
     keys = dict(zip(Split._fields, jax.random.split(draw_key, 3), strict=True))
-    make = _natural_tasks if config.task_column else _episodes
+    make = _episodes if problem.is_balanced else _natural_tasks
     tasks = make(keys["test"], pools, "test", sizes, None)
     assert tasks is not None
     share = config.forecast_tasks // 2
     others = (make(keys[x], pools, x, sizes, share) for x in ("train", "val") if share)
     tuning = [(each, share) for each in others if each is not None]
     with progress("forecast", 0, tasks.count + share * len(tuning)) as show:
-        fitting = Fitting(learner, plan.loss(form))
+        fitting = Fitting(learner, problem.loss)
         calibration = calibrated(key, fitting, state, (tasks, tasks.count), tuning, show)
     entries: dict[str, Any]
     if isinstance(tasks, NaturalTasks):
@@ -96,7 +101,7 @@ def calibrate_for(
 def check_sizes(plan: Plan, pools: Pools, sizes: tuple[int, ...]) -> None:
     """Raises `NoForecastError` unless the test part has a task with classes of these sizes."""
     held = sorted(map(len, _rows_by_group(pools, "test")), reverse=True)
-    if plan.config.task_column:
+    if not plan.problem_type.is_balanced:
         wanted, most, unit = sum(sizes), held[0] - 1, "rows"
     elif len(held) < len(sizes):
         raise NoForecastError(
@@ -113,7 +118,7 @@ def check_sizes(plan: Plan, pools: Pools, sizes: tuple[int, ...]) -> None:
 
 
 def _keys(plan: Plan) -> Array:
-    """Of the sample, of the tasks and of the fits."""
+    """The keys of the sample, of the tasks and of the fits."""
     return jax.random.split(stream_key(plan.config, "forecast"), 3)
 
 

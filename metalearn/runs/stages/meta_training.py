@@ -1,7 +1,8 @@
-"""The meta-training stage."""
+"""The meta-training stage, and the round before it that may centre the hyperprior."""
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +10,19 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from metalearn.data import TaskSource
-from metalearn.data.episodes import Episodes, gather_tasks
-from metalearn.learners import Learner
+from metalearn.data import Episodes, TaskSource
+from metalearn.data.tasks.episodes import gather_tasks
+from metalearn.learners import Learner, PacBayesState
 from metalearn.runs.methods.common import tasks_per_step
 from metalearn.runs.settings import Config
 from metalearn.runs.sources.source import Tasks
+from metalearn.runs.stages.components import Components, build_learner
 from metalearn.runs.stages.context import RunContext
-from metalearn.runs.stages.plan import meta_keys
-from metalearn.runs.stages.validation import Validation
-from metalearn.tasks import PyTree, Task
+from metalearn.runs.stages.plan import Plan, meta_keys, stream_key
+from metalearn.runs.stages.scoring import Validation
+from metalearn.tasks import PyTree, Task, placed
 from metalearn.training import batch_order
-from metalearn.training.mapping import dealt
+from metalearn.training.mapping import split_across_devices
 
 _MOST_KEPT_EPISODES = 10_000
 
@@ -45,7 +47,7 @@ def meta_train(
     stage: str = "meta",
 ) -> PyTree:
     """The state after `--steps` steps on these tasks. The first `state` is used up."""
-    config, map_tasks = run.config, run.task_map(runs_trunk=run.config.adapt_trunk)
+    config, map_tasks = run.config, run.map_tasks
     _, order_key, loop_key = meta_keys(config, stage)
     drawn: Tasks | _KeptEpisodes = tasks
     if isinstance(tasks, TaskSource) and 0 < config.train_tasks <= _MOST_KEPT_EPISODES:
@@ -54,7 +56,7 @@ def meta_train(
     def sample(key: Array, number: Array, data: tuple[Tasks, Array]) -> Task:
         tasks, ids = data
         batch = tasks.tasks(ids[number])
-        return batch if hasattr(learner, "map_tasks") else dealt(map_tasks, batch)
+        return batch if hasattr(learner, "map_tasks") else split_across_devices(map_tasks, batch)
 
     return run.train(
         stage,
@@ -87,3 +89,30 @@ def task_order(key: Array, config: Config) -> Array:
     if config.train_tasks == 0:
         return jnp.arange(config.steps * batch_size).reshape(-1, batch_size)
     return batch_order(key, size=config.train_tasks, batch_size=batch_size, steps=config.steps)
+
+
+def centring_plan(plan: Plan) -> Plan:
+    """The run's method on the tasks that centre its hyperprior, which no certificate reads."""
+    config = plan.config
+    return plan.changed_to(
+        train_tasks=config.centre_tasks,
+        steps=config.centre_steps,
+        schedule_steps=config.centre_steps,
+        hyper_penalty=config.centre_penalty,
+    )
+
+
+def learn_centre(run: RunContext, tasks: Any, components: Components) -> PacBayesState:
+    """The state after `--centre-steps` steps, on another list of episodes from the same pool."""
+    plan, map_tasks = centring_plan(run.plan), run.map_tasks
+    learner = build_learner(plan, map_tasks, training=True)
+    start = placed(
+        map_tasks, components.replace(plan=plan).first_state(build_learner(plan, map_tasks))
+    )
+    other_tasks = tasks.replace(key=stream_key(plan.config, "centre tasks"))
+    return meta_train(replace(run, plan=plan), learner, other_tasks, start, None, stage="centre")
+
+
+def centred_on(centre: PacBayesState, state: PacBayesState) -> PacBayesState:
+    """A first state whose shared parameters and hyperprior start at what `centre` has learned."""
+    return state._replace(shared=centre.recentred().centre).recentred()

@@ -12,8 +12,8 @@ import optax
 from jax import Array
 
 from metalearn.data import Dataset, FrozenTrunk
-from metalearn.data.augmentation import augment
 from metalearn.data.encoder import mean_over_batches
+from metalearn.data.tasks.augmentation import augment
 from metalearn.errors import InputError
 from metalearn.learners.pretraining import (
     GroupLoss,
@@ -24,9 +24,9 @@ from metalearn.learners.pretraining import (
 )
 from metalearn.models import init_trunk, measure_features
 from metalearn.models.network import mixes_examples, pretraining_features
+from metalearn.runs.stages.components import starting_variables, trunk_module
 from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.devices import at_most
-from metalearn.runs.stages.parts import starting_variables, trunk_module
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import Examples, PyTree, placed
 from metalearn.training import batch_order, chunked, gathered

@@ -1,7 +1,7 @@
 """A run's plan: its settings, method and trunk, its stages, and what each one depends on."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,14 +9,13 @@ import jax
 from jax import Array
 
 from metalearn.backbones import Backbone, load_backbone
-from metalearn.backbones.backbone import PREFIX
-from metalearn.data.forms import Form
-from metalearn.errors import InputError
-from metalearn.evaluation.losses import Error, ScoredLoss, SquaredError
-from metalearn.runs.embedding import identity_of
+from metalearn.encoders.backbone import BackboneRecord
+from metalearn.evaluation.problems import AnyProblem
 from metalearn.runs.methods.method import Method
 from metalearn.runs.own_code import Description
+from metalearn.runs.records import DataRecord, RunRecord
 from metalearn.runs.settings import FIELDS, Config, names_in, schema
+from metalearn.runs.settings.judging import problem_type
 from metalearn.runs.sources.source import Shape
 from metalearn.runs.trunks import Trunk
 
@@ -72,36 +71,32 @@ class Plan:
     trunk: Trunk
     own: Mapping[str, Description]
     changed: tuple[str, ...] = ()
-    saved_backbone: Mapping[str, Any] | None = None
+    saved_backbone: BackboneRecord | None = None
+
+    def record(self, data: DataRecord) -> RunRecord:
+        """What a folder keeps of this plan, on that data."""
+        backbone = BackboneRecord.of(self.backbone) if self.backbone else None
+        settings, own = asdict(self.config), dict(self.own)
+        return RunRecord(data=data, settings=settings, own=own, backbone=backbone)
+
+    def changed_to(self, **settings: Any) -> "Plan":
+        """The same plan with other settings."""
+        return replace(self, config=replace(self.config, **settings))
 
     @property
-    def entries(self) -> dict[str, Any]:
-        """What a record keeps of it."""
-        entries = {"settings": asdict(self.config), "own": dict(self.own)}
-        if self.backbone:
-            entries["backbone"] = identity_of(self.backbone)
-        return {name: entry for name, entry in entries.items() if entry}
+    def problem_type(self) -> type[AnyProblem]:
+        """The kind of problem that the tasks pose."""
+        return problem_type(vars(self.config))
 
     @cached_property
     def backbone(self) -> Backbone | None:
         """The trunk's checkpoint, if it has one. It is downloaded when it is first needed."""
         if not self.trunk.has_backbone:
             return None
-        name, saved = self.trunk.name, self.saved_backbone or {}
-        revision = saved.get("revision") if name == f"{PREFIX}{saved.get('name')}" else None
-        found = load_backbone(name, image_size=self.config.image_size or None, revision=revision)
-        if saved.get("digest", found.digest) != found.digest:
-            raise InputError(
-                f"This folder was made with the weights of {saved['name']} (digest "
-                f"{saved['digest'][:12]}), and {found.name} has others ({found.digest[:12]}). "
-                "Give those with --trunk hf:FOLDER, or start anew in another folder."
-            )
-        if saved.get("image_size", found.image_size) != found.image_size:
-            raise InputError(
-                f"--image-size was {saved['image_size']} and is now {found.image_size}. "
-                "Change that back, or give another --out."
-            )
-        return found
+        name, image_size = self.trunk.name, self.config.image_size or None
+        if self.saved_backbone:
+            return self.saved_backbone.moved_to(name, "The run").load(image_size)
+        return load_backbone(name, image_size=image_size)
 
     @property
     def stages(self) -> list[str]:
@@ -155,15 +150,9 @@ class Plan:
         """The changed settings that nothing reads."""
         return [name for name in self.changed if name not in self.settings_read]
 
-    def parts_learned_from(self, data: Mapping[str, Any]) -> tuple[str, ...]:
-        """The parts of a record's `data` that shape or choose the state or the encoder."""
-        return ("train", "val") if self.tunes or "encoder_tasks" in data else ("train",)
-
-    def loss(self, form: Form, ways: int | None = None) -> ScoredLoss:
-        """What tasks are scored by, if they have so many classes or else the run's."""
-        if self.config.target_column:
-            return SquaredError(form["target"]["scale"], self.config.loss_cap or None)
-        return Error(ways or self.config.ways)
+    def parts_learned_from(self, data: DataRecord) -> tuple[str, ...]:
+        """The parts of the data that shape or choose the state or the encoder."""
+        return ("train", "val") if self.tunes or data.encoder_tasks is not None else ("train",)
 
     def settings_of(self, stage: str) -> list[str]:
         """The settings that a stage's result depends on."""
@@ -188,7 +177,9 @@ class Plan:
     def shape(self, part: str) -> Shape:
         """Of a part's tasks. Training tasks without queries are joint sets."""
         config = self.config
-        ways, train_ways = (1, 1) if config.target_column else (config.ways, config.train_ways)
+        ways, train_ways = (
+            (config.ways, config.train_ways) if self.problem_type.has_classes else (1, 1)
+        )
         if part != "train":
             return Shape(ways, config.shots, config.queries)
         queries = config.train_queries if self.method.reads_queries else 0

@@ -6,12 +6,15 @@ from os import PathLike
 from typing import Any, NamedTuple, Self
 
 from metalearn.backbones.backbone import PREFIX
+from metalearn.classifiers.networks import FromRun
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.methods import METHODS, find_method, with_objective
 from metalearn.runs.methods.method import Settings
+from metalearn.runs.records import RunRecord
 from metalearn.runs.settings import FIELDS, Config, all_checked, flag, read_config_file
-from metalearn.runs.sources import Source
+from metalearn.runs.settings.judging import problem_type
+from metalearn.runs.sources import Data
 from metalearn.runs.stages.natural_defaults import for_real_tasks, for_regression, real_counts
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.store.folder import RunFolder
@@ -45,37 +48,38 @@ class Request(NamedTuple):
         return cls(all_checked(given), objects, folders)
 
 
-def new_plan(request: Request, source: Source | None, record: Settings | None = None) -> Plan:
+def new_plan(request: Request, data: Data | None, record: RunRecord | None = None) -> Plan:
     """Fills in the settings that weren't chosen, and checks them together.
 
     Args:
         request: What the user asks for.
-        source: The data. None takes it to be images.
-        record: Of the run that is resumed.
+        data: What it is run on. None takes that to be images.
+        record: The record of the run that is resumed.
     """
-    earlier, saved_backbone = (record or {}).get("settings"), (record or {}).get("backbone")
-    chosen = request.chosen | _fixed_by(source, request.chosen)
+    earlier, saved_backbone = (record.settings, record.backbone) if record else (None, None)
+    chosen = request.chosen | _fixed_by(data, request.chosen)
     method, own_method = find_method(request.objects.get("method", chosen.get("method", "lml")))
     method = with_objective(method, chosen.get("objective"))
     values = asdict(Config()) | all_checked(method.defaults)
-    if source and source.holds_vectors and values["trunk"] == Config.trunk:
+    if data and data.holds_vectors and values["trunk"] == Config.trunk:
         values["trunk"] = "none"
     trunk, own_trunk = find_trunk(request.objects.get("trunk", (values | chosen)["trunk"]))
     values |= trunk.defaults
-    if is_regression := bool(chosen.get("target_column")):
+    if is_regression := not problem_type(chosen).has_classes:
         # With no classes to pre-train on, a random trunk is of use only if it is meta-learned.
         values["adapt_trunk"] = not trunk.is_empty and trunk.variables is None
     if (values | chosen)["adapt_trunk"]:
         values |= all_checked(method.trunk_defaults)
     values |= for_regression(method) if is_regression else {}
-    values |= source.defaults if source else {}
+    values |= data.defaults if data else {}
     names = {"method": method.name, "trunk": trunk.name}
     chosen |= {role: names[role] for role in names.keys() & request.objects}
 
     defaults = values | _followers(values | chosen, earlier)
-    counts = real_counts(source, (defaults | chosen)["evaluate_on"], chosen)
-    if source and counts:
-        defaults |= for_real_tasks(source, counts, defaults, method, is_own=bool(own_method))
+    counts = {}
+    if data and data.task_sizes:
+        counts = real_counts(data, (defaults | chosen)["evaluate_on"], chosen)
+        defaults |= for_real_tasks(data, counts, defaults, method, is_own=bool(own_method))
     defaults |= all_checked(method.derive(defaults | chosen, counts | chosen, earlier))
     own = {"method": own_method, "trunk": own_trunk}
     described = {role: description for role, description in own.items() if description}
@@ -85,33 +89,31 @@ def new_plan(request: Request, source: Source | None, record: Settings | None = 
     return plan
 
 
-def saved_plan(record: Mapping[str, Any], where: object, *, method: Any, trunk: Any) -> Plan:
+def saved_plan(
+    record: RunRecord | FromRun, where: object, *, method: Any = None, trunk: Any = None
+) -> Plan:
     """The plan of a saved run or classifier. It imports only what the caller names."""
-    config, own = Config(**record["settings"]), record.get("own", {})
-    found: dict[str, Any] = {}
+    config, found = Config(**record.settings), {}
+    if backbone := record.backbone if isinstance(record, RunRecord) else None:
+        backbone, trunk = backbone.moved_to(trunk, where), None
     for role, given, table, find in (
         ("method", method, METHODS, find_method),
         ("trunk", trunk, TRUNKS, find_trunk),
     ):
-        name = getattr(config, role)
-        if role in own:
-            found[role] = _same_as_saved(role, name, given, find, own[role], where)
-        elif role == "trunk" and "backbone" in record:
-            name = f"{PREFIX}{record['backbone']['name']}" if given is None else given
-            if not str(name).startswith(PREFIX):
-                raise InputError(f"{where} has a backbone. Leave out --trunk, or give hf:FOLDER.")
-            found[role] = find(name)[0]
-        elif name not in table:
+        name = PREFIX + backbone.name if backbone and role == "trunk" else getattr(config, role)
+        if role in record.own:
+            found[role] = _same_as_saved(role, name, given, find, record.own[role], where)
+        elif not (name in table or (role == "trunk" and name.startswith(PREFIX))):
             raise InputError(f"{where} names a {role} {name!r}, which this release doesn't have.")
         elif given is None or given == name:
-            found[role] = table[name]
+            found[role] = find(name)[0]
         else:
             raise InputError(f"{where} has the built-in {role} {name}. Leave out {flag(role)}.")
     try:
         method = with_objective(found["method"], config.objective)
     except InputError as error:
         raise InputError(f"{where} is damaged: {error}") from error
-    return Plan(config, method, found["trunk"], own, saved_backbone=record.get("backbone"))
+    return Plan(config, method, found["trunk"], record.own, saved_backbone=backbone)
 
 
 def _same_as_saved(
@@ -135,8 +137,8 @@ def _folder(name: str, path: Any) -> RunFolder:
     return RunFolder(path)
 
 
-def _fixed_by(source: Source | None, chosen: Settings) -> dict[str, Any]:
-    fixed = all_checked(source.settings if source else {})
+def _fixed_by(data: Data | None, chosen: Settings) -> dict[str, Any]:
+    fixed = all_checked(data.settings if data else {})
     for name, value in fixed.items():
         if name != "data" and chosen.get(name, value) != value:
             raise InputError(
@@ -176,7 +178,8 @@ def _check(plan: Plan) -> None:
             raise InputError(f"{flag(name)} needs {needs}.")
     if plan.trunk.has_backbone:
         _check_backbone(plan)
-    if config.metric and (config.adapt_trunk or config.task_column or not config.unit_length):
+    suits_metric = config.unit_length and plan.problem_type.is_balanced and not config.adapt_trunk
+    if config.metric and not suits_metric:
         raise InputError(
             "--metric is learned from classes, on frozen features of unit length. It can't go with "
             "--adapt-trunk, --no-unit-length or natural tasks."

@@ -2,33 +2,25 @@
 
 import logging
 import math
-from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
 
 import jax
 
-from metalearn.data.forms import Form
 from metalearn.data.memory import check_memory
+from metalearn.encoders.base import ArrayEncoder
 from metalearn.errors import InputError
 from metalearn.evaluation.information import is_noisy
 from metalearn.models.autoencoders import LAYERS
-from metalearn.runs.importing import in_one_line
 from metalearn.runs.methods.common import tasks_per_step
+from metalearn.runs.own_code import in_one_line
+from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import Config, flag
-from metalearn.runs.sources import Source, parts_of
-from metalearn.runs.sources.episodes import Episodes
+from metalearn.runs.sources import Source
 from metalearn.runs.sources.source import Shape
-from metalearn.runs.stages.centring import centring_plan
+from metalearn.runs.stages.components import Components, build_learner
 from metalearn.runs.stages.contract import check_learner
+from metalearn.runs.stages.meta_training import centring_plan
 from metalearn.runs.stages.networks import GROUP_SIZE
-from metalearn.runs.stages.parts import (
-    Stages,
-    blank_examples,
-    blank_stages,
-    blank_state,
-    build_learner,
-)
 from metalearn.runs.stages.plan import Plan
 from metalearn.tasks import PyTree
 from metalearn.training.hosts import largest_on_any_host, on_first_host
@@ -38,27 +30,26 @@ _WIDEST_METRIC = 4096
 logger = logging.getLogger(__name__)
 
 
-def preflight(plan: Plan, source: Source) -> Stages:
-    """Checks the plan against the data and the machine, and gives the shapes of its stages."""
+def preflight(plan: Plan, source: Source) -> Components:
+    """Checks the plan against the data and the machine, and gives the shapes of its components."""
     config = plan.config
     _check_settings(plan)
     _check_data(plan, source)
-    _check_peers(config, source.description)
-    form = source.description["inputs"]
-    _warn_of_scale(plan, form)
-    blanks = _traced_stages(plan, form)
-    if "metric" in blanks and (width := len(blanks["metric"].metric.matrix)) > _WIDEST_METRIC:
+    _check_peers(config, source.record)
+    _warn_of_scale(plan, source.record.inputs)
+    shapes = _traced_stages(plan, source.record.inputs)
+    if config.metric and (width := len(shapes.stages["metric"].metric.matrix)) > _WIDEST_METRIC:
         raise InputError(
             f"--metric takes up to {_WIDEST_METRIC:,} features, and these are {width:,}. Give a "
             "trunk with fewer, or a smaller --image-size."
         )
     if "method" in plan.own:
-        check_learner(plan, blanks, form)
-    parts = {*plan.parts_learned_from(source.description), config.evaluate_on}
+        check_learner(shapes)
+    parts = {*plan.parts_learned_from(source.record), config.evaluate_on}
     examples = sum(len(source.examples(part).labels) for part in parts)
     for each in (plan, *([centring_plan(plan)] if plan.centres else [])):
-        _check_sizes(each, blanks, form, examples)
-    return blanks
+        _check_sizes(shapes.replace(plan=each), examples)
+    return shapes
 
 
 def _check_settings(plan: Plan) -> None:
@@ -75,21 +66,21 @@ def _check_settings(plan: Plan) -> None:
 
 
 def _check_data(plan: Plan, source: Source) -> None:
-    """Data that is too small, or of the wrong shape, for the settings."""
+    """Refuses data that is too small, or of the wrong shape, for the settings."""
     config, stages = plan.config, plan.stages
     for part in sorted({"train", config.evaluate_on, *(["val"] if plan.validates else [])}):
         if part != "train" or "meta" in stages:
             source.check(part, plan.shape(part))
     if config.metric:
         _check_metric(config, source)
-    if plan.centres and not isinstance(source, Episodes):
+    if plan.centres and not source.has_class_pool:
         raise InputError(
             "--centre-tasks serves a certificate that needs episodes from a pool of classes, and "
             "these tasks are of another kind. Leave it out."
         )
     if source.encoder_part != "train":
         _check_noisy_on_natural_tasks(plan, source)
-    shape = tuple(source.description["inputs"]["shape"])
+    shape = source.record.inputs.shape
     if "autoencoder" in stages:
         _check_autoencoder(shape)
     plan.trunk.check(config, shape)
@@ -110,7 +101,7 @@ def _check_data(plan: Plan, source: Source) -> None:
 
 
 def _check_metric(config: Config, source: Source) -> None:
-    if not source.description["classes"]["train"]:
+    if not source.record.classes["train"]:
         raise InputError("--metric needs a data set with training and validation classes.")
     for part in ("train", "val"):
         source.check(part, Shape(config.train_ways, config.train_shots, queries=1))
@@ -137,21 +128,21 @@ def _check_autoencoder(shape: tuple[int, ...]) -> None:
         )
 
 
-def _traced_stages(plan: Plan, form: Form) -> Stages:
+def _traced_stages(plan: Plan, inputs: ArrayEncoder) -> Components:
     try:
-        return blank_stages(plan, form)
+        return Components.shapes(plan, inputs)
     except Exception as error:
         if "trunk" not in plan.own:
             raise
         raise InputError(
-            f"The trunk must map a batch of inputs of shape {tuple(form['shape'])} to one array of "
+            f"The trunk must map a batch of inputs of shape {inputs.shape} to one array of "
             f"features, but: {in_one_line(error)}."
         ) from error
 
 
-def _warn_of_scale(plan: Plan, form: Form) -> None:
+def _warn_of_scale(plan: Plan, inputs: ArrayEncoder) -> None:
     """Only features that reach no network are scaled before anything is learned from them."""
-    largest = max(map(abs, form["range"]))
+    largest = max(map(abs, inputs.range))
     is_scaled = plan.trunk.is_empty and plan.config.unit_length and not plan.config.adapt_trunk
     if not is_scaled and not 1e-3 < largest < 1e4:
         logger.warning(
@@ -160,20 +151,20 @@ def _warn_of_scale(plan: Plan, form: Form) -> None:
         )
 
 
-def _check_sizes(plan: Plan, stages: Stages, form: Form, examples: int) -> None:
-    """Settings whose arrays can't fit in memory. `stages` may hold only shapes."""
+def _check_sizes(shapes: Components, examples: int) -> None:
+    """Refuses settings whose arrays can't fit in memory."""
 
     def size(tree: PyTree) -> int:
         return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
-    config = plan.config
-    state, batch = blank_state(plan, stages, form), tasks_per_step(config)
-    example = size(blank_examples(plan, stages, form, ways=1, count=1))
+    plan, config = shapes.plan, shapes.plan.config
+    state, batch = shapes.state_shapes(), tasks_per_step(config)
+    example = size(shapes.example_shapes(ways=1, count=1))
     order = 8 * max(config.steps * batch, config.train_tasks, config.pretrain_epochs * examples)
     # A gradient-based learner holds one update for each task of a batch.
     copies = batch * size(state.weights) if hasattr(state, "weights") else 0
     for needed, what, names in (
-        (size(stages), "The encoder", "--filters or --anchors"),
+        (size(shapes.stages), "The encoder", "--filters or --anchors"),
         (size(state) + copies, "The learner's state", "--train-tasks, --task-batch or --filters"),
         (examples * example, "The encoded examples", "--image-size, --filters or --anchors"),
         (order, "The order of the batches", "--steps, --train-tasks or --pretrain-epochs"),
@@ -187,9 +178,9 @@ def _check_sizes(plan: Plan, stages: Stages, form: Form, examples: int) -> None:
         check_memory(needed, what, f"Lower {names}{first_round}.")
 
 
-def _check_peers(config: Config, data: Mapping[str, Any]) -> None:
-    """Processes of one run that were given other settings or data than the first."""
-    own = asdict(config) | {"data": data["digest"], "split": parts_of(data)}
+def _check_peers(config: Config, data: DataRecord) -> None:
+    """Refuses processes of one run that were given other settings or data than the first."""
+    own = asdict(config) | {"data": data.digest, "split": data.members}
     first, names = on_first_host(lambda: own)(), list(own)
     differing = [number for number, name in enumerate(names, 1) if own[name] != first[name]]
     if number := largest_on_any_host(max(differing, default=0)):

@@ -1,31 +1,27 @@
 """Whether what a folder holds is what this run would have made, and if not, why."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
 
 from metalearn.errors import InputError
 from metalearn.runs import own_code
+from metalearn.runs.records import DataRecord, RunRecord
 from metalearn.runs.settings import FIELDS, Config, flag
-from metalearn.runs.sources import members_called, parts_of
 from metalearn.runs.stages.plan import ENCODER_STAGES, LOCAL_SETTINGS, Plan
 from metalearn.runs.store.folder import RunFolder
 
-Record = Mapping[str, Any]
 
-
-def check_resume(folder: RunFolder, plan: Plan, data: Record) -> None:
+def check_resume(folder: RunFolder, plan: Plan, data: DataRecord) -> None:
     """Refuses a folder whose run was trained on other data, with other settings, or for longer."""
     if (record := folder.record()) is None:
         return
-    if "trained_on" in record:
+    if record.trained_on:
         raise InputError(f"{folder.path} holds another run's scores. Give another --out.")
-    other_data = data_differences(data, record["data"])
+    other_data = data.differences(record.data)
     changes = other_data + [
         change for stage in plan.stages for change in _changes(stage, plan, record)
     ]
-    if plan.tunes and parts_of(data)["val"] != parts_of(record["data"])["val"]:
-        changes.append(f"the split has other validation {members_called(data)}")
+    if plan.tunes and data.members["val"] != record.data.members["val"]:
+        changes.append(f"the split has other validation {data.members_called}")
     changes = _code_changes("method", plan, record) or changes
     saved = (step for stage in ("meta", "best") for step in folder.checkpoints(stage).steps())
     if (done := max(saved, default=0)) > plan.config.steps:
@@ -33,7 +29,7 @@ def check_resume(folder: RunFolder, plan: Plan, data: Record) -> None:
     if not changes:
         return
     advice = "For a new run, give another --out"
-    if other_data and parts_of(data)["train"]:
+    if other_data and data.members["train"]:
         advice = f"{_to_score(folder)} {advice}"
     elif not (other_data or _changes("trunk", plan, record)):
         advice += f", and --reuse {folder.path} to share its stages"
@@ -43,14 +39,12 @@ def check_resume(folder: RunFolder, plan: Plan, data: Record) -> None:
     )
 
 
-def reusable_stages(source: RunFolder, plan: Plan, data: Record) -> tuple[list[str], list[str]]:
+def reusable_stages(source: RunFolder, plan: Plan, data: DataRecord) -> tuple[list[str], list[str]]:
     """The stages that `source` has finished as this run would, and why it lacks the others."""
     if (record := source.record()) is None:
         raise InputError(f"--reuse needs a run folder, and {source.path} isn't one.")
-    other_data = data_differences(data, record["data"])
-    has_other_metric = (
-        plan.config.metric and parts_of(data)["val"] != parts_of(record["data"])["val"]
-    )
+    other_data = data.differences(record.data)
+    has_other_metric = plan.config.metric and data.members["val"] != record.data.members["val"]
     reusable, reasons = [], []
     for stage in (stage for stage in plan.stages if stage in ENCODER_STAGES):
         if not source.finished(stage).steps():
@@ -71,40 +65,24 @@ def reusable_stages(source: RunFolder, plan: Plan, data: Record) -> tuple[list[s
     return reusable, reasons
 
 
-def scoring_changes(plan: Plan, earlier: Record | None) -> list[str]:
+def scoring_changes(plan: Plan, earlier: RunRecord | None) -> list[str]:
     """In words, the settings that a resumed run's result may change by."""
     wanted = asdict(plan.config)
     return [
         f"{flag(name)} was {value} and is now {wanted[name]}"
-        for name, value in (earlier or {}).items()
+        for name, value in (earlier.settings if earlier else {}).items()
         if name in plan.settings_read - {*LOCAL_SETTINGS, "method", "trunk"}
         and value != wanted[name]
     ]
-
-
-def data_differences(data: Record, other: Record) -> list[str]:
-    """In words, why two descriptions are not of the same training data."""
-    if data["inputs"]["shape"] != other["inputs"]["shape"]:
-        return [f"inputs had shape {other['inputs']['shape']} and now {data['inputs']['shape']}"]
-    if data["digest"] != other["digest"]:
-        return [
-            f"the data was {other['name']} (digest {other['digest'][:12]}) "
-            f"and is now {data['name']} (digest {data['digest'][:12]})"
-        ]
-    if moved := set(parts_of(data)["train"]) ^ set(parts_of(other)["train"]):
-        return [f"the split has other training {members_called(data)}, such as {min(moved)!r}"]
-    if data.get("encoder_tasks") != other.get("encoder_tasks"):
-        return ["the encoder was learned on other tasks, as a noisy method's is on validation's"]
-    return []
 
 
 def _to_score(folder: RunFolder) -> str:
     return f"To score it on other data, use `metalearn score {folder.path} --data DATA --out NEW`."
 
 
-def _changes(stage: str, plan: Plan, record: Record) -> list[str]:
+def _changes(stage: str, plan: Plan, record: RunRecord) -> list[str]:
     # A setting that is newer than the other run had its default there.
-    wanted, found = asdict(plan.config), asdict(Config()) | record["settings"]
+    wanted, found = asdict(plan.config), asdict(Config()) | record.settings
     names = plan.settings_of(stage)
     changes = _code_changes("trunk", plan, record) if "trunk" in names else []
     for name in (name for name in names if name not in {"method", "trunk"}):
@@ -115,17 +93,13 @@ def _changes(stage: str, plan: Plan, record: Record) -> list[str]:
     return changes
 
 
-def _code_changes(role: str, plan: Plan, record: Record) -> list[str]:
+def _code_changes(role: str, plan: Plan, record: RunRecord) -> list[str]:
     """A user's own method or trunk is known by its fields, under whatever name it is given."""
-    if role == "trunk" and plan.backbone and "backbone" in record:
-        is_same = plan.backbone.digest == record["backbone"]["digest"]
-        return (
-            []
-            if is_same
-            else [f"the backbone was {record['backbone']['name']}, with other weights"]
-        )
-    now, before = plan.own.get(role), record.get("own", {}).get(role)
+    if role == "trunk" and plan.backbone and record.backbone:
+        is_same = plan.backbone.digest == record.backbone.digest
+        return [] if is_same else [f"the backbone was {record.backbone.name}, with other weights"]
+    now, before = plan.own.get(role), record.own.get(role)
     if now and before:
         return own_code.changes(role, now, before)
-    was, wanted = record["settings"].get(role), getattr(plan.config, role)
+    was, wanted = record.settings.get(role), getattr(plan.config, role)
     return [f"{flag(role)} was {was} and is now {wanted}"] if now or before or was != wanted else []

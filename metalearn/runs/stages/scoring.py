@@ -1,37 +1,34 @@
-"""Adapts to new tasks and scores their queries, a block of tasks at a time."""
+"""Scores a state on blocks of new tasks, and keeps the state that does best on validation tasks."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from metalearn.evaluation import score_task
-from metalearn.evaluation.gap import task_loss
-from metalearn.evaluation.losses import SquaredError
+from metalearn.errors import InputError
 from metalearn.learners import Learner
 from metalearn.runs.sources.source import Tasks
 from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.plan import stream_key
+from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import PyTree, Task, placed, without_rows
+from metalearn.training.hosts import to_host
 
 
 class Scorer:
     """One compiled program, for any state of one learner."""
 
     def __init__(self, run: RunContext, learner: Learner, tasks: Tasks) -> None:
-        self._map_tasks = run.task_map(runs_trunk=run.config.adapt_trunk)
+        self._map_tasks = run.map_tasks
         self._key = placed(self._map_tasks, stream_key(run.config, "adaptation"))
         self._draw = block_drawer(run, tasks)
 
         def score(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
-            scores = score_task(key := jax.random.fold_in(key, task.id), learner, state, task)
-            if isinstance(loss := run.loss, SquaredError):
-                scores |= {x: loss.scale**2 * scores[x] for x in scores if x.endswith("mse")}
-                if loss.cap:
-                    scores["capped_mse"] = task_loss(key, learner, state, task, loss.bounded())
-            return scores
+            return run.problem.scores(jax.random.fold_in(key, task.id), learner, state, task)
 
         # This is slow to compile. As it holds no data or seed, one cached program serves a sweep.
         @jax.jit
@@ -54,10 +51,65 @@ class Scorer:
 
 def block_drawer(run: RunContext, tasks: Tasks) -> Callable[[np.ndarray], Task]:
     """From ids to those tasks. All who draw blocks of one size share a compiled program."""
-    map_tasks = run.task_map(runs_trunk=run.config.adapt_trunk)
-    return Partial(jax.jit(type(tasks).tasks), placed(map_tasks, tasks))
+    return Partial(jax.jit(type(tasks).tasks), placed(run.map_tasks, tasks))
 
 
-def block_size(run: RunContext, count: int) -> int:
-    """How many of `count` tasks are scored at once."""
-    return min(run.block_size(runs_trunk=run.config.adapt_trunk) * len(run.devices), count)
+class Validation:
+    """The best state is saved when it is found, so it may be newer than the last checkpoint.
+
+    A resumed run then repeats some steps, and finds none of them better. A regression is ranked by
+    minus its mean squared error, which a checkpoint keeps in the place of the accuracy.
+    """
+
+    def __init__(self, run: RunContext, learner: Learner, tasks: Tasks, state: PyTree) -> None:
+        self._run, self._score = run, Scorer(run, learner, tasks)
+        self._name, self._sign = run.problem.measure, run.problem.sign
+        self._best_step, self._best_accuracy, _ = best_saved(run.folder, state) or (0, -math.inf, 0)
+
+    def __call__(self, step: int, state: PyTree) -> None:
+        """Scores the state, and saves it if it beats all before it."""
+        accuracy = self._measure(step, state)
+        if step > self._best_step and accuracy > self._best_accuracy:
+            best = {"accuracy": np.array(accuracy), "state": state}
+            self._run.folder.checkpoints("best").save(step, best)
+            self._best_step, self._best_accuracy = step, accuracy
+
+    def choose(self, last: PyTree) -> tuple[PyTree, dict[str, Any]]:
+        """The best state, and the `validation` entry of the result."""
+        config, saved = self._run.config, best_saved(self._run.folder, last)
+        if saved is None and config.steps >= config.validate_every:
+            raise InputError(
+                f"{self._run.folder.path} has lost its best checkpoint. "
+                "Restore it, or use a new --out."
+            )
+        candidates = [saved] if saved else []
+        # This one isn't saved, so that a run that goes on ends as an unbroken one would.
+        if config.steps % config.validate_every or config.steps == 0:
+            candidates.append((config.steps, self._measure(config.steps, last), last))
+        step, accuracy, state = max(candidates, key=lambda candidate: candidate[1])
+        curve = [line for line in self._run.folder.metrics() if line["stage"] == "validation"]
+        return state, {
+            "best_step": step,
+            f"best_{self._name}": self._sign * accuracy,
+            "steps": [line["step"] for line in curve],
+            self._name: [line[self._name] for line in curve],
+        }
+
+    def _measure(self, step: int, state: PyTree) -> float:
+        count = self._run.config.validation_tasks
+        size = self._run.block_size(count)
+        blocks = np.arange(count + -count % size, dtype=np.int32).reshape(-1, size)
+        scores = [to_host(self._score(state, ids)[self._name]) for ids in blocks]
+        mean = float(np.concatenate(scores, dtype=np.float64)[:count].mean())
+        if not math.isfinite(mean):
+            raise FloatingPointError(
+                f"Step {step} gave validation scores that aren't finite. Try a lower learning rate."
+            )
+        self._run.log([{"stage": "validation", "step": step, self._name: mean}])
+        return self._sign * mean
+
+
+def best_saved(folder: RunFolder, template: PyTree) -> tuple[int, float, PyTree] | None:
+    """The step, the accuracy and the state of the best checkpoint, if there is one."""
+    saved = folder.checkpoints("best").restore({"accuracy": np.zeros(()), "state": template})
+    return saved and (saved[0], float(saved[1]["accuracy"]), saved[1]["state"])

@@ -7,7 +7,7 @@ import os
 import shutil
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,18 @@ import filelock
 import jax
 import numpy as np
 import tomli_w
+from msgspec import Struct
 
-from metalearn.data.npz import READ_ERRORS
+from metalearn import migrations
 from metalearn.errors import DamagedError, InputError
-from metalearn.files import append, check_renames, is_leftover, local_path, write_whole
-from metalearn.runs.settings import all_checked
-from metalearn.runs.store import records
+from metalearn.files import READ_ERRORS, append, check_renames, is_leftover, local_path, write_whole
+from metalearn.records import json_bytes, sealed, typed
+from metalearn.runs.records import RunRecord
+from metalearn.runs.settings.judging import problem_type
+from metalearn.runs.store.curves import log_line, logged_entry
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints
 from metalearn.training.hosts import has_peers, largest_on_any_host, on_first_host
-
-FORMAT = 4
 
 POOLS = "forecast.npz"
 
@@ -36,23 +37,41 @@ _RESULT = "result.json"
 _SEEN = "seen.npz"
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
-# Files of format 1 have no digest, so all that can be checked is their shape.
-_DATA = {
-    "name": str,
-    "synthetic": bool,
-    "digest": str,
-    "inputs": {"shape": [int], "dtype": str, "range": [float]},
-    "classes": {"train": [str], "val": [str], "test": [str]},
-}
-_SCORES = {"mean": float, "per_task": [float]}
-_MEASURES = {
-    "accuracy": _SCORES,
-    "prior_accuracy": _SCORES,
-    "mse": _SCORES,
-    "certificate": _SCORES | {"delta": float, "vacuous_tasks": int},
-}
 
 logger = logging.getLogger(__name__)
+
+
+class _Scores(Struct):
+    mean: float
+    per_task: list[float]
+
+
+class _Certificates(_Scores):
+    delta: float
+    vacuous_tasks: int
+
+
+class _Result(Struct):
+    """The entries of a result that are read again, and that must therefore agree."""
+
+    method: str
+    first_task: str
+    settings: dict[str, Any]
+    data: dict[str, Any]
+    accuracy: _Scores | None = None
+    prior_accuracy: _Scores | None = None
+    mse: _Scores | None = None
+    certificate: _Certificates | None = None
+
+    def is_of(self, record: RunRecord) -> bool:
+        scores = self.accuracy, self.prior_accuracy, self.mse, self.certificate
+        return (
+            getattr(self, problem_type(record.settings).measure) is not None
+            and self.method == record.settings.get("method")
+            and self.settings.items() <= record.settings.items()
+            and self.data == record.data.to_json()
+            and all(np.isclose(np.mean(x.per_task), x.mean) for x in scores if x)
+        )
 
 
 class RunFolder:
@@ -63,9 +82,13 @@ class RunFolder:
         self._metrics = self.path / "metrics.jsonl"
         self._warnings: set[str] = set()
 
+    def record(self) -> RunRecord | None:
+        """The run's data and settings, or None if no run has begun here."""
+        content = self._record_content()
+        return None if content is None else RunRecord.from_json(content)
+
     @on_first_host
-    def record(self) -> dict[str, Any] | None:
-        """The run's format, data and settings, or None if no run has begun here."""
+    def _record_content(self) -> dict[str, Any] | None:
         path, spare = self.path / _RECORD, self.path / _SPARE
         if not (os.path.isfile(path) or os.path.isfile(spare)):
             return None
@@ -78,7 +101,7 @@ class RunFolder:
             )
         return record
 
-    def required_record(self) -> dict[str, Any]:
+    def required_record(self) -> RunRecord:
         """The record of a folder that must hold a run."""
         if (record := self.record()) is None:
             raise InputError(f"{self.path} is not a run folder. Make one with `metalearn run`.")
@@ -94,16 +117,17 @@ class RunFolder:
         if not os.path.isfile(path):
             raise unfinished
         try:
-            result = records.read_record(path, newest=FORMAT, sealed_since=2)
+            result = migrations.read_run_file(path)
         except DamagedError as error:
             raise InputError(f"{error} {remedy}") from error
-        if not _is_result_of(result, record):
-            raise unfinished
-        return result
+        with suppress(DamagedError):
+            if typed(result, _Result, path).is_of(record):
+                return result
+        raise unfinished
 
     def write_result(self, result: Mapping[str, Any]) -> dict[str, Any]:
         """Marks the run as finished, and returns what the file holds."""
-        self.write(_RESULT, records.encoded(content := records.sealed(result)))
+        self.write(_RESULT, json_bytes(content := sealed(result)))
         return content
 
     def check_available(self) -> None:
@@ -164,11 +188,12 @@ class RunFolder:
             self._warnings.add(message)
 
     @on_first_host
-    def begin(self, record: Mapping[str, Any]) -> None:
+    def begin(self, record: RunRecord) -> None:
         """Records what is being run or scored."""
         (self.path / POOLS).unlink(missing_ok=True)  # It is of the last record's split and encoder.
+        content = sealed({"format": migrations.RUN_FORMAT, **record.to_json()})
         for name in (_RECORD, _SPARE):
-            self.write(name, records.encoded(records.sealed({"format": FORMAT, **record})))
+            self.write(name, json_bytes(content))
 
     @on_first_host
     def begin_training(self, settings: Mapping[str, Any], seen: np.ndarray) -> None:
@@ -220,7 +245,7 @@ class RunFolder:
     @on_first_host
     def log(self, entries: Iterable[Mapping[str, Any]]) -> None:
         """Appends lines, which reach the disk before any checkpoint that follows them."""
-        append(self._metrics, b"".join(map(records.log_line, entries)))
+        append(self._metrics, b"".join(map(log_line, entries)))
 
     @on_first_host
     def rewind_metrics(self, stage: str, step: int) -> None:
@@ -233,7 +258,7 @@ class RunFolder:
         lines = io.BytesIO(self._metrics.read_bytes() if self._metrics.exists() else b"")
         whole = []
         for number, line in enumerate(lines, 1):
-            if entry := records.logged_entry(line):
+            if entry := logged_entry(line):
                 whole.append((line, entry))
             else:
                 logger.warning("Line %d of %s is damaged, and is left out.", number, self._metrics)
@@ -271,36 +296,8 @@ def _set_aside(checkpoints: Checkpoints) -> None:
 
 def _whole_record(path: Path) -> dict[str, Any] | None:
     try:
-        record = records.read_record(path, newest=FORMAT, sealed_since=2)
-    except (DamagedError, FileNotFoundError):
+        content = migrations.upgraded_run_record(migrations.read_run_file(path))
+        RunRecord.from_json(content)
+    except (DamagedError, FileNotFoundError, KeyError, TypeError):
         return None
-    is_shaped = records.has_shape(record, {"data": _DATA, "settings": dict})
-    is_whole = is_shaped and record["data"]["inputs"]["dtype"] in {"uint8", "float32"}
-    if not (is_whole and _are_settings(record["settings"])):
-        return None
-    if record["format"] < 3:
-        record["settings"]["parts"] = "legacy"
-    return record
-
-
-def _are_settings(saved: Mapping[str, Any]) -> bool:
-    try:
-        all_checked(saved)
-    except InputError:
-        return False
-    return True
-
-
-def _is_result_of(result: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
-    needed = {*result, "mse" if record["settings"].get("target_column") else "accuracy"}
-    measures = {name: shape for name, shape in _MEASURES.items() if name in needed}
-    shape = {"method": str, "first_task": str, "settings": dict, "data": dict, **measures}
-    return (
-        records.has_shape(result, shape)
-        and result["method"] == record["settings"].get("method")
-        and result["settings"].items() <= record["settings"].items()
-        and result["data"] == record["data"]
-        and all(
-            np.isclose(np.mean(result[name]["per_task"]), result[name]["mean"]) for name in measures
-        )
-    )
+    return content

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from metalearn.data.npz import READ_ERRORS
 from metalearn.errors import InputError
+from metalearn.files import READ_ERRORS
 from metalearn.runs.store.folder import POOLS, RunFolder
 
 

@@ -1,0 +1,39 @@
+from . import backbones as backbones
+from . import bounds as bounds
+from . import classifiers as classifiers
+from . import coding as coding
+from . import data as data
+from . import errors as errors
+from . import evaluation as evaluation
+from . import learners as learners
+from . import models as models
+from . import tasks as tasks
+from . import training as training
+from .errors import InputError as InputError
+from .evaluation import calibrate_forecast as calibrate_forecast
+from .evaluation import certify as certify
+from .evaluation import certify_holdout as certify_holdout
+from .learners.gradient_based.biased_regularisation import (
+    biased_regularisation as biased_regularisation,
+)
+from .learners.gradient_based.comparing import matching as matching
+from .learners.gradient_based.comparing import proto as proto
+from .learners.gradient_based.maml import fomaml as fomaml
+from .learners.gradient_based.maml import maml as maml
+from .learners.gradient_based.noisy import noisy as noisy
+from .learners.gradient_based.noisy import noisy_fomaml as noisy_fomaml
+from .learners.gradient_based.noisy import noisy_maml as noisy_maml
+from .learners.gradient_based.noisy import noisy_reptile as noisy_reptile
+from .learners.gradient_based.reptile import reptile as reptile
+from .learners.gradient_based.ridge import biased_ridge as biased_ridge
+from .learners.pac_bayes.lml import lml as lml
+from .learners.pac_bayes.ml_a import ml_a as ml_a
+from .learners.pac_bayes.ml_am import ml_am as ml_am
+from .learners.pac_bayes.ml_pl import ml_pl as ml_pl
+from .learners.pac_bayes.scratch import scratch as scratch
+from .tasks import Breakdown as Breakdown
+from .tasks import Examples as Examples
+from .tasks import Gaussian as Gaussian
+from .tasks import Task as Task
+
+__all__: list[str]

@@ -1,0 +1,216 @@
+"""A classifier for one task: its predictions and its guarantee."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from metalearn.classifiers.decisions import Decision, default_decision
+from metalearn.classifiers.folder import ClassifierRecord, Saved, read_folder, write_folder
+from metalearn.classifiers.guarantees import Certified, Forecasted, Guarantee
+from metalearn.classifiers.networks import BuiltIn, Network
+from metalearn.classifiers.predictor import Predictor
+from metalearn.data.readers.arrays import checked_inputs
+from metalearn.data.readers.options import Reading
+from metalearn.data.readers.rows import announce
+from metalearn.errors import InputError
+from metalearn.evaluation import Certificate
+from metalearn.evaluation.holdout import HeldOutScores
+from metalearn.learners.pac_bayes.learner import pac_bayes_of
+from metalearn.tasks import Gaussian
+
+_HELD_OUT = "held_out/outputs", "held_out/targets"
+_MOST_SEED = 2**31 - 1
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """What `adapt` learns. It can be saved or pickled, and needs no run that it started from."""
+
+    _record: ClassifierRecord
+    _network: Network = field(repr=False)
+    _held_out: HeldOutScores | None = field(repr=False)
+    _pictures: Callable[[], dict[str, bytes]] = field(repr=False)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The classes, under the user's names."""
+        return tuple(self._record.classes)
+
+    @property
+    def class_sizes(self) -> tuple[int, ...]:
+        """How many examples of each class it was learned from."""
+        return tuple(self._record.classes.values())
+
+    @property
+    def error_bound(self) -> float | None:
+        """The certificate of the default `predict`. If there is none, `guarantee` says why."""
+        found = self._record.guarantee
+        return found.certificate.bound if isinstance(found, Certified) else None
+
+    @property
+    def forecast(self) -> float | None:
+        """From `adapt` with `forecast`: a bound on `predict`'s error, for a task like the run's."""
+        found = self._record.guarantee
+        return found.bound if isinstance(found, Forecasted) else None
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """From a PAC-Bayes run: the bound on the error of `predict` with `gibbs`."""
+        found = self._record.gibbs_guarantee
+        return found.certificate if isinstance(found, Certified) else None
+
+    def guarantee(self, *, gibbs: bool = False) -> str:
+        """In words, what is guaranteed of `predict`.
+
+        Args:
+            gibbs: Whether it is about `predict` with `gibbs=True`, and not the default predictions.
+        """
+        return self._guarantee(gibbs).statement(self._decision)
+
+    def reminder(self, *, gibbs: bool = False) -> str:
+        """The `guarantee`, with a line on what it assumes.
+
+        Args:
+            gibbs: Whether it is about `predict` with `gibbs=True`, and not the default predictions.
+        """
+        return self._guarantee(gibbs).reminder(self._decision)
+
+    def details(self) -> str:
+        """Each certificate's terms, predictor and population. `str` gives the plain summary."""
+        lines = [*self._record.guarantee.details(), *self._record.gibbs_guarantee.details()]
+        return "\n".join([*lines, f"predict --gibbs: {self.guarantee(gibbs=True)}"])
+
+    def predict(
+        self,
+        inputs: str | os.PathLike[str] | ArrayLike,
+        *,
+        gibbs: bool = False,
+        seed: int = 0,
+        ignore_columns: str = "",
+    ) -> Any:
+        """Predicts for new inputs, as `metalearn predict` does.
+
+        Args:
+            inputs: An array, or the path of an image, a folder of images, a table or an `.npz`.
+            gibbs: Whether each input gets its own random draw of the weights. That is the *Gibbs
+                classifier*, which the PAC-Bayes `certificate` covers. It needs a run of a PAC-Bayes
+                method, such as `lml`.
+            seed: With `gibbs`, it and an input's content fix that input's draw.
+            ignore_columns: A table's columns to leave out, with commas between them.
+
+        Returns:
+            `Predictions` or, from a regression, `PredictedValues`.
+        """
+        if not (isinstance(seed, Integral) and 0 <= seed <= _MOST_SEED):
+            raise InputError(f"--seed must be a whole number from 0 to {_MOST_SEED}, not {seed!r}.")
+        predictor = self._gibbs_predictor if gibbs else self._predictor
+        with jax.enable_x64(False):
+            names, rows = self._read(inputs, ignore_columns)
+            outputs = predictor.outputs(rows, jax.random.key(seed) if gibbs else None)
+        if not (finite := np.isfinite(outputs).all(1)).all():
+            raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
+        return self._decision.decide(names, outputs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a new folder, which appears whole or not at all.
+
+        Args:
+            path: The folder. It must be empty, or not exist yet.
+        """
+        write_folder(path, self._saved())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, method: Any = None, trunk: Any = None) -> Self:
+        """Opens a folder that `save` or `metalearn adapt` wrote. It imports nothing that it names.
+
+        Args:
+            path: The classifier's folder.
+            method: If the run had a method of your own: that object again, or its
+                `pkg.module:name`.
+            trunk: If the run had a trunk of your own: that object again, or its `pkg.module:name`.
+                If its backbone's folder has moved: `hf:FOLDER`.
+        """
+        folder = Path(path).expanduser()
+        return cls._opened(read_folder(folder), folder, {"method": method, "trunk": trunk})
+
+    def __str__(self) -> str:
+        return "\n".join(self._record.guarantee.summary(self._decision, self._record.encoder))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._opened, (self._saved(), "The pickled classifier", self._network.own_code)
+
+    @classmethod
+    def _opened(cls, saved: Saved, where: object, given: Mapping[str, Any]) -> Self:
+        record, given = saved.record, {role: x for role, x in given.items() if x is not None}
+        if encoder := record.encoder.with_model(given.get("trunk"), where):
+            record = msgspec.structs.replace(record, encoder=encoder)
+            given.pop("trunk", None)
+        if isinstance(record.network, BuiltIn):
+            network = record.network.build(saved.arrays, record.problem.ways)
+            for role in given:
+                logger.warning("%s has no %s of your own, so --%s is ignored.", where, role, role)
+        else:
+            # Only a run's code can build a user's own method, or the network of an old format.
+            from metalearn.runs.handover import rebuilt_network
+
+            network = rebuilt_network(record, saved.arrays, where, given)
+            record = msgspec.structs.replace(record, network=network.description)
+        scores = [saved.arrays[name] for name in _HELD_OUT if name in saved.arrays]
+        held_out = HeldOutScores(scores[0], scores[1], record.problem) if scores else None
+        return cls(record, network, held_out, saved.pictures.copy)
+
+    def _saved(self) -> Saved:
+        scores = dict(zip(_HELD_OUT, jax.tree.leaves(self._held_out), strict=False))
+        return Saved(self._record, self._network.arrays | scores, self._pictures())
+
+    def _guarantee(self, gibbs: bool) -> Guarantee:
+        return self._record.gibbs_guarantee if gibbs else self._record.guarantee
+
+    def _read(
+        self, inputs: str | os.PathLike[str] | ArrayLike, ignore_columns: str
+    ) -> tuple[list[str], np.ndarray]:
+        """Each input's name, and its numbers."""
+        encoder = self._record.encoder
+        if not isinstance(inputs, str | os.PathLike):
+            rows = encoder.conform(checked_inputs(inputs, "the call"))
+            return [str(row) for row in range(len(rows))], encoder.embed(rows)
+        settings = {"ignore_columns": ignore_columns} if ignore_columns else {}
+        found = encoder.read_inputs(inputs, Reading.of(settings, self._record.columns))
+        rows = encoder.conform(found.inputs)
+        announce(found)
+        return found.row_names, encoder.embed(rows)
+
+    @property
+    def _decision(self) -> Decision:
+        return default_decision(self._record.problem, self._record.classes)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        record, network = self._record, self._network
+        return Predictor(
+            network.learner, network.weights, record.offsets, record.guarantee.exact_head
+        )
+
+    @cached_property
+    def _gibbs_predictor(self) -> Predictor:
+        record, weights, offsets = self._record, self._network.weights, self._record.offsets
+        learner = pac_bayes_of(self._network.learner)
+        if "posterior" in weights:  # The certified posterior's biases hold its offsets.
+            weights, offsets = weights | {"adapted": weights["posterior"]}, (0,)
+        if learner is None or not isinstance(weights["adapted"], Gaussian):
+            raise InputError("This classifier has no posterior to sample. Leave out --gibbs.")
+        if learner.transductive:
+            raise InputError("A transductive run can't score one input alone. Leave out --gibbs.")
+        return Predictor(learner, weights, offsets, record.gibbs_guarantee.exact_head)

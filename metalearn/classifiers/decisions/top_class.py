@@ -1,0 +1,111 @@
+"""Answers with the class that has the largest logit, and bounds how often that is wrong."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from metalearn.classifiers.decisions.decision import Decision
+from metalearn.classifiers.guarantees import HeldOut
+from metalearn.classifiers.pictures import draw_pictures
+from metalearn.data import Dataset
+from metalearn.evaluation import Certificate
+from metalearn.evaluation.holdout import HeldOutScores
+from metalearn.evaluation.intervals import binomial_upper_bound
+from metalearn.evaluation.problems import default_fraction
+from metalearn.models.decisions import predicted_class
+from metalearn.text import printable
+
+_CLASSES_NAMED = 8
+
+
+class Predictions(NamedTuple):
+    """What a classifier says of some inputs.
+
+    Attributes:
+        inputs: Each input's path, or its row number.
+        labels: Each input's predicted class name.
+        probabilities: `[inputs, classes]` softmax outputs, in the order of the classifier's
+            `class_names`. They are not calibrated, and no certificate covers them.
+    """
+
+    inputs: list[str]
+    labels: list[str]
+    probabilities: np.ndarray
+
+
+class TopClass(Decision):
+    """Gives one class for each input."""
+
+    def decide(self, names: list[str], outputs: np.ndarray) -> Predictions:
+        from scipy.special import softmax
+
+        class_names = list(self.classes)
+        labels = [class_names[number] for number in predicted_class(outputs)]
+        return Predictions(names, labels, softmax(outputs, axis=1).astype(np.float32))
+
+    @staticmethod
+    def columns(answers: Predictions) -> dict[str, list[str]]:
+        probabilities = [f"{value:.6f}" for value in answers.probabilities.max(1)]
+        return {"input": answers.inputs, "label": answers.labels, "probability": probabilities}
+
+    def certify(self, scores: HeldOutScores, delta: float, caveat: str) -> HeldOut:
+        predicted = predicted_class(scores.outputs).tolist()
+        pairs = Counter(zip(scores.targets.tolist(), predicted, strict=True))
+        return HeldOut(
+            certificate=scores.certificate(delta),
+            caveat=caveat,
+            held_out=len(predicted),
+            confusion=tuple((*pair, count) for pair, count in sorted(pairs.items())),
+        )
+
+    def claim(self, bound: float) -> str:
+        return f"the error is at most {self.problem.shown(bound)}"
+
+    def measured(self, guarantee: HeldOut) -> list[str]:
+        right, held_out = np.zeros((2, len(self.classes)), int)
+        for label, predicted, count in guarantee.confusion:
+            right[label] += count * (label == predicted)
+            held_out[label] += count
+        accuracy, names = right.sum() / guarantee.held_out, list(map(printable, self.classes))
+        lines = [f"Accuracy: {accuracy:.1%}, on {guarantee.held_out} held-out examples.", ""]
+        width = min(max(map(len, names)), 40)
+        for name, size, *counts in zip(names, self.classes.values(), right, held_out, strict=True):
+            lines.append(
+                f"  {name:<{width}}  {counts[0]} of {counts[1]} right, from {size} examples"
+            )
+        if self.problem.is_balanced:
+            lines += ["", advice(guarantee.certificate, self.classes)]
+        return lines
+
+    def pictures(self, listed: Dataset, rows: np.ndarray, outputs: np.ndarray) -> dict[str, bytes]:
+        return draw_pictures(listed, rows, np.asarray(predicted_class(outputs)))
+
+
+def advice(certificate: Certificate, sizes: Mapping[str, int]) -> str:
+    """How many more examples would halve the gap between the measured error and its bound."""
+    terms = certificate.terms
+    wanted = _size_to_halve(terms, min(sizes.values()), len(sizes), certificate.delta)
+    lacking = {name: wanted - size for name, size in sizes.items() if size < wanted}
+    if len(lacking) == len(sizes) and len(set(lacking.values())) == 1:
+        more = f"{max(lacking.values())} more examples of each class"
+    elif len(lacking) > _CLASSES_NAMED:
+        more = f"{wanted} examples in each class"
+    else:
+        more = ", ".join(f"{count} more of {printable(name)}" for name, count in lacking.items())
+    return (
+        f"The bound is {100 * terms['margin']:.1f} points above the measured error. "
+        f"About {more} would halve that."
+    )
+
+
+def _size_to_halve(terms: Mapping[str, float], smallest: int, ways: int, delta: float) -> int:
+    """The size that the smallest class needs for half the margin, if the error stays as it is."""
+    size, error = smallest, terms["empirical"]
+    while True:
+        size += max(size // 50, 1)
+        count = ways * (size - round(default_fraction(size) * size))
+        errors = round(error * count)
+        if binomial_upper_bound(errors, count, delta) - errors / count <= terms["margin"] / 2:
+            return size

@@ -1,0 +1,112 @@
+"""What a classifier saves, and how its folder is written and read."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.numpy
+from msgspec import Struct
+
+from metalearn import migrations
+from metalearn.classifiers.guarantees import DoubledGibbs, Forecasted, Gibbs, HeldOut, NoGuarantee
+from metalearn.classifiers.networks import Arrays, BuiltIn, FromRun
+from metalearn.classifiers.pictures import NAMES
+from metalearn.encoders import AnyEncoder
+from metalearn.errors import DamagedError, InputError
+from metalearn.evaluation.problems import AnyProblem
+from metalearn.files import appearing_whole, append, check_writable, local_path
+from metalearn.records import as_json, json_bytes, sealed, typed
+
+_RECORD, _ARRAYS = "classifier.json", "arrays.safetensors"
+
+
+class ClassifierRecord(Struct, frozen=True, kw_only=True):
+    """All that a classifier uses, but for its arrays.
+
+    Attributes:
+        classes: The number of examples of each class, in the order of the outputs.
+        problem: What is predicted, and how that is judged.
+        encoder: What turns inputs into numbers.
+        columns: The headers that the examples' table had for its labels, its tasks and the like.
+        network: What turns those numbers into outputs.
+        offsets: What is added to each output.
+        seed: The seed of the split and of the fit.
+        guarantee: What is promised of the default predictions.
+        gibbs_guarantee: What is promised of predictions from random draws of the weights.
+    """
+
+    classes: dict[str, int]
+    problem: AnyProblem
+    encoder: AnyEncoder
+    columns: dict[str, str]
+    network: BuiltIn | FromRun
+    offsets: tuple[float, ...]
+    seed: int
+    guarantee: HeldOut | DoubledGibbs | Forecasted | NoGuarantee
+    gibbs_guarantee: Gibbs | NoGuarantee
+
+    @property
+    def fitted(self) -> int:
+        """How many of the examples were fitted."""
+        held_out = self.guarantee.held_out if isinstance(self.guarantee, HeldOut) else 0
+        return sum(self.classes.values()) - held_out
+
+
+class Saved(NamedTuple):
+    """The content of a classifier's folder. Its pictures are PNG files, by their names."""
+
+    record: ClassifierRecord
+    arrays: Arrays
+    pictures: dict[str, bytes]
+
+
+def check_vacant(path: str | os.PathLike[str]) -> Path:
+    """The place for a new classifier, unless something is there already."""
+    target = local_path(path).expanduser().resolve()
+    if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
+        raise InputError(f"{path} already exists. Remove it, or give another --out.")
+    check_writable(target)
+    return target
+
+
+def write_folder(path: str | os.PathLike[str], saved: Saved) -> None:
+    """Writes a new folder, which appears whole or not at all."""
+    arrays = safetensors.numpy.save(dict(saved.arrays))
+    record = {"format": migrations.CLASSIFIER_FORMAT, **as_json(saved.record)}
+    record["arrays"] = hashlib.sha256(arrays).hexdigest()
+    files = {_RECORD: json_bytes(sealed(record)), _ARRAYS: arrays, **saved.pictures}
+    with appearing_whole(check_vacant(path)) as scratch:
+        scratch.mkdir()
+        for name, content in files.items():
+            append(scratch / name, content)
+
+
+def read_folder(folder: Path) -> Saved:
+    """A folder of any released format."""
+    if not os.path.isfile(path := folder / _RECORD):
+        raise InputError(f"{folder} is not a classifier. Make one with `metalearn adapt`.")
+    try:
+        content = migrations.read_classifier_file(path)
+        record = typed(content, ClassifierRecord, path)
+    except DamagedError as error:
+        raise InputError(f"{error} Restore it, or adapt again.") from error
+    try:
+        if "arrays" in content:
+            arrays = _read_arrays(folder / _ARRAYS, content["arrays"])
+        else:
+            arrays = migrations.checkpointed_weights(folder)
+    except InputError as error:
+        raise InputError(f"The weights in {folder} are damaged. Adapt again.") from error
+    if arrays is None:
+        raise InputError(f"{folder} has lost its weights. Copy the whole folder.")
+    pictures = {name: (folder / name).read_bytes() for name in NAMES if (folder / name).is_file()}
+    return Saved(record, arrays, pictures)
+
+
+def _read_arrays(path: Path, digest: str) -> Arrays | None:
+    if not path.is_file():
+        return None
+    if hashlib.sha256(content := path.read_bytes()).hexdigest() != digest:
+        raise DamagedError(f"{path} doesn't match its digest.")
+    return safetensors.numpy.load(content)

@@ -1,0 +1,250 @@
+"""Turns image files of any size and kind into one array, as a viewer would show them."""
+
+import io
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from metalearn.data.dataset import InputKind
+from metalearn.data.memory import check_memory
+from metalearn.errors import InputError
+
+MAX_PIXELS = 250_000_000
+DEFAULT_SIDE = 96
+ENDINGS = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif"),
+    *(".heic", ".heif", ".pbm", ".pgm", ".ppm", ".pnm"),
+}
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "PPM")
+_TURNED = {5, 6, 7, 8}
+"""The EXIF orientations that swap height and width."""
+_NAMED = 5
+
+Shape = tuple[int, ...]
+Files = Sequence[tuple[str, Path | bytes]]
+"""Each image's name, and its file or that file's content."""
+Found = TypeVar("Found")
+
+
+def decode_images(files: Files, shape: Shape | None = None) -> np.ndarray:
+    """[images, height, width, channels] bytes.
+
+    `shape` is (height, width), or (height, width, channels). By default the images keep their size
+    if they share one of at most 96×96, and have one channel if all are grey.
+    """
+    with _without_pillows_limit():
+        own_shapes = set(_for_each(files, lambda row, image: _own_shape(image)))
+        shape = _completed(shape, own_shapes)
+        _check_size(len(files), shape)
+        images = np.empty((len(files), *shape), np.uint8)
+
+        def decode(row: int, image: Image.Image) -> None:
+            image.draft(None, (2 * max(shape[:2]),) * 2)  # A JPEG is quicker to read at a fraction.
+            ImageOps.exif_transpose(image, in_place=True)
+            images[row] = _fitted(_as_shown(image), shape)
+
+        _for_each(files, decode)
+    return images
+
+
+def check_files(files: Files) -> None:
+    """Reads only their headers, and names those that are no image or are too large."""
+    with _without_pillows_limit():
+        _for_each(files, lambda row, image: _own_shape(image))
+
+
+def read_bytes(file: Path | bytes) -> bytes:
+    """A file's content."""
+    if isinstance(file, bytes):
+        return file
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise InputError(f"Can't read {file}: {error.strerror}.") from error
+
+
+def picture_of(name: str, content: bytes) -> Image.Image:
+    """One image at its own size, as a viewer would show it."""
+
+    def shown(row: int, image: Image.Image) -> Image.Image:
+        _own_shape(image)
+        return _as_shown(ImageOps.exif_transpose(image))
+
+    with _without_pillows_limit():
+        return _for_each([(name, content)], shown)[0]
+
+
+def check_pictures(images: np.ndarray) -> None:
+    """Refuses an array that a backbone can't read. Files are checked when they are opened."""
+    if InputKind.of(images) is not InputKind.IMAGE_FILES:
+        as_pictures(images[:1])
+
+
+def as_pictures(images: np.ndarray) -> list[Image.Image]:
+    """An array's grey or RGB images, of bytes or of floats from 0 to 1."""
+    if images.ndim != 4 or images.shape[3] not in {1, 3}:
+        raise InputError(
+            f"A backbone reads [examples, height, width, 1 or 3] images, not rows of shape "
+            f"{images.shape[1:]}. Feature vectors need no --trunk."
+        )
+    if images.dtype != np.uint8:
+        if images.min() < 0 or images.max() > 1:
+            raise InputError("A backbone reads images of uint8, or of floats from 0 to 1.")
+        images = np.rint(255 * images).astype(np.uint8)
+    return [Image.fromarray(x[..., 0] if x.shape[2] == 1 else x) for x in images]
+
+
+def resize_images(images: np.ndarray, shape: Shape) -> np.ndarray:
+    """Images of bytes or floats at another size and, if `shape` says so, grey or in colour."""
+    height, width, channels = (*shape, images.shape[3])[:3]
+    if channels != images.shape[3] and not {channels, images.shape[3]} <= {1, 3}:
+        raise InputError(
+            f"These images have {images.shape[3]} channels, and {channels} are needed. "
+            "Give them as [examples, height, width, channels]."
+        )
+    if images.shape[1:] == (height, width, channels):
+        return images
+    _check_size(len(images), (height, width, channels, images.itemsize))
+    if images.dtype == np.uint8 and images.shape[3] in {1, 3}:
+        pictures = (as_pictures(image[None])[0] for image in images)
+        return np.stack([_fitted(picture, (height, width, channels)) for picture in pictures])
+    if channels < images.shape[3]:
+        images = images @ np.array([[0.299], [0.587], [0.114]], np.float32)
+    resized = np.empty((len(images), height, width, channels), images.dtype)
+    for row, channel in np.ndindex(len(images), channels):
+        plane = Image.fromarray(images[row, :, :, channel % images.shape[3]])
+        plane = plane.resize((width, height), Image.Resampling.BICUBIC)
+        # Bicubic weights overshoot at edges.
+        resized[row, :, :, channel] = np.asarray(plane).clip(images[row].min(), images[row].max())
+    return resized
+
+
+def _for_each(files: Files, action: Callable[[int, Image.Image], Found]) -> list[Found]:
+    """Opens each image for `action`, and names those that fail."""
+    formats = _readable_formats()
+
+    def attempt(row: int, file: Path | bytes) -> Found | Exception:
+        try:
+            # Given a path, Pillow maps the file into memory, and then garbles a turned TIFF.
+            with (
+                io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as source,
+                Image.open(source, formats=formats) as image,
+            ):
+                return action(row, image)
+        except MemoryError:
+            raise
+        except Exception as error:  # Pillow has no one error for a damaged file.
+            return error
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(attempt, range(len(files)), (file for _, file in files)))
+    failures = [
+        f"{name} ({_cause(result)})"
+        for (name, _), result in zip(files, results, strict=True)
+        if isinstance(result, Exception)
+    ]
+    if failures:
+        more = f", and {len(failures) - _NAMED} more" if len(failures) > _NAMED else ""
+        count = f" {len(failures)} of {len(files)} images:" if len(files) > 1 else ""
+        raise InputError(
+            f"Can't read{count} {'; '.join(failures[:_NAMED])}{more}. Replace or remove them."
+        )
+    return [result for result in results if not isinstance(result, Exception)]
+
+
+@cache
+def _readable_formats() -> list[str]:
+    from pillow_heif import register_heif_opener
+
+    Image.init()
+    register_heif_opener(thumbnails=False)
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Image.UnidentifiedImageError):
+        return "damaged, or not an image"
+    if isinstance(error, InputError):
+        return str(error)
+    return getattr(error, "strerror", None) or f"damaged: {error}"
+
+
+def _own_shape(image: Image.Image) -> Shape:
+    width, height = image.size
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{width}×{height} is above the limit of {MAX_PIXELS:,} pixels")
+    # Only a small image can keep its size, and finding a PNG's orientation decodes it.
+    # Pillow gives a TIFF's size as it is shown.
+    may_turn = width != height and max(width, height) <= DEFAULT_SIDE and image.format != "TIFF"
+    if may_turn and image.getexif().get(ExifTags.Base.Orientation) in _TURNED:
+        width, height = height, width
+    return height, width, 1 if Image.getmodebase(image.mode) == "L" else 3
+
+
+def _completed(shape: Shape | None, own_shapes: set[Shape]) -> Shape:
+    sizes = {own[:2] for own in own_shapes}
+    if shape is None:
+        keeps = len(sizes) == 1 and max(max(sizes)) <= DEFAULT_SIDE
+        shape = sizes.pop() if keeps else (DEFAULT_SIDE, DEFAULT_SIDE)
+    if shape[2:] not in {(), (1,), (3,)}:
+        raise InputError(f"Image files give 1 or 3 channels, not {shape[2]}. Give an .npz file.")
+    return (*shape, max(own[2] for own in own_shapes))[:3]
+
+
+def _check_size(count: int, shape: Sequence[int]) -> None:
+    what = f"{count:,} images of {shape[0]}×{shape[1]}"
+    check_memory(count * math.prod(shape), what, "Use fewer images, or a smaller --image-size.")
+
+
+def _as_shown(image: Image.Image) -> Image.Image:
+    """Eight bits a channel, with white behind what is transparent."""
+    if image.mode[0] in "IF":  # Pillow would clip these, and not scale them.
+        values = np.asarray(image, np.float32)
+        is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+        white = 65535 if is_16_bit else 1
+        if not 0 <= values.min() <= values.max() <= white:
+            raise InputError("its 32-bit values aren't from 0 to 1, so its white is unknown")
+        return Image.fromarray(np.rint(255 * values / white).astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image
+
+
+def _fitted(image: Image.Image, shape: Shape) -> np.ndarray:
+    height, width, channels = shape
+    image = image.convert("L" if channels == 1 else "RGB")
+    return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)
+
+
+class _PillowsLimit:
+    """Pillow's own limit refuses some phones' photographs. `_own_shape` applies ours."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._limit: int | None = None
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """It is put back when the last thread is done."""
+        with self._lock:
+            if self._users == 0:
+                self._limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    Image.MAX_IMAGE_PIXELS = self._limit
+
+
+_without_pillows_limit = _PillowsLimit().lifted

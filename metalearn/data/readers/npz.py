@@ -1,0 +1,246 @@
+"""Reads `.npz` files. Nothing is unpickled."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from metalearn.data.dataset import Coded, class_name
+from metalearn.data.memory import check_memory
+from metalearn.data.readers.arrays import FEWER, checked_inputs, coded_labels, real_targets
+from metalearn.data.readers.options import PART_NAMES, Reading, part_named, plain
+from metalearn.data.readers.rows import Rows
+from metalearn.errors import InputError
+from metalearn.files import READ_ERRORS
+from metalearn.text import listed
+
+_INPUT_KEYS = ("x", "images", "features", "embeddings", "inputs", "data")
+_LABEL_KEYS = ("y", "labels", "targets", "label")
+_NAME_KEYS = ("files", "file_names", "filenames", "paths", "images", "ids")
+_LEGACY_PARTS = ("train", "val", "valid", "test")
+_WHOLE = ""
+_ADVICE = "Write it with numpy.savez(path, x=inputs, y=labels), from arrays of numbers or text."
+
+Header = tuple[tuple[int, ...], np.dtype]
+Keys = dict[str, str]
+"""One array's key in each part, by the part's own spelling."""
+
+
+class _Archive:
+    """An open file, which knows the arrays that were asked for."""
+
+    def __init__(
+        self, arrays: Mapping[str, np.ndarray], headers: dict[str, Header], legacy: bool
+    ) -> None:
+        self.headers, self.unread = headers, set(headers) - {"backbone"}
+        self.ignored: list[str] = []
+        self._arrays, self._legacy = arrays, legacy
+
+    def read(self, key: str) -> np.ndarray:
+        if self.headers[key][1].hasobject:
+            raise ValueError("it holds Python objects, which are never unpickled")
+        self.unread.discard(key)
+        return self._arrays[key]
+
+    def find(self, names: Sequence[str], *, text: bool | None = None) -> Keys:
+        """The keys of the first of these arrays that the file holds, in either case."""
+        keys = {
+            plain(key): key
+            for key, (_, dtype) in self.headers.items()
+            if text in {None, dtype.kind in "US"} and key not in self.ignored
+        }
+        for name in map(plain, names):
+            found = {_WHOLE: keys[name]} if name in keys else {}
+            for part in _LEGACY_PARTS if self._legacy else PART_NAMES:
+                if key := keys.get(f"{part}_{name}", keys.get(f"{name}_{part}")):
+                    found[part] = key
+            # Beside a training part, the array with no part is all of them together.
+            is_all = self._legacy or "train" in map(PART_NAMES.get, found)
+            if found:
+                return {_WHOLE: found[_WHOLE]} if is_all and _WHOLE in found else found
+        return {}
+
+
+def npz_rows(path: Path, reading: Reading) -> Rows:
+    """A file's rows. An array with no part in its name is the training part."""
+    is_legacy = reading.parts == "legacy"
+    with _opened(path, legacy=is_legacy) as archive:
+        archive.ignored = reading.ignored(archive.headers, path)
+        keys, inputs = _inputs(archive, path)
+        sizes = {part: archive.headers[key][0][0] for part, key in keys.items()}
+        notes: tuple[str, ...] = ()
+        if not (is_legacy or reading.keeps_layout):
+            inputs, notes = usual_layout(inputs)
+        columns = _columns(archive, reading, sizes, path)
+        files, parts = _row_names(archive, keys, sizes), _parts(archive, sizes, is_legacy)
+        return Rows(
+            name=path.name,
+            inputs=checked_inputs(inputs, path.name),
+            files=files,
+            parts=parts,
+            **columns,
+            lacking=f"{path} must hold arrays 'x' and 'y', 'images' and 'labels', or 'x_train' and "
+            f"'y_train', but holds {listed(archive.headers)}. Name the labels with "
+            f"--label-column. {_ADVICE}",
+            left_out=(f"the arrays {listed(sorted(archive.unread))}",) if archive.unread else (),
+            notes=notes,
+        )
+
+
+def usual_layout(inputs: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Vectors as rows and channels last, with a note if that took a change or is in doubt."""
+    if inputs.ndim != 4:
+        return inputs, ()
+    first, middle, last = inputs.shape[1:]
+    shape = f"{first}×{middle}×{last}"
+    if sorted((first, middle, last))[:2] == [1, 1]:
+        return inputs.reshape(len(inputs), -1), (f"Its rows of {shape} are taken as vectors.",)
+    if first in {1, 3} and last > 4:
+        return inputs.transpose(0, 2, 3, 1), (f"Its rows of {shape} have their channels first.",)
+    if last > 4:
+        doubt = (
+            f"Its rows of {shape} are taken as images with {last} channels. If they are volumes, "
+            "or have their channels first, that is wrong: give vectors, or put the channels last."
+        )
+        return inputs, (doubt,)
+    return inputs, ()
+
+
+def _inputs(archive: _Archive, path: Path) -> tuple[Keys, np.ndarray]:
+    """A file's only array is its inputs, whatever its name."""
+    keys = archive.find(_INPUT_KEYS, text=False)
+    if not keys and len(archive.headers) == 1:
+        keys = {_WHOLE: next(iter(archive.headers))}
+    if not keys:
+        raise InputError(
+            f"{path} must hold an array 'x' of inputs, but holds {listed(archive.headers)}. "
+            f"{_ADVICE}"
+        )
+    inputs = [archive.read(key) for key in keys.values()]
+    if len({(x.dtype, x.shape[1:]) for x in inputs}) > 1 or not inputs[0].ndim:
+        raise InputError(f"{listed(keys.values())} in {path} need rows of one shape and dtype.")
+    return keys, inputs[0] if len(inputs) == 1 else np.concatenate(inputs)
+
+
+def _columns(
+    archive: _Archive, reading: Reading, sizes: dict[str, int], path: Path
+) -> dict[str, Any]:
+    """Any `labels` or `targets`, and any `tasks`."""
+
+    def find(field: str, usual: Sequence[str]) -> Keys:
+        if wanted := getattr(reading, field):
+            if found := archive.find([wanted]):
+                return found
+            reading.column(field, archive.headers, path)  # It raises, unless the name is a run's.
+        return archive.find(usual)
+
+    outcomes = find("target_column" if reading.target_column else "label_column", _LABEL_KEYS)
+    tasks = {} if reading.parts == "legacy" else find("task_column", ["task"])
+    if not reading.needs_labels:
+        archive.unread -= {*outcomes.values(), *tasks.values(), "class_names"}
+        return {}
+    columns: dict[str, Any] = {}
+    if outcomes and reading.target_column:
+        columns["targets"] = _targets(archive, outcomes, sizes, path.name)
+    elif outcomes:
+        names = archive.find(["class_names"])
+        columns["labels"] = _coded(archive, outcomes, sizes, path.name, names)
+    # One word, such as "classification", says what kind of task it is.
+    if tasks and (reading.task_column or all(archive.headers[x][0] for x in tasks.values())):
+        columns["tasks"] = _coded(archive, tasks, sizes, path.name, {})
+    return columns
+
+
+def _parts(archive: _Archive, sizes: dict[str, int], is_legacy: bool) -> Coded:
+    """From the inputs' keys, or else from an array that names each row's part."""
+    parts = [PART_NAMES.get(part, "train") for part, size in sizes.items() for _ in range(size)]
+    key = archive.find(["part", "split"], text=True).get(_WHOLE)
+    if key and len(sizes) == 1 and not is_legacy:
+        named = [part_named(text) for text in archive.read(key).astype(str).ravel()]
+        if len(named) == len(parts) and all(named):
+            return Coded.of(named)
+        archive.unread.add(key)
+    return Coded.of(parts)
+
+
+def _coded(archive: _Archive, keys: Keys, sizes: dict[str, int], name: str, names: Keys) -> Coded:
+    """All parts are coded at once, so that integers keep their order. One may lack its array."""
+    held = [part for part in sizes if part in keys]
+    arrays = {part: archive.read(keys[part]) for part in held}
+    for part, values in arrays.items():
+        if values.shape[:1] != (sizes[part],):
+            raise InputError(
+                f"{keys[part]!r} in {name} must have a row for each of the {sizes[part]} examples, "
+                f"but has shape {values.shape}."
+            )
+    codes = np.full(sum(sizes.values()), -1, np.int32)
+    if not held:
+        return Coded(codes, ())
+    if names.keys() - {_WHOLE}:  # Each part has its own list of names.
+        for part, values in arrays.items():
+            key = names.get(part, names.get(_WHOLE))
+            own = coded_labels(values, archive.read(key) if key else None, len(values), name)
+            arrays[part] = np.array(own.names)[own.codes]
+    values = np.concatenate(list(arrays.values()))
+    given = archive.read(names[_WHOLE]) if _WHOLE in names else None
+    found = coded_labels(values, given, len(values), name)
+    codes[np.repeat([part in keys for part in sizes], list(sizes.values()))] = found.codes
+    return Coded(codes, found.names)
+
+
+def _targets(archive: _Archive, keys: Keys, sizes: dict[str, int], name: str) -> np.ndarray:
+    return np.concatenate(
+        [
+            real_targets(archive.read(keys[part]), size, name) if part in keys else [np.nan] * size
+            for part, size in sizes.items()
+        ]
+    )
+
+
+def _row_names(archive: _Archive, inputs: Keys, sizes: dict[str, int]) -> tuple[str, ...]:
+    keys = archive.find(_NAME_KEYS, text=True)
+    if all(part in keys and archive.headers[keys[part]][0] == (sizes[part],) for part in sizes):
+        return tuple(class_name(x) for part in sizes for x in archive.read(keys[part]).tolist())
+    if len(sizes) == 1:
+        return ()
+    return tuple(f"{inputs[part]}[{row}]" for part in sizes for row in range(sizes[part]))
+
+
+@contextmanager
+def _opened(path: Path, *, legacy: bool) -> Iterator[_Archive]:
+    if not zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is not an .npz file, or is cut short. {_ADVICE} A table must end in .csv, "
+            ".tsv or .parquet."
+        )
+    try:
+        with zipfile.ZipFile(path) as members:
+            names = (name for name in members.namelist() if name.endswith(".npy"))
+            headers = {name.removesuffix(".npy"): _header(members, name) for name in names}
+        size = sum(_size_in_memory(*header) for header in headers.values())
+        check_memory(size, f"The arrays of {path}", FEWER)
+        with np.load(path, allow_pickle=False) as arrays:
+            yield _Archive(arrays, headers, legacy)
+    except InputError:
+        raise
+    except READ_ERRORS as error:
+        raise InputError(f"{path} can't be read ({error}). {_ADVICE}") from error
+
+
+def _header(members: zipfile.ZipFile, name: str) -> Header:
+    with members.open(name) as member:
+        is_first_version = npy.read_magic(member) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(member)
+    return shape, dtype
+
+
+def _size_in_memory(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    """All but integer images become float32."""
+    stays_bytes = len(shape) > 2 and dtype.kind in "iu"
+    return math.prod(shape) * max(dtype.itemsize, 1 if stays_bytes else 4)

@@ -1,0 +1,148 @@
+"""The table of examples that every reader fills in, and the line that says what was read."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from metalearn.data.dataset import Coded, Dataset, InputKind
+from metalearn.errors import InputError
+from metalearn.text import counted, listed
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rows:
+    """What a reader found. Its columns may be missing, or have gaps.
+
+    Attributes:
+        name: What reports call it.
+        inputs: Numbers; or images that aren't decoded yet, each a path or a file's content.
+        files: Each row's name, if they have names.
+        features: The header of each of the inputs' columns, if they are a table's.
+        targets: For regression, in place of `labels`. A gap is NaN.
+        lacking: What to say if labels are needed, and there are none.
+        left_out: What wasn't read, in words.
+        notes: Sentences on what was decided.
+    """
+
+    name: str
+    inputs: np.ndarray
+    files: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    labels: Coded | None = None
+    targets: np.ndarray | None = None
+    tasks: Coded | None = None
+    parts: Coded | None = None
+    lacking: str = ""
+    left_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def row_names(self) -> list[str]:
+        """The rows' own names, or else their numbers from 0."""
+        return list(self.files or map(str, range(len(self.inputs))))
+
+    def without(self, dropped: np.ndarray, what: str) -> Self:
+        """The other rows, and a word on these."""
+        if not dropped.any():
+            return self
+        kept = ~dropped
+        columns = {name: getattr(self, name) for name in ("labels", "tasks", "parts")}
+        return replace(
+            self,
+            inputs=self.inputs[kept],
+            files=tuple(itertools.compress(self.files, kept)),
+            targets=None if self.targets is None else self.targets[kept],
+            left_out=(*self.left_out, what),
+            **{name: column and column.take(kept) for name, column in columns.items()},
+        )
+
+    def in_part(self, part: str | None) -> Self:
+        """The same rows, as that part. None leaves them as they are."""
+        return replace(self, parts=Coded.constant(part, len(self.inputs))) if part else self
+
+
+def joined(pieces: Sequence[Rows], name: str) -> Rows:
+    """The rows of several files or folders, one after the other."""
+    first = pieces[0]
+    if len(pieces) == 1:
+        return replace(first, name=name)
+    for piece in pieces:
+        if (piece.inputs.shape[1:], piece.inputs.dtype) != (
+            first.inputs.shape[1:],
+            first.inputs.dtype,
+        ):
+            raise InputError(
+                f"{first.name} and {piece.name} in {name} hold different kinds of input. "
+                "Give them the same columns, or give only one of them."
+            )
+
+    def coded(field: str) -> Coded | None:
+        if not any(columns := [getattr(piece, field) for piece in pieces]):
+            return None
+        names = sorted({name for column in columns if column for name in column.names})
+        filled = (
+            x or Coded.constant(None, len(piece.inputs))
+            for x, piece in zip(columns, pieces, strict=True)
+        )
+        return Coded(np.concatenate([x.renamed(names).codes for x in filled]), tuple(names))
+
+    def distinct(field: str) -> Any:
+        return tuple(dict.fromkeys(text for piece in pieces for text in getattr(piece, field)))
+
+    targets = [np.full(len(x.inputs), np.nan) if x.targets is None else x.targets for x in pieces]
+    files = (x.files or (f"{x.name}[{row}]" for row in range(len(x.inputs))) for x in pieces)
+    return Rows(
+        name=name,
+        inputs=np.concatenate([piece.inputs for piece in pieces]),
+        files=tuple(itertools.chain(*files)),
+        features=first.features,
+        labels=coded("labels"),
+        targets=np.concatenate(targets) if any(x.targets is not None for x in pieces) else None,
+        tasks=coded("tasks"),
+        parts=coded("parts"),
+        lacking=first.lacking,
+        left_out=distinct("left_out"),
+        notes=distinct("notes"),
+    )
+
+
+def announce(data: Dataset | Rows) -> None:
+    """Logs the line. It is a warning if anything was left out or decided for the user."""
+    features = f" ({listed(data.features, 4)})" if data.features else ""
+    facts = [_inputs(data.inputs) + features, *(_groups(data) if isinstance(data, Dataset) else ())]
+    sentences = [f"Read {data.name}: {', '.join(facts)}.", *data.notes]
+    if data.left_out:
+        sentences.append(f"Left out: {'; '.join(data.left_out)}.")
+    logger.log(logging.WARNING if sentences[1:] else logging.INFO, "%s", " ".join(sentences))
+
+
+def _inputs(inputs: np.ndarray) -> str:
+    if (kind := InputKind.of(inputs)) is InputKind.VECTORS:
+        return f"{counted(len(inputs), 'vector')} of {counted(inputs.shape[1], 'feature')}"
+    shape = f" of {'×'.join(map(str, inputs.shape[1:]))}" if kind is InputKind.IMAGES else ""
+    return counted(len(inputs), "image") + shape
+
+
+def _groups(dataset: Dataset) -> list[str]:
+    if dataset.targets is None:
+        facts = [f"in {_sizes(dataset.labels, 'class')} ({listed(dataset.class_names, 3)})"]
+    else:
+        low, high = dataset.targets.min(), dataset.targets.max()
+        facts = [f"with {dataset.class_names[0]!r} from {low:g} to {high:g}"]
+    if dataset.tasks is not None:
+        facts.append(f"in {_sizes(dataset.tasks, 'task')}")
+    if dataset.split:
+        facts.append(f"with its own split of {'/'.join(str(len(x)) for x in dataset.split)}")
+    return facts
+
+
+def _sizes(codes: np.ndarray, noun: str) -> str:
+    sizes = np.bincount(codes)
+    extremes = dict.fromkeys(f"{size:,}" for size in (sizes.min(), sizes.max()))
+    return f"{counted(len(sizes), noun)} of {' to '.join(extremes)}"

@@ -1,0 +1,1 @@
+"""From a `Dataset`, or from a formula, to batches of tasks."""

@@ -1,0 +1,84 @@
+"""Episodes whose classes have given sizes, and a list of them in which no two share a class."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from metalearn.data.tasks.episodes import gather_examples
+from metalearn.errors import InputError
+from metalearn.tasks import Task
+
+
+class SizedEpisodes(struct.PyTreeNode):
+    """A numbered list of episodes, whose supports count each class equally.
+
+    Attributes:
+        key: Fixes the rows of each episode.
+        classes: [episodes, ways] positions in `members`.
+        members: [classes, largest class] row numbers, padded with -1.
+        inputs: The inputs that those refer to.
+        codes: Their codes, if any.
+        sizes: The support examples of each of an episode's classes. Static.
+        queries: Of each class. Static.
+    """
+
+    key: Array
+    classes: Array
+    members: Array
+    inputs: Array
+    codes: Array | None
+    sizes: tuple[int, ...] = struct.field(pytree_node=False)
+    queries: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(
+        cls,
+        key: Array,
+        members: Array,
+        inputs: Array,
+        codes: Array | None,
+        *,
+        sizes: tuple[int, ...],
+        queries: int,
+        count: int | None = None,
+    ) -> Self:
+        """`count` episodes that may overlap or, by default, a random partition of the classes."""
+        ways, held = len(sizes), (np.asarray(members) >= 0).sum(1)
+        if len(held) < ways or queries < 1 or held.min() < max(sizes) + queries:
+            raise InputError(
+                f"These tasks need {ways} classes or more, each with {max(sizes)} examples and at "
+                f"least {max(queries, 1)} more for queries."
+            )
+        class_key, row_key = jax.random.split(key)
+        draws = jax.random.uniform(class_key, (count or 1, len(held)), jnp.float32)
+        order = np.argsort(np.asarray(draws), kind="stable")
+        classes = order[:, :ways] if count else order[0, : len(held) // ways * ways]
+        arrays = classes.reshape(-1, ways), members, inputs, codes
+        listed, members, inputs, codes = jax.tree.map(jnp.asarray, arrays)
+        return cls(row_key, listed, members, inputs, codes, sizes, queries)
+
+    @property
+    def count(self) -> int:
+        """How many episodes there are."""
+        return len(self.classes)
+
+    def tasks(self, ids: Array) -> Task:
+        """These episodes, as a batch."""
+        return jax.vmap(self.task)(jnp.asarray(ids))
+
+    def task(self, task_id: Array) -> Task:
+        """One episode, with no batch axis."""
+        members, largest = self.members[self.classes[task_id]], max(self.sizes)
+        draws = jax.random.uniform(
+            jax.random.fold_in(self.key, task_id), members.shape, jnp.float32
+        )
+        _, places = jax.lax.top_k(jnp.where(members >= 0, draws, -1), largest + self.queries)
+        rows = jnp.take_along_axis(members, places, axis=1)
+        support = gather_examples(rows[:, :largest], self.inputs, self.codes)
+        kept = np.flatnonzero(np.arange(largest) < np.array(self.sizes)[:, None])
+        query = gather_examples(rows[:, largest:], self.inputs, self.codes)
+        return Task(task_id, support.take(jnp.asarray(kept)).replace(balanced=True), query)

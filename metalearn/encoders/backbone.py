@@ -1,0 +1,148 @@
+"""Images as the features that a pre-trained model, or backbone, gives them."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from metalearn.backbones import Backbone, load_backbone
+from metalearn.backbones.backbone import PREFIX, embedder
+from metalearn.data import Dataset
+from metalearn.data.readers.images import check_pictures
+from metalearn.data.readers.loading import Location, list_dataset, list_inputs
+from metalearn.data.readers.options import Reading
+from metalearn.data.readers.rows import Rows, announce
+from metalearn.defaults import DEFAULT_TRUNK
+from metalearn.encoders.base import InputEncoder
+from metalearn.encoders.images import check_batch
+from metalearn.encoders.vectors import VectorEncoder
+from metalearn.errors import InputError
+from metalearn.training.progress import progress
+
+logger = logging.getLogger(__name__)
+
+
+class BackboneRecord(Struct, frozen=True):
+    """What identifies a backbone. A folder keeps this, and never the weights."""
+
+    name: str
+    revision: str | None
+    digest: str
+    image_size: int
+
+    @classmethod
+    def of(cls, backbone: Backbone) -> Self:
+        """The record of a loaded backbone."""
+        return cls(backbone.name, backbone.revision, backbone.digest, backbone.image_size)
+
+    def moved_to(self, trunk: Any, where: object) -> Self:
+        """The same weights, under the name `hf:FOLDER` or `hf:NAME`. None keeps the name."""
+        if trunk in (None, PREFIX + self.name):
+            return self
+        if not str(trunk).startswith(PREFIX):
+            raise InputError(f"{where} has a backbone. Leave out --trunk, or give hf:FOLDER.")
+        return msgspec.structs.replace(self, name=trunk.removeprefix(PREFIX), revision=None)
+
+    def load(self, image_size: int | None) -> Backbone:
+        """The backbone, unless its weights or the size of its images have changed."""
+        found = load_backbone(self.name, image_size=image_size, revision=self.revision)
+        if found.digest != self.digest:
+            raise InputError(
+                f"This folder was made with weights of digest {self.digest[:12]}, and {found.name} "
+                f"has others ({found.digest[:12]}). Give those with --trunk hf:FOLDER, or start "
+                "anew in another folder."
+            )
+        if found.image_size != self.image_size:
+            raise InputError(
+                f"--image-size was {self.image_size} and is now {found.image_size}. "
+                "Change that back, or give another --out."
+            )
+        return found
+
+
+class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="backbone"):
+    """Puts images through a backbone, with the backbone's own preprocessing.
+
+    Attributes:
+        checkpoint: Which backbone it is.
+        features: What is then done with its output.
+    """
+
+    is_pretrained = True
+
+    checkpoint: BackboneRecord
+    features: VectorEncoder
+
+    @classmethod
+    def of(cls, backbone: Backbone, features: Any) -> Self:
+        """The encoder for a backbone that is loaded already."""
+        encoder = cls(checkpoint=BackboneRecord.of(backbone), features=features)
+        encoder.__dict__["_backbone"] = backbone
+        return encoder
+
+    @classmethod
+    def fit(
+        cls, examples: Dataset, trunk: str | None, image_size: int | None
+    ) -> tuple[Self, Dataset]:
+        """The encoder for `trunk` or else the default backbone, and the examples' features."""
+        if trunk is None:
+            logger.info("Using the backbone %s. --trunk picks another.", DEFAULT_TRUNK)
+        backbone = load_backbone(trunk or DEFAULT_TRUNK, image_size=image_size or None)
+        announce(examples)
+        examples = embedded(backbone, examples)
+        return cls.of(backbone, VectorEncoder.like(examples.inputs)), examples
+
+    def read_examples(self, source: Location | Dataset, reading: Reading) -> Dataset:
+        return list_dataset(source, reading, (self._backbone.image_size,) * 2)
+
+    def read_inputs(self, source: Location, reading: Reading) -> Rows:
+        return list_inputs(source, reading)
+
+    def conform(self, inputs: np.ndarray) -> np.ndarray:
+        check_batch(inputs, self._backbone.image_size)
+        return inputs
+
+    def embed(self, inputs: np.ndarray) -> np.ndarray:
+        return self.features.conform(features_of(self._backbone, inputs)[0])
+
+    def embed_examples(self, examples: Dataset, before_long_work: Callable[[], None]) -> Dataset:
+        before_long_work()
+        return embedded(self._backbone, examples)
+
+    def with_model(self, trunk: Any, where: object) -> Self:
+        return msgspec.structs.replace(self, checkpoint=self.checkpoint.moved_to(trunk, where))
+
+    @property
+    def embedded_form(self) -> VectorEncoder:
+        return self.features
+
+    @cached_property
+    def _backbone(self) -> Backbone:
+        return self.checkpoint.load(self.checkpoint.image_size)
+
+
+def embedded(backbone: Backbone, listed: Dataset) -> Dataset:
+    """What `list_dataset` gave, with features in place of its images."""
+    features, origins = features_of(backbone, listed.inputs)
+    return replace(listed, inputs=features, origins=origins)
+
+
+def features_of(backbone: Backbone, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The features of an array of images or of paths, and their pixels' fingerprints."""
+    check_pictures(images)
+    encoded = 0
+    with progress("embed", 0, len(images)) as show:
+
+        def note(done: int, new: int) -> None:
+            nonlocal encoded
+            encoded = new
+            show(done)
+
+        found = embedder(backbone)(images, note)
+    logger.info("Encoded %d images, and found %d in the cache.", encoded, len(images) - encoded)
+    return found

@@ -1,0 +1,236 @@
+"""The three kinds of problem. Each owns its loss, its split and the words for its error."""
+
+import math
+from decimal import ROUND_CEILING, Context
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from msgspec import Struct
+
+from metalearn import bounds
+from metalearn.data import Dataset
+from metalearn.evaluation.assumptions import check_classes, check_holdout, check_inductive
+from metalearn.evaluation.certificate import POPULATION, NoCertificateError, reporting_precision
+from metalearn.evaluation.gap import task_loss
+from metalearn.evaluation.intervals import binomial_upper_bound
+from metalearn.evaluation.meta_test import accuracy, score_task
+from metalearn.evaluation.posterior import SplitShape
+from metalearn.learners import Learner
+from metalearn.learners.interface import Loss, mean_loss
+from metalearn.models.decisions import zero_one_loss
+from metalearn.tasks import Examples, PyTree, Task
+
+_FEW_SHOTS = 30
+
+
+class HoldoutShape(NamedTuple):
+    """What the labels alone say of a split. It is static, so the learner gets no other rows.
+
+    A split that isn't `balanced` ignores the labels, and certifies the plain mean loss.
+    """
+
+    fraction: float
+    fitted: int
+    held_out: int
+    uneven: bool
+    balanced: bool = True
+
+    @classmethod
+    def plain(cls, count: int) -> Self:
+        """The split of so many examples of a natural task."""
+        if count < 2:
+            raise NoCertificateError("It needs 2 examples: one to learn from, and one to test on.")
+        fitted = max(round(default_fraction(count) * count), 1)
+        return cls(fitted / count, fitted, count - fitted, uneven=False, balanced=False)
+
+    @classmethod
+    def of(cls, support: Examples, fraction: float | None = None) -> Self:
+        """The shape of one task's split, whatever its key."""
+        if fraction is None:
+            fraction = default_fraction(check_classes(support))
+        held_out, _, uneven = SplitShape.of(support, fraction)
+        return cls(fraction, int(np.sum(support.mask)) - held_out, held_out, uneven)
+
+
+def default_fraction(smallest: int) -> float:
+    """The share to fit that gave the tightest certificates, for a smallest class of this size."""
+    return 0.4 if smallest <= _FEW_SHOTS else 0.5
+
+
+class Problem(Struct, frozen=True, kw_only=True, tag_field="kind"):
+    """What is predicted, and how a prediction is judged. What isn't overridden is for classes.
+
+    Attributes:
+        ways: The number of outputs: one for each class, or one for a regression.
+    """
+
+    ways: int
+
+    is_balanced: ClassVar[bool] = False
+    """Whether each class counts equally, and not each example. In a natural task, none does."""
+    has_classes: ClassVar[bool] = True
+    training_loss: ClassVar[Loss] = staticmethod(optax.softmax_cross_entropy_with_integer_labels)
+    measure: ClassVar[str] = "accuracy"
+    """The key of the main score in a result."""
+    bounded_measure: ClassVar[str] = "accuracy"
+    """The key of the score that certificates are about."""
+    sign: ClassVar[int] = 1
+    """The main score times this is larger for a better learner."""
+    error_name: ClassVar[str] = "error"
+    predictor: ClassVar[str] = (
+        "the class with the largest logit, after fitting the examples that were not held out"
+    )
+
+    def targets(self, dataset: Dataset) -> np.ndarray:
+        """What a learner is given to fit."""
+        return dataset.labels
+
+    def loss(self, outputs: Array, targets: Array) -> Array:
+        """Each example's error."""
+        return zero_one_loss(outputs, targets)
+
+    def bounded_loss(self, outputs: Array, targets: Array) -> Array:
+        """The loss, cut off at its `limit`."""
+        return jnp.minimum(self.loss(outputs, targets), self.limit())
+
+    def limit(self) -> float:
+        """The most that one example counts for in a bound. With no limit, it raises the remedy."""
+        return 1.0
+
+    def bounded_name(self) -> str:
+        """The bounded loss, in words."""
+        return "error"
+
+    def guessing_error(self) -> float:
+        """The mean loss of a predictor that ignores its input."""
+        return 1 - 1 / self.ways
+
+    def is_vacuous(self, bound: float) -> bool:
+        """Whether guessing, or the limit alone, does as well as a bound on the bounded loss."""
+        return bound >= min(self.limit(), self.guessing_error())
+
+    def upper_bound(self, total: float, count: int, delta: float) -> float:
+        """Bounds the mean bounded loss, if `count` independent examples had this `total`."""
+        return binomial_upper_bound(round(total), count, delta)
+
+    def holdout_shape(self, learner: Learner, support: Examples) -> HoldoutShape:
+        """How tasks like `support` are split for a certificate. If they can't be, it raises why."""
+        self.limit()
+        check_inductive(learner)
+        return HoldoutShape.plain(len(support.mask))
+
+    def population(self) -> str:
+        """What one task's certificate covers, and what it assumes."""
+        return (
+            f"the {self.bounded_name()} on new rows of this task, if its rows are independent "
+            "draws and played no part in the run"
+        )
+
+    def scores(self, key: Array, learner: Learner, state: PyTree, task: Task) -> dict[str, Array]:
+        """What `score_task` gives, in the user's units."""
+        return score_task(key, learner, state, task)
+
+    def bounded_score(self, outputs: Array, examples: Examples) -> Array:
+        """The `bounded_measure` of some outputs."""
+        return accuracy(outputs, examples)
+
+    @staticmethod
+    def error_of(score: Any) -> Any:
+        """The mean bounded loss that a `bounded_measure` stands for."""
+        return 1 - score
+
+    @staticmethod
+    def shown(error: float) -> str:
+        """An error or its bound, rounded up."""
+        return f"{math.ceil(error * 1000) / 10:.1f}%"
+
+
+class BalancedClasses(Problem, frozen=True, tag="balanced classes"):
+    """Classes that count equally, whatever their sizes. Equally many of each are held out."""
+
+    is_balanced = True
+
+    def holdout_shape(self, learner: Learner, support: Examples) -> HoldoutShape:
+        check_holdout(learner, support)
+        return HoldoutShape.of(support)
+
+    def population(self) -> str:
+        return POPULATION
+
+
+class ClassesAsTheyOccur(Problem, frozen=True, tag="classes as they occur"):
+    """The classes of a natural task. Rows are held out whatever their class."""
+
+
+class Regression(Problem, frozen=True, kw_only=True, tag="regression"):
+    """One number to predict. Learners see it standardised, and errors are in its own units.
+
+    Attributes:
+        centre: The mean of the training targets.
+        scale: Their standard deviation.
+        cap: The most that one squared error counts for in a bound. With 0, there is no bound.
+    """
+
+    ways: int = 1
+    centre: float
+    scale: float
+    cap: float
+
+    has_classes = False
+    training_loss = staticmethod(optax.squared_error)
+    measure = "mse"
+    bounded_measure = "capped_mse"
+    sign = -1
+    error_name = "mean squared error"
+    predictor = "the fit to the examples that were not held out"
+
+    def targets(self, dataset: Dataset) -> np.ndarray:
+        assert dataset.targets is not None
+        return ((dataset.targets - self.centre) / self.scale).astype(np.float32)[:, None]
+
+    def loss(self, outputs: Array, targets: Array) -> Array:
+        return self.scale**2 * jnp.square(jnp.subtract(outputs, targets)).sum(-1)
+
+    def limit(self) -> float:
+        if not self.cap:
+            raise NoCertificateError(
+                "A bound needs a bounded loss, and squared error has no limit. Give --loss-cap, "
+                "the most that one example's squared error may count for."
+            )
+        return self.cap
+
+    def bounded_name(self) -> str:
+        return f"squared error, capped at {self.limit():g} for each example,"
+
+    def guessing_error(self) -> float:
+        return self.scale**2
+
+    def upper_bound(self, total: float, count: int, delta: float) -> float:
+        with reporting_precision():  # This is Chernoff's bound.
+            share = min(total / count / self.limit(), 1.0)
+            bound = bounds.heldout_tasks(error=share, num_tasks=count, delta=delta)
+        return self.limit() * float(bound.total)
+
+    def scores(self, key: Array, learner: Learner, state: PyTree, task: Task) -> dict[str, Array]:
+        scores = score_task(key, learner, state, task)
+        scores |= {name: self.scale**2 * scores[name] for name in scores if name.endswith("mse")}
+        if self.cap:
+            scores[self.bounded_measure] = task_loss(key, learner, state, task, self.bounded_loss)
+        return scores
+
+    def bounded_score(self, outputs: Array, examples: Examples) -> Array:
+        return mean_loss(self.bounded_loss, outputs, examples)
+
+    @staticmethod
+    def error_of(score: Any) -> Any:
+        return score
+
+    @staticmethod
+    def shown(error: float) -> str:
+        return f"{Context(prec=4, rounding=ROUND_CEILING).create_decimal_from_float(error):f}"
+
+
+AnyProblem = BalancedClasses | ClassesAsTheyOccur | Regression

@@ -1,0 +1,133 @@
+"""Reads the files of every released format as those of the newest. No other module knows the old.
+
+docs/run-folder.md and docs/classifiers.md say how the versions differ for a user.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metalearn.records import read_record
+from metalearn.training.checkpoints import saved_arrays
+
+RUN_FORMAT = 4
+CLASSIFIER_FORMAT = 6
+
+Json = dict[str, Any]
+
+_FORMER_NOISY_BATCH = 50
+
+
+def read_run_file(path: Path) -> Json:
+    """A run's record or its result. Those of format 1 have no digest."""
+    return read_record(path, newest=RUN_FORMAT, sealed_since=2)
+
+
+def upgraded_run_record(record: Json) -> Json:
+    """A setting that is newer than the run had its default there, except for `parts`."""
+    if record.pop("format") < 3:
+        record["settings"]["parts"] = "legacy"
+    return record
+
+
+def former_defaults(settings: Mapping[str, Any]) -> Json:
+    """Those of a run's settings that were once the default, and that resuming must keep."""
+    former: Json = {"parts": "legacy", "devices": 1}  # More devices would change the last bits.
+    if settings["method"].startswith("noisy-"):
+        former["task_batch"] = _FORMER_NOISY_BATCH
+    return {name: value for name, value in former.items() if settings[name] == value}
+
+
+def read_classifier_file(path: Path) -> Json:
+    """A classifier's record in the newest format, without its version."""
+    record = read_record(path, newest=CLASSIFIER_FORMAT, sealed_since=1)
+    if (version := record.pop("format")) < 2:
+        record = _classifier_2_from_1(record)
+    return _classifier_6_from_5(record) if version < 6 else record
+
+
+def checkpointed_weights(folder: Path) -> dict[str, np.ndarray] | None:
+    """Before format 6, a classifier's arrays were an Orbax checkpoint. They had the same names."""
+    return saved_arrays(folder / "weights")
+
+
+def with_kind(inputs: Json) -> Json:
+    """Runs, and classifiers before format 6, don't name the kind of their inputs."""
+    return inputs | {"kind": "vectors" if len(inputs["shape"]) == 1 else "images"}
+
+
+def _classifier_2_from_1(record: Json) -> Json:
+    """Its fit wasn't balanced, and extreme features weren't brought to unit length."""
+    record = record | {"balanced": False, "offsets": [0.0] * len(record["classes"])}
+    settings, largest = record["settings"], max(map(abs, record["inputs"]["range"]))
+    if settings["unit_length"] and not 1e-4 < largest < 1e17 and record.pop("certificate", None):
+        record["no_certificate"] = (
+            "An earlier release scaled features of this magnitude wrongly, so the one that it "
+            "gave doesn't cover these predictions. Train and adapt again."
+        )
+    return record
+
+
+def _classifier_6_from_5(old: Json) -> Json:
+    """Formats 2 to 5 kept a run's settings, and told one case from another by their keys."""
+    settings, encoder = old["settings"], with_kind(old["inputs"])
+    kind = "classes as they occur" if settings.get("task_column") else "balanced classes"
+    problem = {"kind": kind, "ways": len(old["classes"])}
+    if target := encoder.pop("target", None):
+        problem = {"kind": "regression", "cap": settings["loss_cap"], **target}
+    if "backbone" in old:
+        encoder = {"kind": "backbone", "checkpoint": old["backbone"], "features": encoder}
+    columns = "label_column", "target_column", "task_column", "ignore_columns"
+    return {
+        **{name: old[name] for name in ("classes", "offsets", "seed")},
+        "problem": problem,
+        "encoder": encoder,
+        "columns": {name: settings.get(name, "") for name in columns},
+        "network": {
+            "kind": "from a run",
+            "settings": settings,
+            "own": old.get("own", {}),
+            "balanced": old["balanced"],
+        },
+        "guarantee": _guarantee(old),
+        "gibbs_guarantee": _gibbs_guarantee(old),
+    }
+
+
+def _guarantee(old: Json) -> Json:
+    if "forecast" in old:
+        return {"kind": "forecast", **old["forecast"]}
+    if "holdout" in old:
+        return {
+            "kind": "hold-out",
+            "certificate": old["holdout"],
+            "caveat": old["caveat"],
+            "held_out": sum(old["classes"].values()) - old["fitted"],
+            "confusion": old.get("confusion", []),
+        }
+    if "certificate" not in old:
+        return {"kind": "none", "reason": old["no_certificate"]}
+    if old["random_trunk"]:
+        reason = (
+            "The trunk is random, so the mean weights have none. Predict with --gibbs, which draws "
+            "the weights that the certificate covers."
+        )
+        return {"kind": "none", "reason": reason}
+    # Formats 1 and 2 predict with a posterior's mean. Where that errs, so does half the posterior.
+    gibbs = old["certificate"]
+    doubled = gibbs | {
+        "bound": 2 * gibbs["bound"],
+        "terms": {name: 2 * term for name, term in gibbs["terms"].items()},
+        "predictor": "the mean of the certified posterior",
+        "vacuous": 2 * gibbs["bound"] >= 1 - 1 / len(old["classes"]),
+    }
+    return {"kind": "doubled", "certificate": doubled, "caveat": old["caveat"], "exact_head": True}
+
+
+def _gibbs_guarantee(old: Json) -> Json:
+    if "certificate" not in old:
+        return {"kind": "none", "reason": old["no_certificate"]}
+    kept = {name: old[name] for name in ("certificate", "caveat", "kl", "num_samples")}
+    return {"kind": "pac-bayes", "exact_head": not old["random_trunk"], **kept}

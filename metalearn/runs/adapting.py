@@ -1,0 +1,91 @@
+"""From a user's examples, and perhaps a finished run, to a classifier."""
+
+import os
+from typing import Any
+
+from metalearn.classifiers import Classifier, PredictedValues, Predictions
+from metalearn.classifiers.fitting import fit_classifier
+from metalearn.classifiers.folder import check_vacant
+from metalearn.classifiers.starting_point import without_a_run
+from metalearn.data import Dataset
+from metalearn.data.readers.options import Reading
+from metalearn.errors import InputError
+from metalearn.evaluation import CertificateOptions
+from metalearn.runs.settings import Config, all_checked, checked
+from metalearn.runs.settings.values import only_reading
+
+__all__ = ["Classifier", "PredictedValues", "Predictions", "adapt"]
+
+
+def adapt(
+    run: str | os.PathLike[str] | None = None,
+    *,
+    support: str | os.PathLike[str] | Dataset,
+    out: str | os.PathLike[str] | None = None,
+    delta: float | None = None,
+    seed: int = 0,
+    certify: bool = True,
+    certify_head_only: bool | None = None,
+    method: Any = None,
+    trunk: Any = None,
+    image_size: int | None = None,
+    loss_cap: float | None = None,
+    forecast: bool = False,
+    **reading: Any,
+) -> Classifier:
+    """Learns a classifier from your own examples, with a bound on its error: `metalearn adapt`.
+
+    It holds some examples out, fits the others, and bounds that fit's error. Where a certificate's
+    assumptions fail, it fits all the examples, and says why there is none.
+
+    Args:
+        run: The folder of a finished run. With none, it fits logistic regression to a backbone's
+            features of images, or to vectors as they are.
+        support: The labelled examples: a folder, a table, an `.npz` file, or a `Dataset`. After a
+            run on natural tasks, they are the rows of one new task.
+        out: A new folder to save the classifier in.
+        delta: The chance that the certificate is wrong; by default the run's, or 0.05.
+        seed: Seeds the split and the fitting. The best of several seeds is not certified.
+        certify: False fits all the examples, and certifies nothing. Either way, each class counts
+            equally in the fit, whatever its size.
+        certify_head_only: Holds an adapted trunk fixed in the PAC-Bayes certificate, which is then
+            exact and quick; by default as in the run.
+        method: If the run had a method of your own: that object again, or its `pkg.module:name`.
+        trunk: With no run, the pre-trained model (backbone) that gives the features: `hf:NAME` or
+            `hf:FOLDER`, by default DINOv2-small. With a run that had a trunk of your own: that
+            object again, or its `pkg.module:name`.
+        image_size: With no run, the side that images are resized to. By default the backbone's own.
+        loss_cap: For regression's bound: the most that one squared error counts for; by default the
+            run's.
+        forecast: Fits all the examples and, in place of a certificate, forecasts that fit's error
+            from the run's test tasks. Yours must be like those.
+        **reading: How files are read, such as `label_column`: see `metalearn.data.load_dataset`.
+
+    Raises:
+        InputError: For a mistake in the run or the examples, before any long work.
+    """
+    asked = {"delta": delta, "certify": certify, "certify_head_only": certify_head_only}
+    asked |= {"image_size": image_size, "loss_cap": loss_cap, **only_reading(reading)}
+    changes = all_checked({name: value for name, value in asked.items() if value is not None})
+    seed = checked("seed", seed)
+    if out is not None:
+        check_vacant(out)
+    if forecast and run is None:
+        raise InputError(
+            "--forecast needs a run, since it forecasts your error from that run's test tasks. "
+            "Give the run's folder, or leave out --forecast."
+        )
+    if run is None and method is None:
+        start, examples = without_a_run(support, Reading.of(changes), trunk, image_size)
+        options = CertificateOptions(delta=changes.get("delta", Config.delta))
+        classifier = fit_classifier(start, examples, options, seed=seed, certify=certify)
+    elif run is not None and image_size is None:
+        from metalearn.runs.handover import adapt_run  # It imports all of a run's code.
+
+        own_code = {"method": method, "trunk": trunk}
+        classifier = adapt_run(run, support, changes, own_code, seed=seed, forecast=forecast)
+    else:
+        raise InputError("--method needs a run, and --image-size is only for when there is none.")
+    if out is not None:
+        classifier.save(out)
+    return classifier

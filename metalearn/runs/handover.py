@@ -1,0 +1,168 @@
+"""What a run hands to a classifier: a starting point, a forecast, or a network built again."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cache, partial
+from typing import Any
+
+import jax
+from jax import Array
+
+from metalearn.classifiers.classifier import Classifier
+from metalearn.classifiers.fitting import Forecaster, fit_classifier
+from metalearn.classifiers.folder import ClassifierRecord
+from metalearn.classifiers.guarantees import Forecasted
+from metalearn.classifiers.networks import Arrays, FromRun, Network
+from metalearn.classifiers.starting_point import StartingPoint, Support, pooled
+from metalearn.data import Dataset, Split
+from metalearn.data.dataset import class_sizes
+from metalearn.data.readers.loading import Location
+from metalearn.data.readers.options import Reading
+from metalearn.data.readers.rows import announce
+from metalearn.errors import InputError
+from metalearn.evaluation import NoCertificateError, NoForecastError, check_forecast
+from metalearn.evaluation.independence import check_new
+from metalearn.records import as_json, typed
+from metalearn.runs.settings.judging import certificate_options
+from metalearn.runs.stages.components import Components, build_learner
+from metalearn.runs.stages.contract import check_ways
+from metalearn.runs.stages.finished import FinishedRun
+from metalearn.runs.stages.forecasting import BACKBONE_CAVEAT, calibrate_for, check_sizes
+from metalearn.runs.stages.plan import Plan
+from metalearn.runs.stages.planning import saved_plan
+from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.store.pools import Pools
+from metalearn.tasks import Examples, named_leaves, without_rows
+from metalearn.text import listed
+from metalearn.training.progress import progress
+
+logger = logging.getLogger(__name__)
+
+
+def adapt_run(
+    path: str | os.PathLike[str],
+    data: Location | Dataset,
+    changes: dict[str, Any],
+    own_code: dict[str, Any],
+    *,
+    seed: int,
+    forecast: bool,
+) -> Classifier:
+    """Fits a user's examples from a run's encoder and state. `changes` override its settings."""
+    run = FinishedRun.open(RunFolder(path), **own_code)
+    given = run.read(data, changes)
+    given = pooled(given) if run.plan.problem_type.is_balanced else _one_task(given)
+    plan = run.plan.changed_to(**{x: changes[x] for x in changes.keys() - {"task_column"}})
+    settings, ways = asdict(plan.config), len(given.class_names)
+    problem = run.record.data.problem(settings, ways)
+    trained, state = run.restore()
+    check_ways(trained, state, ways, len(given.labels), f"{given.name} has {ways}")
+    announce_once = cache(partial(announce, given))  # It waits until nothing more can be refused.
+    support = Support(given, run.encoder.embed_examples(given, announce_once))
+    start = StartingPoint(
+        encoder=run.encoder,
+        problem=problem,
+        columns=Reading.of(settings).columns,
+        learner=build_learner(plan),
+        state=jax.device_get(state),
+        frozen=jax.device_get(trained.encoder),
+        description=FromRun(settings=settings, own=dict(plan.own), balanced=problem.is_balanced),
+        own_code={role: own_code[role] for role in plan.own},
+        seen=run.folder.seen,
+        caveat=_caveat(run, given),
+    )
+    forecaster = _forecaster(run, plan, start, support.embedded) if forecast else None
+    announce_once()
+    options, certify = certificate_options(plan.config), plan.config.certify
+    return fit_classifier(
+        start, support, options, seed=seed, certify=certify, forecaster=forecaster
+    )
+
+
+def rebuilt_network(
+    record: ClassifierRecord, arrays: Arrays, where: object, own_code: Mapping[str, Any]
+) -> Network:
+    """The network of a classifier that names a run's settings, and any code of the user's."""
+    description, ways = record.network, record.problem.ways
+    assert isinstance(description, FromRun)
+    plan = saved_plan(description, where, **own_code)
+    with jax.enable_x64(False):
+        shapes = Components.shapes(plan, record.encoder.embedded_form)
+        support = shapes.example_shapes(ways=ways, count=record.fitted)
+        adapted = jax.eval_shape(
+            (learner := build_learner(plan)).adapt,
+            jax.random.key(0),
+            shapes.state_shapes(),
+            support.replace(balanced=description.balanced),
+        )
+    template = {"frozen": shapes.encoder.trunk, "adapted": adapted}
+    if any(name.startswith("posterior/") for name in arrays):
+        template["posterior"] = adapted
+    wanted = named_leaves(template)
+    if any(name not in arrays or arrays[name].shape != x.shape for name, x in wanted.items()):
+        raise InputError(f"The weights in {where} are damaged. Adapt again.")
+    leaves = [arrays[name].astype(x.dtype) for name, x in wanted.items()]
+    weights = jax.tree.unflatten(jax.tree.structure(template), leaves)
+    return Network(description, learner, weights, own_code).standing_alone(ways)
+
+
+def _one_task(support: Dataset) -> Dataset:
+    if len(support.task_names) > 1:
+        raise InputError(
+            f"{support.name} holds {len(support.task_names):,} tasks, such as "
+            f"{support.task_names[0]!r}. Give the rows of the one new task."
+        )
+    return support
+
+
+def _caveat(run: FinishedRun, given: Dataset) -> str:
+    if not run.record.data.members["train"]:
+        return "The run drew your own tasks, so it can't check that these examples are new to it."
+    if run.record.data.tasks and run.known_names(given):
+        return "The run learned from a task of this name. The bound is void if it saw these rows."
+    return ""
+
+
+def _forecaster(run: FinishedRun, plan: Plan, start: StartingPoint, dataset: Dataset) -> Forecaster:
+    """Raises `NoForecastError` at once, unless the run can vouch for these examples."""
+    pools, sizes = Pools.load(run.folder), tuple(class_sizes(dataset).values())
+    check_sizes(plan, pools, sizes)
+    caveat, delta = _forecast_caveat(run, start, dataset, pools), plan.config.delta
+    learner, state, problem = start.learner, without_rows(start.state), start.problem
+
+    def forecast(key: Array, examples: Examples) -> Forecasted:
+        calibration, entries = calibrate_for(plan, problem, learner, state, pools, sizes)
+        found = calibration.forecast(examples, delta=delta)
+        with progress("check", 0, 1):
+            check = check_forecast(key, learner, state, examples, found, loss=problem.loss)
+        if found.delta > delta:
+            logger.warning("The run's test part allows a forecast only at δ = %.3g.", found.delta)
+        if check.contradicted:
+            logger.warning("These examples' own error contradicts the forecast.")
+        entries |= asdict(found) | check._asdict() | {"asked_delta": delta, "caveat": caveat}
+        entries["vacuous"] = found.bound >= problem.guessing_error()
+        return typed(as_json(entries), Forecasted, "The forecast")
+
+    return forecast
+
+
+def _forecast_caveat(run: FinishedRun, start: StartingPoint, dataset: Dataset, pools: Pools) -> str:
+    caveats = [BACKBONE_CAVEAT] if start.encoder.is_pretrained else []
+    if known := run.record.data.known_names(dataset, Split._fields):
+        if run.record.data.tasks:
+            raise NoForecastError(
+                f"The run has a task called {known[0]!r}, and a forecast is for a new one. If "
+                "yours is another, rename it."
+            )
+        caveats.append(
+            f"The run has classes called {listed(known, 3)}. The forecast is void if yours are "
+            "the same ones."
+        )
+    by_chance = start.encoder.repeats_by_chance
+    try:
+        repeats = check_new(dataset, pools.seen, by_chance=by_chance, where="the run's data")
+    except NoCertificateError as reason:
+        raise NoForecastError(f"A forecast needs new, independent examples. {reason}") from None
+    return " ".join([repeats, *caveats]).strip()
