@@ -14,6 +14,7 @@ from metalearn import Examples, Task
 from metalearn.cli import main
 from metalearn.coding import closed_form_codes
 from metalearn.models import MaskedBatchNorm
+from metalearn.runs.records import RunRecord
 from metalearn.runs.stages.planning import Request, new_plan
 
 WIDTH = 4
@@ -177,7 +178,8 @@ def fingerprint(folder):
 
 
 def plan_for(settings, earlier=None):
-    return new_plan(Request.of(settings), None, earlier and {"settings": earlier})
+    record = earlier and RunRecord(data=None, settings=earlier)
+    return new_plan(Request.of(settings), None, record)
 
 
 def resolve(settings):

@@ -8,6 +8,7 @@ Orbax's `commit_success.txt` files held absolute paths, and are emptied. So did 
 """
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
         own = {"trunk": f"hf:{write_checkpoint(tmp_path / 'model', 'vit')}"}
     loaded = Classifier.load(shutil.copytree(sample, tmp_path / "c"), **own)
     expected = json.loads((sample / "expected.json").read_text())
-    found = loaded.predict(NEW_ROWS if sample.name.startswith("sites") else NEW_IMAGES)
+    found = loaded.predict(inputs := NEW_ROWS if sample.name.startswith("sites") else NEW_IMAGES)
     if "values" in expected:
         np.testing.assert_allclose(found.values, expected["values"], rtol=1e-4)
     else:
@@ -57,6 +58,11 @@ def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
     assert loaded.forecast == expected.get("forecast")
     assert loaded.details().endswith(loaded.guarantee(gibbs=True))
     assert loaded.guarantee() in str(loaded)
+
+    loaded.save(tmp_path / "upgraded")
+    for copy in (Classifier.load(tmp_path / "upgraded", **own), pickle.loads(pickle.dumps(loaded))):
+        np.testing.assert_array_equal(copy.predict(inputs)[-1], found[-1])
+        assert (str(copy), copy.details()) == (str(loaded), loaded.details())
 
 
 @pytest.mark.parametrize("sample", sorted(FORMATS.glob("runs/*/*")), ids=name_of)

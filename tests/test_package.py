@@ -25,7 +25,7 @@ LAYERS = {
     ],
     "metalearn.runs": [
         {"own_code", "settings", "descriptions"},
-        {"records", "embedding"},
+        {"records", "embedding", "inputs"},
         {"methods", "trunks", "sources", "store"},
         {"stages"},
         {"evaluators"},

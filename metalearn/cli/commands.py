@@ -67,7 +67,7 @@ def execute(arguments: Sequence[str], stop: StopRequest, resumes: str) -> int:
         command = parse(arguments)
         gc.set_threshold(50_000)  # Importing and tracing make many objects, and few are garbage.
         # A library can crash if `Stopped` is raised while it loads. This takes in the main ones.
-        importlib.import_module("metalearn.runs.pipeline")
+        importlib.import_module("metalearn.classifiers")
         from metalearn.cli.compilation_cache import compiled_programs_kept
 
         caching = compiled_programs_kept(has_peers=getattr(command, "joins_others", False))

@@ -27,14 +27,6 @@ def is_uneven(examples: Examples) -> Array:
     return (sizes.min() > 0) & (sizes.max() > _EVEN_ENOUGH * sizes.min())
 
 
-def adapt_balanced(
-    key: Array, learner: Learner, state: PyTree, support: Examples
-) -> tuple[PyTree, Array]:
-    """What any learner makes of a task if its classes count equally, and its logits' offsets."""
-    adapt = jax.jit(partial(fit_balanced, learner, bool(is_uneven(support))))
-    return adapt(key, state, support.replace(balanced=True))
-
-
 def class_offsets(
     key: Array, learner: Learner, fit: Callable[[Examples], PyTree], examples: Examples
 ) -> Array:
@@ -64,7 +56,7 @@ def class_offsets(
 def fit_balanced(
     learner: Learner, uneven: bool, key: Array, state: PyTree, support: Examples
 ) -> tuple[PyTree, Array]:
-    """The pure part of `adapt_balanced`, for `balanced` examples."""
+    """What any learner makes of a task, and its logits' offsets if its classes are `uneven`."""
     if not uneven:
         return learner.adapt(key, state, support), jnp.zeros(support.num_classes)
     fit_key, fold_key = jax.random.split(key)

@@ -149,7 +149,7 @@ def _forecaster(run: FinishedRun, plan: Plan, start: StartingPoint, dataset: Dat
 
 
 def _forecast_caveat(run: FinishedRun, start: StartingPoint, dataset: Dataset, pools: Pools) -> str:
-    caveats = [BACKBONE_CAVEAT] if start.encoder.is_pretrained else []
+    caveats = [run.plan.inputs.caveat(BACKBONE_CAVEAT)]
     if known := run.record.data.known_names(dataset, Split._fields):
         if run.record.data.tasks:
             raise NoForecastError(
@@ -165,4 +165,4 @@ def _forecast_caveat(run: FinishedRun, start: StartingPoint, dataset: Dataset, p
         repeats = check_new(dataset, pools.seen, by_chance=by_chance, where="the run's data")
     except NoCertificateError as reason:
         raise NoForecastError(f"A forecast needs new, independent examples. {reason}") from None
-    return " ".join([repeats, *caveats]).strip()
+    return " ".join(filter(None, [repeats, *caveats]))

@@ -85,11 +85,7 @@ def score(
         changes.setdefault("forecast", changes["certify"])
     find_devices(changes["devices"])  # This comes before a user's code, which may start JAX.
     origin, folder = FinishedRun.open(RunFolder(run), method=method, trunk=trunk), RunFolder(out)
-    if origin.plan.trunk.has_backbone and changes["rotate_classes"]:
-        raise InputError(
-            "A run with an hf: trunk keeps only features, and can't rotate them. Leave out "
-            "rotate_classes."
-        )
+    origin.plan.inputs.check(replace(origin.plan.config, **changes), origin.plan.stages)
     folder.check_available()
     if (earlier := folder.record()) and not earlier.trained_on:
         raise InputError(
@@ -150,11 +146,11 @@ def _test_tasks(
     options = schema.Data(rotate_classes=plan.config.rotate_classes)
     collection = Collection(dataset, options, Reading(), split, is_listed=True)
     if are_episodes:
-        return plan, Episodes(collection, plan.backbone)
+        return plan, Episodes(collection, plan.inputs)
     plan = plan.changed_to(
         test_tasks=min(changes.get("test_tasks", len(split.test)), len(split.test))
     )
-    return plan, Natural(collection, plan.backbone, trained_on=origin.record.data)
+    return plan, Natural(collection, plan.inputs, trained_on=origin.record.data)
 
 
 def _check_natural(dataset: Dataset, changes: dict[str, Any], config: Config) -> None:

@@ -33,7 +33,6 @@ class Trunk:
         defaults: Settings that differ from `Config`'s and the method's.
         variables: Pre-trained ones to start from.
         is_empty: Whether it only passes its inputs on.
-        has_backbone: Whether the checkpoint that it names turns images into those inputs first.
     """
 
     name: str
@@ -42,7 +41,6 @@ class Trunk:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     variables: PyTree = None
     is_empty: bool = False
-    has_backbone: bool = False
 
 
 def _check_images(config: Config, shape: tuple[int, ...]) -> None:
@@ -92,7 +90,7 @@ def find_trunk(choice: Any) -> tuple[Trunk, own_code.Description | None]:
         if choice in TRUNKS:
             return TRUNKS[choice], None
         if choice.startswith(PREFIX):
-            return replace(TRUNKS["none"], name=choice, has_backbone=True), None
+            return replace(TRUNKS["none"], name=choice), None
         if ":" not in choice:
             raise InputError(
                 f"--trunk must be one of {', '.join(TRUNKS)}, hf:NAME, or your own as "

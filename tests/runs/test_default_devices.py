@@ -9,6 +9,7 @@ import jax
 import pytest
 
 from metalearn import runs, training
+from metalearn.runs.inputs import Inputs
 from metalearn.runs.sources import find_data, open_source
 from metalearn.runs.stages import context, devices
 from metalearn.training import devices as cpu
@@ -100,7 +101,7 @@ def test_a_run_on_one_device_resumes_on_one(on_vectors, tmp_path, meshes):
 
 @pytest.mark.parametrize(("copies", "asked", "count"), [(9, 0, 4), (2, 0, 2), (0, 0, 1), (0, 3, 3)])
 def test_large_data_gets_fewer_devices(on_vectors, monkeypatch, meshes, copies, asked, count):
-    source = open_source(find_data(None, {"data": str(on_vectors["data"])}), None, is_noisy=False)
+    source = open_source(find_data(None, {"data": str(on_vectors["data"])}), Inputs())
     size = source.examples("train").inputs.nbytes
     monkeypatch.setattr(devices, "machine_memory", lambda: 3 * size * copies + size)
     assert len(devices.devices_for(runs.Config(devices=asked), source, ["train"])) == count

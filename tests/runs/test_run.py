@@ -8,6 +8,7 @@ import pytest
 
 from metalearn.cli import main
 from metalearn.runs import Config, Sweep, load, run
+from metalearn.runs.inputs import Inputs
 from metalearn.runs.sources import find_data, open_source
 from metalearn.runs.stages.meta_training import task_order
 from metalearn.runs.store.folder import RunFolder
@@ -220,7 +221,7 @@ def test_classes_are_rotated_after_the_split(settings):
         find_data(None, settings | {"rotate_classes": turns, "data": str(settings["data"])})
         for turns in (False, True)
     )
-    sources = (open_source(each, None, is_noisy=False) for each in data)
+    sources = (open_source(each, Inputs()) for each in data)
     plain, turned = ([source.examples(part) for part in ("train", "test")] for source in sources)
     for before, after in zip(plain, turned, strict=True):
         assert len(after.class_names) == 4 * len(before.class_names)

@@ -63,7 +63,7 @@ def is_hidden(name: str) -> bool:
 
 
 def names_an_image(name: str) -> bool:
-    """By its ending."""
+    """Whether a name ends as an image file's does."""
     return PurePosixPath(name).suffix.lower() in ENDINGS
 
 

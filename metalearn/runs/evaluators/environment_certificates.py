@@ -37,6 +37,7 @@ _TO_CENTRE = (
     "environment_kl_kl pays for all that meta-training learned. To lower it, first train on "
     "other tasks with --centre-tasks, as experiments/configs/lml_certified.toml does."
 )
+_UNLESS_SEEN = "; void if the backbone was trained on these images"
 _NO_CLASSES = "This certificate needs episodes: tasks that are drawn from a pool of classes."
 
 
@@ -53,8 +54,7 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     for name, make in makers.items():
         try:
             entries[name] = asdict(make(judged, result))
-            if judged.run.plan.trunk.has_backbone:
-                entries[name]["population"] += "; void if the backbone was trained on these images"
+            entries[name]["population"] += judged.run.plan.inputs.caveat(_UNLESS_SEEN)
         except NoCertificateError as reason:
             entries[name] = {"no_certificate": str(reason)}
     if "bound" in (entry := entries.get("environment_kl_kl", {})):

@@ -182,15 +182,13 @@ class Evaluator:
 
 def caveats(judged: Evaluation) -> dict[str, str]:
     """The `caveat` entry of a task's certificate, if it needs one."""
-    notes = []
-    if judged.run.config.evaluate_on == "val":
-        notes.append("Settings that were chosen on these validation tasks void these values.")
-    if judged.run.plan.trunk.has_backbone:
-        notes.append(
-            "These bounds hold only if the backbone never saw these images. A public benchmark "
-            "may be in its training data."
-        )
-    return {"caveat": " ".join(notes)} if notes else {}
+    is_tuned_on = judged.run.config.evaluate_on == "val"
+    tuned = "Settings that were chosen on these validation tasks void these values. " * is_tuned_on
+    seen = judged.run.plan.inputs.caveat(
+        "These bounds hold only if the backbone never saw these images. A public benchmark may be "
+        "in its training data."
+    )
+    return {"caveat": caveat} if (caveat := f"{tuned}{seen}".strip()) else {}
 
 
 def new_figure(width: float = 7) -> "Figure":

@@ -24,6 +24,7 @@ from metalearn.training import gathered
 
 def _evaluate(judged: Evaluation, result: Result) -> Result:
     config, (calibration, entries) = judged.run.config, _calibrate(judged)
+    caveat = judged.run.plan.inputs.caveat(BACKBONE_CAVEAT)
     values = _for_test_supports(judged, calibration)
     return {
         "mean": values.mean(),
@@ -34,7 +35,7 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
         "tasks_needed": bounds.tasks_needed(config.delta),
         "calibration_error": calibration.errors.mean(),
         **entries,
-        **({"caveat": BACKBONE_CAVEAT} if judged.run.plan.trunk.has_backbone else {}),
+        **({"caveat": caveat} if caveat else {}),
     }
 
 

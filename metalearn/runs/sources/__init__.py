@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Split
 from metalearn.data.readers.options import Reading
-from metalearn.errors import InputError
+from metalearn.runs.inputs import Inputs
 from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import names_in, schema
 from metalearn.runs.sources.collection import Collection
@@ -32,16 +31,11 @@ def find_data(data: Any, settings: Mapping[str, Any], saved: DataRecord | None =
     return Collection(options.data if data is None else data, options, Reading.of(settings), split)
 
 
-def open_source(data: Data, backbone: Backbone | None, *, is_noisy: bool) -> Source:
-    """The source that reads the data through any backbone, for a method that may be noisy."""
+def open_source(data: Data, inputs: Inputs, *, is_noisy: bool = False) -> Source:
+    """The source that gives the data as a plan's `inputs`, for a method that may be noisy."""
     if isinstance(data, Environments):
-        if backbone:
-            raise InputError(
-                "An hf: trunk needs a data set. For your own tasks, give "
-                "metalearn.backbones.load_backbone(NAME).trunk as a trunk of your own."
-            )
         return data
     if not data.has_natural_tasks:
-        return Episodes(data, backbone)
+        return Episodes(data, inputs)
     # A noisy method's bounds need a starting point that the training tasks had no part in.
-    return Natural(data, backbone, encoder_part="val" if is_noisy else "train")
+    return Natural(data, inputs, encoder_part="val" if is_noisy else "train")

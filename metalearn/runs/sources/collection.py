@@ -2,21 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Split
 from metalearn.data.dataset import InputKind
-from metalearn.data.readers.loading import decoded, holds_images, list_dataset
+from metalearn.data.readers.loading import holds_images, list_dataset
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import announce
 from metalearn.data.readers.splits import name_hash, split_of
-from metalearn.encoders.backbone import embedded
 from metalearn.errors import InputError
+from metalearn.runs.inputs import ImageShape, Inputs
 from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import schema
 from metalearn.runs.sources.source import Source
@@ -39,20 +38,23 @@ class Collection:
     reading: Reading
     given_split: Split | None = None
     is_listed: bool = False
+    _listings: dict[ImageShape, Dataset] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def listed(self) -> Dataset:
         """The examples. Image files aren't decoded."""
         return self.listed_at(self.image_shape)
 
-    def listed_at(self, shape: tuple[int, int] | None) -> Dataset:
+    def listed_at(self, shape: ImageShape) -> Dataset:
         """The examples. Images that can't wait to be decoded are brought to `shape`."""
         if self.is_listed and isinstance(self.data, Dataset):
             return self.data
-        return list_dataset(self.data, self.reading, shape)
+        if shape not in self._listings:
+            self._listings[shape] = list_dataset(self.data, self.reading, shape)
+        return self._listings[shape]
 
     @property
-    def image_shape(self) -> tuple[int, int] | None:
+    def image_shape(self) -> ImageShape:
         """The size that images are brought to, if one was asked for."""
         return (side, side) if (side := self.options.image_size) else None
 
@@ -130,13 +132,14 @@ class Collection:
 class DatasetSource(Source):
     """Tasks that are made from the examples of a collection, which go through any backbone."""
 
-    def __init__(self, collection: Collection, backbone: Backbone | None) -> None:
-        self._collection, self._backbone = collection, backbone
+    def __init__(self, collection: Collection, inputs: Inputs) -> None:
+        self._collection, self._inputs, self._is_announced = collection, inputs, False
         self._parts: dict[str, Dataset] = {}
 
     def announce(self) -> None:
-        if self._backbone is None:  # With one, that was said before its long work.
+        if not self._is_announced:
             announce(self._listed)
+        self._is_announced = True
 
     def examples(self, part: str) -> Dataset:
         if part not in self._parts:
@@ -151,17 +154,12 @@ class DatasetSource(Source):
     def _listed(self) -> Dataset:
         """The examples, before any backbone."""
         collection = self._collection
-        if self._backbone is None:
-            return decoded(collection.data, collection.listed, collection.image_shape)
-        return collection.listed_at((self._backbone.image_size,) * 2)
+        return self._inputs.read(collection.data, collection.listed_at, collection.image_shape)
 
     @cached_property
     def _dataset(self) -> Dataset:
         """The examples that the run reads."""
-        if self._backbone is None:
-            return self._listed
-        announce(self._listed)
-        return embedded(self._backbone, self._listed)
+        return self._inputs.embed(self._listed, self.announce)
 
     def _record(self, **entries: Any) -> DataRecord:
         data = self._dataset

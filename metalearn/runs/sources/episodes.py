@@ -33,10 +33,10 @@ class Episodes(DatasetSource):
 
     def check(self, part: str, shape: Shape) -> None:
         listed = self._listed
-        if self._backbone:  # Labels are enough, and encoding takes long.
-            pool = class_pool(listed, getattr(self._split, part))
-        else:
+        if self._collection.options.rotate_classes:
             pool = class_pool(self.examples(part))
+        else:  # Labels are enough, and a backbone takes long.
+            pool = class_pool(listed, getattr(self._split, part))
         try:
             pool.check(**shape._asdict())
         except InputError as error:

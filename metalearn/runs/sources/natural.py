@@ -7,13 +7,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Encoder, NaturalTasks, Split
 from metalearn.data.dataset import example_fingerprints
 from metalearn.data.memory import check_memory
 from metalearn.encoders import ImageEncoder, VectorEncoder, array_encoder
 from metalearn.errors import InputError
 from metalearn.evaluation.problems import Problem
+from metalearn.runs.inputs import Inputs
 from metalearn.runs.records import DataRecord, Target
 from metalearn.runs.settings import Config
 from metalearn.runs.sources.collection import Collection, DatasetSource
@@ -29,11 +29,11 @@ class Natural(DatasetSource):
     def __init__(
         self,
         collection: Collection,
-        backbone: Backbone | None,
+        inputs: Inputs,
         encoder_part: str = "train",
         trained_on: DataRecord | None = None,
     ) -> None:
-        super().__init__(collection, backbone)
+        super().__init__(collection, inputs)
         self.encoder_part, self._trained_on = encoder_part, trained_on
         self._sizes = collection.task_sizes
 

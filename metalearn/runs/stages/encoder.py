@@ -3,33 +3,38 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from metalearn.data import Dataset, Encoder
+from metalearn import coding
+from metalearn.data import Dataset, Encoder, FrozenTrunk, TaskSource, class_pool
+from metalearn.evaluation import ChosenMetric, choose_metric
 from metalearn.evaluation.information import is_noisy
-from metalearn.runs.sources import Data, open_source
-from metalearn.runs.sources.source import Source, Tasks
+from metalearn.runs.settings.schema import Tasks
+from metalearn.runs.sources import Data, Source, open_source
+from metalearn.runs.sources.source import Tasks
 from metalearn.runs.stages.components import Components, build_learner, frozen_trunk
 from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.devices import encoded
-from metalearn.runs.stages.feature_maps import learn_anchors, learn_metric
 from metalearn.runs.stages.networks import train_autoencoder, train_trunk
-from metalearn.runs.stages.plan import ENCODER_STAGES, Plan, tasks_key
+from metalearn.runs.stages.plan import ENCODER_STAGES, Plan, stream_key, tasks_key
 from metalearn.runs.store.folder import RunFolder, restore_or_discard
 from metalearn.tasks import Examples
 from metalearn.text import printable
+from metalearn.training import batch_order
 from metalearn.training.hosts import has_peers
 from metalearn.training.progress import notes_console, progress
 
 Encodings = dict[str, tuple[Array, Array | None]]
 """Encoded inputs and their codes, under a name for all that they depend on."""
+_MOST_QUERIES = 15
 
 
 def source_for(plan: Plan, data: Data) -> Source:
     """The source that reads the data as this plan needs it."""
     matters = not plan.problem_type.is_balanced
-    return open_source(data, plan.backbone, is_noisy=matters and is_noisy(build_learner(plan)))
+    return open_source(data, plan.inputs, is_noisy=matters and is_noisy(build_learner(plan)))
 
 
 def train_stages(
@@ -48,11 +53,11 @@ def train_stages(
             run.log([line for line in other.metrics() if line["stage"] == stage])
             stages[stage] = saved[1]
         elif stage == "metric":
-            stages[stage] = learn_metric(run, stages["trunk"], source)
+            stages[stage] = _learn_metric(run, stages["trunk"], source)
         elif stage == "anchors":
             embedder = stages.get("autoencoder") or frozen_trunk(stages)
             points = encoded(embedder, train.inputs, run.devices)
-            stages[stage] = learn_anchors(run, points)
+            stages[stage] = _learn_anchors(run, points)
         else:
             train_network = train_trunk if stage == "trunk" else train_autoencoder
             stages[stage] = train_network(run, template.module, train)
@@ -74,13 +79,12 @@ def encoded_tasks(
     stages = [stage for stage in plan.stages if stage in ENCODER_STAGES]
     names = ["adapt_trunk", *(name for stage in stages for name in plan.settings_of(stage))]
     made_with = [getattr(plan.config, name) for name in names], plan.own.get("trunk")
-    backbone = plan.backbone and plan.backbone.digest
     learned_on = source.encoder_part, *(["val"] if plan.config.metric else [])
     data = source.record.digest, [source.record.members[x] for x in learned_on]
 
     def encode(part: str, dataset: Dataset) -> Examples:
         rows = dataset.class_names, dataset.task_names
-        name = repr((names, made_with, backbone, type(encoder.trunk), data, rows))
+        name = repr((names, made_with, plan.inputs.record(), type(encoder.trunk), data, rows))
         if name not in encodings:
             with progress(f"encode {part}", 0, len(dataset.labels)):
                 encodings[name] = encoded(encoder, dataset.inputs, devices)
@@ -89,3 +93,53 @@ def encoded_tasks(
         return Examples(inputs, targets, jnp.ones(len(inputs), bool), codes, num_classes=ways)
 
     return source.tasks(part, tasks_key(plan.config, part), plan.shape(part), encoder, encode)
+
+
+def _learn_metric(run: RunContext, trunk: FrozenTrunk, source: Source) -> ChosenMetric:
+    """The metric that suits tasks in the shape of the training tasks."""
+    config = run.config
+    key, train_key, validation_key = jax.random.split(stream_key(config, "metric"), 3)
+
+    def tasks(key: jax.Array, part: str) -> TaskSource:
+        examples = source.examples(part)
+        pool, features = class_pool(examples), encoded(trunk, examples.inputs, run.devices)
+        queries = min(_MOST_QUERIES, min(pool.sizes) - config.train_shots)
+        return TaskSource(
+            key, pool, features, ways=config.train_ways, shots=config.train_shots, queries=queries
+        )
+
+    with progress("metric", 0, max(config.metric_steps, 1)) as show:
+        return choose_metric(
+            key,
+            tasks(train_key, "train"),
+            tasks(validation_key, "val"),
+            steps=config.metric_steps,
+            learning_rate=config.metric_lr,
+            progress=show,
+        )
+
+
+def _learn_anchors(run: RunContext, points: Array) -> Array:
+    """K-means anchors, refined by alternation unless the coder has a closed form."""
+    config = run.config
+    kmeans_key, order_key, loop_key = jax.random.split(stream_key(config, "anchors"), 3)
+    with progress("k-means", 0, 1):
+        anchors = coding.kmeans_anchors(kmeans_key, points, config.anchors)
+    if config.coder == "closed-form":
+        return anchors
+
+    def step(key: Array, anchors: Array, batch: Array) -> tuple[Array, dict[str, Array]]:
+        non_negative = config.coder == "non-negative"
+        return coding.alternating_step(
+            anchors, batch, locality=config.locality, non_negative=non_negative
+        )
+
+    def sample(key: Array, number: Array, data: tuple[Array, Array]) -> Array:
+        points, order = data
+        return points[order[number]]
+
+    steps = config.anchor_epochs * (len(points) // config.anchor_batch)
+    order = batch_order(order_key, size=len(points), batch_size=config.anchor_batch, steps=steps)
+    return run.train(
+        "anchors", loop_key, step, anchors, sample=sample, data=(points, order), steps=steps
+    )

@@ -9,7 +9,7 @@ from metalearn.data import Dataset
 from metalearn.data.dataset import Coded
 from metalearn.data.readers.loading import Location
 from metalearn.data.readers.options import Reading
-from metalearn.encoders import AnyEncoder, BackboneEncoder
+from metalearn.encoders import AnyEncoder
 from metalearn.errors import DamagedError, InputError
 from metalearn.runs.records import RunRecord
 from metalearn.runs.stages.components import Components, build_learner
@@ -40,8 +40,7 @@ class FinishedRun:
     @cached_property
     def encoder(self) -> AnyEncoder:
         """What brings a user's inputs to the form that the run's trunk reads."""
-        inputs, backbone = self.record.data.inputs, self.plan.backbone
-        return BackboneEncoder.of(backbone, inputs) if backbone else inputs
+        return self.plan.inputs.encoder(self.record.data.inputs)
 
     @property
     def columns(self) -> dict[str, str]:

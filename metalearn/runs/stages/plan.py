@@ -8,9 +8,8 @@ from typing import Any
 import jax
 from jax import Array
 
-from metalearn.backbones import Backbone, load_backbone
-from metalearn.encoders.backbone import BackboneRecord
 from metalearn.evaluation.problems import AnyProblem
+from metalearn.runs.inputs import Inputs
 from metalearn.runs.methods.method import Method
 from metalearn.runs.own_code import Description
 from metalearn.runs.records import DataRecord, RunRecord
@@ -62,22 +61,20 @@ class Plan:
     """What is run.
 
     `own` describes the `method` and the `trunk`, if they are the user's. `changed` names the
-    settings that the user has moved from their defaults. `saved_backbone` is the one that a folder
-    has recorded, if any.
+    settings that the user has moved from their defaults.
     """
 
     config: Config
     method: Method
     trunk: Trunk
     own: Mapping[str, Description]
+    inputs: Inputs
     changed: tuple[str, ...] = ()
-    saved_backbone: BackboneRecord | None = None
 
     def record(self, data: DataRecord) -> RunRecord:
         """What a folder keeps of this plan, on that data."""
-        backbone = BackboneRecord.of(self.backbone) if self.backbone else None
         settings, own = asdict(self.config), dict(self.own)
-        return RunRecord(data=data, settings=settings, own=own, backbone=backbone)
+        return RunRecord(data=data, settings=settings, own=own, backbone=self.inputs.record())
 
     def changed_to(self, **settings: Any) -> "Plan":
         """The same plan with other settings."""
@@ -87,16 +84,6 @@ class Plan:
     def problem_type(self) -> type[AnyProblem]:
         """The kind of problem that the tasks pose."""
         return problem_type(vars(self.config))
-
-    @cached_property
-    def backbone(self) -> Backbone | None:
-        """The trunk's checkpoint, if it has one. It is downloaded when it is first needed."""
-        if not self.trunk.has_backbone:
-            return None
-        name, image_size = self.trunk.name, self.config.image_size or None
-        if self.saved_backbone:
-            return self.saved_backbone.moved_to(name, "The run").load(image_size)
-        return load_backbone(name, image_size=image_size)
 
     @property
     def stages(self) -> list[str]:

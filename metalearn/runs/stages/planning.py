@@ -9,16 +9,18 @@ from metalearn.backbones.backbone import PREFIX
 from metalearn.classifiers.networks import FromRun
 from metalearn.errors import InputError
 from metalearn.runs import own_code
+from metalearn.runs.inputs import inputs_for
 from metalearn.runs.methods import METHODS, find_method, with_objective
-from metalearn.runs.methods.method import Settings
+from metalearn.runs.methods.method import Method, Settings
 from metalearn.runs.records import RunRecord
 from metalearn.runs.settings import FIELDS, Config, all_checked, flag, read_config_file
 from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.sources import Data
-from metalearn.runs.stages.natural_defaults import for_real_tasks, for_regression, real_counts
+from metalearn.runs.sources import Data, Environments
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.store.folder import RunFolder
 from metalearn.runs.trunks import TRUNKS, find_trunk
+
+_MOST_JOINT_ROWS = 256
 
 
 class Request(NamedTuple):
@@ -70,7 +72,7 @@ def new_plan(request: Request, data: Data | None, record: RunRecord | None = Non
         values["adapt_trunk"] = not trunk.is_empty and trunk.variables is None
     if (values | chosen)["adapt_trunk"]:
         values |= all_checked(method.trunk_defaults)
-    values |= for_regression(method) if is_regression else {}
+    values |= _for_regression(method) if is_regression else {}
     values |= data.defaults if data else {}
     names = {"method": method.name, "trunk": trunk.name}
     chosen |= {role: names[role] for role in names.keys() & request.objects}
@@ -78,13 +80,15 @@ def new_plan(request: Request, data: Data | None, record: RunRecord | None = Non
     defaults = values | _followers(values | chosen, earlier)
     counts = {}
     if data and data.task_sizes:
-        counts = real_counts(data, (defaults | chosen)["evaluate_on"], chosen)
-        defaults |= for_real_tasks(data, counts, defaults, method, is_own=bool(own_method))
+        counts = _real_counts(data, (defaults | chosen)["evaluate_on"], chosen)
+        defaults |= _for_real_tasks(data, counts, defaults, method, is_own=bool(own_method))
     defaults |= all_checked(method.derive(defaults | chosen, counts | chosen, earlier))
     own = {"method": own_method, "trunk": own_trunk}
     described = {role: description for role, description in own.items() if description}
     changed = tuple(name for name in request.chosen if chosen[name] != defaults[name])
-    plan = Plan(Config(**defaults | chosen), method, trunk, described, changed, saved_backbone)
+    inputs = inputs_for(trunk.name, config := Config(**defaults | chosen), saved_backbone)
+    plan = Plan(config, method, trunk, described, inputs, changed)
+    inputs.check(config, plan.stages, has_dataset=not isinstance(data, Environments))
     _check(plan)
     return plan
 
@@ -113,7 +117,13 @@ def saved_plan(
         method = with_objective(found["method"], config.objective)
     except InputError as error:
         raise InputError(f"{where} is damaged: {error}") from error
-    return Plan(config, method, found["trunk"], record.own, saved_backbone=backbone)
+    return Plan(
+        config,
+        method,
+        found["trunk"],
+        record.own,
+        inputs_for(found["trunk"].name, config, backbone),
+    )
 
 
 def _same_as_saved(
@@ -155,20 +165,6 @@ def _followers(values: Settings, earlier: Settings | None) -> dict[str, Any]:
     return followers | {"schedule_steps": horizon}
 
 
-def _check_backbone(plan: Plan) -> None:
-    config = plan.config
-    if config.adapt_trunk:
-        raise InputError(
-            "An hf: trunk is frozen, so leave out --adapt-trunk. To adapt one, give "
-            "metalearn.backbones.load_backbone(NAME).trunk as a trunk of your own."
-        )
-    if config.rotate_classes or "autoencoder" in plan.stages:
-        raise InputError(
-            "A run with an hf: trunk keeps only features, and --rotate-classes and --embedding "
-            "autoencoder need the images. Leave them out."
-        )
-
-
 def _check(plan: Plan) -> None:
     config = plan.config
     if unknown := [name for name in plan.method.reads or () if name not in FIELDS]:
@@ -176,8 +172,6 @@ def _check(plan: Plan) -> None:
     for name in plan.ignored:
         if needs := FIELDS[name].metadata["needs"]:
             raise InputError(f"{flag(name)} needs {needs}.")
-    if plan.trunk.has_backbone:
-        _check_backbone(plan)
     suits_metric = config.unit_length and plan.problem_type.is_balanced and not config.adapt_trunk
     if config.metric and not suits_metric:
         raise InputError(
@@ -190,3 +184,40 @@ def _check(plan: Plan) -> None:
             f"{config.method} learns one head for all tasks, so --train-ways ({config.train_ways}) "
             f"must equal --ways ({config.ways})."
         )
+
+
+def _for_regression(method: Method) -> Settings:
+    """A method's defaults for real targets, if it can take them."""
+    if isinstance(method.regression, str):
+        able = (name for name, each in METHODS.items() if not isinstance(each.regression, str))
+        raise InputError(
+            f"{method.name} can't do regression, as {method.regression}. "
+            f"Give one of these as --method: {', '.join(able)}."
+        )
+    return all_checked(method.regression)
+
+
+def _real_counts(data: Data, scored: str, chosen: Settings) -> dict[str, int]:
+    """How many natural tasks there are. Bounds count tasks, so none may be used twice."""
+    counts = {}
+    for name, part in (("train_tasks", "train"), ("test_tasks", scored)):
+        if chosen.get(name, 0) > max(count := len(data.task_sizes[part]), 1):
+            raise InputError(
+                f"{flag(name)} is {chosen[name]}, but the split has {count} {part} tasks. "
+                "Leave it out, to use them all."
+            )
+        counts[name] = max(count, 1)
+    return counts
+
+
+def _for_real_tasks(
+    data: Data, counts: Settings, defaults: Settings, method: Method, *, is_own: bool
+) -> dict[str, Any]:
+    """Defaults that use all the real tasks. A user's own method keeps a smaller fixed set."""
+    suited = {"test_tasks": counts["test_tasks"]}
+    if defaults["train_tasks"] and not (is_own and defaults["train_tasks"] < counts["train_tasks"]):
+        suited["train_tasks"] = counts["train_tasks"]
+    # With no queries, a task's other rows would go to waste.
+    if method.meta_trains and not method.reads_queries:
+        suited["train_shots"] = min(max([*data.task_sizes["train"].values(), 1]), _MOST_JOINT_ROWS)
+    return suited

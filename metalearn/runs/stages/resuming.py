@@ -95,9 +95,9 @@ def _changes(stage: str, plan: Plan, record: RunRecord) -> list[str]:
 
 def _code_changes(role: str, plan: Plan, record: RunRecord) -> list[str]:
     """A user's own method or trunk is known by its fields, under whatever name it is given."""
-    if role == "trunk" and plan.backbone and record.backbone:
-        is_same = plan.backbone.digest == record.backbone.digest
-        return [] if is_same else [f"the backbone was {record.backbone.name}, with other weights"]
+    if role == "trunk" and (saved := record.backbone) and (wanted_now := plan.inputs.record()):
+        is_same = wanted_now.digest == saved.digest
+        return [] if is_same else [f"the backbone was {saved.name}, with other weights"]
     now, before = plan.own.get(role), record.own.get(role)
     if now and before:
         return own_code.changes(role, now, before)

@@ -68,7 +68,8 @@ def test_adapt_then_predict_under_the_users_names(finished, support, saved, tmp_
         assert words in printed
     record = (tmp_path / "new/c/classifier.json").read_text()
     assert record == (saved / "classifier.json").read_text()
-    assert (json.loads(record)["classes"], json.loads(record)["num_samples"]) == (SIZES, 18)
+    record = json.loads(record)
+    assert (record["classes"], record["gibbs_guarantee"]["num_samples"]) == (SIZES, 18)
 
     shutil.rmtree(finished)
     inputs = write_folders(tmp_path / "inputs", dict(zip("012", IMAGES[:, 20:], strict=True)))
@@ -202,19 +203,6 @@ def test_adapts_mistakes_are_explained_and_write_nothing(
     shutil.rmtree(finished / "checkpoints/meta/20")
     assert "has not finished training" in message()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["finished", "one.npz"]
-
-
-@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-def test_a_damaged_or_newer_classifier_is_refused(saved, support, tmp_path, capsys):
-    copy = shutil.copytree(saved, tmp_path / "c")
-    assert "no data file or folder 'absent'" in refusal(capsys, "predict", copy, inputs="absent")
-    for path in copy.glob("weights/0/state/**/d/*"):
-        path.write_bytes(b"")
-    assert "are damaged" in refusal(capsys, "predict", copy, inputs=support)
-    record = (copy / "classifier.json").read_text()
-    for old, new, message in (("a,b", "a,c", "was edited"), ('"format": 5', '"format": 6', "Upg")):
-        (copy / "classifier.json").write_text(record.replace(old, new))
-        assert message in refusal(capsys, "predict", copy, inputs=support)
 
 
 def test_names_stay_text_in_a_csv():

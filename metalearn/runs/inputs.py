@@ -1,0 +1,100 @@
+"""What stands between a run's files and its trunk: nothing, or a backbone. Only this asks which."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from metalearn.backbones import Backbone, load_backbone
+from metalearn.backbones.backbone import PREFIX
+from metalearn.data import Dataset
+from metalearn.data.readers.loading import decoded
+from metalearn.encoders import AnyEncoder, BackboneEncoder
+from metalearn.encoders.backbone import BackboneRecord, embedded
+from metalearn.errors import InputError
+from metalearn.runs.settings import Config
+
+ImageShape = tuple[int, int] | None
+
+
+class Inputs:
+    """Inputs that reach the trunk as they are."""
+
+    def record(self) -> BackboneRecord | None:
+        """What identifies any backbone."""
+        return None
+
+    def encoder(self, form: Any) -> AnyEncoder:
+        """What brings a user's new inputs to the `form` that the trunk reads."""
+        return form
+
+    def read(
+        self, data: str | Dataset, listed_at: Callable[[ImageShape], Dataset], shape: ImageShape
+    ) -> Dataset:
+        """The examples, ready for `embed`. The settings ask for images of this `shape`."""
+        return decoded(data, listed_at(shape), shape)
+
+    def embed(self, examples: Dataset, before_long_work: Callable[[], None]) -> Dataset:
+        """The examples as the trunk reads them."""
+        return examples
+
+    def check(self, config: Config, stages: Sequence[str], *, has_dataset: bool = True) -> None:
+        """Raises `InputError` for settings that can't work on these inputs."""
+
+    def caveat(self, words: str) -> str:
+        """The words, if a model may have seen these inputs before the run did."""
+        return ""
+
+
+@dataclass(eq=False)
+class BackboneInputs(Inputs):
+    """Inputs that a backbone turns into features. It is downloaded when it is first needed."""
+
+    name: str
+    image_size: int | None
+    saved: BackboneRecord | None
+
+    def record(self) -> BackboneRecord:
+        return BackboneRecord.of(self._backbone)
+
+    def encoder(self, form: Any) -> AnyEncoder:
+        return BackboneEncoder.of(self._backbone, form)
+
+    def read(
+        self, data: str | Dataset, listed_at: Callable[[ImageShape], Dataset], shape: ImageShape
+    ) -> Dataset:
+        return listed_at((self._backbone.image_size,) * 2)
+
+    def embed(self, examples: Dataset, before_long_work: Callable[[], None]) -> Dataset:
+        before_long_work()
+        return embedded(self._backbone, examples)
+
+    def check(self, config: Config, stages: Sequence[str], *, has_dataset: bool = True) -> None:
+        own = "give metalearn.backbones.load_backbone(NAME).trunk as a trunk of your own."
+        if config.adapt_trunk:
+            raise InputError(
+                f"An hf: trunk is frozen, so leave out --adapt-trunk. To adapt one, {own}"
+            )
+        if config.rotate_classes or "autoencoder" in stages:
+            raise InputError(
+                "A run with an hf: trunk keeps only features, and --rotate-classes and --embedding "
+                "autoencoder need the images. Leave them out."
+            )
+        if not has_dataset:
+            raise InputError(f"An hf: trunk needs a data set. For your own tasks, {own}")
+
+    def caveat(self, words: str) -> str:
+        return words
+
+    @cached_property
+    def _backbone(self) -> Backbone:
+        if self.saved:
+            return self.saved.moved_to(self.name, "The run").load(self.image_size)
+        return load_backbone(self.name, image_size=self.image_size)
+
+
+def inputs_for(trunk: str, config: Config, saved: BackboneRecord | None) -> Inputs:
+    """The inputs of a trunk of this name. A folder may have `saved` which backbone it needs."""
+    if not trunk.startswith(PREFIX):
+        return Inputs()
+    return BackboneInputs(trunk, config.image_size or None, saved)
