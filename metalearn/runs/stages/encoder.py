@@ -11,7 +11,6 @@ from metalearn import coding
 from metalearn.data import Dataset, Encoder, FrozenTrunk, TaskSource, class_pool
 from metalearn.evaluation import ChosenMetric, choose_metric
 from metalearn.evaluation.information import is_noisy
-from metalearn.runs.settings.schema import Tasks
 from metalearn.runs.sources import Data, Source, open_source
 from metalearn.runs.sources.source import Tasks
 from metalearn.runs.stages.components import Components, build_learner, frozen_trunk
