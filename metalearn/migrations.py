@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from metalearn.data.tasks.natural import support_in_words
+from metalearn.data.tasks.sized_episodes import classes_in_words
 from metalearn.records import read_record
 from metalearn.training.checkpoints import saved_arrays
 
-RUN_FORMAT = 4
+RUN_FORMAT = 5
 CLASSIFIER_FORMAT = 6
 
 Json = dict[str, Any]
@@ -35,9 +37,9 @@ def upgraded_run_record(record: Json) -> Json:
 def former_defaults(settings: Mapping[str, Any]) -> Json:
     """Those of a run's settings that were once the default, and that resuming must keep."""
     former: Json = {"parts": "legacy", "devices": 1}  # More devices would change the last bits.
-    if settings["method"].startswith("noisy-"):
+    if settings.get("method", "").startswith("noisy-"):
         former["task_batch"] = _FORMER_NOISY_BATCH
-    return {name: value for name, value in former.items() if settings[name] == value}
+    return {name: value for name, value in former.items() if settings.get(name) == value}
 
 
 def read_classifier_file(path: Path) -> Json:
@@ -98,7 +100,10 @@ def _classifier_6_from_5(old: Json) -> Json:
 
 def _guarantee(old: Json) -> Json:
     if "forecast" in old:
-        return {"kind": "forecast", **old["forecast"]}
+        assumes = classes_in_words(related=False)
+        if old["settings"].get("task_column"):
+            assumes = f"The support must be {support_in_words(in_order=False)}."
+        return {"kind": "forecast", "assumes": assumes, **old["forecast"]}
     if "holdout" in old:
         return {
             "kind": "hold-out",

@@ -31,6 +31,8 @@ class Examples(struct.PyTreeNode):
             static under `jit`.
         balanced: Whether each class counts equally, whatever its size, and not each example. A fit
             then minimises the class-balanced loss. It is static under `jit`.
+        groups: `[examples]` numbers, if some examples belong together, as the rows of one patient
+            do. Holding out and cross-validation then keep each group whole.
     """
 
     inputs: Array
@@ -39,6 +41,7 @@ class Examples(struct.PyTreeNode):
     codes: Array | None = None
     num_classes: int = struct.field(pytree_node=False, kw_only=True)
     balanced: bool = struct.field(pytree_node=False, kw_only=True, default=False)
+    groups: Array | None = struct.field(kw_only=True, default=None)
 
     def take(self, rows: Array) -> Self:
         """The given rows of one task's examples.
@@ -134,6 +137,22 @@ class Examples(struct.PyTreeNode):
         order = jnp.argsort(self.random_priorities(key))
         members = self.memberships()[order]
         return (jnp.cumsum(members, axis=0) * members).sum(-1)[jnp.argsort(order)]
+
+    def folds(self, key: Array, count: int) -> Array:
+        """Each example's fold in a cross-validation. Classes are spread, and groups kept whole.
+
+        Args:
+            key: Seeds the choice.
+            count: The number of folds.
+        """
+        if self.groups is None:
+            return self.class_ranks(key) % count
+        rows = jnp.arange(len(self.mask))
+        groups = jnp.where(self.mask, self.groups, jnp.iinfo(self.groups.dtype).max)
+        _, firsts, own = jnp.unique(groups, return_index=True, return_inverse=True, size=len(rows))
+        is_first = self.mask & (firsts[own] == rows)
+        by_class = jnp.where(is_first, self.targets + self.random_priorities(key), jnp.inf)
+        return jnp.argsort(jnp.argsort(by_class))[firsts[own]] % count
 
     def random_priorities(self, key: Array) -> Array:
         """A uniform draw for each real example and infinity for padding, to shuffle by.

@@ -179,7 +179,7 @@ def fingerprint(folder):
 
 def plan_for(settings, earlier=None):
     record = earlier and RunRecord(data=None, settings=earlier)
-    return new_plan(Request.of(settings), None, record)
+    return new_plan(Request.of(settings).resuming(record), None, record)
 
 
 def resolve(settings):

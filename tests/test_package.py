@@ -24,6 +24,7 @@ LAYERS = {
         {"__init__", "__main__"},
     ],
     "metalearn.runs": [
+        {"code_digest"},
         {"own_code", "settings", "descriptions"},
         {"records", "embedding", "inputs"},
         {"methods", "trunks", "sources", "store"},
@@ -34,7 +35,7 @@ LAYERS = {
         {"__init__"},
     ],
     "metalearn.classifiers": [
-        {"networks", "pictures", "predictor"},
+        {"extent", "networks", "pictures", "predictor"},
         {"guarantees"},
         {"decisions", "folder", "starting_point"},
         {"classifier"},

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import msgspec
 import numpy as np
+from flax import traverse_util
 from numpy.typing import ArrayLike
 
 from metalearn.classifiers.decisions import Decision, default_decision
+from metalearn.classifiers.extent import Extent
 from metalearn.classifiers.folder import ClassifierRecord, Saved, read_folder, write_folder
 from metalearn.classifiers.guarantees import Certified, Forecasted, Guarantee
 from metalearn.classifiers.networks import BuiltIn, Network
@@ -24,14 +26,25 @@ from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import announce
 from metalearn.errors import InputError
 from metalearn.evaluation import Certificate
+from metalearn.evaluation.certificate import ONE_OF_TWO
 from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
-from metalearn.tasks import Gaussian
+from metalearn.tasks import Gaussian, named_leaves
 
-_HELD_OUT = "held_out/outputs", "held_out/targets"
 _MOST_SEED = 2**31 - 1
 
 logger = logging.getLogger(__name__)
+
+
+Inputs = str | os.PathLike[str] | ArrayLike
+
+
+class Outputs(NamedTuple):
+    """Some inputs' names and outputs, and whether they are of the kind that guarantees cover."""
+
+    names: list[str]
+    outputs: np.ndarray
+    are_covered: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +54,7 @@ class Classifier:
     _record: ClassifierRecord
     _network: Network = field(repr=False)
     _held_out: HeldOutScores | None = field(repr=False)
+    _extent: Extent | None = field(repr=False)
     _pictures: Callable[[], dict[str, bytes]] = field(repr=False)
 
     @property
@@ -90,6 +104,8 @@ class Classifier:
     def details(self) -> str:
         """Each certificate's terms, predictor and population. `str` gives the plain summary."""
         lines = [*self._record.guarantee.details(), *self._record.gibbs_guarantee.details()]
+        if self.certificate and self.error_bound is not None:
+            lines.append(ONE_OF_TWO)
         return "\n".join([*lines, f"predict --gibbs: {self.guarantee(gibbs=True)}"])
 
     def predict(
@@ -113,6 +129,13 @@ class Classifier:
         Returns:
             `Predictions` or, from a regression, `PredictedValues`.
         """
+        found = self._outputs(inputs, gibbs=gibbs, seed=seed, ignore_columns=ignore_columns)
+        return self._decision.decide(found.names, found.outputs)
+
+    def _outputs(
+        self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, ignore_columns: str = ""
+    ) -> Outputs:
+        """What every decision starts from. It warns of inputs that no guarantee covers."""
         if not (isinstance(seed, Integral) and 0 <= seed <= _MOST_SEED):
             raise InputError(f"--seed must be a whole number from 0 to {_MOST_SEED}, not {seed!r}.")
         predictor = self._gibbs_predictor if gibbs else self._predictor
@@ -121,7 +144,13 @@ class Classifier:
             outputs = predictor.outputs(rows, jax.random.key(seed) if gibbs else None)
         if not (finite := np.isfinite(outputs).all(1)).all():
             raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
-        return self._decision.decide(names, outputs)
+        if objection := self._extent and self._extent.objection(rows):
+            logger.warning(
+                "These inputs are unlike the examples that the classifier learned from: %s. No "
+                "guarantee covers them. Check that both were prepared in the same way.",
+                objection,
+            )
+        return Outputs(names, outputs, are_covered=not objection)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a new folder, which appears whole or not at all.
@@ -167,13 +196,14 @@ class Classifier:
 
             network = rebuilt_network(record, saved.arrays, where, given)
             record = msgspec.structs.replace(record, network=network.description)
-        scores = [saved.arrays[name] for name in _HELD_OUT if name in saved.arrays]
-        held_out = HeldOutScores(scores[0], scores[1], record.problem) if scores else None
-        return cls(record, network, held_out, saved.pictures.copy)
+        parts = traverse_util.unflatten_dict(dict(saved.arrays), sep="/")
+        scores, limits = parts.get("held_out"), parts.get("extent")
+        held_out = HeldOutScores(problem=record.problem, **scores) if scores else None
+        return cls(record, network, held_out, limits and Extent(**limits), saved.pictures.copy)
 
     def _saved(self) -> Saved:
-        scores = dict(zip(_HELD_OUT, jax.tree.leaves(self._held_out), strict=False))
-        return Saved(self._record, self._network.arrays | scores, self._pictures())
+        others = named_leaves({"held_out": self._held_out, "extent": self._extent})
+        return Saved(self._record, self._network.arrays | others, self._pictures())
 
     def _guarantee(self, gibbs: bool) -> Guarantee:
         return self._record.gibbs_guarantee if gibbs else self._record.guarantee

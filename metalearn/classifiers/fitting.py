@@ -13,6 +13,7 @@ from jax import Array
 from metalearn import evaluation
 from metalearn.classifiers.classifier import Classifier
 from metalearn.classifiers.decisions import default_decision
+from metalearn.classifiers.extent import Extent
 from metalearn.classifiers.folder import ClassifierRecord
 from metalearn.classifiers.guarantees import Forecasted, Gibbs, NoGuarantee
 from metalearn.classifiers.networks import Network
@@ -24,7 +25,7 @@ from metalearn.evaluation import Certificate, CertificateOptions, NoCertificateE
 from metalearn.evaluation.assumptions import check_certifiable
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.holdout import HeldOutScores, fit_holdout
-from metalearn.evaluation.independence import check_new
+from metalearn.evaluation.independence import IN_TIME_ORDER, check_new
 from metalearn.evaluation.posterior import has_random_trunk
 from metalearn.evaluation.problems import HoldoutShape
 from metalearn.platforms import whole_blocks
@@ -55,13 +56,18 @@ def fit_classifier(
             return task.fitted_to_all(reason, forecaster(task.key, weighted))
         if not certify:
             return task.fitted_to_all("None was asked for.")
+        if support.embedded.groups is None and (
+            start.in_order or support.embedded.order is not None
+        ):
+            return task.fitted_to_all(IN_TIME_ORDER)
         try:
-            shape = start.problem.holdout_shape(start.learner, task.examples)
+            shape = start.problem.holdout_shape(task.key, start.learner, task.examples)
             by_chance = start.encoder.repeats_by_chance
             repeats = check_new(support.embedded, start.seen(), by_chance=by_chance)
         except NoCertificateError as refusal:
             return task.fitted_to_all(str(refusal))
-        return task.certified(shape, options, caveat=f"{repeats} {start.caveat}".strip())
+        caveats = filter(None, [*support.listed.doubts, repeats, start.caveat])
+        return task.certified(shape, options, caveat=" ".join(caveats))
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,10 @@ class _Task:
     def key(self) -> Array:
         return jax.random.key(self.seed)
 
+    @property
+    def _extent(self) -> Extent:
+        return Extent.of(self.support.embedded.inputs)
+
     def fitted_to_all(self, reason: str, forecast: Forecasted | None = None) -> Classifier:
         """The fit to all the examples. The `reason` says why it has no certificate."""
         start, none = self.start, NoGuarantee(reason=reason)
@@ -85,9 +95,8 @@ class _Task:
         with progress("fit", 0, 1):
             adapted, offsets = _finite(jax.jit(fit)(self.key, start.state, examples))
         network = self._network({"adapted": adapted})
-        return Classifier(
-            self._record(network, offsets, forecast or none, none), network, None, dict
-        )
+        record = self._record(network, offsets, forecast or none, none)
+        return Classifier(record, network, None, self._extent, dict)
 
     def certified(
         self, shape: HoldoutShape, options: CertificateOptions, caveat: str
@@ -107,13 +116,13 @@ class _Task:
         network = self._network(weights)
         predictor = Predictor(network.learner, network.weights, fit.offsets.tolist())
         outputs = _finite(predictor.outputs(self.support.embedded.inputs[rows]))
-        scores = HeldOutScores(outputs, np.asarray(examples.targets)[rows], problem)
+        groups = None if examples.groups is None else np.asarray(examples.groups)[rows]
+        scores = HeldOutScores(outputs, np.asarray(examples.targets)[rows], problem, groups)
         decision = default_decision(problem, class_sizes(self.support.embedded))
         guarantee = decision.certify(scores, options.delta, caveat)
         pictures = partial(decision.pictures, self.support.listed, rows, outputs)
-        return Classifier(
-            self._record(network, fit.offsets, guarantee, gibbs), network, scores, pictures
-        )
+        record = self._record(network, fit.offsets, guarantee, gibbs)
+        return Classifier(record, network, scores, self._extent, pictures)
 
     def _pac_bayes(self, options: CertificateOptions, caveat: str) -> tuple[PyTree, Gibbs]:
         """The certified posterior, and its certificate."""
@@ -160,7 +169,10 @@ class _Task:
 def _examples(start: StartingPoint, dataset: Dataset) -> Examples:
     inputs, codes = _encoded(start.frozen, dataset.inputs)
     targets, mask = jnp.asarray(start.problem.targets(dataset)), jnp.ones(len(inputs), bool)
-    return Examples(inputs, targets, mask, codes, num_classes=start.problem.ways)
+    groups = None
+    if dataset.groups is not None:
+        groups = jnp.asarray(np.unique(dataset.groups, return_inverse=True)[1])
+    return Examples(inputs, targets, mask, codes, num_classes=start.problem.ways, groups=groups)
 
 
 def _finite(tree: PyTree) -> PyTree:

@@ -63,16 +63,18 @@ class Certified(Guarantee, frozen=True, kw_only=True):
         return f"{self._claim(decision)}{vacuous}. {self.caveat}".strip()
 
     def reminder(self, decision: "Decision") -> str:
-        is_balanced = decision.problem.is_balanced
-        inputs = "Each class counts equally in that, and inputs" if is_balanced else "Inputs"
+        unit = self._equal_unit(decision)
+        inputs = f"Each {unit} counts equally in that, and inputs" if unit else "Inputs"
         return f"{self.statement(decision)}\n{inputs} must be like the examples it learned from."
 
     def summary(self, decision: "Decision", encoder: InputEncoder) -> list[str]:
         model = "the backbone" if encoder.is_pretrained else "any model that made their features"
-        balance = "Each class counts equally in that. " * decision.problem.is_balanced
+        unit = self._equal_unit(decision)
+        balance = f"Each {unit} counts equally in that. " if unit else ""
+        draws = "the groups are" if unit == "group" else "those are"
         assumptions = (
             f"{balance}It assumes that new inputs come from the same source as your examples, "
-            f"that those are independent (no bursts or near copies), and that {model} was not "
+            f"that {draws} independent (no bursts or near copies), and that {model} was not "
             "trained on them."
         )
         return [self.statement(decision), assumptions]
@@ -83,6 +85,10 @@ class Certified(Guarantee, frozen=True, kw_only=True):
             f"{self.title} certificate {round_up(found.bound)} = {terms_in_words(found.terms)}, at "
             f"δ = {found.delta:g}. Predictor: {found.predictor}. Covers: {found.population}."
         ]
+
+    def _equal_unit(self, decision: "Decision") -> str:
+        """What counts equally in the error, if that is not each input."""
+        return "class" if decision.problem.is_balanced else ""
 
     def _claim(self, decision: "Decision") -> str:
         level = _in_percent(self.certificate.delta)
@@ -95,12 +101,20 @@ class HeldOut(Certified, frozen=True, kw_only=True, tag="hold-out"):
     Attributes:
         held_out: The number of examples that it is from.
         confusion: For classes: each true class, predicted class and count that occurred.
+        groups: The number of groups that those examples are, if whole groups were held out.
     """
 
     title = "Hold-out"
 
     held_out: int
     confusion: tuple[tuple[int, int, int], ...] = ()
+    groups: int = 0
+
+    def _equal_unit(self, decision: "Decision") -> str:
+        return "group" if self.groups else super()._equal_unit(decision)
+
+    def _claim(self, decision: "Decision") -> str:
+        return super()._claim(decision) + " on the rows of a new group" * bool(self.groups)
 
     def summary(self, decision: "Decision", encoder: InputEncoder) -> list[str]:
         headline, *particulars = decision.measured(self)
@@ -136,6 +150,7 @@ class Forecasted(Guarantee, frozen=True, kw_only=True, tag="forecast"):
 
     Attributes:
         scored_on: The examples that each calibration task's error was measured on, in words.
+        assumes: How those tasks were drawn, in words.
         classes_needed: The test classes that `asked_delta` needs, or 0 for natural tasks.
     """
 
@@ -146,6 +161,7 @@ class Forecasted(Guarantee, frozen=True, kw_only=True, tag="forecast"):
     num_tasks: int
     tasks_needed: int
     scored_on: str
+    assumes: str = ""
     classes_needed: int = 0
     own_error: float | None
     contradicted: bool
@@ -159,9 +175,10 @@ class Forecasted(Guarantee, frozen=True, kw_only=True, tag="forecast"):
         lines = [
             f"Forecast: with {level} confidence, the {error} on {self.scored_on} is at most "
             f"{shown(self.bound)}{', which is vacuous' * self.vacuous}.",
-            f"That holds only if your task is like the {self.num_tasks} from the run's test part "
-            "that it was calibrated on: the same kind of data, and no harder. The confidence is an "
-            "average over such tasks, and no promise for this one.",
+            f"The true {error} may be higher. The confidence is an average over tasks, and no "
+            "promise for this one.",
+            f"It holds only if your task is like the {self.num_tasks} from the run's test part "
+            f"that it was calibrated on. {self.assumes}".strip(),
         ]
         if has_too_few:
             asked = _in_percent(self.asked_delta)

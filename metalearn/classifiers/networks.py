@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from metalearn import models
 from metalearn.data.encoder import FrozenTrunk, MappedTrunk
-from metalearn.evaluation.assumptions import is_transductive
+from metalearn.evaluation.predicting import is_transductive
 from metalearn.learners import Learner, LogisticRegression
 from metalearn.learners.gradient_based.base_learners import Adapted
 from metalearn.learners.gradient_based.comparing import matching, proto
@@ -40,6 +40,8 @@ _HEADS: dict[str, Callable[..., Learner]] = {
 _HEAD_NAMES = {
     "LogisticRegression": "logistic",
     "PacBayesLearner": "posterior",
+    "_Scratch": "posterior",
+    "_QueryTrained": "posterior",
     "FineTuning": "linear",
     "_Ridge": "linear",
     "_nearest_prototype": "prototypes",

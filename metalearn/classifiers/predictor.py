@@ -10,8 +10,7 @@ from jax import Array
 
 from metalearn.data.dataset import fingerprints
 from metalearn.data.encoder import rows_at_a_time
-from metalearn.evaluation.assumptions import is_transductive
-from metalearn.evaluation.holdout import predict_each
+from metalearn.evaluation.predicting import is_transductive, predict_each
 from metalearn.learners import Learner
 from metalearn.models.network import fixed_features
 from metalearn.platforms import whole_blocks

@@ -43,6 +43,7 @@ class StartingPoint:
         own_code: The user's `method` and `trunk`, if the run had any.
         seen: Gives the fingerprints of the inputs that trained the state.
         caveat: What must be said beside a guarantee.
+        in_order: Whether the run's tasks were in time order, so that a new one is too.
     """
 
     encoder: AnyEncoder
@@ -55,6 +56,7 @@ class StartingPoint:
     own_code: Mapping[str, Any] = field(default_factory=dict)
     seen: Callable[[], np.ndarray] = lambda: np.zeros(0, "<u8")
     caveat: str = ""
+    in_order: bool = False
 
 
 def without_a_run(
@@ -85,7 +87,10 @@ def pooled(support: Dataset) -> Dataset:
         )
     if len(sizes := class_sizes(support)) < 2 or not all(sizes.values()):
         raise InputError(f"A classifier needs examples of two classes or more, and has {sizes}.")
-    if len(support.task_names) < 2:
+    if len(support.task_names) < 2 or support.groups is not None:
         return support
-    note = "Its tasks are pooled. A bound is void if the examples of one task are alike."
-    return replace(support, notes=(*support.notes, note))
+    doubt = (
+        "Its tasks are pooled. A bound is void if the examples of one task are alike: then name "
+        "them with --group-column."
+    )
+    return replace(support, doubts=(*support.doubts, doubt))

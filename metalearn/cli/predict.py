@@ -35,10 +35,12 @@ class Predict:
 
         default_devices()
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
-        found = classifier.predict(
+        outputs = classifier._outputs(
             self.inputs, gibbs=self.gibbs, seed=self.seed, ignore_columns=self.ignore_columns
         )
-        for line in classifier.reminder(gibbs=self.gibbs).split("\n"):
-            say(line)
+        found = classifier._decision.decide(outputs.names, outputs.outputs)
+        if outputs.are_covered:
+            for line in classifier.reminder(gibbs=self.gibbs).split("\n"):
+                say(line)
         columns = DECISIONS[type(found)].columns(found)
         write_csv(sys.stdout, [list(columns), *zip(*columns.values(), strict=True)])

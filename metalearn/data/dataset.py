@@ -15,6 +15,9 @@ import numpy as np
 
 from metalearn.errors import InputError
 
+_FEWEST_NUMBERED = 8
+"""Fewer measurements may be consecutive by chance."""
+
 
 def class_name(value: object) -> str:
     """A label as text, without outer spaces. Accents are composed, as macOS stores them apart."""
@@ -120,8 +123,13 @@ class Dataset:
         tasks: `[examples]`, each one's position in `task_names`, if they come in natural tasks such
             as users or sites.
         task_names: One distinct name for each task.
+        groups: `[examples]`, the name of each one's group, if some belong together, as the rows of
+            one patient do.
+        order: `[examples]` numbers that put them in time order, if they have one.
         split: The data's own split, if it came in parts that share no class, or no task.
         features: The header of each feature, if they are a table's columns.
+        backbone: The model that made the vectors, if their file says so.
+        doubts: Sentences on any sign that the examples aren't independent.
         left_out: What its files held that wasn't read, in words.
         notes: Sentences on what was decided in reading it.
     """
@@ -141,6 +149,10 @@ class Dataset:
     features: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    groups: np.ndarray | None = None
+    order: np.ndarray | None = None
+    backbone: str = ""
+    doubts: tuple[str, ...] = ()
 
     @cached_property
     def digest(self) -> str:
@@ -155,6 +167,8 @@ class Dataset:
             digest.update(self.targets.astype("<f8").data)
         if self.tasks is not None:
             digest.update(json.dumps(self.task_names).encode() + self.tasks.astype("<i4").tobytes())
+        if self.order is not None:
+            digest.update(self.order.astype("<f8").data)
         return digest.hexdigest()
 
     def select(self, class_names: Sequence[str]) -> Self:
@@ -178,7 +192,7 @@ class Dataset:
         return replace(self, tasks=tasks, task_names=tuple(task_names))._take(tasks >= 0)
 
     def _take(self, kept: np.ndarray) -> Self:
-        names = "inputs", "labels", "origins", "targets", "tasks"
+        names = "inputs", "labels", "origins", "targets", "tasks", "groups", "order"
         columns = {x: getattr(self, x)[kept] for x in names if getattr(self, x) is not None}
         files = tuple(itertools.compress(self.files, kept))
         return replace(self, **columns, files=files, split=None)
@@ -206,3 +220,13 @@ def fingerprints(inputs: np.ndarray) -> np.ndarray:
 def example_fingerprints(dataset: Dataset) -> np.ndarray:
     """The `fingerprints` of a data set's inputs, or of the images that they came from."""
     return fingerprints(dataset.inputs) if dataset.origins is None else dataset.origins
+
+
+def numbers_the_rows(values: np.ndarray) -> bool:
+    """Whether a column counts the rows, though they may since have been shuffled or thinned out."""
+    if len(values) < _FEWEST_NUMBERED or (values % 1).any():
+        return False
+    steps = np.diff(values.astype(np.float64))
+    is_in_order = (steps > 0).all() or (steps < 0).all()
+    gaps = np.diff(np.sort(values.astype(np.float64)))
+    return bool(gaps.all() and (gaps == 1).mean() >= (0.5 if is_in_order else 0.9))

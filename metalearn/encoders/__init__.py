@@ -23,5 +23,5 @@ DEFAULT_ENCODERS: dict[InputKind, type[VectorEncoder | BackboneEncoder]] = {
 def array_encoder(dataset: Dataset) -> VectorEncoder | ImageEncoder:
     """The encoder that brings new inputs to the shape and type of these."""
     if InputKind.of(dataset.inputs) is InputKind.VECTORS:
-        return VectorEncoder.like(dataset.inputs, features=dataset.features)
+        return VectorEncoder.of(dataset)
     return ImageEncoder.like(dataset.inputs)

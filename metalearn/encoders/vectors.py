@@ -4,13 +4,14 @@ import math
 from dataclasses import replace
 from typing import Self
 
+import msgspec
 import numpy as np
 
 from metalearn.data import Dataset
 from metalearn.data.dataset import InputKind
 from metalearn.data.readers.loading import Location, list_dataset, list_inputs
 from metalearn.data.readers.options import Reading
-from metalearn.data.readers.rows import Rows, announce
+from metalearn.data.readers.rows import Rows, announce, check_same_backbone
 from metalearn.encoders.base import ArrayEncoder
 from metalearn.errors import InputError
 
@@ -20,11 +21,13 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
 
     Attributes:
         features: The header of each feature, if they are a table's columns.
+        backbone: The model that made the training data's vectors, if their file said so.
         centre: What is subtracted from each feature, if they are standardised.
         scale: What each is then divided by.
     """
 
     features: tuple[str, ...] = ()
+    backbone: str = ""
     centre: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
 
@@ -36,7 +39,12 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         if trunk or image_size is not None:
             raise InputError(f"{examples.name} holds vectors. Leave out --trunk and --image-size.")
         announce(examples)
-        return cls.like(examples.inputs, features=examples.features), examples
+        return cls.of(examples), examples
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        """The encoder that takes vectors like these as they are."""
+        return cls.like(dataset.inputs, features=dataset.features, backbone=dataset.backbone)
 
     @classmethod
     def standardising(cls, dataset: Dataset) -> Self:
@@ -48,7 +56,8 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         scale = tuple((np.where(spread > 0, spread, 1) * math.sqrt(len(spread))).tolist())
         centre = tuple(dataset.inputs.mean(0, dtype=np.float64).tolist())
         inputs = (dataset.inputs - np.array(centre, np.float32)) / np.array(scale, np.float32)
-        return cls.like(inputs, features=dataset.features, centre=centre, scale=scale)
+        standard = cls.of(replace(dataset, inputs=inputs))
+        return msgspec.structs.replace(standard, centre=centre, scale=scale)
 
     @property
     def repeats_by_chance(self) -> bool:
@@ -62,10 +71,13 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
 
     def read_examples(self, source: Location | Dataset, reading: Reading) -> Dataset:
         examples = list_dataset(source, replace(reading, features=self.features), None)
+        check_same_backbone(examples.backbone, examples.name, self.backbone, "the run")
         return replace(examples, inputs=self.conform(examples.inputs))
 
     def read_inputs(self, source: Location, reading: Reading) -> Rows:
-        return list_inputs(source, replace(reading, features=self.features))
+        rows = list_inputs(source, replace(reading, features=self.features))
+        check_same_backbone(rows.backbone, rows.name, self.backbone, "the classifier")
+        return rows
 
     def conform(self, inputs: np.ndarray) -> np.ndarray:
         wanted = f"The model reads vectors of {self.shape[0]} features"

@@ -23,7 +23,6 @@ from metalearn.evaluation.forecast import (
     Calibration,
     Forecast,
     ForecastCheck,
-    NoForecastError,
     calibrate_forecast,
     check_forecast,
 )
@@ -32,6 +31,7 @@ from metalearn.evaluation.gibbs import gibbs_error
 from metalearn.evaluation.holdout import HoldoutCertificate, certify_holdout
 from metalearn.evaluation.information import GapBound, gap_bounds
 from metalearn.evaluation.intervals import Interval, Mean, mean_interval
+from metalearn.evaluation.likeness import NoForecastError
 from metalearn.evaluation.meta_test import accuracy, score_task
 from metalearn.evaluation.metric_choice import ChosenMetric, choose_metric
 from metalearn.evaluation.posterior import CertificateOptions

@@ -10,6 +10,7 @@ from metalearn.data.dataset import fingerprints
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import NoCertificateError
 from metalearn.evaluation.posterior import CertificateOptions, has_random_trunk
+from metalearn.evaluation.predicting import is_transductive
 from metalearn.learners import GradientLearner, Learner, PacBayesLearner
 from metalearn.learners.gradient_based.base_learners import OnTrunk
 from metalearn.learners.interface import statistics_of
@@ -26,6 +27,8 @@ def check_certifiable(
     if (learner := pac_bayes_of(given, state)) is None:
         raise NoCertificateError("This learner has no prior and no posterior to compare.")
     check_inductive(learner)
+    if support.groups is not None:
+        raise NoCertificateError("It needs independent examples, and these come in groups.")
     smallest = check_classes(support)
     if smallest < 1 + (options.prior_fraction > 0):
         raise NoCertificateError(
@@ -129,9 +132,3 @@ def check_inductive(learner: Learner) -> None:
             "With transductive normalisation a prediction depends on the other inputs, so errors "
             "are not independent. Turn it off."
         )
-
-
-def is_transductive(learner: Learner) -> bool:
-    """Whether a learner says that its prediction for one input depends on the others."""
-    layers = learner, getattr(learner, "base", None), pac_bayes_of(learner)
-    return any(getattr(layer, "transductive", False) for layer in layers)

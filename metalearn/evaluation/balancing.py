@@ -33,8 +33,8 @@ def class_offsets(
     """[classes] to add to the logits of `fit(examples)`. They are zero unless it `is_uneven`."""
     examples = examples.replace(balanced=True).zero_padding()
     members = examples.memberships()
-    folds = examples.class_ranks(key) % _FOLDS
-    is_alone = members @ members.sum(0) == 1
+    folds = examples.folds(key, _FOLDS)
+    is_alone = members @ ((jax.nn.one_hot(folds, _FOLDS).T @ members) > 0).sum(0) == 1
 
     def held_out_logits(logits: Array, fold: Array) -> tuple[Array, None]:
         adapted = fit(examples.replace(mask=examples.mask & ((folds != fold) | is_alone)))

@@ -15,6 +15,10 @@ POPULATION = (
     "the class-balanced error on this task's classes, if each class's examples are independent "
     "draws and played no part in the run"
 )
+ONE_OF_TWO = (
+    "Choose between the hold-out and the PAC-Bayes certificate before you see them. The lower of "
+    "the two is wrong with a chance of up to 2δ."
+)
 
 
 class NoCertificateError(InputError):

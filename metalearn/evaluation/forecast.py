@@ -1,7 +1,7 @@
 """The forecast: other tasks vouch for a new one, if it is like them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,10 +17,12 @@ from metalearn.data.tasks.sized_episodes import SizedEpisodes
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
 from metalearn.evaluation.error_predictor import ErrorPredictor, support_statistics
+from metalearn.evaluation.likeness import Likeness
 from metalearn.evaluation.task_errors import (
     Fitting,
     Measured,
     cross_validated_losses,
+    fitted_lazily,
     measure_tasks,
 )
 from metalearn.learners import Learner
@@ -37,10 +39,6 @@ _ROUNDING = 1 + 1e-6
 """Errors tie often, and a new one that equals the threshold's must not exceed it by rounding."""
 
 
-class NoForecastError(InputError):
-    """A forecast's assumptions don't hold, or there is nothing to calibrate on."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Forecast:
     """A task like the calibration tasks errs at most `bound`, but for a chance `delta`.
@@ -48,19 +46,27 @@ class Forecast:
     It is no certificate: it needs that likeness, and `delta` is an average over tasks.
 
     Attributes:
-        bound: The most that the fit to the whole support should err, on queries like the
-            calibration tasks'.
+        bound: The most that `predict` should err on the queries that `scored_on` names. It is no
+            bound on the true error, which may be higher.
         delta: The chance that it errs more: the one that was asked for or, with too few tasks,
             1/(`num_tasks` + 1).
         num_tasks: The number of calibration tasks: the earlier tasks that the learner was measured
             on.
         tasks_needed: How many of them the δ that was asked for needs.
+        scored_on: In words, what each calibration task's error was measured on.
+        assumes: In words, how those tasks were drawn, if that is known.
+        predict: From inputs to the outputs of the predictor that the forecast is about: the fit to
+            the whole support, made as the calibration tasks' fits were.
     """
 
     bound: float
     delta: float
     num_tasks: int
     tasks_needed: int
+    scored_on: str = "queries like theirs"
+    assumes: str = ""
+    predict: Callable[[Array], Array] | None = field(default=None, repr=False, compare=False)
+    _balanced: bool | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         few = (
@@ -69,9 +75,10 @@ class Forecast:
             else ""
         )
         return (
-            f"Forecast: if this task is like the {self.num_tasks} calibration tasks, its error is "
-            f"at most {self.bound:.4g}, but for a chance of {self.delta:.3g} over all of them.{few}"
-        )
+            f"Forecast: if this task is like the {self.num_tasks} calibration tasks, its error "
+            f"on {self.scored_on} is at most {self.bound:.4g}, but for a chance of "
+            f"{self.delta:.3g} over all of them.{few} {self.assumes}"
+        ).strip()
 
 
 class ForecastCheck(NamedTuple):
@@ -100,10 +107,21 @@ class Calibration:
     errors: np.ndarray
     guesses: np.ndarray
     error_predictor: Guess = field(repr=False)
-    _support_size: int | None = field(default=None, repr=False)
+    _likeness: Likeness | None = field(default=None, repr=False)
+    _fitted: Callable[[Examples], Callable[[Array], Array]] | None = field(default=None, repr=False)
+
+    @property
+    def scored_on(self) -> str:
+        """In words, what each task's error was measured on. A forecast bounds the same."""
+        return self._likeness.scored_on if self._likeness else Forecast.scored_on
+
+    @property
+    def assumes(self) -> str:
+        """In words, how the tasks were drawn, if that is known."""
+        return self._likeness.assumes if self._likeness else ""
 
     def forecast(self, support: Examples, *, delta: float = 0.05) -> Forecast:
-        """The forecast for one new task.
+        """The forecast for one new task, with the predictor that it is about.
 
         Args:
             support: The task's examples, in the sizes that were calibrated for.
@@ -115,6 +133,10 @@ class Calibration:
             delta=self.allowed(delta),
             num_tasks=len(self.errors),
             tasks_needed=bounds.tasks_needed(delta),
+            scored_on=self.scored_on,
+            assumes=self.assumes,
+            predict=self._fitted and self._fitted(support),
+            _balanced=self._likeness.balanced if self._likeness else None,
         )
 
     def bounds(self, supports: Examples, *, delta: float = 0.05) -> np.ndarray:
@@ -124,11 +146,9 @@ class Calibration:
             supports: A batch of the tasks' examples.
             delta: The chance that the forecast is exceeded.
         """
-        if self._support_size and (np.sum(supports.mask, axis=-1) != self._support_size).any():
-            raise InputError(
-                f"This was calibrated for supports of {self._support_size} examples. Calibrate "
-                "again, with the new task's class_sizes or shots."
-            )
+        if self._likeness:
+            self._likeness.check(supports)
+            supports = supports.replace(balanced=self._likeness.balanced)
         guess = np.asarray(self.error_predictor(supports), np.float64)
         with reporting_precision():
             found = jax.jit(bounds.task_forecast, static_argnames="delta")(
@@ -157,6 +177,7 @@ def calibrate_forecast(
     tuning_tasks: int = 200,
     error_predictor: Guess | None = None,
     class_sizes: Sequence[int] | None = None,
+    class_groups: Mapping[str, str] | None = None,
     loss: Loss = zero_one_loss,
 ) -> Calibration:
     """Measures a learner on independent tasks, so as to forecast its error on a new one.
@@ -179,16 +200,17 @@ def calibrate_forecast(
             one's √error, if `tasks` had no part in it.
         class_sizes: Each class's number of examples in the new task, if a source's ways and shots
             aren't those. Unequal classes count equally in the fit, as in `certify_holdout`.
+        class_groups: The group of each of the sources' classes, by name, if the new task's classes
+            are related. Each episode's classes are then from one group.
         loss: The loss of each example, whose mean is forecast. It needn't be bounded.
     """
     if tuning and error_predictor:
         raise InputError("Give tuning tasks or an error_predictor, and not both.")
     draw_key, calibration_key = jax.random.split(key)
     keys = jax.random.split(draw_key, 1 + len(tuning))
-    drawn = [
-        _listed(x, y, class_sizes, tuning_tasks) for x, y in zip(keys[1:], tuning, strict=True)
-    ]
-    independent = _listed(keys[0], tasks, class_sizes, None)
+    listed = partial(_listed, sizes=class_sizes, class_groups=class_groups)
+    drawn = [listed(x, y, tuning_tasks) for x, y in zip(keys[1:], tuning, strict=True)]
+    independent = listed(keys[0], tasks, None)
     return calibrated(
         calibration_key, Fitting(learner, loss), state, independent, error_predictor or drawn
     )
@@ -204,6 +226,7 @@ def calibrated(
 ) -> Calibration:
     """`calibrate_forecast`, for lists of tasks that each come with their count."""
     own_key, tuning_key = jax.random.split(key)
+    likeness = Likeness.of(*independent)
     measured: list[Measured] = []
 
     def show(done: int) -> None:
@@ -222,9 +245,12 @@ def calibrated(
     errors, guesses = measure(own_key, fitting, state, *independent, guess)
     if guesses.shape != errors.shape or not np.isfinite(guesses).all():
         raise InputError("An error predictor must give one finite number for each support.")
-    tasks = independent[0]
-    size = sum(tasks.sizes) if isinstance(tasks, SizedEpisodes) else getattr(tasks, "shots", None)
-    return Calibration(errors, guesses, guess, size)
+    new_key = jax.random.fold_in(own_key, len(errors))
+
+    def fitted(support: Examples) -> Callable[[Array], Array]:
+        return fitted_lazily(new_key, fitting, state, support.replace(balanced=likeness.balanced))
+
+    return Calibration(errors, guesses, guess, likeness, fitted)
 
 
 def check_forecast(
@@ -248,6 +274,8 @@ def check_forecast(
     """
     from scipy.stats import binom, t
 
+    if forecast._balanced is not None:
+        support = support.replace(balanced=forecast._balanced)
     losses = cross_validated_losses(key, Fitting(learner, loss), state, support)
     if (count := round(float(losses.effective_count()))) < 2:
         return ForecastCheck(None, False)
@@ -264,15 +292,29 @@ def _no_guess(supports: Examples) -> np.ndarray:
 
 
 def _listed(
-    key: Array, tasks: Any, sizes: Sequence[int] | None, count: int | None
+    key: Array,
+    tasks: Any,
+    count: int | None,
+    *,
+    sizes: Sequence[int] | None,
+    class_groups: Mapping[str, str] | None,
 ) -> tuple[Any, int]:
     if isinstance(tasks, TaskSource):
         sizes = (tasks.shots,) * tasks.ways if sizes is None else tuple(map(int, sizes))
         arrays = tasks.pool.members, tasks.inputs, tasks.codes
-        episodes = SizedEpisodes.of(key, *arrays, sizes=sizes, queries=tasks.queries, count=count)
+        groups = None
+        if class_groups is not None:
+            if lacking := [name for name in tasks.pool.class_names if name not in class_groups]:
+                raise InputError(f"class_groups has no group for the class {lacking[0]!r}.")
+            groups = np.array([class_groups[name] for name in tasks.pool.class_names])
+        episodes = SizedEpisodes.of(
+            key, *arrays, sizes=sizes, queries=tasks.queries, count=count, groups=groups
+        )
         return episodes, episodes.count
-    if sizes is not None:
-        raise InputError("class_sizes is only for a TaskSource. Other tasks keep their supports.")
+    if sizes is not None or class_groups is not None:
+        raise InputError(
+            "class_sizes and class_groups are only for a TaskSource. Other tasks are as they are."
+        )
     if isinstance(tasks, NaturalTasks):
         return tasks, count or tasks.count
     return tasks, len(tasks.id)

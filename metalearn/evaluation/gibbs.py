@@ -6,6 +6,7 @@ from jax import Array
 
 from metalearn.bounds import gibbs_error_linear_head
 from metalearn.bounds.numerics import root
+from metalearn.evaluation.predicting import predict_each
 from metalearn.learners import PacBayesLearner
 from metalearn.models.decisions import zero_one_loss
 from metalearn.models.network import Model, fixed_features, linear_head
@@ -90,5 +91,5 @@ def drawn_error(
 
 def mean_weights_error(learner: PacBayesLearner, gaussian: Gaussian, examples: Examples) -> Array:
     """The share of real examples that the mean weights get wrong."""
-    logits = learner.predict(gaussian, examples.inputs)
+    logits = predict_each(learner, gaussian, examples.inputs)
     return examples.average(zero_one_loss(logits, examples.targets))

@@ -13,16 +13,16 @@ from jax import Array
 
 from metalearn.errors import InputError
 from metalearn.evaluation.assumptions import (
-    check_holdout,
+    check_classes,
     check_rows_apart,
     check_unseen,
-    is_transductive,
 )
 from metalearn.evaluation.balancing import fit_balanced
 from metalearn.evaluation.certificate import Certificate
 from metalearn.evaluation.posterior import split_support
+from metalearn.evaluation.predicting import predict_each
 from metalearn.evaluation.problems import BalancedClasses, HoldoutShape, Problem
-from metalearn.learners import GradientLearner, Learner, LogisticRegression, PacBayesLearner
+from metalearn.learners import Learner
 from metalearn.tasks import Examples, PyTree
 
 
@@ -66,11 +66,18 @@ class HeldOutScores(struct.PyTreeNode):
         outputs: `[examples, outputs]`, the logits with any offsets, or standardised predictions.
         targets: What a learner would have been given for each.
         problem: Says how the examples were drawn, and what counts as an error.
+        groups: Each one's group, if whole groups were held out.
     """
 
     outputs: Any
     targets: Any
     problem: Problem = struct.field(pytree_node=False)
+    groups: Any = None
+
+    @property
+    def group_count(self) -> int:
+        """How many groups were held out, or 0 if the examples are in none."""
+        return 0 if self.groups is None else len(np.unique(self.groups))
 
     def losses(self) -> Array:
         """Each example's bounded loss, or NaN if an output isn't finite."""
@@ -79,19 +86,30 @@ class HeldOutScores(struct.PyTreeNode):
 
     def certificate(self, delta: float) -> Certificate:
         """The bound on the fit's mean loss on new examples."""
-        total, count = float(np.asarray(self.losses(), np.float64).sum()), len(self.targets)
-        if not np.isfinite(total):
+        problem, losses = self.problem, np.asarray(self.losses(), np.float64)
+        if not np.isfinite(losses).all():
             raise FloatingPointError(
                 "The fit isn't finite. Check the inputs, or lower the learning rates."
             )
-        bound = self.problem.upper_bound(total, count, delta)
+        if self.groups is None:
+            bound = problem.upper_bound(float(losses.sum()), len(losses), delta)
+            population = problem.population()
+        else:
+            own = np.unique(self.groups, return_inverse=True)[1]
+            losses = np.bincount(own, losses) / np.bincount(own)
+            bound = problem.mean_bound(float(losses.mean()), len(losses), delta)
+            population = (
+                f"the {problem.bounded_name()} on a row of a new group, with each group counting "
+                "equally, if the groups are independent draws and played no part in the run"
+            )
+        mean = float(losses.sum()) / len(losses)
         return Certificate(
             bound=bound,
             delta=delta,
-            terms={"empirical": total / count, "margin": bound - total / count},
-            predictor=self.problem.predictor,
-            population=self.problem.population(),
-            vacuous=self.problem.is_vacuous(bound),
+            terms={"empirical": mean, "margin": bound - mean},
+            predictor=problem.predictor,
+            population=population,
+            vacuous=problem.is_vacuous(bound),
         )
 
 
@@ -114,6 +132,9 @@ def certify_holdout(
     The error is class-balanced, and so is the fit. Call it once for a task: the best of several
     keys or learners is not certified.
 
+    If the support has `groups`, whole ones are held out. The bound is then on the error on a row of
+    a new group: kl_inverse(the mean of the G held-out groups' errors, ln(1/δ)/G).
+
     Args:
         key: Seeds the split and the fit.
         learner: Any learner of classifiers.
@@ -131,13 +152,13 @@ def certify_holdout(
     for name, value in {"delta": delta, "fit_fraction": fit_fraction}.items():
         if value is not None and not 0 < value < 1:
             raise InputError(f"{name} must be between 0 and 1, not {value}.")
-    check_holdout(learner, support)
+    check_classes(support)
+    problem = BalancedClasses(ways=support.num_classes)
+    shape = problem.holdout_shape(key, learner, support, fit_fraction)
     check_rows_apart(learner, state, support)
     if seen_inputs is not None:
         check_unseen(support, seen_inputs)
-    shape = HoldoutShape.of(support, fit_fraction)
     fit = jax.jit(partial(fit_holdout, learner, shape))(key, state, support)
-    problem = BalancedClasses(ways=support.num_classes)
     scores = jax.jit(partial(score_held_out, learner, problem, shape))(fit, support)
     return HoldoutCertificate(
         **vars(scores.certificate(delta)),
@@ -155,7 +176,11 @@ def fit_holdout(
 ) -> HoldoutFit:
     """The pure part of `certify_holdout`, which can be mapped across tasks of one `shape`."""
     split_key, fit_key = jax.random.split(key)
-    if shape.balanced:
+    if shape.groups:
+        is_held_out = jnp.isin(jnp.asarray(support.groups), jnp.array(shape.groups))
+        fitted = support.replace(mask=support.mask & ~is_held_out, balanced=shape.balanced)
+        held_out = support.replace(mask=support.mask & is_held_out)
+    elif shape.balanced:
         fitted, held_out = split_support(split_key, support, shape.fraction)
     else:
         is_fitted = jnp.argsort(jnp.argsort(support.random_priorities(split_key))) < shape.fitted
@@ -170,18 +195,11 @@ def score_held_out(
 ) -> HeldOutScores:
     """The fit's outputs on the examples that it never saw."""
     held_out = support.replace(mask=fit.held_out).compact(shape.held_out)
-    return HeldOutScores(logits_of(learner, fit, held_out.inputs), held_out.targets, problem)
+    outputs = logits_of(learner, fit, held_out.inputs)
+    return HeldOutScores(outputs, held_out.targets, problem, held_out.groups)
 
 
 @jax.default_matmul_precision("highest")
 def logits_of(learner: Learner, fit: HoldoutFit, inputs: Array) -> Array:
     """The certified classifier's logits."""
     return predict_each(learner, fit.adapted, inputs) + fit.offsets
-
-
-def predict_each(learner: Learner, adapted: PyTree, inputs: Array) -> Array:
-    """`learner.predict`. A user's own gets one input at a time, so that none depends on another."""
-    is_ours = isinstance(learner, PacBayesLearner | GradientLearner | LogisticRegression)
-    if is_ours or is_transductive(learner):
-        return learner.predict(adapted, inputs)
-    return jax.vmap(lambda row: learner.predict(adapted, row[None])[0])(inputs)

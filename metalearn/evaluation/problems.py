@@ -4,6 +4,7 @@ import math
 from decimal import ROUND_CEILING, Context
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -13,6 +14,7 @@ from msgspec import Struct
 from metalearn import bounds
 from metalearn.data import Dataset
 from metalearn.evaluation.assumptions import check_classes, check_holdout, check_inductive
+from metalearn.evaluation.balancing import is_uneven
 from metalearn.evaluation.certificate import POPULATION, NoCertificateError, reporting_precision
 from metalearn.evaluation.gap import task_loss
 from metalearn.evaluation.intervals import binomial_upper_bound
@@ -22,6 +24,7 @@ from metalearn.learners import Learner
 from metalearn.learners.interface import Loss, mean_loss
 from metalearn.models.decisions import zero_one_loss
 from metalearn.tasks import Examples, PyTree, Task
+from metalearn.text import counted
 
 _FEW_SHOTS = 30
 
@@ -29,7 +32,8 @@ _FEW_SHOTS = 30
 class HoldoutShape(NamedTuple):
     """What the labels alone say of a split. It is static, so the learner gets no other rows.
 
-    A split that isn't `balanced` ignores the labels, and certifies the plain mean loss.
+    A split that isn't `balanced` ignores the labels, and certifies the plain mean loss. If the
+    examples come in groups, `groups` are the ones that are held out.
     """
 
     fraction: float
@@ -37,6 +41,7 @@ class HoldoutShape(NamedTuple):
     held_out: int
     uneven: bool
     balanced: bool = True
+    groups: tuple[int, ...] = ()
 
     @classmethod
     def plain(cls, count: int) -> Self:
@@ -53,6 +58,33 @@ class HoldoutShape(NamedTuple):
             fraction = default_fraction(check_classes(support))
         held_out, _, uneven = SplitShape.of(support, fraction)
         return cls(fraction, int(np.sum(support.mask)) - held_out, held_out, uneven)
+
+    @classmethod
+    def by_group(
+        cls, key: Array, support: Examples, *, balanced: bool, fraction: float | None = None
+    ) -> Self:
+        """Takes groups for the fit in a random order, until it has its share and every class.
+
+        Where that stops depends only on the groups taken, so the others are still fresh draws.
+        """
+        mask = np.asarray(support.mask)
+        groups, targets = np.asarray(support.groups)[mask], np.asarray(support.targets)[mask]
+        names, own = np.unique(groups, return_inverse=True)
+        places = np.asarray(jax.random.permutation(jax.random.split(key)[0], len(names)))
+        taken = max(round((fraction or default_fraction(len(names))) * len(names)), 1)
+        if balanced:
+            taken = max(taken, *(places[own][targets == x].min() + 1 for x in np.unique(targets)))
+        if taken >= len(names):
+            raise NoCertificateError(
+                f"The fit needs all {counted(len(names), 'group')}, so none is left to test on. "
+                "Give several groups of each class."
+            )
+        is_fitted = places[own] < taken
+        fitted = support.take(jnp.asarray(np.flatnonzero(mask)[is_fitted]))
+        uneven = balanced and bool(is_uneven(fitted))
+        sizes = int(is_fitted.sum()), int((~is_fitted).sum())
+        held_out = tuple(names[places >= taken].tolist())
+        return cls(taken / len(names), *sizes, uneven, balanced, held_out)
 
 
 def default_fraction(smallest: int) -> float:
@@ -116,11 +148,25 @@ class Problem(Struct, frozen=True, kw_only=True, tag_field="kind"):
         """Bounds the mean bounded loss, if `count` independent examples had this `total`."""
         return binomial_upper_bound(round(total), count, delta)
 
-    def holdout_shape(self, learner: Learner, support: Examples) -> HoldoutShape:
+    def holdout_shape(
+        self, key: Array, learner: Learner, support: Examples, fraction: float | None = None
+    ) -> HoldoutShape:
         """How tasks like `support` are split for a certificate. If they can't be, it raises why."""
         self.limit()
         check_inductive(learner)
-        return HoldoutShape.plain(len(support.mask))
+        if support.groups is not None:
+            return HoldoutShape.by_group(key, support, balanced=self.is_balanced, fraction=fraction)
+        if not self.is_balanced:
+            return HoldoutShape.plain(len(support.mask))
+        check_holdout(learner, support)
+        return HoldoutShape.of(support, fraction)
+
+    def mean_bound(self, mean: float, count: int, delta: float) -> float:
+        """Chernoff's bound, from the `mean` of `count` independent losses within the limit."""
+        with reporting_precision():
+            share = min(mean / self.limit(), 1.0)
+            bound = bounds.heldout_tasks(error=share, num_tasks=count, delta=delta)
+        return self.limit() * float(bound.total)
 
     def population(self) -> str:
         """What one task's certificate covers, and what it assumes."""
@@ -152,10 +198,6 @@ class BalancedClasses(Problem, frozen=True, tag="balanced classes"):
     """Classes that count equally, whatever their sizes. Equally many of each are held out."""
 
     is_balanced = True
-
-    def holdout_shape(self, learner: Learner, support: Examples) -> HoldoutShape:
-        check_holdout(learner, support)
-        return HoldoutShape.of(support)
 
     def population(self) -> str:
         return POPULATION
@@ -209,10 +251,7 @@ class Regression(Problem, frozen=True, kw_only=True, tag="regression"):
         return self.scale**2
 
     def upper_bound(self, total: float, count: int, delta: float) -> float:
-        with reporting_precision():  # This is Chernoff's bound.
-            share = min(total / count / self.limit(), 1.0)
-            bound = bounds.heldout_tasks(error=share, num_tasks=count, delta=delta)
-        return self.limit() * float(bound.total)
+        return self.mean_bound(total / count, count, delta)
 
     def scores(self, key: Array, learner: Learner, state: PyTree, task: Task) -> dict[str, Array]:
         scores = score_task(key, learner, state, task)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
-from metalearn.evaluation.holdout import predict_each
+from metalearn.evaluation.predicting import predict_each
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss, mean_loss
 from metalearn.platforms import whole_blocks
@@ -81,6 +81,36 @@ def measure_tasks(
     if errors.min() < 0:
         raise ValueError("A forecast needs a loss that is never negative.")
     return Measured(errors, descriptions)
+
+
+def fitted_lazily(
+    key: Array, fitting: Fitting, state: PyTree, support: Examples
+) -> Callable[[Array], Array]:
+    """From inputs to the outputs of the fit that `measure_tasks` would make. It fits when asked."""
+
+    @cache
+    def fit() -> tuple[PyTree, Array]:
+        return _fit(fitting, _needs_offsets(support), key, state, support)
+
+    def predict(inputs: Array) -> Array:
+        with jax.ensure_compile_time_eval():  # The first call may be under `jit`.
+            fitted = fit()
+        return _predict(fitting, *fitted, inputs)
+
+    return predict
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _fit(
+    fitting: Fitting, uneven: bool, key: Array, state: PyTree, support: Examples
+) -> tuple[PyTree, Array]:
+    return fit_balanced(fitting.learner, uneven, key, state, support)
+
+
+@partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("highest")
+def _predict(fitting: Fitting, adapted: PyTree, offsets: Array, inputs: Array) -> Array:
+    return predict_each(fitting.learner, adapted, inputs) + offsets
 
 
 def cross_validated_losses(

@@ -44,7 +44,7 @@ def embed(
     Returns:
         Arrays by name. `x` holds the features, `files` each image's name, and `backbone` says what
             made them. If the data has them, `y` holds its class names or targets, `task` its
-            natural tasks, and `part` its own split.
+            natural tasks, `group` its groups, `order` its times, and `part` its own split.
 
     Raises:
         InputError: For a mistake in the data or the backbone, before any long work.
@@ -89,6 +89,8 @@ def _columns(dataset: Dataset) -> dict[str, np.ndarray]:
     columns = {"y": labels if dataset.targets is None else dataset.targets}
     if dataset.tasks is not None:
         columns["task"] = np.array(dataset.task_names)[dataset.tasks]
+    design = {"group": dataset.groups, "order": dataset.order}
+    columns |= {name: column for name, column in design.items() if column is not None}
     if dataset.split:
         part_of = {name: part for part, names in dataset.split._asdict().items() for name in names}
         columns["part"] = np.array([part_of[name] for name in columns.get("task", labels)])

@@ -38,6 +38,9 @@ from metalearn.tasks import Examples, named_leaves, without_rows
 from metalearn.text import listed
 from metalearn.training.progress import progress
 
+_THE_RUNS_OWN = {"task_column", "group_column", "order_column"}
+"""Settings that say how the run drew its tasks, whatever the columns of a new table are."""
+
 logger = logging.getLogger(__name__)
 
 
@@ -54,7 +57,7 @@ def adapt_run(
     run = FinishedRun.open(RunFolder(path), **own_code)
     given = run.read(data, changes)
     given = pooled(given) if run.plan.problem_type.is_balanced else _one_task(given)
-    plan = run.plan.changed_to(**{x: changes[x] for x in changes.keys() - {"task_column"}})
+    plan = run.plan.changed_to(**{x: changes[x] for x in changes.keys() - _THE_RUNS_OWN})
     settings, ways = asdict(plan.config), len(given.class_names)
     problem = run.record.data.problem(settings, ways)
     trained, state = run.restore()
@@ -72,6 +75,7 @@ def adapt_run(
         own_code={role: own_code[role] for role in plan.own},
         seen=run.folder.seen,
         caveat=_caveat(run, given),
+        in_order=bool(plan.config.order_column),
     )
     forecaster = _forecaster(run, plan, start, support.embedded) if forecast else None
     announce_once()
@@ -141,7 +145,8 @@ def _forecaster(run: FinishedRun, plan: Plan, start: StartingPoint, dataset: Dat
             logger.warning("The run's test part allows a forecast only at δ = %.3g.", found.delta)
         if check.contradicted:
             logger.warning("These examples' own error contradicts the forecast.")
-        entries |= asdict(found) | check._asdict() | {"asked_delta": delta, "caveat": caveat}
+        entries |= vars(found) | check._asdict() | {"asked_delta": delta, "caveat": caveat}
+        del entries["predict"]  # The classifier makes the same fit.
         entries["vacuous"] = found.bound >= problem.guessing_error()
         return typed(as_json(entries), Forecasted, "The forecast")
 
@@ -149,7 +154,17 @@ def _forecaster(run: FinishedRun, plan: Plan, start: StartingPoint, dataset: Dat
 
 
 def _forecast_caveat(run: FinishedRun, start: StartingPoint, dataset: Dataset, pools: Pools) -> str:
-    caveats = [run.plan.inputs.caveat(BACKBONE_CAVEAT)]
+    caveats = [*dataset.doubts, run.plan.inputs.caveat(BACKBONE_CAVEAT)]
+    if dataset.groups is not None:
+        raise NoForecastError(
+            "A forecast needs independent examples, as the run's were, and these come in groups. "
+            "Leave out --forecast, for a certificate."
+        )
+    if dataset.order is not None and not run.plan.config.order_column:
+        raise NoForecastError(
+            "The run drew its supports at random, so it can't vouch for a task's first rows. Make "
+            "a run with --order-column."
+        )
     if known := run.record.data.known_names(dataset, Split._fields):
         if run.record.data.tasks:
             raise NoForecastError(

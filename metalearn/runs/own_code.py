@@ -19,12 +19,16 @@ import numpy as np
 from flax import nnx
 
 from metalearn.errors import InputError
+from metalearn.runs.code_digest import code_digest
 
 Description = dict[str, str]
 """An object's type and values in words, by their path in it. The object's own path is empty."""
 
+CODE = "code, in Python {}.{}".format(*sys.version_info)
+"""The path of the digest of the code. Bytecode can be compared only within a release of Python."""
+
 _DEEPEST = 16
-_SAFE_TO_IGNORE_WHEN_OPENING = ("starting weights", "made by")
+_SAFE_TO_IGNORE_WHEN_OPENING = ("starting weights", "made by", CODE)
 _NNX_MODES = {"deterministic", "use_running_average"}
 
 
@@ -67,8 +71,9 @@ def in_one_line(error: Exception) -> str:
 
 
 def describe(subject: Any) -> Description:
-    """The object's fields, down to the numbers that its functions close over. Not its code."""
-    return {path: _in_words(part) for path, part in _walk(subject, "", ())}
+    """The object's fields, down to the numbers that its functions close over, and its code."""
+    code = code_digest((part for _, part in _walk(subject, "", ())), _fields_in_words)
+    return _fields_in_words(subject) | {CODE: code}
 
 
 def holds_network(subject: Any) -> bool:
@@ -79,6 +84,9 @@ def holds_network(subject: Any) -> bool:
 def changes(role: str, now: Description, before: Description) -> list[str]:
     """In words, the first few differences. A path that only one has, as a new field, is none."""
     paths = [path for path in now if before.get(path, now[path]) != now[path]]
+    if paths == [CODE]:
+        return [f"the {role}'s code has changed"]
+    paths = [path for path in paths if path != CODE]
     subjects = {path: f"the {role}'s `{path}`" if path else f"the {role}" for path in paths[:3]}
     return [f"{text} was {before[path]} and is now {now[path]}" for path, text in subjects.items()]
 
@@ -99,6 +107,10 @@ def digest_of(tree: Any) -> str:
         is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
     return digest.hexdigest()[:12]
+
+
+def _fields_in_words(subject: Any) -> Description:
+    return {path: _in_words(part) for path, part in _walk(subject, "", ())}
 
 
 def _walk(subject: Any, path: str, above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:

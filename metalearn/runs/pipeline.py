@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from metalearn import migrations
 from metalearn.errors import InputError
-from metalearn.runs.evaluators.evaluator import Evaluation, Training
+from metalearn.runs.evaluators.evaluator import Evaluation, Independence, Training
 from metalearn.runs.evaluators.platform import announce_platform
 from metalearn.runs.evaluators.results import evaluate
 from metalearn.runs.records import RunRecord
@@ -106,9 +105,7 @@ class Sweep:
         find_devices(request.chosen.get("devices", Config.devices))
         earlier = folder.record()
         folder.check_available()
-        if earlier:
-            former = migrations.former_defaults(earlier.settings)
-            request = request._replace(chosen=former | request.chosen)
+        request = request.resuming(earlier)
         data = find_data(request.objects.get("data"), request.chosen)
         plan = new_plan(request, data, earlier)
         shapes = preflight(plan, source := source_for(plan, data))
@@ -122,6 +119,8 @@ class Sweep:
             _note_settings(plan, earlier)
             folder.begin(record := plan.record(source.record))
             folder.begin_training(record.settings, _seen(plan, source))
+            others = _seen(plan, source, but=plan.config.evaluate_on)
+            independence = Independence.of(source, plan, others)
             events = None
             if plan.config.tensorboard:
                 events = held.enter_context(closing(Events(folder.path / "tensorboard")))
@@ -130,10 +129,15 @@ class Sweep:
                 plan, folder, devices, record.data.problem(record.settings), events
             )
             trained = train_stages(context, source, shapes, reuse)
-            return evaluate(self._meta_trained(context, source, trained, record))
+            return evaluate(self._meta_trained(context, source, trained, record, independence))
 
     def _meta_trained(
-        self, run: RunContext, source: Source, trained: Components, record: RunRecord
+        self,
+        run: RunContext,
+        source: Source,
+        trained: Components,
+        record: RunRecord,
+        independence: Independence,
     ) -> Evaluation:
         plan, encoder, map_tasks = run.plan, trained.encoder, run.map_tasks
         tasks = partial(encoded_tasks, plan, source, encoder, self._encodings, devices=run.devices)
@@ -161,13 +165,14 @@ class Sweep:
             components=trained,
             training=training,
             record=record,
+            independence=independence,
         )
 
 
-def _seen(plan: Plan, source: Source) -> np.ndarray:
+def _seen(plan: Plan, source: Source, but: str = "") -> np.ndarray:
     """The fingerprints of the examples that shaped the state, or that chose it."""
     parts = plan.parts_learned_from(source.record)
-    return np.concatenate([source.fingerprints(part) for part in parts])
+    return np.concatenate([source.fingerprints(part) for part in parts if part != but])
 
 
 def _stages_to_reuse(other: RunFolder | None, plan: Plan, source: Source) -> dict[str, RunFolder]:

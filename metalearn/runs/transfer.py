@@ -1,6 +1,5 @@
 """Scores a finished run on other data."""
 
-import logging
 import os
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from metalearn.data.readers.splits import split_of
 from metalearn.errors import InputError
 from metalearn.evaluation.independence import count_seen
 from metalearn.runs import own_code
-from metalearn.runs.evaluators.evaluator import Evaluation
+from metalearn.runs.evaluators.evaluator import Evaluation, Independence
 from metalearn.runs.evaluators.platform import announce_platform
 from metalearn.runs.evaluators.results import evaluate
 from metalearn.runs.records import ScoredRun
@@ -39,8 +38,6 @@ _MAY_CHANGE = {
 }
 _ALL_CLASSES = "all"
 _DEFAULTS: dict[str, Any] = {"split": _ALL_CLASSES, "rotate_classes": False, "devices": 0}
-
-logger = logging.getLogger(__name__)
 
 
 def score(
@@ -101,14 +98,8 @@ def score(
     examples = source.examples("test")
     source.announce()
     announce_platform(devices)
-    by_chance = origin.encoder.repeats_by_chance
-    if seen := count_seen(examples, origin.folder.seen(), by_chance=by_chance):
-        logger.warning(
-            "The run was trained on %d of these examples, so nothing is certified. "
-            "Remove them, or give a --split whose test classes are new.",
-            seen,
-        )
-        plan = plan.changed_to(certify=False, forecast=False)
+    independence = Independence.of(source, plan, hashes := origin.folder.seen())
+    seen = count_seen(examples, hashes, by_chance=origin.encoder.repeats_by_chance)
     overlap = {"seen_in_training": seen, "known_to_the_run": origin.known_names(examples)}
     record = msgspec.structs.replace(
         plan.record(msgspec.structs.replace(source.record, **overlap)),
@@ -126,6 +117,7 @@ def score(
             components=trained,
             training=None,
             record=record,
+            independence=independence,
         )
         return evaluate(evaluation)
 
@@ -144,7 +136,9 @@ def _test_tasks(
     if plan.config.split != _ALL_CLASSES:
         split = split_of(dataset, plan.config.split, Reading.of(changes))
     options = schema.Data(rotate_classes=plan.config.rotate_classes)
-    collection = Collection(dataset, options, Reading(), split, is_listed=True)
+    collection = Collection(dataset, options, Reading.of(vars(plan.config)), split, is_listed=True)
+    changes = {"order_column": "", "group_column": ""} | collection.design_settings
+    plan = plan.changed_to(**changes)
     if are_episodes:
         return plan, Episodes(collection, plan.inputs)
     plan = plan.changed_to(
@@ -157,6 +151,10 @@ def _check_natural(dataset: Dataset, changes: dict[str, Any], config: Config) ->
     if dataset.tasks is None:
         raise InputError(
             f"The run is on natural tasks. Name those of {dataset.name} with --task-column."
+        )
+    if config.order_column and dataset.order is None:
+        raise InputError(
+            f"The run is in time order. Give that of {dataset.name} with --order-column."
         )
     if changes["rotate_classes"] or changes.get("ways", config.ways) != config.ways:
         raise InputError("Natural tasks keep their classes. Leave out --ways and --rotate-classes.")

@@ -26,7 +26,8 @@ CASES = [
 def random_network(settings):
     plan = plan_for({"trunk": "mlp", "filters": 2, "ways": 2} | settings)
     shapes, learner = Components.shapes(plan, ImageEncoder.like(IMAGES)), build_learner(plan)
-    support = shapes.example_shapes(ways=plan.shape("test").ways, count=6).replace(balanced=True)
+    support = shapes.example_shapes(ways=plan.shape("test").ways, count=6)
+    support = support.replace(balanced=plan.problem_type.is_balanced)
     adapted = jax.eval_shape(learner.adapt, jax.random.key(0), shapes.state_shapes(), support)
     random = np.random.default_rng(0)
     weights = jax.tree.map(

@@ -84,7 +84,7 @@ def test_changed_data_is_refused(finished, settings, tmp_path, capsys):
     assert "the data was stripes.npz (digest" in refusal(
         capsys, out=finished, **settings | {"data": other}
     )
-    classes = RunFolder(finished).record()["data"]["classes"]
+    classes = RunFolder(finished).record().data.classes
     classes["val"].append(classes["train"].pop())
     (split := tmp_path / "split.json").write_text(json.dumps(classes))
     assert "other training classes" in refusal(capsys, out=finished, split=split, **settings)

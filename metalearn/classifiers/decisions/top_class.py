@@ -15,7 +15,7 @@ from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.evaluation.intervals import binomial_upper_bound
 from metalearn.evaluation.problems import default_fraction
 from metalearn.models.decisions import predicted_class
-from metalearn.text import printable
+from metalearn.text import counted, printable
 
 _CLASSES_NAMED = 8
 
@@ -57,6 +57,7 @@ class TopClass(Decision):
             certificate=scores.certificate(delta),
             caveat=caveat,
             held_out=len(predicted),
+            groups=scores.group_count,
             confusion=tuple((*pair, count) for pair, count in sorted(pairs.items())),
         )
 
@@ -75,7 +76,10 @@ class TopClass(Decision):
             lines.append(
                 f"  {name:<{width}}  {counts[0]} of {counts[1]} right, from {size} examples"
             )
-        if self.problem.is_balanced:
+        if guarantee.groups:
+            groups = counted(guarantee.groups, "group")
+            lines += ["", f"Those are {groups}. Only more groups can tighten the bound."]
+        elif self.problem.is_balanced:
             lines += ["", advice(guarantee.certificate, self.classes)]
         return lines
 
@@ -96,7 +100,8 @@ def advice(certificate: Certificate, sizes: Mapping[str, int]) -> str:
         more = ", ".join(f"{count} more of {printable(name)}" for name, count in lacking.items())
     return (
         f"The bound is {100 * terms['margin']:.1f} points above the measured error. "
-        f"About {more} would halve that."
+        f"About {more} would halve that. Choose the number first: if you add examples until the "
+        "bound looks good, it no longer holds."
     )
 
 

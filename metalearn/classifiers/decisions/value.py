@@ -37,8 +37,12 @@ class Value(Decision):
         return {"input": answers.inputs, "value": list(map(shown, answers.values))}
 
     def certify(self, scores: HeldOutScores, delta: float, caveat: str) -> HeldOut:
-        count = len(scores.targets)
-        return HeldOut(certificate=scores.certificate(delta), caveat=caveat, held_out=count)
+        return HeldOut(
+            certificate=scores.certificate(delta),
+            caveat=caveat,
+            held_out=len(scores.targets),
+            groups=scores.group_count,
+        )
 
     def claim(self, bound: float) -> str:
         error = f"mean squared error, with each capped at {self.problem.cap:g},"

@@ -1,11 +1,13 @@
 """Checks arrays of inputs, labels and targets."""
 
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metalearn.data.dataset import Coded, Dataset, class_names_from
+from metalearn.data.dataset import Coded, Dataset, class_name, class_names_from
 from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
 
@@ -20,6 +22,8 @@ def dataset_from_arrays(
     name: str = "arrays",
     targets: ArrayLike | None = None,
     tasks: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    order: ArrayLike | None = None,
 ) -> Dataset:
     """A checked data set, from arrays in memory.
 
@@ -32,6 +36,9 @@ def dataset_from_arrays(
         targets: In place of `labels`, for regression: a number for each example.
         tasks: A name or any integer for each example, if they come in natural tasks such as users
             or sites.
+        groups: A name or any integer for each example, if some belong together, as the rows of one
+            patient do.
+        order: A number or a date for each example, if they are in time order.
     """
     inputs = checked_inputs(inputs, name)
     if (labels is None) == (targets is None):
@@ -44,6 +51,7 @@ def dataset_from_arrays(
     else:
         numbers = real_targets(np.asarray(targets), len(inputs), name)
         dataset = Dataset(name, inputs, *Coded.constant("target", len(inputs)), targets=numbers)
+    dataset = _with_design(dataset, groups, order)
     if tasks is None:
         return dataset
     codes, task_names = coded_labels(np.asarray(tasks), None, len(inputs), f"the tasks of {name}")
@@ -68,7 +76,19 @@ def checked_dataset(dataset: Dataset) -> Dataset:
     if dataset.targets is not None:
         targets = real_targets(np.asarray(dataset.targets), len(inputs), dataset.name)
         dataset = replace(dataset, targets=targets)
-    return replace(dataset, inputs=inputs, labels=labels.astype(np.int32), class_names=names)
+    dataset = replace(dataset, inputs=inputs, labels=labels.astype(np.int32), class_names=names)
+    return _with_design(dataset, dataset.groups, dataset.order)
+
+
+def _with_design(dataset: Dataset, groups: ArrayLike | None, order: ArrayLike | None) -> Dataset:
+    """The data set, with any groups and any order checked."""
+    count, name = len(dataset.inputs), dataset.name
+    if groups is not None:
+        codes, names = coded_labels(np.asarray(groups), None, count, f"the groups of {name}")
+        dataset = replace(dataset, groups=np.array(names)[codes])
+    if order is not None:
+        dataset = replace(dataset, order=times(np.asarray(order), count, name))
+    return dataset
 
 
 def checked_inputs(values: ArrayLike, name: str) -> np.ndarray:
@@ -135,6 +155,36 @@ def real_targets(values: np.ndarray, count: int, name: str) -> np.ndarray:
             f"but are {values.dtype} of shape {values.shape}{', with gaps' if is_shaped else ''}."
         )
     return values.ravel().astype(np.float64)
+
+
+def times(values: np.ndarray, count: int, name: str) -> np.ndarray:
+    """[examples] numbers in the order of some numbers, dates, or texts of either."""
+    if values.shape != (count,):
+        raise InputError(f"The order of {name} needs one value for each of the {count} examples.")
+    if values.dtype.kind not in "biufmM":
+        found = np.array([_time(class_name(value), name) for value in values.tolist()])
+    elif values.dtype.kind in "mM":
+        found = np.where(np.isnat(values), np.nan, values.astype(np.float64))
+    else:
+        found = values.astype(np.float64)
+    if not (is_finite := np.isfinite(found)).all():
+        raise InputError(
+            f"Row {is_finite.argmin() + 1:,} of {name} has no time. Mend or remove it."
+        )
+    return found
+
+
+def _time(text: str, name: str) -> float:
+    with suppress(ValueError):
+        return float(text or "nan")
+    try:
+        moment = datetime.fromisoformat(text.replace("/", "-"))
+    except ValueError:
+        raise InputError(
+            f"The order of {name} has {text[:60]!r}, which is no number, and no date that reads in "
+            "only one way. Put the year first, as in 2024-03-31 or 2024-03-31 14:05."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _is_one_hot(labels: np.ndarray) -> bool:

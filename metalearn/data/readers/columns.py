@@ -29,14 +29,18 @@ class Columns:
             content, or of their names.
         outcome: The labels or the targets.
         name: What each row is called.
+        unused: The plain columns that are no input, and that the user hasn't named.
     """
 
     kind: Literal["features", "vector", "content", "file"]
     inputs: list[str]
     outcome: str | None
     task: str | None
+    group: str | None
+    order: str | None
     part: str | None
     name: str | None
+    unused: list[str]
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
 
@@ -47,9 +51,13 @@ def find_columns(table: TableFile, reading: Reading) -> Columns:
     ignored = reading.ignored(headers, path)
     field = "target_column" if reading.target_column else "label_column"
     outcome, task = (reading.column(x, headers, path) for x in (field, "task_column"))
-    if outcome and outcome == task:
-        raise InputError(f"The column {task!r} can't be both the tasks and what is predicted.")
-    free = [x for x in headers if x not in (*ignored, outcome, task)]
+    group, order = (reading.column(x, headers, path) for x in ("group_column", "order_column"))
+    if outcome and outcome in (task, group):
+        use = "tasks" if outcome == task else "groups"
+        raise InputError(f"The column {outcome!r} can't be both the {use} and what is predicted.")
+    # A time in numbers is a feature too, as it would be if the rows were in no order.
+    free = [x for x in headers if x not in (*ignored, outcome, task, group)]
+    free = [x for x in free if x != order or _holds_numbers(table, x)]
     labels = [x for x in free if plain(x) in LABEL_HEADERS or _is_copy(x, LABEL_HEADERS)]
     outcome = outcome or (labels[0] if len(labels) == 1 else None)
     if outcome and not _is_plain(table, outcome):
@@ -61,7 +69,7 @@ def find_columns(table: TableFile, reading: Reading) -> Columns:
 
     name = _name_column(table, names, free)
     kind, inputs = _inputs(table, reading, free, name)
-    unused = [x for x in headers if x not in (*inputs, outcome, task, part, name)]
+    unused = [x for x in headers if x not in (*inputs, outcome, task, group, order, part, name)]
     left_out = ["the rows' numbers"] if numbering else []
     if others := [x for x in unused if x not in numbering]:
         left_out.append(f"the columns {listed(others)}")
@@ -70,13 +78,17 @@ def find_columns(table: TableFile, reading: Reading) -> Columns:
         notes.append(f"To read its numbers and not its images, give --ignore-columns {name}.")
     elif kind == "features" and name and any(map(names_an_image, table.texts(name)[:1])):
         notes.append("The images that it names aren't beside it, so its numbers are the inputs.")
+    spare = [*unused, name] if reading.needs_labels else []
     return Columns(
         kind=kind,
         inputs=inputs,
         outcome=outcome,
         task=task,
+        group=group,
+        order=order if reading.needs_labels else None,
         part=part,
         name=name,
+        unused=[x for x in spare if x and x not in ignored and _is_plain(table, x)],
         left_out=tuple(left_out),
         notes=tuple(notes),
     )

@@ -33,6 +33,10 @@ def labelled(rows: Rows, reading: Reading) -> Dataset:
         task_names=rows.tasks.names if rows.tasks else (),
         split=_own_split(rows),
         features=rows.features,
+        groups=rows.groups and np.array(rows.groups.names)[rows.groups.codes],
+        order=rows.order,
+        backbone=rows.backbone,
+        doubts=rows.doubts,
         left_out=rows.left_out,
         notes=rows.notes,
     )
@@ -93,7 +97,10 @@ def _without_unlabelled_parts(rows: Rows) -> Rows:
 
 def _check_gaps(rows: Rows) -> None:
     gaps = {"label" if rows.labels else "target": _lacks_label(rows)}
-    gaps |= {noun: x.codes < 0 for noun, x in (("task", rows.tasks), ("part", rows.parts)) if x}
+    names = {"task": rows.tasks, "group": rows.groups, "part": rows.parts}
+    gaps |= {noun: column.codes < 0 for noun, column in names.items() if column}
+    if rows.order is not None:
+        gaps["time"] = np.isnan(rows.order)
     for noun, is_gap in gaps.items():
         if is_gap.any():
             row = int(is_gap.argmax())

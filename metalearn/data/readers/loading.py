@@ -40,6 +40,8 @@ def load_dataset(
     min_class_size: int = 0,
     min_task_size: int = 0,
     parts: Parts = "auto",
+    group_column: str = "",
+    order_column: str = "",
 ) -> Dataset:
     """Reads a data set as `--data` does, and logs one line on what it read and left out.
 
@@ -62,6 +64,9 @@ def load_dataset(
             they hold different classes, and takes them as the split. `joined` pools them. `auto`
             decides by their classes' names, and refuses if it can't tell. `legacy` reads as run
             folders of formats 1 and 2 did.
+        group_column: The column or array that says which rows belong together, as those of one
+            patient do.
+        order_column: The column or array of numbers or dates that puts the rows in time order.
     """
     if parts not in get_args(Parts) or min(class_depth, min_class_size, min_task_size) < 0:
         raise InputError(f"parts must be one of {get_args(Parts)}, and no size can be negative.")
@@ -69,6 +74,8 @@ def load_dataset(
         label_column=label_column,
         target_column=target_column,
         task_column=task_column,
+        group_column=group_column,
+        order_column=order_column,
         ignore_columns=ignore_columns,
         class_depth=class_depth,
         min_class_size=min_class_size,
@@ -98,7 +105,9 @@ def list_dataset(source: Location | Dataset, reading: Reading, shape: Shape | No
         dataset = labelled(
             folder_rows(path, reading) if path.is_dir() else _file_rows(path, reading), reading
         )
-    for field, column in (("task_column", dataset.tasks), ("target_column", dataset.targets)):
+    columns = {"task_column": dataset.tasks, "target_column": dataset.targets}
+    columns |= {"group_column": dataset.groups, "order_column": dataset.order}
+    for field, column in columns.items():
         if getattr(reading, field) and column is None and field not in reading.inherited:
             raise InputError(
                 f"{dataset.name} has no columns. Leave out --{field.replace('_', '-')}."

@@ -2,8 +2,9 @@
 
 import math
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from numpy.lib import format as npy
 
 from metalearn.data.dataset import Coded, class_name
 from metalearn.data.memory import check_memory
-from metalearn.data.readers.arrays import FEWER, checked_inputs, coded_labels, real_targets
+from metalearn.data.readers.arrays import FEWER, checked_inputs, coded_labels, real_targets, times
+from metalearn.data.readers.doubts import repeated_ids
 from metalearn.data.readers.options import PART_NAMES, Reading, part_named, plain
 from metalearn.data.readers.rows import Rows
 from metalearn.errors import InputError
@@ -40,6 +42,12 @@ class _Archive:
         self.headers, self.unread = headers, set(headers) - {"backbone"}
         self.ignored: list[str] = []
         self._arrays, self._legacy = arrays, legacy
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether `metalearn embed` wrote it."""
+        shape, dtype = self.headers.get("backbone", ((), np.dtype(object)))
+        return not shape and dtype.kind == "U"
 
     def read(self, key: str) -> np.ndarray:
         if self.headers[key][1].hasobject:
@@ -78,8 +86,10 @@ def npz_rows(path: Path, reading: Reading) -> Rows:
             inputs, notes = usual_layout(inputs)
         columns = _columns(archive, reading, sizes, path)
         files, parts = _row_names(archive, keys, sizes), _parts(archive, sizes, is_legacy)
-        return Rows(
+        backbone = str(archive.read("backbone")) if archive.is_embedded else ""
+        rows = Rows(
             name=path.name,
+            backbone=backbone,
             inputs=checked_inputs(inputs, path.name),
             files=files,
             parts=parts,
@@ -90,6 +100,14 @@ def npz_rows(path: Path, reading: Reading) -> Rows:
             left_out=(f"the arrays {listed(sorted(archive.unread))}",) if archive.unread else (),
             notes=notes,
         )
+        if not reading.needs_labels:
+            return rows
+        unused = {
+            key: Coded.of(archive.read(key).tolist())
+            for key in sorted(archive.unread - set(archive.ignored))
+            if archive.headers[key][0] == (len(inputs),) and archive.headers[key][1].kind in "iuUS"
+        }
+        return replace(rows, doubts=repeated_ids(rows, unused))
 
 
 def usual_layout(inputs: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -130,7 +148,7 @@ def _inputs(archive: _Archive, path: Path) -> tuple[Keys, np.ndarray]:
 def _columns(
     archive: _Archive, reading: Reading, sizes: dict[str, int], path: Path
 ) -> dict[str, Any]:
-    """Any `labels` or `targets`, and any `tasks`."""
+    """Any `labels` or `targets`, and any `tasks`, `groups` and `order`."""
 
     def find(field: str, usual: Sequence[str]) -> Keys:
         if wanted := getattr(reading, field):
@@ -141,18 +159,24 @@ def _columns(
 
     outcomes = find("target_column" if reading.target_column else "label_column", _LABEL_KEYS)
     tasks = {} if reading.parts == "legacy" else find("task_column", ["task"])
+    groups, order = (find(f"{x}_column", [x] * archive.is_embedded) for x in ("group", "order"))
     if not reading.needs_labels:
-        archive.unread -= {*outcomes.values(), *tasks.values(), "class_names"}
+        keys = (key for found in (outcomes, tasks, groups, order) for key in found.values())
+        archive.unread -= {*keys, "class_names"}
         return {}
     columns: dict[str, Any] = {}
     if outcomes and reading.target_column:
-        columns["targets"] = _targets(archive, outcomes, sizes, path.name)
+        columns["targets"] = _numbers(real_targets, archive, outcomes, sizes, path.name)
     elif outcomes:
         names = archive.find(["class_names"])
         columns["labels"] = _coded(archive, outcomes, sizes, path.name, names)
     # One word, such as "classification", says what kind of task it is.
     if tasks and (reading.task_column or all(archive.headers[x][0] for x in tasks.values())):
         columns["tasks"] = _coded(archive, tasks, sizes, path.name, {})
+    if groups:
+        columns["groups"] = _coded(archive, groups, sizes, path.name, {})
+    if order:
+        columns["order"] = _numbers(times, archive, order, sizes, path.name)
     return columns
 
 
@@ -193,10 +217,16 @@ def _coded(archive: _Archive, keys: Keys, sizes: dict[str, int], name: str, name
     return Coded(codes, found.names)
 
 
-def _targets(archive: _Archive, keys: Keys, sizes: dict[str, int], name: str) -> np.ndarray:
+def _numbers(
+    checked: Callable[..., np.ndarray],
+    archive: _Archive,
+    keys: Keys,
+    sizes: dict[str, int],
+    name: str,
+) -> np.ndarray:
     return np.concatenate(
         [
-            real_targets(archive.read(keys[part]), size, name) if part in keys else [np.nan] * size
+            checked(archive.read(keys[part]), size, name) if part in keys else [np.nan] * size
             for part, size in sizes.items()
         ]
     )

@@ -34,6 +34,8 @@ class Reading:
     label_column: str = ""
     target_column: str = ""
     task_column: str = ""
+    group_column: str = ""
+    order_column: str = ""
     ignore_columns: str = ""
     class_depth: int = 0
     min_class_size: int = 0
@@ -70,13 +72,13 @@ class Reading:
     @property
     def columns(self) -> dict[str, str]:
         """The fields that name columns, which a model keeps so as to read new tables alike."""
-        names = "label_column", "target_column", "task_column", "ignore_columns"
+        names = "label_column", "target_column", "task_column", "order_column", "ignore_columns"
         return {name: getattr(self, name) for name in names}
 
     @property
     def names_columns(self) -> bool:
         """Whether the user has spoken of a table."""
-        own = {"label_column", "target_column", "task_column"} - self.inherited
+        own = {x.name for x in fields(self) if x.name.endswith("_column")} - self.inherited
         return any(getattr(self, field) for field in own)
 
     def column(self, field: str, headers: Iterable[str], source: object) -> str | None:

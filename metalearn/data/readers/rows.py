@@ -25,6 +25,9 @@ class Rows:
         files: Each row's name, if they have names.
         features: The header of each of the inputs' columns, if they are a table's.
         targets: For regression, in place of `labels`. A gap is NaN.
+        order: Numbers that put the rows in time order.
+        backbone: The model that made the vectors, if their file says so.
+        doubts: Sentences on any sign that the rows aren't independent.
         lacking: What to say if labels are needed, and there are none.
         left_out: What wasn't read, in words.
         notes: Sentences on what was decided.
@@ -38,6 +41,10 @@ class Rows:
     targets: np.ndarray | None = None
     tasks: Coded | None = None
     parts: Coded | None = None
+    groups: Coded | None = None
+    order: np.ndarray | None = None
+    backbone: str = ""
+    doubts: tuple[str, ...] = ()
     lacking: str = ""
     left_out: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -52,12 +59,13 @@ class Rows:
         if not dropped.any():
             return self
         kept = ~dropped
-        columns = {name: getattr(self, name) for name in ("labels", "tasks", "parts")}
+        columns = {name: getattr(self, name) for name in ("labels", "tasks", "parts", "groups")}
         return replace(
             self,
             inputs=self.inputs[kept],
             files=tuple(itertools.compress(self.files, kept)),
             targets=None if self.targets is None else self.targets[kept],
+            order=None if self.order is None else self.order[kept],
             left_out=(*self.left_out, what),
             **{name: column and column.take(kept) for name, column in columns.items()},
         )
@@ -73,6 +81,7 @@ def joined(pieces: Sequence[Rows], name: str) -> Rows:
     if len(pieces) == 1:
         return replace(first, name=name)
     for piece in pieces:
+        check_same_backbone(piece.backbone, piece.name, first.backbone, first.name)
         if (piece.inputs.shape[1:], piece.inputs.dtype) != (
             first.inputs.shape[1:],
             first.inputs.dtype,
@@ -95,7 +104,12 @@ def joined(pieces: Sequence[Rows], name: str) -> Rows:
     def distinct(field: str) -> Any:
         return tuple(dict.fromkeys(text for piece in pieces for text in getattr(piece, field)))
 
-    targets = [np.full(len(x.inputs), np.nan) if x.targets is None else x.targets for x in pieces]
+    def numbers(field: str) -> np.ndarray | None:
+        if all(getattr(piece, field) is None for piece in pieces):
+            return None
+        columns = ((getattr(piece, field), np.full(len(piece.inputs), np.nan)) for piece in pieces)
+        return np.concatenate([gaps if column is None else column for column, gaps in columns])
+
     files = (x.files or (f"{x.name}[{row}]" for row in range(len(x.inputs))) for x in pieces)
     return Rows(
         name=name,
@@ -103,20 +117,33 @@ def joined(pieces: Sequence[Rows], name: str) -> Rows:
         files=tuple(itertools.chain(*files)),
         features=first.features,
         labels=coded("labels"),
-        targets=np.concatenate(targets) if any(x.targets is not None for x in pieces) else None,
+        targets=numbers("targets"),
         tasks=coded("tasks"),
         parts=coded("parts"),
+        groups=coded("groups"),
+        order=numbers("order"),
+        backbone=first.backbone,
+        doubts=distinct("doubts"),
         lacking=first.lacking,
         left_out=distinct("left_out"),
         notes=distinct("notes"),
     )
 
 
+def check_same_backbone(found: str, source: str, wanted: str, other: str) -> None:
+    """Refuses vectors from two backbones. One that has only moved has the same size and digest."""
+    if found and wanted and found.rpartition(" at ")[2] != wanted.rpartition(" at ")[2]:
+        raise InputError(
+            f"The vectors of {source} are from {found}, and those of {other} from {wanted}. "
+            "Embed both with the same backbone."
+        )
+
+
 def announce(data: Dataset | Rows) -> None:
     """Logs the line. It is a warning if anything was left out or decided for the user."""
     features = f" ({listed(data.features, 4)})" if data.features else ""
     facts = [_inputs(data.inputs) + features, *(_groups(data) if isinstance(data, Dataset) else ())]
-    sentences = [f"Read {data.name}: {', '.join(facts)}.", *data.notes]
+    sentences = [f"Read {data.name}: {', '.join(facts)}.", *data.notes, *data.doubts]
     if data.left_out:
         sentences.append(f"Left out: {'; '.join(data.left_out)}.")
     logger.log(logging.WARNING if sentences[1:] else logging.INFO, "%s", " ".join(sentences))
@@ -137,6 +164,8 @@ def _groups(dataset: Dataset) -> list[str]:
         facts = [f"with {dataset.class_names[0]!r} from {low:g} to {high:g}"]
     if dataset.tasks is not None:
         facts.append(f"in {_sizes(dataset.tasks, 'task')}")
+    if dataset.groups is not None:
+        facts.append(f"in {_sizes(np.unique(dataset.groups, return_inverse=True)[1], 'group')}")
     if dataset.split:
         facts.append(f"with its own split of {'/'.join(str(len(x)) for x in dataset.split)}")
     return facts

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from metalearn.data.dataset import Coded
 from metalearn.data.memory import check_memory
-from metalearn.data.readers.arrays import FEWER
+from metalearn.data.readers.arrays import FEWER, times
 from metalearn.data.readers.columns import Columns, find_columns
+from metalearn.data.readers.doubts import repeated_ids, suspect_columns, without_row_numbers
 from metalearn.data.readers.listing import find_listed
 from metalearn.data.readers.options import Reading, part_named
 from metalearn.data.readers.rows import Rows
@@ -21,8 +22,6 @@ from metalearn.errors import InputError
 from metalearn.text import counted, listed
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
-_BOOKKEEPING = re.compile(r"(?i:.*[ _.]id|task|fold|target|label\.\d+)|.*[a-z]I[dD]")
-_ROWS_COMPARED = 2000
 
 
 def table_rows(path: Path, reading: Reading) -> Rows:
@@ -32,6 +31,7 @@ def table_rows(path: Path, reading: Reading) -> Rows:
         _check_size(table, columns)
         is_regression = bool(reading.target_column)
         words = {"task": columns.task, "part": columns.part, "name": columns.name}
+        words |= {"group": columns.group, "order": columns.order}
         words["label"] = None if is_regression else columns.outcome
         texts = _texts(table, {use: header for use, header in words.items() if header})
         _check_no_total(path, texts)
@@ -48,6 +48,11 @@ def table_rows(path: Path, reading: Reading) -> Rows:
         targets = None
         if is_regression and reading.needs_labels and columns.outcome:
             targets = _numbers(table, [columns.outcome], np.float64, may_have_gaps=True)[:, 0]
+        order = None
+        if "order" in texts:
+            cells = np.array([text or "" for text in texts["order"]])
+            order = times(cells, len(inputs), path.name)
+        unused = _texts(table, {header: header for header in columns.unused})
         blank = [counted(table.blank_rows, "blank row")] if table.blank_rows else []
         rows = Rows(
             name=path.name,
@@ -55,6 +60,7 @@ def table_rows(path: Path, reading: Reading) -> Rows:
             files=tuple(name or "" for name in texts.get("name", ())),
             features=tuple(columns.inputs) if columns.kind == "features" else (),
             targets=targets,
+            order=order,
             lacking=f"{path} needs one column of labels, called label, class or category, that "
             "isn't empty. Its "
             f"first line gives {listed(table.headers)}. Name it with --label-column, or name a "
@@ -64,9 +70,14 @@ def table_rows(path: Path, reading: Reading) -> Rows:
         )
     if "part" in texts:
         texts["part"] = [_part(path, text) for text in texts["part"]]
-    coded: Any = {f"{x}s": Coded.of(texts[x]) for x in ("label", "task", "part") if x in texts}
+    uses = texts.keys() & {"label", "task", "part", "group"}
+    coded: Any = {f"{use}s": Coded.of(texts[use]) for use in uses}
     rows = replace(rows, **coded)
-    return replace(rows, notes=(*rows.notes, *_doubts(rows))) if reading.needs_labels else rows
+    if not reading.needs_labels:
+        return rows
+    rows = rows if reading.features else without_row_numbers(rows)
+    doubts = repeated_ids(rows, {header: Coded.of(cells) for header, cells in unused.items()})
+    return replace(rows, notes=(*rows.notes, *suspect_columns(rows)), doubts=doubts)
 
 
 def _part(path: Path, text: str | None) -> str | None:
@@ -91,10 +102,10 @@ def _check_size(table: TableFile, columns: Columns) -> None:
 
 def _texts(table: TableFile, headers: dict[str, str]) -> dict[str, list[Any]]:
     texts: dict[str, list[Any]] = {use: [] for use in headers}
-    cells = [f"{table.as_text(header)} AS {use}" for use, header in headers.items()]
+    cells = [table.as_text(header) for header in headers.values()]
     for batch in table.batches(cells) if cells else ():
-        for use, column in texts.items():
-            column += batch[use].to_pylist()
+        for column, found in zip(texts.values(), batch.columns, strict=True):
+            column += found.to_pylist()
     return texts
 
 
@@ -174,32 +185,3 @@ def _contents(table: TableFile, header: str) -> tuple[np.ndarray, list[str]]:
             "Mend or remove it."
         )
     return np.array(contents, object), [f"{table.path.name}[{x}]" for x in range(len(contents))]
-
-
-def _doubts(rows: Rows) -> list[str]:
-    """Sentences on any sign that the table, read as it stands, isn't what its user means."""
-    notes = []
-    suspects = {*_giveaways(rows), *filter(_BOOKKEEPING.fullmatch, rows.features)}
-    if suspects:
-        notes.append(
-            f"The features include {listed(sorted(suspects))}, which may number the rows or give "
-            "the answer away. If so, leave them out with --ignore-columns."
-        )
-    for column in (rows.labels, rows.tasks):
-        names = set(column.names if column else ())
-        if twins := sorted(name for name in names if f"{name}.0" in names):
-            notes.append(f"{twins[0]!r} and '{twins[0]}.0' are taken as different names.")
-    return notes
-
-
-def _giveaways(rows: Rows) -> list[str]:
-    """The features that are the label itself, under other numbers."""
-    if not (rows.features and rows.labels):
-        return []
-    some = np.flatnonzero(rows.labels.codes >= 0)[:: 1 + len(rows.inputs) // _ROWS_COMPARED]
-    inputs = rows.inputs[some]
-    _, firsts, classes = np.unique(rows.labels.codes[some], return_index=True, return_inverse=True)
-    if not 1 < len(firsts) < len(some):
-        return []
-    places = np.flatnonzero((inputs == inputs[firsts][classes]).all(0))
-    return [rows.features[x] for x in places if len(np.unique(inputs[firsts, x])) == len(firsts)]

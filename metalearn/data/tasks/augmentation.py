@@ -26,6 +26,7 @@ def with_rotated_classes(dataset: Dataset) -> Dataset:
         labels=np.concatenate([dataset.labels + turn * count for turn in range(4)]),
         class_names=tuple(names),
         files=dataset.files * 4,
+        groups=None if dataset.groups is None else np.tile(dataset.groups, 4),
     )
 
 

@@ -30,6 +30,7 @@ class NaturalTasks(struct.PyTreeNode):
         shots: The number of rows that a task learns from. A smaller task is padded.
         queries: The most rows that a task is scored on, from the rest of its rows. They are padded
             too.
+        in_order: Whether `rows` are in time order, and each task's support is its first rows.
     """
 
     key: Array
@@ -40,6 +41,7 @@ class NaturalTasks(struct.PyTreeNode):
     largest: int = struct.field(pytree_node=False, kw_only=True)
     shots: int = struct.field(pytree_node=False, kw_only=True)
     queries: int = struct.field(pytree_node=False, kw_only=True)
+    in_order: bool = struct.field(pytree_node=False, kw_only=True, default=False)
 
     @classmethod
     def of(
@@ -50,6 +52,7 @@ class NaturalTasks(struct.PyTreeNode):
         *,
         shots: int,
         queries: int | None = None,
+        order: ArrayLike | None = None,
     ) -> Self:
         """The tasks that some rows make up.
 
@@ -60,6 +63,8 @@ class NaturalTasks(struct.PyTreeNode):
             shots: The number of rows that a task learns from.
             queries: The most rows that a task is scored on. None takes all its other rows, and 0
                 gives none.
+            order: A number for each row, such as its time. A task's support is then its first
+                rows, and not a random choice. Rows that tie stay in the order given.
         """
         sizes = np.bincount(tasks := np.asarray(tasks))
         if tasks.shape != examples.mask.shape or sizes.min() <= (0 if queries == 0 else shots):
@@ -68,7 +73,8 @@ class NaturalTasks(struct.PyTreeNode):
             )
         largest = int(sizes.max())
         shots = min(shots, largest)
-        arrays = np.argsort(tasks, kind="stable"), np.cumsum(sizes) - sizes, sizes
+        rows = np.lexsort([tasks] if order is None else [np.asarray(order), tasks])
+        arrays = rows, np.cumsum(sizes) - sizes, sizes
         return cls(
             key,
             jax.tree.map(jnp.asarray, examples),
@@ -76,6 +82,7 @@ class NaturalTasks(struct.PyTreeNode):
             largest=largest,
             shots=shots,
             queries=largest - shots if queries is None else min(queries, largest - shots),
+            in_order=order is not None,
         )
 
     @property
@@ -115,6 +122,16 @@ class NaturalTasks(struct.PyTreeNode):
         draws = jax.random.uniform(
             jax.random.fold_in(self.key, task_id), (self.largest,), jnp.float32
         )
-        draws = jnp.where(jnp.arange(self.largest) < size, draws, -1)
+        places = jnp.arange(self.largest)
+        if self.in_order:
+            draws = jnp.where(places < self.shots, 1 + self.shots - places, draws)
+        draws = jnp.where(places < size, draws, -1)
         _, places = jax.lax.top_k(draws, self.shots + self.queries)
         return jnp.where(places < size, self.rows[start + places], -1)
+
+
+def support_in_words(*, in_order: bool) -> str:
+    """What a new task's support must be, for a guarantee from other tasks to cover it."""
+    if in_order:
+        return "its first rows"
+    return "a random sample of its rows, and not its first ones (for those, use --order-column)"

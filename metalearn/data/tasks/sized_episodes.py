@@ -24,6 +24,7 @@ class SizedEpisodes(struct.PyTreeNode):
         codes: Their codes, if any.
         sizes: The support examples of each of an episode's classes. Static.
         queries: Of each class. Static.
+        related: Whether each episode's classes are from one group. Static.
     """
 
     key: Array
@@ -33,6 +34,7 @@ class SizedEpisodes(struct.PyTreeNode):
     codes: Array | None
     sizes: tuple[int, ...] = struct.field(pytree_node=False)
     queries: int = struct.field(pytree_node=False)
+    related: bool = struct.field(pytree_node=False)
 
     @classmethod
     def of(
@@ -45,8 +47,12 @@ class SizedEpisodes(struct.PyTreeNode):
         sizes: tuple[int, ...],
         queries: int,
         count: int | None = None,
+        groups: np.ndarray | None = None,
     ) -> Self:
-        """`count` episodes that may overlap or, by default, a random partition of the classes."""
+        """`count` episodes that may overlap or, by default, a random partition of the classes.
+
+        If each class is in one of some `groups`, an episode's classes are all from the same one.
+        """
         ways, held = len(sizes), (np.asarray(members) >= 0).sum(1)
         if len(held) < ways or queries < 1 or held.min() < max(sizes) + queries:
             raise InputError(
@@ -56,10 +62,13 @@ class SizedEpisodes(struct.PyTreeNode):
         class_key, row_key = jax.random.split(key)
         draws = jax.random.uniform(class_key, (count or 1, len(held)), jnp.float32)
         order = np.argsort(np.asarray(draws), kind="stable")
-        classes = order[:, :ways] if count else order[0, : len(held) // ways * ways]
-        arrays = classes.reshape(-1, ways), members, inputs, codes
+        related, groups = groups is not None, np.zeros(len(held), int) if groups is None else groups
+        if not has_episodes(groups, ways):
+            raise InputError(f"These tasks need a group of {ways} classes or more.")
+        classes = [_episodes_of(shuffled, groups, ways, 1 if count else None) for shuffled in order]
+        arrays = np.concatenate(classes), members, inputs, codes
         listed, members, inputs, codes = jax.tree.map(jnp.asarray, arrays)
-        return cls(row_key, listed, members, inputs, codes, sizes, queries)
+        return cls(row_key, listed, members, inputs, codes, sizes, queries, related)
 
     @property
     def count(self) -> int:
@@ -82,3 +91,28 @@ class SizedEpisodes(struct.PyTreeNode):
         kept = np.flatnonzero(np.arange(largest) < np.array(self.sizes)[:, None])
         query = gather_examples(rows[:, largest:], self.inputs, self.codes)
         return Task(task_id, support.take(jnp.asarray(kept)).replace(balanced=True), query)
+
+
+def has_episodes(groups: np.ndarray, ways: int) -> bool:
+    """Whether some group has enough classes for an episode."""
+    return bool(np.unique(groups, return_counts=True)[1].max(initial=0) >= ways)
+
+
+def _episodes_of(
+    shuffled: np.ndarray, groups: np.ndarray, ways: int, most: int | None
+) -> np.ndarray:
+    """[episodes, ways]: each group's classes in turn, starting with the first class's group."""
+    own = groups[shuffled]
+    by_group = (shuffled[own == group] for group in dict.fromkeys(own.tolist()))
+    whole = [classes[: len(classes) // ways * ways] for classes in by_group]
+    return np.concatenate(whole).reshape(-1, ways)[:most]
+
+
+def classes_in_words(*, related: bool) -> str:
+    """What must be said of the classes of the episodes that a forecast is from."""
+    if related:
+        return "The classes of each were from one group, and yours must be no more alike than that."
+    return (
+        "Their classes were drawn at random. Related classes, such as the intents of one product, "
+        "are harder to tell apart and exceed it more often: for those, give the run --group-column."
+    )

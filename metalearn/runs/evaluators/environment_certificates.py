@@ -166,6 +166,8 @@ def _show(result: Result) -> list[RenderableType]:
 
 ENVIRONMENT_CERTIFICATES = Evaluator(
     entry="environment_certificates",
+    refusal="No certificate for tasks to come.",
+    needs_new_examples=True,
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
     show=_show,

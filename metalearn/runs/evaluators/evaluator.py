@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,12 +17,13 @@ from rich.table import Table
 from metalearn import migrations
 from metalearn.evaluation import NoCertificateError, NoForecastError, NoTheoremError
 from metalearn.evaluation.certificate import round_up
+from metalearn.evaluation.independence import check_new
 from metalearn.learners import Learner
 from metalearn.runs.records import RunRecord
 from metalearn.runs.sources.source import Source
 from metalearn.runs.stages.components import Components
 from metalearn.runs.stages.context import RunContext
-from metalearn.runs.stages.plan import LOCAL_SETTINGS
+from metalearn.runs.stages.plan import LOCAL_SETTINGS, Plan
 from metalearn.runs.stages.scoring import block_drawer
 from metalearn.runs.store.folder import restore_or_discard
 from metalearn.tasks import Examples, PyTree
@@ -35,7 +37,28 @@ if TYPE_CHECKING:
 Result: TypeAlias = Mapping[str, Any]
 Metrics: TypeAlias = Sequence[Mapping[str, Any]]
 
+logger = logging.getLogger(__name__)
+
 _PACKAGES = ("metalearn", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+class Independence(NamedTuple):
+    """Why the scored examples can have no guarantee, or else what must be said beside one."""
+
+    refusal: str = ""
+    caveat: str = ""
+
+    @classmethod
+    def of(cls, source: Source, plan: Plan, seen: np.ndarray) -> "Independence":
+        """Checks them against one another, and against what a run has `seen`. It logs a refusal."""
+        if (examples := source.certified_examples(plan.config.evaluate_on)) is None:
+            return cls()
+        by_chance = source.record.inputs.repeats_by_chance
+        try:
+            return cls(caveat=check_new(examples, seen, by_chance=by_chance))
+        except NoCertificateError as refusal:
+            logger.warning("The scores will be too good, and nothing is certified. %s", refusal)
+            return cls(refusal=str(refusal))
 
 
 class Training(NamedTuple):
@@ -59,6 +82,7 @@ class Evaluation:
         components: The trained encoder.
         training: None if nothing was trained, or if a finished run is scored on other data.
         record: What the folder says was run.
+        independence: What the check of the new tasks' examples found.
     """
 
     run: RunContext
@@ -69,6 +93,7 @@ class Evaluation:
     components: Components
     training: Training | None
     record: RunRecord
+    independence: Independence
 
     @cached_property
     def identity(self) -> Result:
@@ -152,6 +177,7 @@ class Evaluator:
     Attributes:
         entry: The key of `result.json` that it fills. With none, it gives a dict of any entries.
         refusal: What is shown if it raises why it has no entry. The reason goes under `no_ENTRY`.
+        needs_new_examples: Whether it gives a guarantee that copies among the examples would void.
         applies: Whether it has anything to say of this run.
         evaluate: Its entry. It is also given the entries of the evaluators before it.
         show: Its tables and notes for the terminal, from a result that has its entry.
@@ -161,6 +187,7 @@ class Evaluator:
 
     entry: str = ""
     refusal: str = ""
+    needs_new_examples: bool = False
     applies: Callable[[Evaluation], bool] = lambda judged: True
     evaluate: Callable[[Evaluation, Result], Result]
     show: Callable[[Result], Sequence[RenderableType]] = lambda result: []
@@ -169,6 +196,8 @@ class Evaluator:
 
     def entries(self, judged: Evaluation, result: Result) -> Result:
         """What it adds to the result so far."""
+        if self.needs_new_examples and judged.independence.refusal:
+            return {f"no_{self.entry}": judged.independence.refusal}
         try:
             found = self.evaluate(judged, result)
         except (NoCertificateError, NoForecastError, NoTheoremError) as reason:
@@ -188,7 +217,8 @@ def caveats(judged: Evaluation) -> dict[str, str]:
         "These bounds hold only if the backbone never saw these images. A public benchmark may be "
         "in its training data."
     )
-    return {"caveat": caveat} if (caveat := f"{tuned}{seen}".strip()) else {}
+    caveat = f"{tuned}{seen} {judged.independence.caveat}".strip()
+    return {"caveat": caveat} if caveat else {}
 
 
 def new_figure(width: float = 7) -> "Figure":

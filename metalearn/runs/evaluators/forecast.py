@@ -6,14 +6,15 @@ from rich.text import Text
 
 from metalearn import bounds
 from metalearn.evaluation import Calibration, NoForecastError
-from metalearn.evaluation.assumptions import is_transductive
 from metalearn.evaluation.forecast import calibrated
+from metalearn.evaluation.predicting import is_transductive
 from metalearn.evaluation.task_errors import Fitting
 from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Measure, Result, bound_table
 from metalearn.runs.stages.forecasting import (
     BACKBONE_CAVEAT,
     Calibrated,
     calibrate_for,
+    calibration_entries,
     check_sizes,
     keep_pools,
 )
@@ -24,7 +25,9 @@ from metalearn.training import gathered
 
 def _evaluate(judged: Evaluation, result: Result) -> Result:
     config, (calibration, entries) = judged.run.config, _calibrate(judged)
-    caveat = judged.run.plan.inputs.caveat(BACKBONE_CAVEAT)
+    caveat = (
+        f"{judged.run.plan.inputs.caveat(BACKBONE_CAVEAT)} {judged.independence.caveat}".strip()
+    )
     values = _for_test_supports(judged, calibration)
     return {
         "mean": values.mean(),
@@ -53,7 +56,7 @@ def _calibrate(judged: Evaluation) -> Calibrated:
     if not data.members["test"]:  # A user's own source, whose tasks are independent as they are.
         key, tasks = stream_key(config, "forecast"), (judged.tasks, config.test_tasks)
         calibration = calibrated(key, Fitting(judged.learner, run.problem.loss), state, tasks, [])
-        return Calibrated(calibration, {"scored_on": "its queries"})
+        return Calibrated(calibration, calibration_entries(calibration))
     pools = keep_pools(plan, judged.source, judged.components.encoder, run.devices)
     if not judged.record.trained_on:
         pools.save(run.folder)
@@ -78,9 +81,10 @@ def _show(result: Result) -> list[RenderableType]:
         f"  Error on {entry['num_tasks']} calibration tasks", f"{entry['calibration_error']:.3f}"
     )
     note = (
-        f"It is for the fit to all of a new task's examples, scored on {entry['scored_on']}. It "
-        "holds only if that task is like the calibration tasks, and δ is an average over tasks."
-    )
+        f"It bounds the error on {entry['scored_on']}, and not the true error, of the fit to all "
+        "of a new task's examples. δ is an average over tasks. It holds only if that task is like "
+        f"the calibration tasks. {entry.get('assumes', '')}"
+    ).strip()
     if entry["num_tasks"] < entry["tasks_needed"]:
         classes = (
             f", from {entry['classes_needed']} test classes" if "classes_needed" in entry else ""
@@ -94,6 +98,7 @@ def _show(result: Result) -> list[RenderableType]:
 FORECAST = Evaluator(
     entry="forecast",
     refusal="No forecast.",
+    needs_new_examples=True,
     applies=lambda judged: judged.run.config.forecast,
     evaluate=_evaluate,
     show=_show,

@@ -25,7 +25,8 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     run, learner, config = judged.run, judged.learner, judged.run.config
     problem, name = run.problem, run.problem.bounded_measure
     population = judged.source.task_population(problem)
-    shape = problem.holdout_shape(learner, judged.first_support())
+    key = stream_key(config, "holdout")
+    shape = problem.holdout_shape(key, learner, judged.first_support())
 
     def examine(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
         assert task.query is not None
@@ -35,7 +36,7 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
             name: problem.bounded_score(logits_of(learner, fit, task.query.inputs), task.query),
         }
 
-    examine_block = run.mapped(examine, stream_key(config, "holdout"), without_rows(judged.state))
+    examine_block = run.mapped(examine, key, without_rows(judged.state))
     draw = block_drawer(run, judged.tasks)
     scores = judged.score_in_blocks(
         "holdout", lambda ids: examine_block(draw(ids)), ("errors", name)
@@ -75,6 +76,7 @@ def _show(result: Result) -> list[RenderableType]:
 HOLDOUT = Evaluator(
     entry="holdout_certificate",
     refusal="No hold-out certificate.",
+    needs_new_examples=True,
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
     show=_show,

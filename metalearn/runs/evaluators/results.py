@@ -11,6 +11,7 @@ from metalearn.runs.descriptions import describe_run
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluator import Evaluation, Metrics, Result
 from metalearn.runs.store.folder import RunFolder
+from metalearn.text import printable
 from metalearn.training.hosts import on_first_host
 
 
@@ -26,11 +27,14 @@ def evaluate(judged: Evaluation) -> dict[str, Any]:
 def summarise(result: Result) -> Group:
     """The closing tables: what was measured, and apart from it what is certified."""
     shown: list[RenderableType] = [Text(describe_run(result))]
+    reasons = set()
     for evaluator in EVALUATORS:
         if evaluator.is_in(result):
             shown += evaluator.show(result)
         elif reason := result.get(f"no_{evaluator.entry}"):
-            shown.append(Text(f"{evaluator.refusal} {reason}"))
+            said = "The reason is the same." if reason in reasons else reason
+            shown.append(Text(printable(f"{evaluator.refusal} {said}")))
+            reasons.add(reason)
     return Group(*shown)
 
 

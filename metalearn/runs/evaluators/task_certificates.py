@@ -14,7 +14,7 @@ from metalearn.data import TaskSource
 from metalearn.data.tasks.episodes import gather_examples
 from metalearn.evaluation import CertificateOptions, NoCertificateError
 from metalearn.evaluation.assumptions import check_certifiable
-from metalearn.evaluation.certificate import is_vacuous
+from metalearn.evaluation.certificate import ONE_OF_TWO, is_vacuous
 from metalearn.evaluation.gibbs import RIVALS, gibbs_error_of_rows
 from metalearn.evaluation.posterior import SplitShape, has_random_trunk
 from metalearn.evaluation.task_certificate import PREDICTOR, TERMS, conclude, gather_evidence
@@ -141,6 +141,7 @@ def _show(result: Result) -> list[RenderableType]:
         f"Predictor: {certificate['predictor']}.",
         f"Its mean weights' accuracy on queries: {certificate['posterior_mean_accuracy']:.1%}.",
         f"Covers: {certificate['population']}.",
+        ONE_OF_TWO,
         *([certificate["caveat"]] if "caveat" in certificate else []),
     ]
     return [table, *map(Text, notes)]
@@ -167,6 +168,7 @@ def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
 TASK_CERTIFICATES = Evaluator(
     entry="certificate",
     refusal="No PAC-Bayes certificate for each task.",
+    needs_new_examples=True,
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
     show=_show,

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from metalearn.errors import InputError
-from metalearn.evaluation.assumptions import is_transductive
 from metalearn.evaluation.information import is_noisy
+from metalearn.evaluation.predicting import is_transductive
 from metalearn.learners import PacBayesLearner
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.models.network import Model

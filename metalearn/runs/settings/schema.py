@@ -90,6 +90,18 @@ class Reading:
         "The column that says which task each row is of, such as a user or a site. These natural "
         "tasks then take the place of tasks that are drawn from classes.",
     )
+    group_column: str = setting(
+        "",
+        "The column that says which rows belong together. adapt holds out whole groups, such as "
+        "patients. In a run they are groups of related classes, and each of the forecast's "
+        "calibration tasks is drawn from one.",
+    )
+    order_column: str = setting(
+        "",
+        "The column of numbers or dates that puts a natural task's rows in time order. Each task "
+        "then learns from its first rows, and is scored on later ones.",
+        trains="meta",
+    )
     ignore_columns: str = setting("", "A table's columns to leave out, with commas between them.")
     class_depth: int = setting(
         0,

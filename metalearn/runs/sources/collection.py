@@ -85,6 +85,7 @@ class Collection:
     def settings(self) -> Mapping[str, Any]:
         """The settings that the data itself fixes."""
         fixed: dict[str, Any] = {"data": self.data.name} if isinstance(self.data, Dataset) else {}
+        fixed |= self.design_settings
         if not self.has_natural_tasks:
             return fixed
         listed = self.listed
@@ -95,6 +96,30 @@ class Collection:
         if (ways := len(listed.class_names)) < 2:
             raise InputError(f"{listed.name} has one class, and a classifier needs two or more.")
         return fixed | {"ways": ways, "train_ways": ways}
+
+    @property
+    def design_settings(self) -> dict[str, str]:
+        """The settings for any time order and any groups, which must suit the kind of task."""
+        if self._shows_images and not self.reading.names_columns:
+            return {}
+        listed, settings = self.listed, {}
+        if listed.order is not None:
+            if listed.tasks is None:
+                raise InputError(
+                    "A time order is for natural tasks. Name each row's task with --task-column, "
+                    "or leave out --order-column."
+                )
+            settings["order_column"] = self.reading.order_column or "order"
+        if listed.groups is not None:
+            pairs = set(zip(listed.labels.tolist(), listed.groups.tolist(), strict=True))
+            if listed.tasks is not None or len(pairs) > len(listed.class_names):
+                raise InputError(
+                    "In a run, groups are of related classes, so each class must lie in one. For "
+                    "rows that come from one user or site, give --task-column in place of "
+                    "--group-column."
+                )
+            settings["group_column"] = self.reading.group_column or "group"
+        return settings
 
     @property
     def defaults(self) -> Mapping[str, Any]:

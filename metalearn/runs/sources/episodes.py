@@ -1,5 +1,6 @@
 """Episodes: tasks whose classes and examples are drawn from a labelled data set."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import jax
@@ -49,6 +50,10 @@ class Episodes(DatasetSource):
         examples = encode(part, dataset := self.examples(part))
         pool = class_pool(dataset)
         return TaskSource(key, pool, examples.inputs, examples.codes, **shape._asdict())
+
+    def certified_examples(self, part: str) -> Dataset:
+        """A rotation may equal its image. Groups are of classes here, so they excuse no copy."""
+        return replace(self._dataset.select(getattr(self._split, part)), groups=None)
 
     def first_task_digest(self, tasks: TaskSource) -> str:
         rows = jax.jit(lambda tasks: tasks.episodes(np.zeros(1, np.int32)).support)(tasks)

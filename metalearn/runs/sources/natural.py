@@ -8,10 +8,12 @@ import numpy as np
 from jax import Array
 
 from metalearn.data import Dataset, Encoder, NaturalTasks, Split
-from metalearn.data.dataset import example_fingerprints
 from metalearn.data.memory import check_memory
+from metalearn.data.tasks.natural import support_in_words
 from metalearn.encoders import ImageEncoder, VectorEncoder, array_encoder
 from metalearn.errors import InputError
+from metalearn.evaluation import NoCertificateError
+from metalearn.evaluation.independence import IN_TIME_ORDER, row_fingerprints
 from metalearn.evaluation.problems import Problem
 from metalearn.runs.inputs import Inputs
 from metalearn.runs.records import DataRecord, Target
@@ -39,12 +41,16 @@ class Natural(DatasetSource):
 
     def fingerprints(self, part: str) -> np.ndarray:
         """A table's row that several tasks have repeats by chance, and tells nothing."""
-        hashes, tasks = example_fingerprints(examples := self.examples(part)), examples.tasks
-        if not self._collection.has_columns or tasks is None:
-            return hashes
-        pairs = np.unique(np.column_stack([hashes, tasks.astype(hashes.dtype)]), axis=0)
-        distinct, counts = np.unique(pairs[:, 0], return_counts=True)
+        if not self._collection.has_columns:
+            return super().fingerprints(part)
+        examples = self.examples(part)
+        assert examples.tasks is not None
+        pairs = np.column_stack([row_fingerprints(examples), examples.tasks.astype("<u8")])
+        distinct, counts = np.unique(np.unique(pairs, axis=0)[:, 0], return_counts=True)
         return distinct[counts == 1]
+
+    def certified_examples(self, part: str) -> Dataset:
+        return self.examples(part)
 
     def check(self, part: str, shape: Shape) -> None:
         smallest, size = min(self._some_sizes(part).items(), key=lambda task: task[1])
@@ -63,7 +69,9 @@ class Natural(DatasetSource):
         examples = encode(part, dataset)
         assert dataset.tasks is not None
         queries = shape.queries if part == "train" else None
-        tasks = NaturalTasks.of(key, examples, dataset.tasks, shots=shape.shots, queries=queries)
+        tasks = NaturalTasks.of(
+            key, examples, dataset.tasks, shots=shape.shots, queries=queries, order=dataset.order
+        )
         size = _SCORED_AT_A_TIME * (tasks.shots + tasks.queries) * examples.inputs[0].nbytes
         check_memory(size, "Tasks padded to the largest", "Keep fewer rows of the largest tasks.")
         return tasks
@@ -80,13 +88,16 @@ class Natural(DatasetSource):
         return alike, np.arange(min(held_out.count, config.gap_tasks), dtype=np.int32)
 
     def task_population(self, problem: Problem) -> str:
+        if self._listed.order is not None:
+            raise NoCertificateError(IN_TIME_ORDER)
         return f"the {problem.bounded_name()} on new rows of that task, if its rows are independent"
 
     def mean_error_covers(self, problem: Problem, count: int) -> dict[str, str]:
         return {
             "predictor": "what the learner adapts to the task's support, as it was scored",
             "population": f"the {problem.bounded_name()} on a new task from the same environment, "
-            f"if the {count} test tasks are independent draws from it",
+            f"if the {count} test tasks are independent draws from it, and its support is "
+            + support_in_words(in_order=self._listed.order is not None),
         }
 
     def gap_covers(self, problem: Problem) -> str:

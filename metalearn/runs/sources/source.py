@@ -67,6 +67,10 @@ class Source(ABC):
         """What tells a part's examples from new ones."""
         return example_fingerprints(self.examples(part))
 
+    def certified_examples(self, part: str) -> Dataset | None:
+        """The examples of a part that must be new and independent, if it has a fixed set."""
+        return None
+
     def fresh_tasks(
         self, trained_on: Any, held_out: Any, config: Config
     ) -> tuple[Tasks, np.ndarray]:

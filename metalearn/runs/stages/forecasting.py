@@ -1,6 +1,7 @@
 """Keeps a sample of a run's examples, and calibrates a forecast on it for one shape of task."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +12,10 @@ from jax import Array
 from metalearn import bounds
 from metalearn.data import Dataset, Encoder, NaturalTasks, Split
 from metalearn.data.tasks.episodes import padded_rows
-from metalearn.data.tasks.sized_episodes import SizedEpisodes
+from metalearn.data.tasks.sized_episodes import SizedEpisodes, has_episodes
 from metalearn.evaluation import Calibration, NoForecastError
 from metalearn.evaluation.forecast import calibrated
+from metalearn.evaluation.likeness import LEAST_QUERIES
 from metalearn.evaluation.problems import Problem
 from metalearn.evaluation.task_errors import Fitting
 from metalearn.learners import Learner
@@ -29,8 +31,7 @@ BACKBONE_CAVEAT = (
     "forecast is too low for images that it never saw."
 )
 
-_MOST_QUERIES, _LEAST_QUERIES = 60, 10
-_LEAST_OTHER_ROWS = 5
+_MOST_QUERIES, _WANTED_QUERIES = 60, 10
 _MOST_ROWS, _MOST_BYTES = 256, 10**8
 """Of one class or natural task, and of all the examples before they are encoded."""
 _MOST_GROUPS = {"train": 50, "val": 50, "test": 2000}
@@ -50,17 +51,27 @@ def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[A
     groups = sum(min(len(members[part]), _MOST_GROUPS[part]) for part in datasets)
     affordable = _MOST_BYTES // (groups * datasets["test"].inputs[0].nbytes)
     most_rows = max(min(_MOST_ROWS, affordable), plan.config.shots + _MOST_QUERIES)
-    columns = []
+    columns, related = [], []
     for part, dataset in datasets.items():
         key = jax.random.fold_in(_keys(plan)[0], place := Split._fields.index(part))
         # A class's rotations come after all the classes, and aren't independent of it.
         rows, own = _sample(key, dataset, len(members[part]), _MOST_GROUPS[part], most_rows)
         targets = problem.targets(dataset)[rows]
         columns.append((dataset.inputs[rows], targets, own, np.full(len(rows), place, np.int8)))
+        if dataset.groups is not None:
+            related.append(np.unique(dataset.groups, return_inverse=True)[1][rows])
     inputs, targets, groups_of_rows, parts = map(np.concatenate, zip(*columns, strict=True))
     inputs, codes = jax.device_get(encoded(encoder, inputs, devices))
     seen = np.unique(np.concatenate([source.fingerprints(part) for part in datasets]))
-    return Pools(inputs, codes, targets, groups_of_rows, parts, seen)
+    return Pools(
+        inputs,
+        codes,
+        targets,
+        groups_of_rows,
+        parts,
+        seen,
+        np.concatenate(related) if related else None,
+    )
 
 
 def calibrate_for(
@@ -77,7 +88,10 @@ def calibrate_for(
     """
     config, (_, draw_key, key) = plan.config, _keys(plan)
     keys = dict(zip(Split._fields, jax.random.split(draw_key, 3), strict=True))
-    make = _episodes if problem.is_balanced else _natural_tasks
+    make: Any = _episodes
+    if not problem.is_balanced:
+        least = _least_rows(plan)
+        make = partial(_natural_tasks, least=least, in_order=bool(config.order_column))
     tasks = make(keys["test"], pools, "test", sizes, None)
     assert tasks is not None
     share = config.forecast_tasks // 2
@@ -86,35 +100,51 @@ def calibrate_for(
     with progress("forecast", 0, tasks.count + share * len(tuning)) as show:
         fitting = Fitting(learner, problem.loss)
         calibration = calibrated(key, fitting, state, (tasks, tasks.count), tuning, show)
-    entries: dict[str, Any]
-    if isinstance(tasks, NaturalTasks):
-        counts = dict.fromkeys(int(x(np.asarray(tasks.sizes))) - tasks.shots for x in (min, max))
-        entries = {"scored_on": f"{' to '.join(map(str, counts))} other rows"}
-    else:
-        entries = {
-            "scored_on": f"{tasks.queries} new examples of each class",
-            "classes_needed": bounds.tasks_needed(config.delta) * len(sizes),
-        }
+    entries = calibration_entries(calibration)
+    if problem.is_balanced:
+        entries["classes_needed"] = bounds.tasks_needed(config.delta) * len(sizes)
     return Calibrated(calibration, entries)
+
+
+def calibration_entries(calibration: Calibration) -> dict[str, Any]:
+    """What a result says of the tasks that a forecast is from."""
+    return {"scored_on": calibration.scored_on, "assumes": calibration.assumes}
 
 
 def check_sizes(plan: Plan, pools: Pools, sizes: tuple[int, ...]) -> None:
     """Raises `NoForecastError` unless the test part has a task with classes of these sizes."""
-    held = sorted(map(len, _rows_by_group(pools, "test")), reverse=True)
+    classes = _rows_by_group(pools, "test")
+    held, related = np.array(list(map(len, classes))), _related(pools, classes)
     if not plan.problem_type.is_balanced:
-        wanted, most, unit = sum(sizes), held[0] - 1, "rows"
-    elif len(held) < len(sizes):
+        wanted, largest, spare, unit = sum(sizes), held.max(), _least_rows(plan), "rows"
+    elif not has_episodes(related, len(sizes)):
+        where = "" if pools.related is None else " in its largest group"
         raise NoForecastError(
-            f"The run has {len(held)} test classes, and a forecast for this task needs at least "
-            f"{len(sizes)}. Give the run a --split with more, or leave out --forecast."
+            f"The run has {np.bincount(related).max()} test classes{where}, and a forecast for "
+            f"this task needs at least {len(sizes)}. Give the run a --split with more, or leave "
+            "out --forecast."
         )
     else:
-        wanted, most, unit = max(sizes), held[len(sizes) - 1] - 1, "examples of a class"
-    if wanted > most:
+        wanted, spare, unit = max(sizes), LEAST_QUERIES, "examples of a class"
+        largest = max(x for x in set(held) if has_episodes(related[held >= x], len(sizes)))
+    if wanted > (most := max(largest - spare, 0)):
         raise NoForecastError(
-            f"The run's test part can calibrate for at most {most} {unit}. Give fewer, or leave "
-            "out --forecast: this many examples are enough for a useful certificate."
+            f"The run's test part can calibrate for at most {most} {unit}, since it needs {spare} "
+            "more to measure an error on. Give fewer, give the run more data, or leave out "
+            "--forecast."
         )
+
+
+def _least_rows(plan: Plan) -> int:
+    """The fewest queries of a natural task. One row's squared error isn't 0 by luck."""
+    return LEAST_QUERIES if plan.problem_type.has_classes else 1
+
+
+def _related(pools: Pools, classes: list[np.ndarray]) -> np.ndarray:
+    """Each class's group. With no groups, all are in one."""
+    if pools.related is None:
+        return np.zeros(len(classes), int)
+    return pools.related[[rows[0] for rows in classes]]
 
 
 def _keys(plan: Plan) -> Array:
@@ -125,11 +155,15 @@ def _keys(plan: Plan) -> Array:
 def _sample(
     key: Array, dataset: Dataset, count: int, most_groups: int, most_rows: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of some of the first `count` groups, and the group of each."""
+    """Rows of some of the first `count` groups, in any time order, and the group of each."""
     random = np.random.RandomState(np.asarray(jax.random.bits(key, (2,), "uint32")))
     groups = dataset.labels if dataset.tasks is None else dataset.tasks
     chosen = random.permutation(count)[:most_groups]
-    rows = [random.permutation(np.flatnonzero(groups == group))[:most_rows] for group in chosen]
+    rows = [np.flatnonzero(groups == group) for group in chosen]
+    if (times := dataset.order) is None:
+        rows = [random.permutation(own)[:most_rows] for own in rows]
+    else:
+        rows = [own[np.argsort(times[own], kind="stable")][:most_rows] for own in rows]
     return np.concatenate(rows), np.repeat(
         np.arange(len(rows), dtype=np.int32), list(map(len, rows))
     )
@@ -144,29 +178,44 @@ def _episodes(
     key: Array, pools: Pools, part: str, sizes: tuple[int, ...], count: int | None
 ) -> SizedEpisodes | None:
     """A few small classes are left out, if they would leave all the others few queries."""
-    classes = [rows for rows in _rows_by_group(pools, part) if len(rows) > max(sizes)]
-    if len(classes) < len(sizes):
+
+    def having(queries: int) -> list[np.ndarray]:
+        return [rows for rows in _rows_by_group(pools, part) if len(rows) >= max(sizes) + queries]
+
+    def are_enough(queries: int) -> bool:
+        return has_episodes(_related(pools, having(queries)), len(sizes))
+
+    if not are_enough(LEAST_QUERIES):
         return None
-    spare = np.sort([len(rows) - max(sizes) for rows in classes])
-    usual = spare[min(len(spare) // 2, len(spare) - len(sizes))]
-    queries = int(np.clip(spare[0], min(_LEAST_QUERIES, usual), _MOST_QUERIES))
-    classes = [rows for rows in classes if len(rows) >= max(sizes) + queries]
+    spare = np.sort([len(rows) - max(sizes) for rows in having(LEAST_QUERIES)])
+    wanted = int(np.clip(spare[0], min(_WANTED_QUERIES, spare[len(spare) // 2]), _MOST_QUERIES))
+    classes = having(queries := next(filter(are_enough, range(wanted, 0, -1))))
     arrays: Any = padded_rows(classes), pools.inputs, pools.codes
-    return SizedEpisodes.of(key, *arrays, sizes=sizes, queries=queries, count=count)
+    groups = None if pools.related is None else _related(pools, classes)
+    return SizedEpisodes.of(key, *arrays, sizes=sizes, queries=queries, count=count, groups=groups)
 
 
 def _natural_tasks(
-    key: Array, pools: Pools, part: str, sizes: tuple[int, ...], count: int | None
+    key: Array,
+    pools: Pools,
+    part: str,
+    sizes: tuple[int, ...],
+    count: int | None,
+    *,
+    least: int,
+    in_order: bool,
 ) -> NaturalTasks | None:
     """A few small tasks are left out, if they would be scored on very few rows."""
-    if not (tasks := [rows for rows in _rows_by_group(pools, part) if len(rows) > sum(sizes)]):
+    tasks = [rows for rows in _rows_by_group(pools, part) if len(rows) >= sum(sizes) + least]
+    if not tasks:
         return None
     spare = np.array([len(rows) - sum(sizes) for rows in tasks])
-    least = min(_LEAST_OTHER_ROWS, int(np.median(spare)))
+    least = min(LEAST_QUERIES, int(np.median(spare)))
     tasks = [rows for rows, count in zip(tasks, spare, strict=True) if count >= least]
     everything: Any = pools.inputs, pools.targets, np.ones(len(pools.inputs), bool), pools.codes
     examples = Examples(*everything, num_classes=len(sizes)).take(
         jnp.asarray(np.concatenate(tasks))
     )
     owners = np.repeat(np.arange(len(tasks)), list(map(len, tasks)))
-    return NaturalTasks.of(key, examples, owners, shots=sum(sizes))
+    order = np.arange(len(owners)) if in_order else None
+    return NaturalTasks.of(key, examples, owners, shots=sum(sizes), order=order)

@@ -38,9 +38,10 @@ STREAMS = (
 )
 """A stream's position is folded into the seed. Append only: saved runs depend on the order."""
 
+_SHAPE_THE_TASKS = ("task_column", "target_column", "group_column", "order_column")
 LOCAL_SETTINGS = (
     *("data", "split", *names_in(schema.Machine)),
-    *(name for name in names_in(schema.Reading) if name not in {"task_column", "target_column"}),
+    *(name for name in names_in(schema.Reading) if name not in _SHAPE_THE_TASKS),
 )
 """These may differ between two commands that give the same result."""
 

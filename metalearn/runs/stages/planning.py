@@ -1,10 +1,12 @@
 """From what a user asks for, or from what a folder holds, to a `Plan`."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
+from metalearn import migrations
 from metalearn.backbones.backbone import PREFIX
 from metalearn.classifiers.networks import FromRun
 from metalearn.errors import InputError
@@ -21,6 +23,8 @@ from metalearn.runs.store.folder import RunFolder
 from metalearn.runs.trunks import TRUNKS, find_trunk
 
 _MOST_JOINT_ROWS = 256
+
+logger = logging.getLogger(__name__)
 
 
 class Request(NamedTuple):
@@ -48,6 +52,11 @@ class Request(NamedTuple):
             if not isinstance(given.get(name, ""), str | PathLike | int | float | list)
         }
         return cls(all_checked(given), objects, folders)
+
+    def resuming(self, earlier: RunRecord | None) -> Self:
+        """The same request, with any defaults that have changed since the `earlier` run began."""
+        former = migrations.former_defaults(earlier.settings) if earlier else {}
+        return self._replace(chosen=former | self.chosen)
 
 
 def new_plan(request: Request, data: Data | None, record: RunRecord | None = None) -> Plan:
@@ -138,6 +147,13 @@ def _same_as_saved(
     found, description = find(given)
     if changes := own_code.changes(role, own_code.for_opening(description or {"": given}), saved):
         raise InputError(f"{where} was made with another {role}: {'; '.join(changes)}.")
+    if own_code.CODE in saved and description[own_code.CODE] != saved[own_code.CODE]:
+        logger.warning(
+            "The %s's code has changed since %s was made. What that says of its error is about "
+            "the old code.",
+            role,
+            where,
+        )
     return found
 
 

@@ -20,6 +20,7 @@ class Pools(NamedTuple):
         groups: Each row's class or natural task, numbered within its part.
         parts: Each row's part, as its place in a `Split`.
         seen: The fingerprints of all the run's examples, kept or not.
+        related: Each row's group of related classes, as a number, if the run had such groups.
     """
 
     inputs: np.ndarray
@@ -28,6 +29,7 @@ class Pools(NamedTuple):
     groups: np.ndarray
     parts: np.ndarray
     seen: np.ndarray
+    related: np.ndarray | None = None
 
     def save(self, folder: RunFolder) -> None:
         """Replaces those in a run's folder."""
@@ -39,6 +41,8 @@ class Pools(NamedTuple):
     def load(cls, folder: RunFolder) -> Self:
         """Those in a run's folder."""
         if not (path := folder.path / POOLS).is_file():
+            if reason := folder.result().get("no_forecast"):
+                raise InputError(f"{folder.path} has no forecast. {reason}")
             raise InputError(
                 f"{folder.path} has kept nothing to forecast from. A forecast needs a run on a "
                 "data set, scored on its test part. Give the run's command again, with "

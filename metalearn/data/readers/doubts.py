@@ -1,0 +1,110 @@
+"""Looks for signs that a table, read as it stands, isn't what its user means."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from metalearn.data.dataset import Coded, numbers_the_rows
+from metalearn.data.readers.options import plain
+from metalearn.data.readers.rows import Rows
+from metalearn.errors import InputError
+from metalearn.text import listed
+
+_ID = re.compile(r"(?i:(.*[ _.-])?u?u?id)|.*[a-z]I[dD]")
+_BOOKKEEPING = re.compile(r"(?i:task|fold|target|label\.\d+)")
+_SOURCE = re.compile(
+    r"(patient|subject|participant|person|user|customer|speaker|author|writer|animal|site|session"
+    r"|video|recording|slide|batch|group)s?(_?(no|nr|num|number|name|code|id))?"
+)
+_CODE = re.compile(r"[^\W\d]+[_ .-]?\d+|\d{4,}|[\da-f-]{8,}", re.IGNORECASE)
+_ROWS_COMPARED = 2000
+_FEWEST_CODES = 6
+"""A column with fewer values is more likely a category, such as stage1 to stage4."""
+
+
+def without_row_numbers(rows: Rows) -> Rows:
+    """The rows, less any feature that only counts them. In a sorted table it tells the class."""
+    if not rows.features:
+        return rows
+    is_kept = np.array([not numbers_the_rows(column) for column in rows.inputs.T])
+    if is_kept.all():
+        return rows
+    headers = np.array(rows.features, object)
+    if not is_kept.any():
+        raise InputError(
+            f"{rows.name} has no numbers but {listed(headers)}, which only counts its rows. Give a "
+            "table with columns of features."
+        )
+    return replace(
+        rows,
+        inputs=rows.inputs[:, is_kept],
+        features=tuple(headers[is_kept]),
+        left_out=(*rows.left_out, f"the rows' numbers, {listed(headers[~is_kept])}"),
+    )
+
+
+def suspect_columns(rows: Rows) -> list[str]:
+    """Sentences on features that may be no such thing, and on names that may be one name."""
+    notes = []
+    by_header = (x for x in rows.features if _ID.fullmatch(x) or _BOOKKEEPING.fullmatch(x))
+    if suspects := {*_giveaways(rows), *_ascending(rows), *by_header}:
+        notes.append(
+            f"The features include {listed(sorted(suspects))}, which may number the rows or give "
+            "the answer away. If so, leave them out with --ignore-columns."
+        )
+    for column in (rows.labels, rows.tasks):
+        names = set(column.names if column else ())
+        if twins := sorted(name for name in names if f"{name}.0" in names):
+            notes.append(f"{twins[0]!r} and '{twins[0]}.0' are taken as different names.")
+    return notes
+
+
+def repeated_ids(rows: Rows, unused: Mapping[str, Coded]) -> tuple[str, ...]:
+    """A sentence, if a feature or an unused column looks like an id that several rows share."""
+    if rows.groups or rows.tasks:
+        return ()
+    named = (place for place, header in enumerate(rows.features) if _names_a_source(header))
+    columns = {rows.features[x]: Coded.of(rows.inputs[:, x].tolist()) for x in named} | dict(unused)
+    for header, (codes, names) in columns.items():
+        are_codes = len(names) >= _FEWEST_CODES and all(map(_CODE.fullmatch, names))
+        repeats = 2 < len(names) <= 0.9 * np.sum(codes >= 0)
+        if repeats and (are_codes or _names_a_source(header)) and not _is_the_label(rows, codes):
+            return (
+                f"{header!r} looks like an id that rows share. If those rows are alike, a "
+                f"certificate is void: give adapt --group-column {header}.",
+            )
+    return ()
+
+
+def _names_a_source(header: str) -> bool:
+    return bool(_ID.fullmatch(header) or _SOURCE.fullmatch(plain(header)))
+
+
+def _is_the_label(rows: Rows, codes: np.ndarray) -> bool:
+    """Whether a column is the class under another name, or a coarser class."""
+    if not rows.labels:
+        return False
+    return len(set(zip(rows.labels.codes, codes, strict=True))) == len(rows.labels.names)
+
+
+def _ascending(rows: Rows) -> list[str]:
+    """The features that are whole numbers, and rise from each row to the next."""
+    if not rows.features or len(some := rows.inputs[:_ROWS_COMPARED]) < 2 * _FEWEST_CODES:
+        return []
+    is_suspect = (np.diff(some, axis=0) > 0).all(0) & ~(some % 1).any(0)
+    return [rows.features[place] for place in np.flatnonzero(is_suspect)]
+
+
+def _giveaways(rows: Rows) -> list[str]:
+    """The features that are the label itself, under other numbers."""
+    if not (rows.features and rows.labels):
+        return []
+    some = np.flatnonzero(rows.labels.codes >= 0)[:: 1 + len(rows.inputs) // _ROWS_COMPARED]
+    inputs = rows.inputs[some]
+    _, firsts, classes = np.unique(rows.labels.codes[some], return_index=True, return_inverse=True)
+    if not 1 < len(firsts) < len(some):
+        return []
+    places = np.flatnonzero((inputs == inputs[firsts][classes]).all(0))
+    return [rows.features[x] for x in places if len(np.unique(inputs[firsts, x])) == len(firsts)]

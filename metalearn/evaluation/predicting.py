@@ -1,0 +1,21 @@
+"""Predicts as a guarantee needs: with no answer depending on another input."""
+
+import jax
+from jax import Array
+
+from metalearn.learners import Learner
+from metalearn.learners.pac_bayes.learner import pac_bayes_of
+from metalearn.tasks import PyTree
+
+
+def predict_each(learner: Learner, adapted: PyTree, inputs: Array) -> Array:
+    """`learner.predict`, on one input at a time so that no answer depends on another input."""
+    if is_transductive(learner):
+        return learner.predict(adapted, inputs)
+    return jax.vmap(lambda row: learner.predict(adapted, row[None])[0])(inputs)
+
+
+def is_transductive(learner: Learner) -> bool:
+    """Whether a learner says that its prediction for one input depends on the others."""
+    layers = learner, getattr(learner, "base", None), pac_bayes_of(learner)
+    return any(getattr(layer, "transductive", False) for layer in layers)
