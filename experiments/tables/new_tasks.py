@@ -88,3 +88,25 @@ def schools() -> Table:
             "" if name == "scratch" else interval(row["ratio_to_scratch"], 2),
             difference(row["less_pooled"]),
         )
+
+
+def related_classes() -> Table:
+    found = load("related_classes")
+    yield "The new task's classes", "Calibration tasks", "True error", "Forecast", "Exceeded"
+    for name, labels in {
+        "random": ("At random", "At random"),
+        "related": ("From one domain", "At random"),
+        "named": ("From one domain", "Each from one domain"),
+    }.items():
+        row = found[name]
+        error, forecast = f"{row['error']['mean']:.3f}", bound(row["forecast"]["mean"])
+        yield *labels, error, forecast, percent(row["exceeded"])
+
+
+def time_order() -> Table:
+    found = load("time_order")
+    yield "The run's supports", "Error that it reports", "In time order", "Forecast", "Exceeded"
+    for name, label in {"random": "At random", "ordered": "The first rows"}.items():
+        row = found[name]
+        errors = (interval(row[key]) for key in ("reported", "error", "forecast"))
+        yield label, *errors, percent(row["exceeded"])

@@ -136,4 +136,4 @@ def _class_sizes(examples: Examples) -> np.ndarray:
 
 
 def _range(counts: np.ndarray) -> str:
-    return " to ".join(map(str, dict.fromkeys((counts.min(), counts.max()))))
+    return " to ".join(map(str, dict.fromkeys((int(counts.min()), int(counts.max())))))

@@ -236,7 +236,7 @@ def test_a_run_does_not_reprint_the_result_of_other_code(own_method, tmp_path, c
     settings = QUICK | {"data": write_clusters(tmp_path / "c.npz"), "certify": False, "steps": 0}
     runs.run(out=tmp_path / "r", **settings | {"method": own_method()})
     changed = own_method("return own_", "return -own_")
-    with pytest.raises(InputError, match="code has changed"):
+    with pytest.raises(InputError, match="differs from this one"):
         runs.run(out=tmp_path / "r", **settings | {"method": changed})
     assert runs.load(tmp_path / "r", method=changed).result["accuracy"]["mean"] > 0.5
     assert "about the old code" in caplog.text
