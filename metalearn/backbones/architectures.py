@@ -1,5 +1,6 @@
 """From a checkpoint's config to a Flax module, and from its PyTorch weights to the module's."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -7,7 +8,10 @@ import flax.linen as nn
 import numpy as np
 
 from metalearn.backbones.preprocessing import Preprocessing
+from metalearn.backbones.tokenising import SentenceOptions
 from metalearn.models.resnet import ResNet
+from metalearn.models.siglip import SiglipImages, SiglipTexts
+from metalearn.models.text_transformer import TextTransformer
 from metalearn.models.vision_transformer import VisionTransformer
 
 Config = Mapping[str, Any]
@@ -15,9 +19,15 @@ Path = tuple[str, ...]
 
 
 class Architecture(NamedTuple):
-    """`build` makes the module. `source` names the PyTorch layer or array of a Flax one."""
+    """One kind of model.
 
-    build: Callable[[Config, Preprocessing], nn.Module]
+    Attributes:
+        build: Makes the module, from the config and an image model's `Preprocessing` or a text
+            model's `SentenceOptions`.
+        source: Names the PyTorch layer or array of a Flax one.
+    """
+
+    build: Callable[[Config, Any], nn.Module]
     source: Callable[[str], str]
 
 
@@ -34,6 +44,8 @@ _USUAL = {
     "use_swiglu_ffn": False,
     "downsample_in_first_stage": False,
     "downsample_in_bottleneck": False,
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
 }
 """Options that the modules have only one value of."""
 _OUTSIDE_BLOCKS = {
@@ -42,7 +54,8 @@ _OUTSIDE_BLOCKS = {
     "positions": "embeddings.position_embeddings",
     "norm": "layernorm",
 }
-_ATTENTION = {name: f"attention.attention.{name}" for name in ("query", "key", "value")} | {
+_QKV = ("query", "key", "value")
+_ATTENTION = {name: f"attention.attention.{name}" for name in _QKV} | {
     "output": "attention.output.dense"
 }
 _DINO_BLOCK = _ATTENTION | {
@@ -59,6 +72,52 @@ _VIT_BLOCK = _ATTENTION | {
     "up": "intermediate.dense",
     "down": "output.dense",
 }
+_TEXT_BLOCK = {"up": "intermediate.dense", "down": "output.dense", "norm2": "output.LayerNorm"}
+_BERT_BLOCK = _TEXT_BLOCK | {name: f"attention.self.{name}" for name in _QKV}
+_BERT_BLOCK |= {"output": "attention.output.dense", "norm1": "attention.output.LayerNorm"}
+_MPNET_BLOCK = _TEXT_BLOCK | {name: f"attention.attn.{name[0]}" for name in (*_QKV, "output")}
+_MPNET_BLOCK |= {"norm1": "attention.LayerNorm"}
+_OUTSIDE_TEXT_BLOCKS = {
+    "words": "embeddings.word_embeddings.weight",
+    "types": "embeddings.token_type_embeddings.weight",
+    "positions": "embeddings.position_embeddings.weight",
+    "distances": "encoder.relative_attention_bias.weight",
+    "norm": "embeddings.LayerNorm",
+}
+_SIGLIP_BLOCK = {name: f"self_attn.{name[0]}_proj" for name in _QKV} | {
+    "output": "self_attn.out_proj",
+    "norm1": "layer_norm1",
+    "norm2": "layer_norm2",
+    "up": "mlp.fc1",
+    "down": "mlp.fc2",
+}
+_OUTSIDE_SIGLIP_IMAGES = {
+    "patches": "embeddings.patch_embedding",
+    "norm": "post_layernorm",
+    "probe": "head.probe",
+    **{f"pool_{name}": f"head.attention.in_proj#{third}" for third, name in enumerate(_QKV)},
+    "pool_output": "head.attention.out_proj",
+    "pool_norm2": "head.layernorm",
+    "pool_up": "head.mlp.fc1",
+    "pool_down": "head.mlp.fc2",
+}
+_OUTSIDE_SIGLIP_TEXTS = {
+    "words": "embeddings.token_embedding.weight",
+    "norm": "final_layer_norm",
+    "head": "head",
+}
+_SIGLIP_DEFAULTS = {
+    "hidden_size": 768,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "layer_norm_eps": 1e-6,
+    "image_size": 224,
+    "patch_size": 16,
+    "vocab_size": 32000,
+    "max_position_embeddings": 64,
+}
+"""Its configs leave out what is as in the base model."""
 _ARRAYS = {
     "kernel": "weight",
     "scale": "weight",
@@ -71,7 +130,10 @@ _ARRAYS = {
 def converted(source: Callable[[str], str], path: Path, weights: Mapping[str, Any]) -> np.ndarray:
     """The array for a path of (collection, layer) or (collection, layer, array), but its shape."""
     name = ".".join([source(path[1]), *(_ARRAYS[array] for array in path[2:])])
+    name, _, third = re.sub(r"(#\d)\.(\w+)", r"_\2\1", name).partition("#")
     array = np.asarray(weights[name], np.float32)
+    if third:  # PyTorch's own attention keeps its query, key and value in one array.
+        array = np.split(array, 3)[int(third)]
     if path[-1] != "kernel":
         return array.squeeze()
     # PyTorch has [out, in, height, width], where Flax has [height, width, in, out].
@@ -102,10 +164,12 @@ def _transformer(config: Config, preprocessing: Preprocessing) -> nn.Module:
     )
 
 
-def _in_transformer(block: Mapping[str, str]) -> Callable[[str], str]:
+def _in_transformer(
+    block: Mapping[str, str], outside: Mapping[str, str] = _OUTSIDE_BLOCKS, blocks: str = "layer"
+) -> Callable[[str], str]:
     def source(layer: str) -> str:
         number, _, part = layer.partition("_")
-        return _OUTSIDE_BLOCKS.get(layer) or f"encoder.layer.{number}.{block[part]}"
+        return outside.get(layer) or f"encoder.{blocks}.{number}.{block[part]}"
 
     return source
 
@@ -146,7 +210,67 @@ def _in_timm_resnet(layer: str) -> str:
     return f"layer{int(stage) + 1}.{block}.{kind}{int(part) + 1}"
 
 
+def _siglip_tower(config: Config) -> dict[str, Any]:
+    _check_usual(config, "gelu_pytorch_tanh")
+    return _sizes(_SIGLIP_DEFAULTS | dict(config))
+
+
+def _siglip_images(config: Config, preprocessing: Preprocessing) -> nn.Module:
+    own = _SIGLIP_DEFAULTS | config["vision_config"]
+    patch, colours = own["patch_size"], {"mean": preprocessing.mean, "std": preprocessing.std}
+    return SiglipImages(
+        **_siglip_tower(own), patch=patch, grid=own["image_size"] // patch, **colours
+    )
+
+
+def _siglip_texts(config: Config, options: None) -> nn.Module:
+    own = _SIGLIP_DEFAULTS | config["text_config"]
+    tables = {"vocabulary": own["vocab_size"], "positions": own["max_position_embeddings"]}
+    return SiglipTexts(**_siglip_tower(own), **tables)
+
+
+def _in_siglip(tower: str, outside: Mapping[str, str]) -> Callable[[str], str]:
+    outside = {"positions": "embeddings.position_embedding.weight", **outside}
+    source = _in_transformer(_SIGLIP_BLOCK, outside, "layers")
+    return lambda layer: f"{tower}.{source(layer)}"
+
+
+def _text_transformer(config: Config, options: SentenceOptions) -> nn.Module:
+    _check_usual(config, "gelu")
+    is_mpnet = config["model_type"] == "mpnet"
+    return TextTransformer(
+        **_sizes(config),
+        vocabulary=config["vocab_size"],
+        positions=config["max_position_embeddings"],
+        first_position=2 if is_mpnet else 0,
+        token_types=0 if is_mpnet else config["type_vocab_size"],
+        distance_buckets=config["relative_attention_num_buckets"] if is_mpnet else 0,
+        pooling=options.pooling,
+        normalises=options.normalises,
+    )
+
+
+def _sizes(config: Config) -> dict[str, Any]:
+    return {
+        "width": config["hidden_size"],
+        "hidden_width": config["intermediate_size"],
+        "depth": config["num_hidden_layers"],
+        "heads": config["num_attention_heads"],
+        "epsilon": config["layer_norm_eps"],
+    }
+
+
+TEXT_ARCHITECTURES = {
+    "bert": Architecture(_text_transformer, _in_transformer(_BERT_BLOCK, _OUTSIDE_TEXT_BLOCKS)),
+    "mpnet": Architecture(_text_transformer, _in_transformer(_MPNET_BLOCK, _OUTSIDE_TEXT_BLOCKS)),
+}
+"""By the `model_type` of a config."""
+CAPTION_ARCHITECTURES = {
+    "siglip": Architecture(_siglip_texts, _in_siglip("text_model", _OUTSIDE_SIGLIP_TEXTS))
+}
+"""The other half of those image models that also read texts."""
 ARCHITECTURES = {
+    "siglip": Architecture(_siglip_images, _in_siglip("vision_model", _OUTSIDE_SIGLIP_IMAGES)),
     "dinov2": Architecture(_transformer, _in_transformer(_DINO_BLOCK)),
     "vit": Architecture(_transformer, _in_transformer(_VIT_BLOCK)),
     "resnet": Architecture(_resnet, _in_resnet),

@@ -1,39 +1,55 @@
-"""A pre-trained image model: its module, its weights, its preprocessing and its identity."""
+"""A pre-trained model of images or of texts: its module, its weights and its identity."""
 
+import hashlib
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import numpy as np
 from flax import traverse_util
 
-from metalearn.backbones.architectures import ARCHITECTURES, converted
+from metalearn.backbones.architectures import (
+    ARCHITECTURES,
+    CAPTION_ARCHITECTURES,
+    TEXT_ARCHITECTURES,
+    Architecture,
+    converted,
+)
 from metalearn.backbones.checkpoint import CONFIG, PREPROCESSOR, WEIGHTS, Checkpoint
-from metalearn.backbones.embedding import Embedder
+from metalearn.backbones.embedding import Embedder, ImageEmbedder, TextEmbedder
+from metalearn.backbones.packing import empty_block
 from metalearn.backbones.preprocessing import Preprocessing
+from metalearn.backbones.tokenising import TOKENIZER, SentenceOptions, Tokeniser
+from metalearn.data.dataset import InputKind, as_texts
 from metalearn.data.readers.arrays import checked_inputs
 from metalearn.errors import InputError
 from metalearn.tasks import PyTree
 
 PREFIX = "hf:"
 _SIDES = range(28, 1025)
+_CAPTION = "a photo of a {}."
+_BETWEEN_WORDS = re.compile(r"[\s_]+|(?<=[a-z])(?=[A-Z][a-z])|^\d+\.(?=[^\W\d])")
+"""As in `card_lost` and `CardLost`. The number in `056.dog` is no part of the name."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Backbone:
-    """A pre-trained image model, as `load_backbone` gives it.
+    """A pre-trained model of images or of texts, as `load_backbone` gives it.
 
     Attributes:
         name: The repository, or the folder's absolute path.
         revision: The repository's commit. A folder has none.
         digest: SHA-256 of the weights and of the files that describe the model.
-        image_size: The side of the square images that it reads.
-        module: Maps such images, of uint8 or of floats from 0 to 1, to features.
+        image_size: The side of the square images that it reads, or 0 if it reads texts.
+        module: Maps such images, of uint8 or of floats from 0 to 1, to features. A text model's
+            reads packed tokens.
     """
 
     name: str
@@ -41,47 +57,77 @@ class Backbone:
     digest: str
     image_size: int
     module: nn.Module = field(repr=False)
-    _preprocessing: Preprocessing = field(repr=False)
-    _read_variables: Callable[[], PyTree] = field(repr=False)
+    _embedder: Embedder = field(repr=False)
+    _captions: Embedder | None = field(default=None, repr=False)
 
-    @cached_property
+    @property
     def variables(self) -> PyTree:
         """The module's pre-trained variables."""
-        return self._read_variables()
+        return self._embedder.variables()
 
     @property
     def trunk(self) -> nn.Module:
-        """The module bound to its variables, for a learner or for `runs.run(trunk=...)`."""
+        """An image module bound to its variables, for a learner or for `runs.run(trunk=...)`."""
+        if not self.image_size:
+            raise InputError(f"{self.name} reads texts, so give it as --trunk hf:{self.name}.")
         return self.module.bind(self.variables)
 
     def embed(self, images: Sequence[str | os.PathLike[str]] | np.ndarray) -> np.ndarray:
-        """The features of some images, after this model's preprocessing, as `[images, features]`.
+        """The features of some inputs, after this model's preprocessing, as `[inputs, features]`.
 
-        Images are read a few at a time, and features are cached by content.
+        Inputs are read a few at a time, and features are cached by content.
 
         Args:
-            images: A list of image files, or a NumPy array of images.
+            images: A list of image files or a NumPy array of images; or a text model's texts.
         """
-        if not isinstance(images, np.ndarray):
+        if self.image_size and not isinstance(images, np.ndarray):
             return self._embedder(np.array([Path(file) for file in images], object))[0]
-        return self._embedder(checked_inputs(images, "the call"))[0]
+        check_kind(self, inputs := checked_inputs(images, "the call"))  # type: ignore[arg-type]
+        return self._embedder(inputs)[0]
 
-    @cached_property
-    def _embedder(self) -> Embedder:
-        """It is kept, since it holds the compiled programs."""
-        return embedder(self)
+    def embed_names(self, names: Sequence[str]) -> np.ndarray | None:
+        """The features that some classes' names predict for them, or None if it reads no text.
+
+        Args:
+            names: The names. An underscore is read as a space.
+        """
+        words = [_BETWEEN_WORDS.sub(" ", name).strip() for name in names]
+        if not self.image_size:
+            return self._embedder(as_texts(words))[0]
+        return self._captions and self._captions(as_texts(map(_CAPTION.format, words)))[0]
+
+    def _with_params(self, changed: Mapping[str, np.ndarray]) -> Self:
+        """The same model, with other values for the parameters at some paths."""
+        whole = hashlib.sha256(self.digest.encode())
+        for path in sorted(changed):
+            whole.update(path.encode() + changed[path].tobytes())
+
+        @cache
+        def variables() -> PyTree:
+            params = traverse_util.flatten_dict(self.variables["params"], sep="/") | dict(changed)
+            return self.variables | {"params": traverse_util.unflatten_dict(params, sep="/")}
+
+        name = f"{whole.hexdigest()[:24]}-{self.image_size}"
+        return replace(self, _embedder=replace(self._embedder, name=name, variables=variables))
 
 
-def embedder(backbone: Backbone) -> Embedder:
-    """The backbone's stream from images to features."""
-    name = f"{backbone.digest[:24]}-{backbone.image_size}"
-    return Embedder(name, backbone.module, lambda: backbone.variables, backbone._preprocessing)
+def check_kind(backbone: Backbone, inputs: np.ndarray) -> None:
+    """Refuses texts for a model of images, and anything else for a model of texts."""
+    if (InputKind.of(inputs) is InputKind.TEXTS) == bool(backbone.image_size):
+        if backbone.image_size:
+            raise InputError(f"{backbone.name} reads images, and these inputs are texts.")
+        raise InputError(
+            f"{backbone.name} reads texts, and these inputs are not. Give a list of them, or a "
+            "table and its --text-column."
+        )
 
 
 def load_backbone(
     name: str | os.PathLike[str], *, image_size: int | None = None, revision: str | None = None
 ) -> Backbone:
-    """A DINOv2, ViT or ResNet checkpoint. Only its JSON and safetensors files are read.
+    """A DINOv2, ViT, ResNet or SigLIP checkpoint for images, or a BERT or MPNet one for texts.
+
+    Only its JSON and safetensors files are read.
 
     Args:
         name: A repository of the Hugging Face hub, or a folder of its files, with or without `hf:`.
@@ -94,49 +140,98 @@ def load_backbone(
     """
     checkpoint = Checkpoint.find(os.fspath(name).removeprefix(PREFIX), revision)
     config = checkpoint.read(CONFIG)
-    is_timm = "pretrained_cfg" in config
-    kind = str(config.get("architecture" if is_timm else "model_type"))
-    if kind not in ARCHITECTURES:
+    kind = str(config.get("architecture" if "pretrained_cfg" in config else "model_type"))
+    if kind not in ARCHITECTURES | TEXT_ARCHITECTURES:
         raise InputError(
             f"{checkpoint.name} has the architecture {kind}, which isn't supported. "
-            f"Choose one of: {', '.join(ARCHITECTURES)}."
+            f"Choose one of: {', '.join(ARCHITECTURES | TEXT_ARCHITECTURES)}."
         )
+    if kind in ARCHITECTURES:
+        return _of_images(checkpoint, config, kind, image_size)
+    if image_size:
+        raise InputError(f"{checkpoint.name} reads texts. Leave out --image-size.")
+    return _of_texts(checkpoint, config, kind)
+
+
+def _of_images(checkpoint: Checkpoint, config: Any, kind: str, image_size: int | None) -> Backbone:
+    is_timm, captions = "pretrained_cfg" in config, CAPTION_ARCHITECTURES.get(kind)
     processor = config["pretrained_cfg"] if is_timm else checkpoint.read(PREPROCESSOR)
-    try:
+    with _if_supported(checkpoint, kind):
         own = (Preprocessing.of_timm if is_timm else Preprocessing.of_transformers)(processor)
         module = ARCHITECTURES[kind].build(config, own)
-    except (KeyError, TypeError, ValueError) as error:
-        cause = f"its config lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{checkpoint.name} is a {kind} that isn't supported: {cause}.") from error
+        reader = captions and captions.build(config, None)
     side, patch = image_size or own.side, getattr(module, "patch", 1)
     if side % patch or side not in _SIDES:
         raise InputError(
             f"{checkpoint.name} needs an --image-size from {_SIDES[0]} to {_SIDES[-1]} that is a "
             f"multiple of {patch}, such as {own.side}, and not {side}."
         )
+    files = [CONFIG, WEIGHTS] if is_timm else [CONFIG, PREPROCESSOR, WEIGHTS]
+    digest, of_captions = checkpoint.digest(files + [TOKENIZER] * bool(captions)), None
+    if captions and reader:
+        weights = _lazily(checkpoint, kind, captions, reader, empty_block(1, reader.positions))
+        tokeniser = Tokeniser(checkpoint, reader.positions, padding="</s>")
+        of_captions = TextEmbedder(f"{digest[:24]}-captions", reader, weights, tokeniser)
+    images = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
+    weights = _lazily(checkpoint, kind, ARCHITECTURES[kind], module, images)
     return Backbone(
         name=checkpoint.name,
         revision=checkpoint.revision,
-        digest=checkpoint.digest([CONFIG, WEIGHTS] if is_timm else [CONFIG, PREPROCESSOR, WEIGHTS]),
+        digest=digest,
         image_size=side,
         module=module,
-        _preprocessing=own.at(side),
-        _read_variables=lambda: _read_variables(checkpoint.path(WEIGHTS), kind, module, side),
+        _embedder=ImageEmbedder(f"{digest[:24]}-{side}", module, weights, own.at(side)),
+        _captions=of_captions,
     )
 
 
-def _read_variables(path: Path, kind: str, module: nn.Module, side: int) -> PyTree:
+def _of_texts(checkpoint: Checkpoint, config: Any, kind: str) -> Backbone:
+    with _if_supported(checkpoint, kind):
+        options = SentenceOptions.of(checkpoint)
+        module = TEXT_ARCHITECTURES[kind].build(config, options)
+    most = module.positions - module.first_position
+    tokeniser = Tokeniser(checkpoint, min(options.limit or most, most), options.lower_case)
+    digest = checkpoint.digest([CONFIG, TOKENIZER, *options.files, WEIGHTS])
+    weights = _lazily(checkpoint, kind, TEXT_ARCHITECTURES[kind], module, empty_block(1, 4))
+    return Backbone(
+        name=checkpoint.name,
+        revision=checkpoint.revision,
+        digest=digest,
+        image_size=0,
+        module=module,
+        _embedder=TextEmbedder(digest[:24], module, weights, tokeniser),
+    )
+
+
+@contextmanager
+def _if_supported(checkpoint: Checkpoint, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"its config lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{checkpoint.name} is a {kind} that isn't supported: {cause}.") from error
+
+
+def _lazily(*arguments: Any) -> Callable[[], PyTree]:
+    return cache(partial(_read_variables, *arguments))
+
+
+def _read_variables(
+    checkpoint: Checkpoint, kind: str, architecture: Architecture, module: nn.Module, inputs: PyTree
+) -> PyTree:
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
-    images = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
-    expected = traverse_util.flatten_dict(jax.eval_shape(module.init, jax.random.key(0), images))
+    expected = traverse_util.flatten_dict(jax.eval_shape(module.init, jax.random.key(0), inputs))
+    path = checkpoint.path(WEIGHTS)
     variables: dict[tuple[str, ...], Any] = {}
     try:
         # A model with a classifier on top has its kind in front of every other name.
         weights = {name.removeprefix(f"{kind}."): array for name, array in load_file(path).items()}
         for place, array_type in expected.items():
-            variables[place] = converted(ARCHITECTURES[kind].source, place, weights)
+            variables[place] = converted(architecture.source, place, weights)
             if variables[place].shape != array_type.shape:
                 raise KeyError(f"{'/'.join(place)} of shape {array_type.shape}")
     except SafetensorError as error:

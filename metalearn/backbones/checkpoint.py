@@ -14,6 +14,10 @@ CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "mode
 logger = logging.getLogger(__name__)
 
 
+class _LackingError(InputError):
+    """A checkpoint has no such file."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """A `folder`, or else the repository `name` at one `revision`."""
@@ -38,11 +42,18 @@ class Checkpoint:
             raise _lacks(self.name, file)
         return self.folder / file
 
-    def read(self, file: str) -> dict[str, Any]:
+    def has(self, file: str) -> bool:
+        """Whether it has a file, which is then downloaded."""
+        try:
+            return bool(self.path(file))
+        except _LackingError:
+            return False
+
+    def read(self, file: str, kind: type = dict) -> Any:
         """The content of one of its JSON files."""
         path = self.path(file)
         try:
-            return dict(json.loads(path.read_bytes()))
+            return kind(json.loads(path.read_bytes()))
         except (TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged ({error}). Get it again.") from error
 
@@ -91,8 +102,8 @@ def _downloaded(name: str, file: str, revision: str | None) -> Path:
 
 def _lacks(name: str, file: str) -> InputError:
     if file == WEIGHTS:
-        return InputError(
+        return _LackingError(
             f"{name} has no {file}. Other files of weights are never read, as they can run code. "
             "Save the model as one safetensors file."
         )
-    return InputError(f"{name} has no {file}, so it isn't a whole image model.")
+    return _LackingError(f"{name} has no {file}, so it isn't a whole model.")

@@ -1,12 +1,17 @@
-"""Streams images through a backbone, a block at a time, on all cores or devices."""
+"""Streams images or texts through a backbone, a block at a time, on all cores or devices."""
 
 import hashlib
+import math
 import threading
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,7 +19,9 @@ import numpy as np
 from joblib import cpu_count
 
 from metalearn.backbones.feature_cache import FeatureCache
+from metalearn.backbones.packing import packed_blocks, row_length
 from metalearn.backbones.preprocessing import Preprocessing
+from metalearn.backbones.tokenising import Tokeniser
 from metalearn.data.dataset import InputKind, fingerprints
 from metalearn.data.memory import check_memory
 from metalearn.data.readers.images import as_pictures, check_files, picture_of, read_bytes
@@ -25,101 +32,209 @@ from metalearn.tasks import PyTree
 _VERSION = 1
 """Raise this when features change, to leave the cached ones behind."""
 _MOST_THREADS = 16
-_IMAGES_FOR_A_DEVICE = 256
-"""Each device compiles its own program, which fewer images would not repay."""
+_IMAGES_FOR_A_DEVICE, _BLOCKS_FOR_A_DEVICE = 256, 64
+"""Each device compiles its own program, which fewer inputs would not repay."""
+_TOKENS_IN_A_CPU_BLOCK = 512
 
 
-class Embedder:
-    """Each thread reads, decodes and encodes its own block, so that none waits for another."""
+Progress = Callable[[int, int], None]
+"""Called with the inputs done, and how many of those weren't in the cache."""
 
-    def __init__(
-        self,
-        name: str,
-        module: nn.Module,
-        variables: Callable[[], PyTree],
-        preprocessing: Preprocessing,
-    ) -> None:
-        self._name, self._variables, self._preprocessing = name, variables, preprocessing
-        self._module, self._devices = module, jax.local_devices()
-        self._block = by_platform(cpu=_images_in_a_cpu_block(preprocessing.side), accelerator=32)
+
+class Batches(NamedTuple):
+    """The steps of a training.
+
+    Attributes:
+        members: `[steps, outputs]`, the input that each of the module's outputs is for, or -1.
+        data: Arrays that hold the inputs.
+        take: From those and a step's number to what the module reads.
+    """
+
+    members: np.ndarray
+    data: PyTree
+    take: Callable[[PyTree, Any], PyTree]
+
+
+@dataclass(eq=False)
+class Embedder(ABC):
+    """A module and its weights, as a stream from one kind of input to features.
+
+    Attributes:
+        name: Names its cached features.
+        variables: Reads the weights. It is called only once an input isn't in the cache.
+    """
+
+    noun: ClassVar[str]
+
+    name: str
+    module: nn.Module
+    variables: Callable[[], PyTree]
+
+    def __post_init__(self) -> None:
         self._lock = threading.Lock()
-        self._programs: dict[Any, Callable[[np.ndarray], Any]] = {}
+        self._programs: dict[Any, Any] = {}
+        self._placed: dict[Any, PyTree] = {}
 
+    @abstractmethod
     def __call__(
-        self, images: np.ndarray, progress: Callable[[int, int], None] = lambda done, new: None
+        self, inputs: np.ndarray, progress: Progress = lambda done, new: None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The features, and the `fingerprints` of the pixels that they came from.
+        """The features, and the `fingerprints` of what they came from."""
 
-        Args:
-            images: An array of images, or one of paths or of files' content.
-            progress: Called with the images done, and how many of those weren't in the cache.
-        """
-        width = self._width()
-        check_memory(4 * width * len(images), "The features", "Give fewer images at a time.")
-        if InputKind.of(images) is InputKind.IMAGE_FILES:
-            check_files([(_name(place, file), file) for place, file in enumerate(images)])
-        rows = np.empty(len(images), [("fingerprint", "<u8"), ("features", "<f4", width)])
-        starts, new = range(0, len(images), self._block), 0
-        devices = self._devices[: max(1, len(images) // _IMAGES_FOR_A_DEVICE)]
+    @abstractmethod
+    def batches(self, inputs: np.ndarray, orders: Sequence[np.ndarray], size: int) -> Batches:
+        """Steps of about `size` inputs each, which go through each epoch's order in turn."""
 
-        with closing(FeatureCache(f"{self._name}-{_VERSION}")) as cache:
+    def _features(self, device: Any, block: PyTree) -> np.ndarray:
+        shape = jax.tree.leaves(block)[0].shape
+        with self._lock, jax.default_matmul_precision("highest"), jax.enable_x64(False):
+            if device not in self._placed:
+                self._placed[device] = jax.device_put(self.variables(), device)
+            if (device, shape) not in self._programs:
+                lowered = jax.jit(self.module.apply).lower(self._placed[device], block)
+                self._programs[device, shape] = lowered.compile()
+        features = np.asarray(self._programs[device, shape](self._placed[device], block))
+        if not np.isfinite(features).all():
+            raise InputError("The backbone gave features that aren't finite. Check its weights.")
+        return features
 
-            def fill(start: int) -> int:
-                block = slice(start, start + self._block)
-                device = devices[start // self._block % len(devices)]
-                return self._fill(rows[block], images[block], cache, device)
+    def _rows(self, count: int) -> np.ndarray:
+        width = getattr(self.module, "width", None) or self.module.widths[-1]
+        check_memory(4 * width * count, "The features", f"Give fewer {self.noun}s at a time.")
+        return np.empty(count, [("fingerprint", "<u8"), ("features", "<f4", width)])
 
+    @contextmanager
+    def _workers(self) -> Iterator[tuple[FeatureCache, ThreadPoolExecutor]]:
+        with closing(FeatureCache(f"{self.name}-{_VERSION}")) as cache:
             pool = ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS))
             try:
-                for start, encoded in zip(starts, pool.map(fill, starts), strict=True):
-                    progress(min(start + self._block, len(images)), new := new + encoded)
+                yield cache, pool
             finally:
                 pool.shutdown(cancel_futures=True)
+
+
+@dataclass(eq=False)
+class TextEmbedder(Embedder):
+    """Sorts texts by length into a few shapes of block, and packs each block full."""
+
+    noun = "text"
+
+    tokeniser: Tokeniser
+
+    def __call__(
+        self, inputs: np.ndarray, progress: Progress = lambda done, new: None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        features, tokens = self._rows(len(inputs))["features"].copy(), self.tokeniser(inputs)
+        copies = defaultdict(list)
+        for row, own in enumerate(tokens):
+            copies[_key(np.array(own, "<i4").tobytes())].append(row)
+        keys, by_length, new = {rows[0]: key for key, rows in copies.items()}, defaultdict(list), 0
+        with self._workers() as (cache, pool):
+            for row, key in keys.items():
+                if (cached := cache.get(key)) is None:
+                    by_length[row_length(len(tokens[row]), self.tokeniser.limit)].append(row)
+                else:
+                    features[copies[key]] = np.frombuffer(cached, "<f4")
+            size = by_platform(cpu=_TOKENS_IN_A_CPU_BLOCK, accelerator=8192)
+            blocks = [
+                block
+                for length, rows in by_length.items()
+                for block in packed_blocks(tokens, rows, max(size // length, 1), length)
+            ]
+            done = len(inputs) - sum(len(copies[keys[x]]) for y in blocks for x in y.members)
+            devices = jax.local_devices()[: max(1, len(blocks) // _BLOCKS_FOR_A_DEVICE)]
+            found = pool.map(self._features, cycle(devices), [block.packed for block in blocks])
+            for block, rows_found in zip(blocks, found, strict=True):
+                values = dict(zip(map(keys.__getitem__, block.members), rows_found, strict=False))
+                for key, value in values.items():
+                    features[copies[key]], new = value, new + len(copies[key])
+                cache.put({key: value.astype("<f4").tobytes() for key, value in values.items()})
+                progress(done + new, new)
+        return features, fingerprints(inputs)
+
+    def batches(self, inputs: np.ndarray, orders: Sequence[np.ndarray], size: int) -> Batches:
+        sizes = list(map(len, tokens := self.tokeniser(inputs)))
+        length = row_length(max(sizes), self.tokeniser.limit)
+        rows = math.ceil(min(size, len(sizes)) * np.mean(sizes) / length)
+        blocks = [x for order in orders for x in packed_blocks(tokens, order, rows, length)]
+        members = np.full((len(blocks), blocks[0].packed.capacity), -1)
+        for step, block in enumerate(blocks):
+            members[step, : len(block.members)] = block.members
+        data = jax.tree.map(lambda *steps: np.stack(steps), *(block.packed for block in blocks))
+        return Batches(members, data, lambda data, step: jax.tree.map(lambda x: x[step], data))
+
+
+@dataclass(eq=False)
+class ImageEmbedder(Embedder):
+    """Each thread reads, decodes and encodes its own block, so that none waits for another."""
+
+    noun = "image"
+
+    preprocessing: Preprocessing
+
+    def __call__(
+        self, inputs: np.ndarray, progress: Progress = lambda done, new: None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows, new = self._rows(len(inputs)), 0
+        if InputKind.of(inputs) is InputKind.IMAGE_FILES:
+            check_files([(_name(place, file), file) for place, file in enumerate(inputs)])
+        starts = range(0, len(inputs), self._block)
+        devices = jax.local_devices()[: max(1, len(inputs) // _IMAGES_FOR_A_DEVICE)]
+        with self._workers() as (cache, pool):
+
+            def fill(start: int, device: Any) -> int:
+                block = slice(start, start + self._block)
+                return self._fill(rows[block], inputs[block], cache, device)
+
+            for start, encoded in zip(starts, pool.map(fill, starts, cycle(devices)), strict=True):
+                progress(min(start + self._block, len(inputs)), new := new + encoded)
         return np.ascontiguousarray(rows["features"]), rows["fingerprint"].copy()
+
+    def batches(self, inputs: np.ndarray, orders: Sequence[np.ndarray], size: int) -> Batches:
+        needed = 3 * self.preprocessing.side**2 * len(inputs)
+        check_memory(needed, "The images to fine-tune on", "Give fewer, or lower --image-size.")
+        pixels = np.stack([self._pixels(image, _content(image)) for image in inputs])
+        order, size = np.concatenate(orders), min(size, len(inputs))
+        members = np.pad(order, (0, -len(order) % size), constant_values=-1).reshape(-1, size)
+        return Batches(members, (pixels, members), lambda data, step: data[0][data[1][step]])
+
+    @property
+    def _block(self) -> int:
+        return by_platform(cpu=_images_in_a_cpu_block(self.preprocessing.side), accelerator=32)
+
+    def _pixels(self, image: Any, content: bytes) -> np.ndarray:
+        if isinstance(image, Path | bytes):
+            return self.preprocessing(picture_of(_name(None, image), content))
+        return self.preprocessing(as_pictures(image[None])[0])
 
     def _fill(self, rows: np.ndarray, images: np.ndarray, cache: FeatureCache, device: Any) -> int:
         pixels: dict[int, np.ndarray] = {}
         keys = []
         for place, image in enumerate(images):
-            is_file = isinstance(image, Path | bytes)
-            content = (
-                read_bytes(image)
-                if is_file
-                else f"{image.shape}{image.dtype}".encode() + image.tobytes()
-            )
-            keys.append(hashlib.blake2b(content, digest_size=20).digest())
+            keys.append(_key(content := _content(image)))
             if (cached := cache.get(keys[place])) is not None:
                 rows[place] = np.frombuffer(cached, rows.dtype)[0]
             else:
-                picture = (
-                    picture_of(_name(None, image), content)
-                    if is_file
-                    else as_pictures(image[None])[0]
-                )
-                pixels[place] = self._preprocessing(picture)
+                pixels[place] = self._pixels(image, content)
         if not pixels:
             return 0
         # Every block is a whole one, so that one compiled program serves them all.
         places, block = list(pixels), np.stack(list(pixels.values()))
         padded = block[np.arange(self._block).clip(max=len(block) - 1)]
-        features = np.asarray(self._program(device, padded)(padded))[: len(block)]
-        if not np.isfinite(features).all():
-            raise InputError("The backbone gave features that aren't finite. Check its weights.")
+        features = self._features(device, padded)[: len(block)]
         rows["features"][places], rows["fingerprint"][places] = features, fingerprints(block)
         cache.put({keys[place]: rows[place].tobytes() for place in places})
         return len(places)
 
-    def _program(self, device: Any, block: np.ndarray) -> Callable[[np.ndarray], Any]:
-        """The weights are read, and the program compiled, only once an image isn't in the cache."""
-        with self._lock, jax.default_matmul_precision("highest"):
-            if device not in self._programs:
-                variables = jax.device_put(self._variables(), device)
-                compiled = jax.jit(self._module.apply).lower(variables, block).compile()
-                self._programs[device] = lambda block: compiled(variables, block)
-            return self._programs[device]
 
-    def _width(self) -> int:
-        return getattr(self._module, "width", None) or self._module.widths[-1]
+def _content(image: Any) -> bytes:
+    if isinstance(image, Path | bytes):
+        return read_bytes(image)
+    return f"{image.shape}{image.dtype}".encode() + image.tobytes()
+
+
+def _key(content: bytes) -> bytes:
+    return hashlib.blake2b(content, digest_size=20).digest()
 
 
 def _images_in_a_cpu_block(side: int) -> int:

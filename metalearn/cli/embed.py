@@ -4,22 +4,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from metalearn.cli.common import say
-from metalearn.defaults import DEFAULT_TRUNK
+from metalearn.defaults import DEFAULT_TEXT_TRUNK, DEFAULT_TRUNK
 from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class Embed:
-    """Write a pre-trained model's features of images, with their file names and any classes."""
+    """Write a pre-trained model's features of images or texts, with their names and any classes."""
 
     data: str
-    """A folder of images, with or without class folders; or what `metalearn run` takes."""
+    """A folder of images, with or without class folders; a table of texts; or what `metalearn run` takes."""
     out: str
     """The .npz file to write."""
-    trunk: str = setting(
-        DEFAULT_TRUNK,
-        "The pre-trained model (backbone): hf:NAME on the Hugging Face hub, or hf:FOLDER.",
+    trunk: str | None = setting(
+        None,
+        "The pre-trained model (backbone): hf:NAME on the Hugging Face hub, or hf:FOLDER. By "
+        f"default it is {DEFAULT_TRUNK} for images, and {DEFAULT_TEXT_TRUNK} for texts.",
     )
     image_size: int | None = setting(
         None,
@@ -41,4 +42,4 @@ class Embed:
             **vars(self.reading),
         )
         count, width = arrays["x"].shape
-        say(f"Wrote {width} features of each of {count:,} images to {self.out}.")
+        say(f"Wrote {width} features of each of {count:,} inputs to {self.out}.")

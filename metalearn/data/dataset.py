@@ -73,14 +73,22 @@ class InputKind(Enum):
 
     VECTORS = "vectors"
     IMAGES = "images"
+    TEXTS = "texts"
     IMAGE_FILES = "images that are not decoded yet, each as a path or as a file's content"
 
     @classmethod
     def of(cls, inputs: np.ndarray) -> "InputKind":
         """The kind of some checked inputs."""
+        if inputs.dtype.kind == "T":
+            return cls.TEXTS
         if inputs.dtype == object:
             return cls.IMAGE_FILES
         return cls.VECTORS if inputs.ndim == 2 else cls.IMAGES
+
+
+def as_texts(texts: Iterable[str]) -> np.ndarray:
+    """Inputs that are texts. Half a surrogate pair, which no file can hold, becomes `?`."""
+    return np.array([x.encode(errors="replace").decode() for x in texts], np.dtypes.StringDType())
 
 
 class Split(NamedTuple):
@@ -111,13 +119,14 @@ class Dataset:
 
     Attributes:
         name: What reports call it.
-        inputs: `[examples, height, width, channels]` images, or `[examples, features]` vectors.
+        inputs: `[examples, height, width, channels]` images, `[examples, features]` vectors, or
+            `[examples]` texts.
         labels: `[examples]`, each one's position in `class_names`.
         class_names: One distinct name for each class.
         synthetic: Whether a program drew the inputs.
         files: Each input's path or name, if it has one.
-        origins: If a backbone made the inputs: a hash of the pixels that each came from. They then
-            stand for the content, as features differ between machines by rounding.
+        origins: If a backbone made the inputs: a hash of the image or text that each came from.
+            They then stand for the content, as features differ between machines by rounding.
         targets: For regression, `[examples]` numbers to predict. There is then one class, named
             after them.
         tasks: `[examples]`, each one's position in `task_names`, if they come in natural tasks such
@@ -159,8 +168,9 @@ class Dataset:
         """SHA-256 of the content. It ignores the name, and how the file was compressed."""
         header = [self.inputs.shape, self.inputs.dtype.name, self.class_names]
         digest = hashlib.sha256(json.dumps(header).encode())
+        is_hashed = self.origins is not None or InputKind.of(self.inputs) is InputKind.TEXTS
         digest.update(
-            np.ascontiguousarray(self.inputs if self.origins is None else self.origins).data
+            np.ascontiguousarray(example_fingerprints(self) if is_hashed else self.inputs).data
         )
         digest.update(self.labels.astype("<i4").data)
         if self.targets is not None:
@@ -213,12 +223,13 @@ def _renumbered(codes: np.ndarray, names: Sequence[str], chosen: Sequence[str]) 
 
 def fingerprints(inputs: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each input, to tell whether it has been seen before."""
-    digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in inputs)
+    contents = (row.strip().encode() if isinstance(row, str) else row.tobytes() for row in inputs)
+    digests = (hashlib.blake2b(content, digest_size=8).digest() for content in contents)
     return np.frombuffer(b"".join(digests), "<u8")
 
 
 def example_fingerprints(dataset: Dataset) -> np.ndarray:
-    """The `fingerprints` of a data set's inputs, or of the images that they came from."""
+    """The `fingerprints` of a data set's inputs, or of the images or texts that they came from."""
     return fingerprints(dataset.inputs) if dataset.origins is None else dataset.origins
 
 

@@ -14,6 +14,7 @@ AnyEncoder = VectorEncoder | ImageEncoder | BackboneEncoder
 
 DEFAULT_ENCODERS: dict[InputKind, type[VectorEncoder | BackboneEncoder]] = {
     InputKind.VECTORS: VectorEncoder,
+    InputKind.TEXTS: BackboneEncoder,
     InputKind.IMAGES: BackboneEncoder,
     InputKind.IMAGE_FILES: BackboneEncoder,
 }

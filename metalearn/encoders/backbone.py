@@ -1,4 +1,4 @@
-"""Images as the features that a pre-trained model, or backbone, gives them."""
+"""Images or texts as the features that a pre-trained model, or backbone, gives them."""
 
 import logging
 from collections.abc import Callable
@@ -11,13 +11,14 @@ import numpy as np
 from msgspec import Struct
 
 from metalearn.backbones import Backbone, load_backbone
-from metalearn.backbones.backbone import PREFIX, embedder
+from metalearn.backbones.backbone import PREFIX, check_kind
 from metalearn.data import Dataset
+from metalearn.data.dataset import InputKind
 from metalearn.data.readers.images import check_pictures
 from metalearn.data.readers.loading import Location, list_dataset, list_inputs
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import Rows, announce
-from metalearn.defaults import DEFAULT_TRUNK
+from metalearn.defaults import DEFAULT_TEXT_TRUNK, DEFAULT_TRUNK
 from metalearn.encoders.base import InputEncoder
 from metalearn.encoders.images import check_batch
 from metalearn.encoders.vectors import VectorEncoder
@@ -66,7 +67,7 @@ class BackboneRecord(Struct, frozen=True):
 
 
 class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="backbone"):
-    """Puts images through a backbone, with the backbone's own preprocessing.
+    """Puts images or texts through a backbone, with the backbone's own preprocessing.
 
     Attributes:
         checkpoint: Which backbone it is.
@@ -90,20 +91,21 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
         cls, examples: Dataset, trunk: str | None, image_size: int | None
     ) -> tuple[Self, Dataset]:
         """The encoder for `trunk` or else the default backbone, and the examples' features."""
-        if trunk is None:
-            logger.info("Using the backbone %s. --trunk picks another.", DEFAULT_TRUNK)
-        backbone = load_backbone(trunk or DEFAULT_TRUNK, image_size=image_size or None)
+        backbone = backbone_for(examples.inputs, trunk, image_size)
         announce(examples)
         examples = embedded(backbone, examples)
         return cls.of(backbone, VectorEncoder.like(examples.inputs)), examples
 
     def read_examples(self, source: Location | Dataset, reading: Reading) -> Dataset:
-        return list_dataset(source, reading, (self._backbone.image_size,) * 2)
+        examples = list_dataset(source, self._suited(reading), image_shape(self._backbone))
+        check_kind(self._backbone, examples.inputs)
+        return examples
 
     def read_inputs(self, source: Location, reading: Reading) -> Rows:
-        return list_inputs(source, reading)
+        return list_inputs(source, self._suited(reading))
 
     def conform(self, inputs: np.ndarray) -> np.ndarray:
+        check_kind(self._backbone, inputs)
         check_batch(inputs, self._backbone.image_size)
         return inputs
 
@@ -121,28 +123,47 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
     def embedded_form(self) -> VectorEncoder:
         return self.features
 
+    def _suited(self, reading: Reading) -> Reading:
+        return replace(reading, needs_texts=not self.checkpoint.image_size)
+
     @cached_property
     def _backbone(self) -> Backbone:
         return self.checkpoint.load(self.checkpoint.image_size)
 
 
+def backbone_for(inputs: np.ndarray, trunk: str | None, image_size: int | None) -> Backbone:
+    """The backbone that `trunk` names, or else the default one for such inputs."""
+    if trunk is None:
+        trunk = DEFAULT_TEXT_TRUNK if InputKind.of(inputs) is InputKind.TEXTS else DEFAULT_TRUNK
+        logger.info("Using the backbone %s. --trunk picks another.", trunk)
+    check_kind(backbone := load_backbone(trunk, image_size=image_size or None), inputs)
+    return backbone
+
+
+def image_shape(backbone: Backbone) -> tuple[int, int] | None:
+    """The size that images are brought to if they can't wait to be decoded."""
+    return (side, side) if (side := backbone.image_size) else None
+
+
 def embedded(backbone: Backbone, listed: Dataset) -> Dataset:
-    """What `list_dataset` gave, with features in place of its images."""
+    """What `list_dataset` gave, with features in place of its images or texts."""
     features, origins = features_of(backbone, listed.inputs)
     return replace(listed, inputs=features, origins=origins)
 
 
-def features_of(backbone: Backbone, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The features of an array of images or of paths, and their pixels' fingerprints."""
-    check_pictures(images)
-    encoded = 0
-    with progress("embed", 0, len(images)) as show:
+def features_of(backbone: Backbone, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The features of images, their paths or texts, and the fingerprints of the pixels or texts."""
+    check_kind(backbone, inputs)
+    if backbone.image_size:
+        check_pictures(inputs)
+    encoded, noun = 0, backbone._embedder.noun
+    with progress("embed", 0, len(inputs)) as show:
 
         def note(done: int, new: int) -> None:
             nonlocal encoded
             encoded = new
             show(done)
 
-        found = embedder(backbone)(images, note)
-    logger.info("Encoded %d images, and found %d in the cache.", encoded, len(images) - encoded)
+        found = backbone._embedder(inputs, note)
+    logger.info("Encoded %d %ss, and found %d in the cache.", encoded, noun, len(inputs) - encoded)
     return found

@@ -33,7 +33,7 @@ class ImageEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="images"):
         return replace(rows, inputs=decode_images(files, self.shape))
 
     def conform(self, inputs: np.ndarray) -> np.ndarray:
-        if InputKind.of(inputs) is InputKind.VECTORS:
+        if InputKind.of(inputs) in {InputKind.VECTORS, InputKind.TEXTS}:
             raise InputError(f"The model reads images, but the inputs have shape {inputs.shape}.")
         self._warn_of_scale(inputs)
         check_batch(inputs, self.shape[1])

@@ -81,8 +81,9 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
 
     def conform(self, inputs: np.ndarray) -> np.ndarray:
         wanted = f"The model reads vectors of {self.shape[0]} features"
-        if InputKind.of(inputs) is InputKind.IMAGE_FILES:
-            raise InputError(f"{wanted}. Give a table or an .npz file of them, and not images.")
+        if (kind := InputKind.of(inputs)) in {InputKind.IMAGE_FILES, InputKind.TEXTS}:
+            given = "texts" if kind is InputKind.TEXTS else "images"
+            raise InputError(f"{wanted}. Give a table or an .npz file of them, and not {given}.")
         if inputs.shape[1:] != self.shape:
             raise InputError(f"{wanted}, but the inputs have shape {inputs.shape}.")
         inputs = self.standardise(inputs)

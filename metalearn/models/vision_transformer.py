@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from metalearn.models.attention import attention, feed_forward, layer_norm
 from metalearn.models.network import standardised
 
 
@@ -31,51 +32,49 @@ class VisionTransformer(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array) -> Array:
-        count, side, patch = len(images), images.shape[1] // self.patch, self.patch
-        if images.shape[1:3] != (side * patch,) * 2:
-            raise ValueError(f"Give square images whose side is a multiple of {patch} pixels.")
-        pixels = standardised(images, self.mean, self.std)
-        patches = pixels.reshape(count, side, patch, side, patch, 3).swapaxes(2, 3)
-        tokens = nn.Dense(self.width, name="patches")(patches.reshape(count, side**2, -1))
+        tokens = patch_tokens(standardised(images, self.mean, self.std), self.patch, self.width)
+        count, side = len(images), images.shape[1] // self.patch
         first = self.param("class_token", nn.initializers.zeros, (self.width,))
         first = jnp.broadcast_to(first, (count, 1, self.width))
         tokens = jnp.concatenate([first, tokens], axis=1) + self._positions(side)
         for number in range(self.depth):
             # Only the class token is read at the end, so the last block works out no other.
             tokens = self._block(tokens, f"{number}", kept=1 if number == self.depth - 1 else None)
-        return self._norm("norm", tokens[:, 0])
+        return layer_norm("norm", tokens[:, 0], self.epsilon)
 
     def _positions(self, side: int) -> Array:
         table = self.param("positions", nn.initializers.normal(), (1 + self.grid**2, self.width))
-        if side == self.grid:
-            return table
-        stretch = _bicubic(self.grid, side)
-        rows = jnp.einsum("ia,abw->ibw", stretch, table[1:].reshape(self.grid, self.grid, -1))
-        resized = jnp.einsum("jb,ibw->ijw", stretch, rows)
-        return jnp.concatenate([table[:1], resized.reshape(side**2, -1)])
+        return jnp.concatenate([table[:1], resized_positions(table[1:], side)])
 
     def _block(self, tokens: Array, name: str, *, kept: int | None) -> Array:
-        def dense(part: str, values: Array, width: int = self.width) -> Array:
-            return nn.Dense(width, name=f"{name}_{part}")(values)
-
-        def by_head(values: Array) -> Array:
-            return values.reshape(*values.shape[:2], self.heads, -1).swapaxes(1, 2)
-
         def scaled(part: str, values: Array) -> Array:
             if not self.scales_branches:
                 return values
             return values * self.param(f"{name}_{part}", nn.initializers.ones, (self.width,))
 
-        normed, tokens = self._norm(f"{name}_norm1", tokens), tokens[:, :kept]
-        query = by_head(dense("query", normed[:, :kept])) / math.sqrt(self.width // self.heads)
-        key, value = by_head(dense("key", normed)), by_head(dense("value", normed))
-        attended = (nn.softmax(query @ key.swapaxes(2, 3)) @ value).swapaxes(1, 2)
-        tokens += scaled("scale1", dense("output", attended.reshape(tokens.shape)))
-        hidden = dense("up", self._norm(f"{name}_norm2", tokens), self.hidden_width)
-        return tokens + scaled("scale2", dense("down", nn.gelu(hidden, approximate=False)))
+        normed, tokens = layer_norm(f"{name}_norm1", tokens, self.epsilon), tokens[:, :kept]
+        tokens += scaled("scale1", attention(name, normed[:, :kept], normed, self.heads))
+        normed = layer_norm(f"{name}_norm2", tokens, self.epsilon)
+        hidden = feed_forward(name, normed, self.hidden_width, approximate=False)
+        return tokens + scaled("scale2", hidden)
 
-    def _norm(self, name: str, values: Array) -> Array:
-        return nn.LayerNorm(self.epsilon, use_fast_variance=False, name=name)(values)
+
+def patch_tokens(pixels: Array, patch: int, width: int) -> Array:
+    """[images, patches, width], from a layer called `patches`."""
+    count, side = len(pixels), pixels.shape[1] // patch
+    if pixels.shape[1:3] != (side * patch,) * 2:
+        raise ValueError(f"Give square images whose side is a multiple of {patch} pixels.")
+    patches = pixels.reshape(count, side, patch, side, patch, 3).swapaxes(2, 3)
+    return nn.Dense(width, name="patches")(patches.reshape(count, side**2, -1))
+
+
+def resized_positions(table: Array, side: int) -> Array:
+    """The position vectors of a square grid of patches, for a grid of another `side`."""
+    if (grid := math.isqrt(len(table))) == side:
+        return table
+    stretch = _bicubic(grid, side)
+    rows = jnp.einsum("ia,abw->ibw", stretch, table.reshape(grid, grid, -1))
+    return jnp.einsum("jb,ibw->ijw", stretch, rows).reshape(side**2, -1)
 
 
 def _bicubic(size: int, new_size: int) -> np.ndarray:

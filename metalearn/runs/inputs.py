@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from metalearn.backbones import Backbone, load_backbone
-from metalearn.backbones.backbone import PREFIX
+from metalearn.backbones.backbone import PREFIX, check_kind
 from metalearn.data import Dataset
+from metalearn.data.dataset import InputKind
 from metalearn.data.readers.loading import decoded
 from metalearn.encoders import AnyEncoder, BackboneEncoder
-from metalearn.encoders.backbone import BackboneRecord, embedded
+from metalearn.encoders.backbone import BackboneRecord, embedded, image_shape
 from metalearn.errors import InputError
 from metalearn.runs.settings import Config
 
@@ -32,7 +33,9 @@ class Inputs:
         self, data: str | Dataset, listed_at: Callable[[ImageShape], Dataset], shape: ImageShape
     ) -> Dataset:
         """The examples, ready for `embed`. The settings ask for images of this `shape`."""
-        return decoded(data, listed_at(shape), shape)
+        if InputKind.of((listed := listed_at(shape)).inputs) is InputKind.TEXTS:
+            raise InputError(f"{listed.name} holds texts. Leave out --trunk, or give hf:NAME.")
+        return decoded(data, listed, shape)
 
     def embed(self, examples: Dataset, before_long_work: Callable[[], None]) -> Dataset:
         """The examples as the trunk reads them."""
@@ -63,7 +66,8 @@ class BackboneInputs(Inputs):
     def read(
         self, data: str | Dataset, listed_at: Callable[[ImageShape], Dataset], shape: ImageShape
     ) -> Dataset:
-        return listed_at((self._backbone.image_size,) * 2)
+        check_kind(self._backbone, (listed := listed_at(image_shape(self._backbone))).inputs)
+        return listed
 
     def embed(self, examples: Dataset, before_long_work: Callable[[], None]) -> Dataset:
         before_long_work()

@@ -16,7 +16,6 @@ from PIL import Image
 import metalearn
 from metalearn import InputError, runs
 from metalearn.backbones import load_backbone
-from metalearn.backbones.backbone import embedder
 from metalearn.runs import embed
 from tests.backbones import tiny
 from tests.helpers import cluster_tasks, refusal, stripes, write_folders
@@ -142,7 +141,7 @@ def test_the_hub_is_needed_once_and_a_classifier_keeps_its_revision(
 
 def test_a_stopped_encoding_goes_on_and_a_damaged_row_is_made_again(folder, tmp_path):
     images, backbone = stripes(2, 100).reshape(200, 16, 16, 1), load_backbone(folder)
-    stream = embedder(backbone)
+    stream = backbone._embedder
 
     def stop(done, new):
         if done >= 8:

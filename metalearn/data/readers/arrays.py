@@ -3,11 +3,12 @@
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metalearn.data.dataset import Coded, Dataset, class_name, class_names_from
+from metalearn.data.dataset import Coded, Dataset, as_texts, class_name, class_names_from
 from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
 
@@ -29,7 +30,8 @@ def dataset_from_arrays(
 
     Args:
         inputs: `[examples, features]` vectors, or `[examples, height, width]` images with or
-            without a last axis of channels. Images hold floats, or integers from 0 to 255.
+            without a last axis of channels. Images hold floats, or integers from 0 to 255. A list
+            of strings is texts.
         labels: A name, any integer or a one-hot row for each example.
         class_names: The name of each integer label, from 0.
         name: What reports and errors call it.
@@ -92,13 +94,15 @@ def _with_design(dataset: Dataset, groups: ArrayLike | None, order: ArrayLike | 
 
 
 def checked_inputs(values: ArrayLike, name: str) -> np.ndarray:
-    """Finite float32 vectors, or images of uint8 or float32 with an axis of channels."""
+    """Finite float32 vectors, images of uint8 or float32 with an axis of channels, or texts."""
+    if holds_texts(values):
+        return _checked_texts(values, name)
     inputs = np.asarray(values)
     if inputs.ndim not in {2, 3, 4} or inputs.size == 0 or inputs.dtype.kind not in "biuf":
         raise InputError(
             f"The input array of {name} has shape {inputs.shape} and holds {inputs.dtype}. Give "
             "numbers, as [examples, features], [examples, height, width] or "
-            "[examples, height, width, channels]."
+            "[examples, height, width, channels]; or a list of texts."
         )
     inputs = inputs[..., None] if inputs.ndim == 3 else inputs
     if inputs.ndim == 4 and inputs.dtype.kind in "iu":
@@ -117,6 +121,19 @@ def checked_inputs(values: ArrayLike, name: str) -> np.ndarray:
             "infinity, as float32. Mend or remove it."
         )
     return inputs
+
+
+def holds_texts(values: Any) -> bool:
+    """Whether a list or a column has any text in it. An array of it would pad every one."""
+    is_flat = isinstance(values, list | tuple) or len(getattr(values, "shape", ())) == 1
+    return is_flat and any(isinstance(value, str) for value in values)
+
+
+def _checked_texts(values: Any, name: str) -> np.ndarray:
+    for row, value in enumerate(values):
+        if not isinstance(value, str):
+            raise InputError(f"Row {row} of {name} is {value!r:.40}, and not a text. Mend it.")
+    return as_texts(values)
 
 
 def coded_labels(

@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 
+from metalearn.data.dataset import numbers_the_rows
 from metalearn.data.readers.listing import is_beside, names_an_image
 from metalearn.data.readers.options import LABEL_HEADERS, Reading, header_named, part_named, plain
 from metalearn.data.readers.table_files import TableFile
@@ -18,6 +20,14 @@ _UNNAMED = re.compile(r"column\d+")
 _ROW_NUMBER = re.compile(r"column0+|Unnamed: 0(\.\d+)?|__index_level_\d+__|level_\d+|index")
 _NAMES_FILES = re.compile(r"file|path|image|img")
 _LIKE_A_NUMBER = re.compile(r"[^\w]*\d[\d\s.,'’_]*([eE][-+]?\d+)?[^\w]*|(?i:true|false|nan|-?inf)")
+_TEXTS = (
+    *("text", "texts", "sentence", "utterance", "message", "query", "question", "review"),
+    *("tweet", "body", "content", "ticket"),
+)
+_MOST_STRAY_NUMBERS = 2
+"""Beside more columns of numbers than this, a column of texts is taken for remarks."""
+
+Kind = Literal["features", "vector", "text", "content", "file"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,14 +35,14 @@ class Columns:
     """Headers, by their use.
 
     Attributes:
-        kind: What `inputs` are: a feature in each, or one column of vectors, of image files'
-            content, or of their names.
+        kind: What `inputs` are: a feature in each, or one column of vectors, of texts, of image
+            files' content, or of their names.
         outcome: The labels or the targets.
         name: What each row is called.
         unused: The plain columns that are no input, and that the user hasn't named.
     """
 
-    kind: Literal["features", "vector", "content", "file"]
+    kind: Kind
     inputs: list[str]
     outcome: str | None
     task: str | None
@@ -55,8 +65,11 @@ def find_columns(table: TableFile, reading: Reading) -> Columns:
     if outcome and outcome in (task, group):
         use = "tasks" if outcome == task else "groups"
         raise InputError(f"The column {outcome!r} can't be both the {use} and what is predicted.")
+    text = reading.column("text_column", headers, path)
+    if text and text in (outcome, task, group):
+        raise InputError(f"The column {text!r} can't be both the texts and anything else.")
     # A time in numbers is a feature too, as it would be if the rows were in no order.
-    free = [x for x in headers if x not in (*ignored, outcome, task, group)]
+    free = [x for x in headers if x not in (*ignored, outcome, task, group, text)]
     free = [x for x in free if x != order or _holds_numbers(table, x)]
     labels = [x for x in free if plain(x) in LABEL_HEADERS or _is_copy(x, LABEL_HEADERS)]
     outcome = outcome or (labels[0] if len(labels) == 1 else None)
@@ -78,6 +91,11 @@ def find_columns(table: TableFile, reading: Reading) -> Columns:
         notes.append(f"To read its numbers and not its images, give --ignore-columns {name}.")
     elif kind == "features" and name and any(map(names_an_image, table.texts(name)[:1])):
         notes.append("The images that it names aren't beside it, so its numbers are the inputs.")
+    if kind == "text" and not reading.needs_texts and any(_holds_numbers(table, x) for x in free):
+        notes.append(f"Its inputs are the texts under {inputs[0]!r}, and not its numbers.")
+    elif kind == "features" and reading.needs_labels and not reading.features:
+        texts = _text_columns(table, free, is_sure=False)[:1]
+        notes += [f"To read its texts and not its numbers, give --text-column {x}." for x in texts]
     spare = [*unused, name] if reading.needs_labels else []
     return Columns(
         kind=kind,
@@ -111,7 +129,13 @@ def _names_images(table: TableFile, header: str) -> bool:
 
 def _inputs(
     table: TableFile, reading: Reading, free: list[str], name: str | None
-) -> tuple[Literal["features", "vector", "content", "file"], list[str]]:
+) -> tuple[Kind, list[str]]:
+    if named := reading.column("text_column", table.headers, table.path):
+        if not _is_plain(table, named):
+            raise InputError(f"{table.path} needs one text in each cell under {named!r}.")
+        return "text", [named]
+    if reading.needs_texts:
+        return "text", _one_text(table, _text_columns(table, free, is_sure=True))
     if reading.features and all(header_named(x, table.headers) for x in reading.features):
         return "features", _matching(table, reading.features)
     types = {x: table.sample.schema.field(x).type for x in free}
@@ -127,14 +151,49 @@ def _inputs(
     if reading.features:
         return "features", _matching(table, reading.features)
     numbers = [x for x in free if _holds_numbers(table, x)]
-    if name and (not numbers or _names_images(table, name)):
+    if name and _names_images(table, name):
+        return "file", [name]
+    measured = [x for x in numbers if not _counts_rows(table, x)]
+    texts = _text_columns(table, free, is_sure=False)
+    if texts and len(measured) <= _MOST_STRAY_NUMBERS * (plain(texts[0]) in _TEXTS):
+        return "text", _one_text(table, texts)
+    if name and not numbers:
         return "file", [name]
     if not numbers:
         raise InputError(
-            f"{table.path} has no column of numbers, vectors or images, and none called file_name. "
-            f"Its first line must be the header, and gives {listed(table.headers)}."
+            f"{table.path} has no column of numbers, vectors, texts or images, and none called "
+            f"file_name. Its first line must be the header, and gives {listed(table.headers)}. "
+            "Name any texts with --text-column."
         )
     return "features", numbers
+
+
+def _text_columns(table: TableFile, free: list[str], *, is_sure: bool) -> list[str]:
+    """Those with a usual header, or else sentences; or else, if one `is_sure` to be, any words."""
+    words = [x for x in free if _is_plain(table, x) and not _holds_numbers(table, x)]
+    usual = [x for x in (free if is_sure else words) if plain(x) in _TEXTS and _is_plain(table, x)]
+    return usual or [x for x in words if _are_sentences(table.texts(x))] or words * is_sure
+
+
+def _are_sentences(cells: list[str]) -> bool:
+    """Categories repeat, and ids are one word. Some scripts put no spaces between words."""
+    long = sum(cell.count(" ") > 1 or (len(cell) > 5 and not cell.isascii()) for cell in cells)
+    return 2 * min(long, len(set(cells))) > len(cells)
+
+
+def _one_text(table: TableFile, candidates: list[str]) -> list[str]:
+    if len(candidates) != 1:
+        count = "several columns" if candidates else "no column"
+        raise InputError(
+            f"{table.path} has {count} of texts, among {listed(candidates or table.headers)}. "
+            "Name the one to read with --text-column."
+        )
+    return candidates
+
+
+def _counts_rows(table: TableFile, header: str) -> bool:
+    cells = table.texts(header)
+    return all(map(str.isdecimal, cells)) and numbers_the_rows(np.array(list(map(float, cells))))
 
 
 def _matching(table: TableFile, features: tuple[str, ...]) -> list[str]:

@@ -3,13 +3,13 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from metalearn.data.cache import cached_arrays
 from metalearn.data.dataset import Dataset, InputKind
-from metalearn.data.readers.arrays import checked_dataset
+from metalearn.data.readers.arrays import checked_dataset, dataset_from_arrays
 from metalearn.data.readers.cifar100 import read_cifar100
 from metalearn.data.readers.folders import folder_rows, unlabelled_rows
 from metalearn.data.readers.glyphs import draw_glyphs
@@ -18,7 +18,7 @@ from metalearn.data.readers.labelling import labelled, without_small
 from metalearn.data.readers.npz import npz_rows
 from metalearn.data.readers.options import Parts, Reading
 from metalearn.data.readers.rows import Rows, announce
-from metalearn.data.readers.table_files import is_table
+from metalearn.data.readers.table_files import is_data_frame, is_json_lines, is_table
 from metalearn.data.readers.tfds import read_prepared
 from metalearn.errors import InputError
 
@@ -42,6 +42,7 @@ def load_dataset(
     parts: Parts = "auto",
     group_column: str = "",
     order_column: str = "",
+    text_column: str = "",
 ) -> Dataset:
     """Reads a data set as `--data` does, and logs one line on what it read and left out.
 
@@ -67,6 +68,7 @@ def load_dataset(
         group_column: The column or array that says which rows belong together, as those of one
             patient do.
         order_column: The column or array of numbers or dates that puts the rows in time order.
+        text_column: The column of texts, if a table has several, or has numbers too.
     """
     if parts not in get_args(Parts) or min(class_depth, min_class_size, min_task_size) < 0:
         raise InputError(f"parts must be one of {get_args(Parts)}, and no size can be negative.")
@@ -76,6 +78,7 @@ def load_dataset(
         task_column=task_column,
         group_column=group_column,
         order_column=order_column,
+        text_column=text_column,
         ignore_columns=ignore_columns,
         class_depth=class_depth,
         min_class_size=min_class_size,
@@ -93,6 +96,10 @@ def list_dataset(source: Location | Dataset, reading: Reading, shape: Shape | No
     """
     if isinstance(source, Dataset):
         dataset = checked_dataset(source)
+    elif isinstance(source, tuple | list) and len(source) == 2:
+        dataset = dataset_from_arrays(*source)
+    elif is_data_frame(source):
+        dataset = labelled(_table_rows(source, reading), reading)
     elif source == "glyphs":
         dataset = draw_glyphs()
     elif source == "cifar100":
@@ -118,8 +125,9 @@ def list_dataset(source: Location | Dataset, reading: Reading, shape: Shape | No
 def decoded(source: Location | Dataset, listed: Dataset, shape: Shape | None) -> Dataset:
     """What `list_dataset` gave, with any images as pixels, and in `shape` if that is given."""
     if (kind := InputKind.of(listed.inputs)) is not InputKind.IMAGE_FILES:
-        if shape and kind is InputKind.VECTORS:
-            raise InputError(f"{listed.name} holds feature vectors, where images are needed.")
+        if shape and kind is not InputKind.IMAGES:
+            held = "feature vectors" if kind is InputKind.VECTORS else "texts"
+            raise InputError(f"{listed.name} holds {held}, where images are needed.")
         return replace(listed, inputs=resize_images(listed.inputs, shape)) if shape else listed
 
     def decode() -> dict[str, np.ndarray]:
@@ -135,7 +143,10 @@ def decoded(source: Location | Dataset, listed: Dataset, shape: Shape | None) ->
 def list_inputs(source: Location, reading: Reading) -> Rows:
     """Rows that need no labels. Image files aren't decoded."""
     reading = replace(reading, needs_labels=False)
-    if (path := _existing(source)).is_file() and (is_table(path) or path.suffix.lower() == ".npz"):
+    if is_data_frame(source):
+        return _table_rows(source, reading)
+    path = _existing(source)
+    if path.is_file() and (is_table(path) or is_json_lines(path) or path.suffix.lower() == ".npz"):
         return _file_rows(path, reading)
     return unlabelled_rows(path, reading)
 
@@ -149,6 +160,11 @@ def holds_images(source: str) -> bool:
 
 
 def _existing(source: Location) -> Path:
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            "Give the examples as a path, a data frame, a Dataset or a pair (inputs, labels), and "
+            f"not as a {type(source).__name__}."
+        )
     path = Path(source).expanduser()
     if not (source and os.path.exists(path) and os.access(path, os.R_OK)):
         raise InputError(
@@ -161,8 +177,10 @@ def _existing(source: Location) -> Path:
 def _file_rows(path: Path, reading: Reading) -> Rows:
     if path.suffix.lower() in {".zip", ".tar"}:
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    if not is_table(path):
-        return npz_rows(path, reading)
+    return (_table_rows if is_table(path) or is_json_lines(path) else npz_rows)(path, reading)
+
+
+def _table_rows(source: Any, reading: Reading) -> Rows:
     from metalearn.data.readers.tables import table_rows  # It loads Arrow.
 
-    return table_rows(path, reading)
+    return table_rows(source, reading)

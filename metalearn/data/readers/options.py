@@ -29,6 +29,7 @@ class Reading:
         inherited: The fields above that are a run's, and so may name a column that isn't there.
         keeps_layout: Whether arrays keep their axes, as a model was trained on such a shape.
         needs_labels: False reads only the inputs.
+        needs_texts: Whether a model reads texts, so that a table's numbers are no inputs.
     """
 
     label_column: str = ""
@@ -36,6 +37,7 @@ class Reading:
     task_column: str = ""
     group_column: str = ""
     order_column: str = ""
+    text_column: str = ""
     ignore_columns: str = ""
     class_depth: int = 0
     min_class_size: int = 0
@@ -45,6 +47,7 @@ class Reading:
     inherited: frozenset[str] = frozenset()
     keeps_layout: bool = False
     needs_labels: bool = True
+    needs_texts: bool = False
 
     def __post_init__(self) -> None:
         if self.label_column and self.target_column:
@@ -72,8 +75,8 @@ class Reading:
     @property
     def columns(self) -> dict[str, str]:
         """The fields that name columns, which a model keeps so as to read new tables alike."""
-        names = "label_column", "target_column", "task_column", "order_column", "ignore_columns"
-        return {name: getattr(self, name) for name in names}
+        names = "label_column", "target_column", "task_column", "order_column", "text_column"
+        return {name: getattr(self, name) for name in (*names, "ignore_columns")}
 
     @property
     def names_columns(self) -> bool:

@@ -21,7 +21,7 @@ class Rows:
 
     Attributes:
         name: What reports call it.
-        inputs: Numbers; or images that aren't decoded yet, each a path or a file's content.
+        inputs: Numbers; texts; or images that aren't decoded yet, each a path or a file's content.
         files: Each row's name, if they have names.
         features: The header of each of the inputs' columns, if they are a table's.
         targets: For regression, in place of `labels`. A gap is NaN.
@@ -51,8 +51,9 @@ class Rows:
 
     @property
     def row_names(self) -> list[str]:
-        """The rows' own names, or else their numbers from 0."""
-        return list(self.files or map(str, range(len(self.inputs))))
+        """The rows' own names, or else their texts, or else their numbers from 0."""
+        are_texts = InputKind.of(self.inputs) is InputKind.TEXTS
+        return list(self.files or map(str, self.inputs if are_texts else range(len(self.inputs))))
 
     def without(self, dropped: np.ndarray, what: str) -> Self:
         """The other rows, and a word on these."""
@@ -152,6 +153,9 @@ def announce(data: Dataset | Rows) -> None:
 def _inputs(inputs: np.ndarray) -> str:
     if (kind := InputKind.of(inputs)) is InputKind.VECTORS:
         return f"{counted(len(inputs), 'vector')} of {counted(inputs.shape[1], 'feature')}"
+    if kind is InputKind.TEXTS:
+        empty = sum(not text.strip() for text in inputs)
+        return counted(len(inputs), "text") + f" ({empty:,} empty)" * bool(empty)
     shape = f" of {'×'.join(map(str, inputs.shape[1:]))}" if kind is InputKind.IMAGES else ""
     return counted(len(inputs), "image") + shape
 

@@ -1,4 +1,4 @@
-"""Opens a CSV, TSV or Parquet file with DuckDB, which finds the separator itself."""
+"""Opens a CSV, TSV, JSON Lines or Parquet file, or a data frame, with DuckDB."""
 
 import glob
 import re
@@ -34,6 +34,18 @@ def is_table(path: Path) -> bool:
     return path.name.lower().endswith(_ENDINGS)
 
 
+def is_json_lines(path: Path) -> bool:
+    """Whether a file's name says that it has a JSON object on each line."""
+    return path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+
+
+def is_data_frame(source: object) -> bool:
+    """Whether it is a table in memory, of pandas, Polars, Arrow or the like."""
+    from narwhals.dependencies import is_into_dataframe
+
+    return is_into_dataframe(source)
+
+
 def quoted(header: str) -> str:
     """A column, in SQL."""
     return '"' + header.replace('"', '""') + '"'
@@ -46,13 +58,10 @@ class TableFile:
         sample: Its first rows, as an Arrow table.
     """
 
-    def __init__(self, connection: Any, path: Path) -> None:
-        self.path, self.is_text = path, path.suffix.lower() != ".parquet"
-        reader, options = ("read_csv", f", {_AS_TYPED}") if self.is_text else ("read_parquet", "")
-        pattern = glob.escape(str(path.absolute())).replace("'", "''")
-        self._rows = connection.sql(
-            f"FROM {reader}('{pattern}', hive_partitioning = false{options})"
-        )
+    def __init__(self, connection: Any, source: Any) -> None:
+        self.path = _path_of(source)
+        self.is_text = is_table(self.path) and self.path.suffix.lower() != ".parquet"
+        self._rows = (_of_file if isinstance(source, Path) else _of_frame)(connection, source)
         self._is_filled = "true"
         if self.is_text:
             cells = ", ".join(map(quoted, self._rows.columns))
@@ -110,15 +119,15 @@ class TableFile:
 
 
 @contextmanager
-def opened_table(path: Path) -> Iterator[TableFile]:
-    """Turns the library's errors into one line."""
+def opened_table(source: Any) -> Iterator[TableFile]:
+    """Opens a file or a data frame, and turns the library's errors into one line."""
     import duckdb
 
     try:
         with duckdb.connect() as connection:
             for name, value in _SETTINGS.items():
                 connection.execute(f"SET {name} = {value}")
-            yield TableFile(connection, path)
+            yield TableFile(connection, source)
     except duckdb.OutOfMemoryException as error:
         raise MemoryError from error
     except (duckdb.Error, OSError) as error:
@@ -127,7 +136,32 @@ def opened_table(path: Path) -> Iterator[TableFile]:
         ].splitlines()
         cause = " ".join(x.strip() for x in lines if not x.startswith("Original Line"))
         raise InputError(
-            f"Can't read {path} ({cause.strip()[:300]}). Save it again as Parquet, or as CSV in "
+            f"Can't read {_path_of(source)} ({cause.strip()[:300]}). Save it again as Parquet, or as CSV in "
             "UTF-8 with one kind of line end and the same number of cells in every row. "
             "Its first line must be the header."
+        ) from error
+
+
+def _path_of(source: Any) -> Path:
+    return source if isinstance(source, Path) else Path("the data frame")
+
+
+def _of_file(connection: Any, path: Path) -> Any:
+    reader, options = "read_csv", f", {_AS_TYPED}"
+    if is_json_lines(path):
+        reader, options = "read_ndjson", ", sample_size = -1"
+    elif path.suffix.lower() == ".parquet":
+        reader, options = "read_parquet", ""
+    pattern = glob.escape(str(path.absolute())).replace("'", "''")
+    return connection.sql(f"FROM {reader}('{pattern}', hive_partitioning = false{options})")
+
+
+def _of_frame(connection: Any, frame: Any) -> Any:
+    import narwhals
+
+    try:
+        return connection.from_arrow(narwhals.from_native(frame, eager_only=True).to_arrow())
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Can't read the data frame ({error}). Give each column its own name, and one type."
         ) from error

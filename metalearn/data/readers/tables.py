@@ -1,4 +1,4 @@
-"""Reads the rows of a table: of features, of vectors, of images' content, or of their names."""
+"""Reads the rows of a table: of features, vectors, texts, images' content or images' names."""
 
 import re
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metalearn.data.dataset import Coded
+from metalearn.data.dataset import Coded, as_texts
 from metalearn.data.memory import check_memory
 from metalearn.data.readers.arrays import FEWER, times
 from metalearn.data.readers.columns import Columns, find_columns
@@ -24,10 +24,10 @@ from metalearn.text import counted, listed
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 
 
-def table_rows(path: Path, reading: Reading) -> Rows:
-    """One file's rows."""
-    with opened_table(path) as table:
-        columns = find_columns(table, reading)
+def table_rows(source: Any, reading: Reading) -> Rows:
+    """The rows of one file, or of a data frame."""
+    with opened_table(source) as table:
+        path, columns = table.path, find_columns(table, reading)
         _check_size(table, columns)
         is_regression = bool(reading.target_column)
         words = {"task": columns.task, "part": columns.part, "name": columns.name}
@@ -41,6 +41,8 @@ def table_rows(path: Path, reading: Reading) -> Rows:
         elif columns.kind == "content":
             inputs, names = _contents(table, columns.inputs[0])
             texts.setdefault("name", names)
+        elif columns.kind == "text":
+            inputs = as_texts(x or "" for x in _texts(table, {"": columns.inputs[0]})[""])
         elif columns.kind == "vector":
             inputs = _vectors(table, columns.inputs[0])
         else:
@@ -95,7 +97,7 @@ def _check_size(table: TableFile, columns: Columns) -> None:
     row_size = 4 * len(columns.inputs)
     if columns.kind == "vector":
         row_size *= len(first[0].as_py() or ())
-    elif columns.kind == "content":
+    elif columns.kind in {"content", "text"}:
         row_size = first.nbytes // len(first)
     check_memory(table.likely_count() * row_size, f"The rows of {table.path}", FEWER)
 

@@ -102,6 +102,9 @@ class Reading:
         "then learns from its first rows, and is scored on later ones.",
         trains="meta",
     )
+    text_column: str = setting(
+        "", "The column of texts to classify, if a table has several, or has numbers too."
+    )
     ignore_columns: str = setting("", "A table's columns to leave out, with commas between them.")
     class_depth: int = setting(
         0,

@@ -14,6 +14,7 @@ from metalearn.data.readers.loading import holds_images, list_dataset
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import announce
 from metalearn.data.readers.splits import name_hash, split_of
+from metalearn.defaults import DEFAULT_TEXT_TRUNK
 from metalearn.errors import InputError
 from metalearn.runs.inputs import ImageShape, Inputs
 from metalearn.runs.records import DataRecord
@@ -74,6 +75,12 @@ class Collection:
     def holds_vectors(self) -> bool:
         """Whether the inputs are feature vectors."""
         return not self._shows_images and InputKind.of(self.listed.inputs) is InputKind.VECTORS
+
+    @property
+    def default_trunk(self) -> str | None:
+        """The trunk that inputs need if they aren't images."""
+        kind = InputKind.IMAGES if self._shows_images else InputKind.of(self.listed.inputs)
+        return {InputKind.VECTORS: "none", InputKind.TEXTS: DEFAULT_TEXT_TRUNK}.get(kind)
 
     @property
     def has_columns(self) -> bool:

@@ -85,9 +85,9 @@ class Environments(Source):
         return fixed | tested._asdict() | {"train_ways": trained.ways, "train_shots": trained.shots}
 
     @property
-    def holds_vectors(self) -> bool:
-        """Whether the inputs are feature vectors."""
-        return isinstance(self.record.inputs, VectorEncoder)
+    def default_trunk(self) -> str | None:
+        """The trunk that inputs need if they aren't images."""
+        return "none" if isinstance(self.record.inputs, VectorEncoder) else None
 
     def task_population(self, problem: Problem) -> str:
         raise NoCertificateError(

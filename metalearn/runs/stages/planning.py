@@ -72,8 +72,8 @@ def new_plan(request: Request, data: Data | None, record: RunRecord | None = Non
     method, own_method = find_method(request.objects.get("method", chosen.get("method", "lml")))
     method = with_objective(method, chosen.get("objective"))
     values = asdict(Config()) | all_checked(method.defaults)
-    if data and data.holds_vectors and values["trunk"] == Config.trunk:
-        values["trunk"] = "none"
+    if data and data.default_trunk and values["trunk"] == Config.trunk:
+        values["trunk"] = data.default_trunk
     trunk, own_trunk = find_trunk(request.objects.get("trunk", (values | chosen)["trunk"]))
     values |= trunk.defaults
     if is_regression := not problem_type(chosen).has_classes:

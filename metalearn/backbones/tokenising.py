@@ -1,0 +1,93 @@
+"""Turns texts into tokens, and finds how a checkpoint pools them, as sentence-transformers does."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from metalearn.backbones.checkpoint import Checkpoint
+from metalearn.errors import InputError
+from metalearn.text import counted
+
+TOKENIZER = "tokenizer.json"
+_MODULES, _SETTINGS = "modules.json", "sentence_bert_config.json"
+_POOLING = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
+_LETTERS_IN_A_TOKEN = 100
+"""No token is longer, so the rest of a huge text needn't be read."""
+
+logger = logging.getLogger(__name__)
+
+
+class SentenceOptions(NamedTuple):
+    """What a checkpoint says of its texts. A plain BERT says nothing, and gets mean pooling.
+
+    Attributes:
+        limit: The most tokens that it reads of a text, if it has a limit of its own.
+        files: The files that say so.
+    """
+
+    pooling: Any = "mean"
+    normalises: bool = False
+    limit: int | None = None
+    lower_case: bool = False
+    files: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self:
+        """Raises `ValueError` for a kind of pooling, or a further layer, that isn't supported."""
+        if not checkpoint.has(_MODULES):
+            return cls()
+        layers = {x["type"].rpartition(".")[2]: x["path"] for x in checkpoint.read(_MODULES, list)}
+        if others := layers.keys() - {"Transformer", "Pooling", "Normalize"}:
+            raise ValueError(f"it has a {min(others)} layer")
+        pooling, settings = checkpoint.read(file := f"{layers['Pooling']}/config.json"), {}
+        files = [_MODULES, file]
+        if checkpoint.has(_SETTINGS):
+            settings, files = checkpoint.read(_SETTINGS), [*files, _SETTINGS]
+        chosen = (x.removeprefix("pooling_mode_") for x in pooling if pooling[x] is True)
+        modes = "+".join(_POOLING.get(x, x) for x in chosen if x != "include_prompt")
+        if (mode := pooling.get("pooling_mode", modes)) not in _POOLING.values():
+            raise ValueError(f"its pooling is {mode}")
+        limit, lower_case = settings.get("max_seq_length"), settings.get("do_lower_case", False)
+        return cls(mode, "Normalize" in layers, limit, lower_case, tuple(files))
+
+
+@dataclass(frozen=True)
+class Tokeniser:
+    """A checkpoint's tokeniser. With a `padding` token, every text is filled up to the `limit`."""
+
+    checkpoint: Checkpoint
+    limit: int
+    lower_case: bool = False
+    padding: str | None = None
+
+    def __call__(self, texts: Iterable[str]) -> list[list[int]]:
+        """Each text's tokens. It warns of those that are cut short."""
+        most, texts = _LETTERS_IN_A_TOKEN * self.limit, [text.strip() for text in texts]
+        starts = [text[:most].lower() if self.lower_case else text[:most] for text in texts]
+        tokens = [self._tokenizer.encode(start).ids for start in starts]
+        if cut := sum(
+            len(x) > self.limit or len(y) > most for x, y in zip(tokens, texts, strict=True)
+        ):
+            logger.warning(
+                "Cut %s of %s short, as %s reads only the first %d tokens of each.",
+                *(f"{cut:,}", counted(len(texts), "text"), self.checkpoint.name, self.limit),
+            )
+        # The last token marks the end, so it is kept.
+        tokens = [[*x[:-1][: self.limit - 1], *x[-1:]] for x in tokens]
+        filler = [] if self.padding is None else [self._tokenizer.token_to_id(self.padding)]
+        return [x + filler * (self.limit - len(x)) for x in tokens]
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
+        path = self.checkpoint.path(TOKENIZER)
+        try:
+            tokenizer = Tokenizer.from_file(str(path))
+        except Exception as error:  # The library raises nothing more exact.
+            raise InputError(f"{path} is damaged ({error}). Get it again.") from error
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
