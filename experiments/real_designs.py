@@ -82,7 +82,7 @@ def time(path: Path, work: Path, /, shots: int = 4, splits: int = 5, out: Path =
     rows: dict[str, list[Row]] = {"random": [], "ordered": []}
     for seed in range(splits):
         split = write_split(work / f"split-{seed}.json", patients, seed)
-        shared = columns | {"data": path, "split": split, "seed": seed, "shots": shots}
+        shared: Any = columns | {"data": path, "split": split, "seed": seed, "shots": shots}
         for name, order in {"ordered": "hours", "random": ""}.items():
             folder = work / f"{name}-{seed}"
             runs.run(out=folder, method="biased-regularisation", order_column=order, **shared)

@@ -2,6 +2,8 @@
 
 Meta-learning learns from many small tasks, so that a new one needs only a few examples.
 
+- **A classifier.** `FewShotClassifier` is a scikit-learn estimator for texts, images and vectors,
+  with a bound on its error.
 - **Learners.** `lml`, `maml`, `proto` and the other functions here each build one: four pure
   functions, `init`, `step`, `adapt` and `predict`. They read a `Task`, which is made of `Examples`.
 - **Guarantees.** `certify_holdout` and `certify` bound one task's error with a stated probability.

@@ -9,6 +9,7 @@ from . import learners as learners
 from . import models as models
 from . import tasks as tasks
 from . import training as training
+from .classifiers.estimator import FewShotClassifier as FewShotClassifier
 from .errors import InputError as InputError
 from .evaluation import calibrate_forecast as calibrate_forecast
 from .evaluation import certify as certify

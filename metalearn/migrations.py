@@ -15,7 +15,7 @@ from metalearn.records import read_record
 from metalearn.training.checkpoints import saved_arrays
 
 RUN_FORMAT = 5
-CLASSIFIER_FORMAT = 6
+CLASSIFIER_FORMAT = 7
 
 Json = dict[str, Any]
 

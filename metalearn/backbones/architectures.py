@@ -217,10 +217,9 @@ def _siglip_tower(config: Config) -> dict[str, Any]:
 
 def _siglip_images(config: Config, preprocessing: Preprocessing) -> nn.Module:
     own = _SIGLIP_DEFAULTS | config["vision_config"]
-    patch, colours = own["patch_size"], {"mean": preprocessing.mean, "std": preprocessing.std}
-    return SiglipImages(
-        **_siglip_tower(own), patch=patch, grid=own["image_size"] // patch, **colours
-    )
+    sizes = _siglip_tower(own) | {"mean": preprocessing.mean, "std": preprocessing.std}
+    patch = own["patch_size"]
+    return SiglipImages(**sizes, patch=patch, grid=own["image_size"] // patch)
 
 
 def _siglip_texts(config: Config, options: None) -> nn.Module:

@@ -91,10 +91,11 @@ class Backbone:
         Args:
             names: The names. An underscore is read as a space.
         """
-        words = [_BETWEEN_WORDS.sub(" ", name).strip() for name in names]
+        words = list(map(in_words, names))
         if not self.image_size:
             return self._embedder(as_texts(words))[0]
-        return self._captions and self._captions(as_texts(map(_CAPTION.format, words)))[0]
+        captions = as_texts(map(_CAPTION.format, words))
+        return self._captions(captions)[0] if self._captions else None
 
     def _with_params(self, changed: Mapping[str, np.ndarray]) -> Self:
         """The same model, with other values for the parameters at some paths."""
@@ -109,6 +110,11 @@ class Backbone:
 
         name = f"{whole.hexdigest()[:24]}-{self.image_size}"
         return replace(self, _embedder=replace(self._embedder, name=name, variables=variables))
+
+
+def in_words(class_name: str) -> str:
+    """A class's name, as a text model should read it."""
+    return _BETWEEN_WORDS.sub(" ", class_name).strip()
 
 
 def check_kind(backbone: Backbone, inputs: np.ndarray) -> None:

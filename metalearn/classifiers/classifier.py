@@ -16,18 +16,18 @@ from flax import traverse_util
 from numpy.typing import ArrayLike
 
 from metalearn.classifiers.decisions import Decision, default_decision
-from metalearn.classifiers.extent import Extent
+from metalearn.classifiers.evidence import Evidence
 from metalearn.classifiers.folder import ClassifierRecord, Saved, read_folder, write_folder
 from metalearn.classifiers.guarantees import Certified, Forecasted, Guarantee
 from metalearn.classifiers.networks import BuiltIn, Network
 from metalearn.classifiers.predictor import Predictor
 from metalearn.data.readers.arrays import checked_inputs
 from metalearn.data.readers.options import Reading
-from metalearn.data.readers.rows import announce
+from metalearn.data.readers.rows import Rows, announce
+from metalearn.data.readers.table_files import is_data_frame
 from metalearn.errors import InputError
 from metalearn.evaluation import Certificate
 from metalearn.evaluation.certificate import ONE_OF_TWO
-from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.tasks import Gaussian, named_leaves
 
@@ -53,8 +53,7 @@ class Classifier:
 
     _record: ClassifierRecord
     _network: Network = field(repr=False)
-    _held_out: HeldOutScores | None = field(repr=False)
-    _extent: Extent | None = field(repr=False)
+    _evidence: Evidence = field(repr=False)
     _pictures: Callable[[], dict[str, bytes]] = field(repr=False)
 
     @property
@@ -104,6 +103,8 @@ class Classifier:
     def details(self) -> str:
         """Each certificate's terms, predictor and population. `str` gives the plain summary."""
         lines = [*self._record.guarantee.details(), *self._record.gibbs_guarantee.details()]
+        if (penalty := self._record.penalty) is not None:
+            lines.append(f"Penalty {penalty:.3g}, and temperature {self._record.temperature:.3g}.")
         if self.certificate and self.error_bound is not None:
             lines.append(ONE_OF_TWO)
         return "\n".join([*lines, f"predict --gibbs: {self.guarantee(gibbs=True)}"])
@@ -115,36 +116,40 @@ class Classifier:
         gibbs: bool = False,
         seed: int = 0,
         ignore_columns: str = "",
+        text_column: str = "",
     ) -> Any:
         """Predicts for new inputs, as `metalearn predict` does.
 
         Args:
-            inputs: An array, or the path of an image, a folder of images, a table or an `.npz`.
+            inputs: An array, a list of texts, a data frame, or the path of an image, a folder of
+                images, a table or an `.npz`.
             gibbs: Whether each input gets its own random draw of the weights. That is the *Gibbs
                 classifier*, which the PAC-Bayes `certificate` covers. It needs a run of a PAC-Bayes
                 method, such as `lml`.
             seed: With `gibbs`, it and an input's content fix that input's draw.
             ignore_columns: A table's columns to leave out, with commas between them.
+            text_column: A table's column of texts, if it has several.
 
         Returns:
             `Predictions` or, from a regression, `PredictedValues`.
         """
-        found = self._outputs(inputs, gibbs=gibbs, seed=seed, ignore_columns=ignore_columns)
+        reading = {"ignore_columns": ignore_columns, "text_column": text_column}
+        found = self._outputs(inputs, gibbs=gibbs, seed=seed, reading=reading)
         return self._decision.decide(found.names, found.outputs)
 
     def _outputs(
-        self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, ignore_columns: str = ""
+        self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, reading: Mapping[str, str] = {}
     ) -> Outputs:
         """What every decision starts from. It warns of inputs that no guarantee covers."""
         if not (isinstance(seed, Integral) and 0 <= seed <= _MOST_SEED):
             raise InputError(f"--seed must be a whole number from 0 to {_MOST_SEED}, not {seed!r}.")
         predictor = self._gibbs_predictor if gibbs else self._predictor
         with jax.enable_x64(False):
-            names, rows = self._read(inputs, ignore_columns)
+            names, rows = self._read(inputs, reading)
             outputs = predictor.outputs(rows, jax.random.key(seed) if gibbs else None)
         if not (finite := np.isfinite(outputs).all(1)).all():
             raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
-        if objection := self._extent and self._extent.objection(rows):
+        if objection := (extent := self._evidence.extent) and extent.objection(rows):
             logger.warning(
                 "These inputs are unlike the examples that the classifier learned from: %s. No "
                 "guarantee covers them. Check that both were prepared in the same way.",
@@ -175,7 +180,8 @@ class Classifier:
         return cls._opened(read_folder(folder), folder, {"method": method, "trunk": trunk})
 
     def __str__(self) -> str:
-        return "\n".join(self._record.guarantee.summary(self._decision, self._record.encoder))
+        summary = self._record.guarantee.summary(self._decision, self._record.encoder)
+        return "\n".join([*summary, *self._record.notes])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._opened, (self._saved(), "The pickled classifier", self._network.own_code)
@@ -197,30 +203,36 @@ class Classifier:
             network = rebuilt_network(record, saved.arrays, where, given)
             record = msgspec.structs.replace(record, network=network.description)
         parts = traverse_util.unflatten_dict(dict(saved.arrays), sep="/")
-        scores, limits = parts.get("held_out"), parts.get("extent")
-        held_out = HeldOutScores(problem=record.problem, **scores) if scores else None
-        return cls(record, network, held_out, limits and Extent(**limits), saved.pictures.copy)
+        if tuned := traverse_util.flatten_dict(parts.get("encoder", {}), sep="/"):
+            record = msgspec.structs.replace(record, encoder=record.encoder.with_arrays(tuned))
+        return cls(record, network, Evidence.of(parts, record.problem), saved.pictures.copy)
 
     def _saved(self) -> Saved:
-        others = named_leaves({"held_out": self._held_out, "extent": self._extent})
-        return Saved(self._record, self._network.arrays | others, self._pictures())
+        tuned = named_leaves({"encoder": dict(self._record.encoder.arrays)})
+        arrays = self._network.arrays | self._evidence.arrays | tuned
+        return Saved(self._record, arrays, self._pictures())
 
     def _guarantee(self, gibbs: bool) -> Guarantee:
         return self._record.gibbs_guarantee if gibbs else self._record.guarantee
 
-    def _read(
-        self, inputs: str | os.PathLike[str] | ArrayLike, ignore_columns: str
-    ) -> tuple[list[str], np.ndarray]:
+    def _read(self, inputs: Inputs, reading: Mapping[str, str]) -> tuple[list[str], np.ndarray]:
         """Each input's name, and its numbers."""
         encoder = self._record.encoder
-        if not isinstance(inputs, str | os.PathLike):
-            rows = encoder.conform(checked_inputs(inputs, "the call"))
-            return [str(row) for row in range(len(rows))], encoder.embed(rows)
-        settings = {"ignore_columns": ignore_columns} if ignore_columns else {}
-        found = encoder.read_inputs(inputs, Reading.of(settings, self._record.columns))
+        if not (isinstance(inputs, str | os.PathLike) or self._is_table(inputs)):
+            found = Rows(name="the call", inputs=checked_inputs(inputs, "the call"))
+            return found.row_names, encoder.embed(encoder.conform(found.inputs))
+        settings = {name: value for name, value in reading.items() if value}
+        found = encoder.read_inputs(inputs, Reading.of(settings, self._record.columns))  # type: ignore[arg-type]
         rows = encoder.conform(found.inputs)
         announce(found)
         return found.row_names, encoder.embed(rows)
+
+    def _is_table(self, inputs: Any) -> bool:
+        """A frame of numbers is an array, unless there are headers to match it by."""
+        if not is_data_frame(inputs):
+            return False
+        headers = getattr(self._record.encoder, "features", ())
+        return not isinstance(headers, tuple) or bool({*headers} & {*map(str, inputs.columns)})
 
     @property
     def _decision(self) -> Decision:
@@ -229,9 +241,8 @@ class Classifier:
     @cached_property
     def _predictor(self) -> Predictor:
         record, network = self._record, self._network
-        return Predictor(
-            network.learner, network.weights, record.offsets, record.guarantee.exact_head
-        )
+        options = record.offsets, record.guarantee.exact_head, record.temperature
+        return Predictor(network.learner, network.weights, *options)
 
     @cached_property
     def _gibbs_predictor(self) -> Predictor:

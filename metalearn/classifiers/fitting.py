@@ -1,41 +1,44 @@
-"""Fits a user's examples, and gives the fit a certificate or a forecast if it can have one."""
+"""Splits a user's examples, and gives their fit a certificate or a forecast if it can have one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import msgspec
 import numpy as np
 from jax import Array
 
 from metalearn import evaluation
+from metalearn.classifiers.calibration import Fit, OutOfFold
 from metalearn.classifiers.classifier import Classifier
 from metalearn.classifiers.decisions import default_decision
+from metalearn.classifiers.evidence import Evidence
 from metalearn.classifiers.extent import Extent
 from metalearn.classifiers.folder import ClassifierRecord
-from metalearn.classifiers.guarantees import Forecasted, Gibbs, NoGuarantee
+from metalearn.classifiers.guarantees import Forecasted, Gibbs, HeldOut, NoGuarantee
+from metalearn.classifiers.learning import Lesson, finite
+from metalearn.classifiers.names import Names
 from metalearn.classifiers.networks import Network
 from metalearn.classifiers.predictor import Predictor
 from metalearn.classifiers.starting_point import StartingPoint, Support
-from metalearn.data import Dataset, Encoder
 from metalearn.data.dataset import class_sizes
 from metalearn.evaluation import Certificate, CertificateOptions, NoCertificateError
 from metalearn.evaluation.assumptions import check_certifiable
-from metalearn.evaluation.balancing import fit_balanced, is_uneven
-from metalearn.evaluation.holdout import HeldOutScores, fit_holdout
+from metalearn.evaluation.holdout import HeldOutScores, held_out_mask
 from metalearn.evaluation.independence import IN_TIME_ORDER, check_new
 from metalearn.evaluation.posterior import has_random_trunk
 from metalearn.evaluation.problems import HoldoutShape
-from metalearn.platforms import whole_blocks
 from metalearn.tasks import Examples, PyTree
 from metalearn.training.progress import progress
 
 Forecaster = Callable[[Array, Examples], Forecasted]
 """From a key and the encoded examples to the forecast for the fit to all of them."""
 
-_ENCODED_AT_A_TIME = 1024
+_GOOD_NAMES = 0.9
+"""With one example a class, names that get this share right are kept alone, and certified."""
+_NAMES_ALONE = "It goes by the classes' names alone, so the examples could test it."
 
 
 def fit_classifier(
@@ -49,143 +52,195 @@ def fit_classifier(
 ) -> Classifier:
     """Holds some examples out for a certificate. If it can't, or has a forecaster, it fits all."""
     with jax.enable_x64(False):  # A classifier is the same whether or not JAX_ENABLE_X64 is set.
-        task = _Task(start, support, _examples(start, support.embedded), seed)
+        lesson = Lesson(start, support, seed)
         if forecaster:
-            weighted = task.examples.replace(balanced=start.problem.is_balanced)
+            weighted = lesson.examples.replace(balanced=start.problem.is_balanced)
             reason = "All the examples were fitted, for a forecast."
-            return task.fitted_to_all(reason, forecaster(task.key, weighted))
+            return _fitted_to_all(lesson, reason, forecaster(lesson.key, weighted))
         if not certify:
-            return task.fitted_to_all("None was asked for.")
+            return _fitted_to_all(lesson, "None was asked for.")
         if support.embedded.groups is None and (
             start.in_order or support.embedded.order is not None
         ):
-            return task.fitted_to_all(IN_TIME_ORDER)
+            return _fitted_to_all(lesson, IN_TIME_ORDER)
         try:
-            shape = start.problem.holdout_shape(task.key, start.learner, task.examples)
+            is_one_shot, shape = _has_good_names_at_one_shot(lesson), None
+            if not is_one_shot:
+                shape = start.problem.holdout_shape(lesson.key, start.learner, lesson.examples)
             by_chance = start.encoder.repeats_by_chance
             repeats = check_new(support.embedded, start.seen(), by_chance=by_chance)
         except NoCertificateError as refusal:
-            return task.fitted_to_all(str(refusal))
-        caveats = filter(None, [*support.listed.doubts, repeats, start.caveat])
-        return task.certified(shape, options, caveat=" ".join(caveats))
+            return _fitted_to_all(lesson, str(refusal))
+        caveat = " ".join(filter(None, [*support.listed.doubts, repeats, start.caveat]))
+        if shape is None:
+            every = np.arange(start.problem.ways)
+            return _tested(lesson, _by_names(lesson, every), every, options.delta, caveat)
+        return _certified(lesson, shape, options, caveat)
 
 
-@dataclass(frozen=True)
-class _Task:
-    """A user's examples, ready to be fitted in either way."""
+def names_classifier(start: StartingPoint, classes: Sequence[str], names: Names) -> Classifier:
+    """The classifier of some classes' names, with no example."""
+    fit = Fit(names.alone, np.zeros(len(classes)), notes=("It goes by the classes' names alone.",))
+    none = NoGuarantee(reason="There were no examples to test it on. Give some with --support.")
+    record = _record(
+        start, dict.fromkeys(classes, 0), 0, network := _network(start, fit), fit, none
+    )
+    return Classifier(record, network, Evidence(), dict)
 
-    start: StartingPoint
-    support: Support
-    examples: Examples
-    seed: int
 
-    @property
-    def key(self) -> Array:
-        return jax.random.key(self.seed)
+def _fitted_to_all(lesson: Lesson, reason: str, forecast: Forecasted | None = None) -> Classifier:
+    """The `reason` says why it has no certificate."""
+    lesson, fit = lesson.learned(lesson.key, np.arange(len(lesson.examples.mask)))
+    start, embedded, none = lesson.start, lesson.support.embedded, NoGuarantee(reason=reason)
+    network = _network(start, fit)
+    record = _record(
+        start, class_sizes(embedded), lesson.seed, network, fit, forecast or none, none
+    )
+    return Classifier(record, network, Evidence(extent=Extent.of(embedded.inputs)), dict)
 
-    @property
-    def _extent(self) -> Extent:
-        return Extent.of(self.support.embedded.inputs)
 
-    def fitted_to_all(self, reason: str, forecast: Forecasted | None = None) -> Classifier:
-        """The fit to all the examples. The `reason` says why it has no certificate."""
-        start, none = self.start, NoGuarantee(reason=reason)
-        examples = self.examples.replace(balanced=start.problem.is_balanced)
-        fit = partial(fit_balanced, start.learner, examples.balanced and bool(is_uneven(examples)))
-        with progress("fit", 0, 1):
-            adapted, offsets = _finite(jax.jit(fit)(self.key, start.state, examples))
-        network = self._network({"adapted": adapted})
-        record = self._record(network, offsets, forecast or none, none)
-        return Classifier(record, network, None, self._extent, dict)
+def _certified(
+    lesson: Lesson, shape: HoldoutShape, options: CertificateOptions, caveat: str
+) -> Classifier:
+    """The fit to some of the examples, with the certificates that the others give it."""
+    split_key, fit_key = jax.random.split(lesson.key)
+    labels = lesson.examples.replace(inputs=None, codes=None)
+    is_held_out = np.asarray(_held_out_mask(shape, split_key, labels))
+    held_out, fitted = np.flatnonzero(is_held_out), np.flatnonzero(~is_held_out)
+    lesson, fit = lesson.learned(fit_key, fitted)
+    tested, share = held_out, 1.0
+    if _may_go_by_names(lesson):
+        # Either may be kept, so each has half of δ. The held-out examples don't choose.
+        share, alone = 0.5, _by_names(lesson, fitted)
+        if _error(alone.out_of_fold) <= _error(fit.out_of_fold):
+            ranks = np.asarray(labels.class_ranks(split_key))
+            fit, tested = alone, np.flatnonzero(ranks <= np.bincount(labels.targets).min())
+    try:
+        posterior, gibbs = _pac_bayes(lesson, options, caveat)
+    except NoCertificateError as refusal:
+        posterior, gibbs = {}, NoGuarantee(reason=str(refusal))
+    found = _tested(lesson, fit, tested, options.delta, caveat, share, posterior)
+    record = msgspec.structs.replace(found._record, gibbs_guarantee=gibbs)
+    evidence = replace(found._evidence, held_out=_scores(lesson, found._network, fit, held_out))
+    return replace(found, _record=record, _evidence=evidence)
 
-    def certified(
-        self, shape: HoldoutShape, options: CertificateOptions, caveat: str
-    ) -> Classifier:
-        """The fit to some of the examples, with the certificates that the others give it."""
-        start, examples, problem = self.start, self.examples, self.start.problem
-        with progress("fit", 0, 1):
-            fit_some = jax.jit(partial(fit_holdout, start.learner, shape))
-            fit = _finite(fit_some(self.key, start.state, examples))
-        weights, rows = {"adapted": fit.adapted}, np.flatnonzero(fit.held_out)
-        gibbs: Gibbs | NoGuarantee
-        try:
-            weights["posterior"], gibbs = self._pac_bayes(options, caveat)
-        except NoCertificateError as refusal:
-            gibbs = NoGuarantee(reason=str(refusal))
-        # The held-out examples are scored by the very code that `predict` runs.
-        network = self._network(weights)
-        predictor = Predictor(network.learner, network.weights, fit.offsets.tolist())
-        outputs = _finite(predictor.outputs(self.support.embedded.inputs[rows]))
-        groups = None if examples.groups is None else np.asarray(examples.groups)[rows]
-        scores = HeldOutScores(outputs, np.asarray(examples.targets)[rows], problem, groups)
-        decision = default_decision(problem, class_sizes(self.support.embedded))
-        guarantee = decision.certify(scores, options.delta, caveat)
-        pictures = partial(decision.pictures, self.support.listed, rows, outputs)
-        record = self._record(network, fit.offsets, guarantee, gibbs)
-        return Classifier(record, network, scores, self._extent, pictures)
 
-    def _pac_bayes(self, options: CertificateOptions, caveat: str) -> tuple[PyTree, Gibbs]:
-        """The certified posterior, and its certificate."""
-        if not self.start.problem.is_balanced:
-            raise NoCertificateError(
-                "The PAC-Bayes certificate is for the class-balanced error, and not for natural "
-                "tasks."
-            )
-        learner = check_certifiable(self.start.learner, self.start.state, self.examples, options)
-        with progress("certificate", 0, 1):
-            found = evaluation.certify(self.key, learner, self.start.state, self.examples, options)
-        return jax.device_get(found.posterior), Gibbs(
-            certificate=Certificate(
-                **{x.name: getattr(found, x.name) for x in fields(Certificate)}
-            ),
-            caveat=caveat,
-            kl=found.kl,
-            num_samples=int(found.certified.sum()),
-            exact_head=not has_random_trunk(learner, options),
+def _tested(
+    lesson: Lesson,
+    fit: Fit,
+    rows: np.ndarray,
+    delta: float,
+    caveat: str,
+    share: float = 1.0,
+    posterior: PyTree = None,
+) -> Classifier:
+    """A fit with the certificate that some rows give it, for a `share` of δ."""
+    start, embedded = lesson.start, lesson.support.embedded
+    network, classes = _network(start, fit, **posterior or {}), class_sizes(embedded)
+    scores, decision = _scores(lesson, network, fit, rows), default_decision(start.problem, classes)
+    guarantee = decision.certify(scores, share * delta, caveat)
+    words = (
+        "the class whose name is nearest" if _NAMES_ALONE in fit.notes else start.problem.predictor
+    )
+    certificate = replace(guarantee.certificate, delta=delta, predictor=words)
+    guarantee = msgspec.structs.replace(guarantee, certificate=certificate)
+    record = _record(start, classes, lesson.seed, network, fit, guarantee)
+    pictures = partial(decision.pictures, lesson.support.listed, rows, scores.outputs)
+    return Classifier(record, network, Evidence(extent=Extent.of(embedded.inputs)), pictures)
+
+
+def _scores(lesson: Lesson, network: Network, fit: Fit, rows: np.ndarray) -> HeldOutScores:
+    """Examples are scored by the very code that `predict` runs."""
+    examples, offsets = lesson.examples, fit.offsets.tolist()
+    predictor = Predictor(network.learner, network.weights, offsets, temperature=fit.temperature)
+    outputs = finite(predictor.outputs(lesson.support.embedded.inputs[rows]))
+    groups = None if examples.groups is None else examples.groups[rows]
+    return HeldOutScores(outputs, examples.targets[rows], lesson.start.problem, groups)
+
+
+def _has_good_names_at_one_shot(lesson: Lesson) -> bool:
+    rows, tuning = np.arange(len(lesson.examples.mask)), lesson.start.tuning
+    if len(rows) > lesson.start.problem.ways or lesson.examples.groups is not None:
+        return False
+    if not (lesson.names and tuning and not tuning.fine_tune):
+        return False
+    return _error(_by_names(lesson, rows).out_of_fold) <= 1 - _GOOD_NAMES + 1e-9
+
+
+def _may_go_by_names(lesson: Lesson) -> bool:
+    """Among texts a name is only one more example, so names alone are never the better."""
+    names, tuning = lesson.names, lesson.start.tuning
+    is_frozen = tuning is not None and not tuning.fine_tune
+    return bool(names and not names.are_examples and is_frozen and lesson.examples.groups is None)
+
+
+def _by_names(lesson: Lesson, rows: np.ndarray) -> Fit:
+    """The names alone. The rows only set the temperature, which changes no label."""
+    assert lesson.names is not None
+    logits = np.asarray(lesson.examples.inputs)[rows] @ lesson.names.weights.T
+    found = OutOfFold.of(logits, np.asarray(lesson.examples.targets)[rows], balanced=True)
+    offsets = np.zeros(lesson.start.problem.ways)
+    return Fit(lesson.names.alone, offsets, found.calibrated()[0], found, (_NAMES_ALONE,))
+
+
+def _error(found: OutOfFold | None) -> float:
+    """With nothing to cross-validate, only names that are nearly always right are preferred."""
+    if found is None:
+        return 1 - _GOOD_NAMES
+    return float(np.average(found.logits.argmax(1) != found.targets, weights=found.weights))
+
+
+def _pac_bayes(
+    lesson: Lesson, options: CertificateOptions, caveat: str
+) -> tuple[PyTree, Gibbs | NoGuarantee]:
+    """The certified posterior, and its certificate."""
+    start = lesson.start
+    if not start.problem.is_balanced:
+        raise NoCertificateError(
+            "The PAC-Bayes certificate is for the class-balanced error, and not for natural tasks."
         )
-
-    def _network(self, fitted: dict[str, PyTree]) -> Network:
-        start = self.start
-        weights = {"frozen": start.frozen.trunk, **fitted}
-        network = Network(start.description, start.learner, weights, start.own_code)
-        return network.standing_alone(start.problem.ways)
-
-    def _record(
-        self, network: Network, offsets: np.ndarray, guarantee: Any, gibbs: Gibbs | NoGuarantee
-    ) -> ClassifierRecord:
-        return ClassifierRecord(
-            classes=class_sizes(self.support.embedded),
-            problem=self.start.problem,
-            encoder=self.start.encoder,
-            columns=self.start.columns,
-            network=network.description,
-            offsets=tuple(offsets.tolist()),
-            seed=self.seed,
-            guarantee=guarantee,
-            gibbs_guarantee=gibbs,
-        )
+    learner = check_certifiable(start.learner, start.state, lesson.examples, options)
+    with progress("certificate", 0, 1):
+        examples = jax.device_put(lesson.examples)
+        found = evaluation.certify(lesson.key, learner, start.state, examples, options)
+    return {"posterior": jax.device_get(found.posterior)}, Gibbs(
+        certificate=Certificate(**{x.name: getattr(found, x.name) for x in fields(Certificate)}),
+        caveat=caveat,
+        kl=found.kl,
+        num_samples=int(found.certified.sum()),
+        exact_head=not has_random_trunk(learner, options),
+    )
 
 
-def _examples(start: StartingPoint, dataset: Dataset) -> Examples:
-    inputs, codes = _encoded(start.frozen, dataset.inputs)
-    targets, mask = jnp.asarray(start.problem.targets(dataset)), jnp.ones(len(inputs), bool)
-    groups = None
-    if dataset.groups is not None:
-        groups = jnp.asarray(np.unique(dataset.groups, return_inverse=True)[1])
-    return Examples(inputs, targets, mask, codes, num_classes=start.problem.ways, groups=groups)
+def _network(start: StartingPoint, fit: Fit, **more: PyTree) -> Network:
+    weights = {"frozen": start.frozen.trunk, "adapted": fit.adapted, **more}
+    network = Network(start.description, start.learner, weights, start.own_code)
+    return network.standing_alone(start.problem.ways)
 
 
-def _finite(tree: PyTree) -> PyTree:
-    tree = jax.device_get(tree)
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
-        raise FloatingPointError("The adapted weights aren't finite. Check the inputs' scale.")
-    return tree
+def _record(
+    start: StartingPoint,
+    classes: dict[str, int],
+    seed: int,
+    network: Network,
+    fit: Fit,
+    guarantee: HeldOut | Forecasted | NoGuarantee,
+    gibbs: Any = None,
+) -> ClassifierRecord:
+    return ClassifierRecord(
+        classes=classes,
+        problem=start.problem,
+        encoder=start.encoder,
+        columns=start.columns,
+        network=network.description,
+        offsets=tuple(fit.offsets.tolist()),
+        seed=seed,
+        guarantee=guarantee,
+        gibbs_guarantee=gibbs or NoGuarantee(reason="Names alone have no posterior."),
+        temperature=fit.temperature,
+        penalty=fit.penalty,
+        notes=fit.notes,
+    )
 
 
-def _encoded(encoder: Encoder, rows: np.ndarray) -> tuple[Array, Array | None]:
-    encode, size, blocks = jax.jit(Encoder.__call__), min(len(rows), _ENCODED_AT_A_TIME), []
-    with progress("encode", 0, len(rows)) as show:
-        for block in whole_blocks(len(rows), size):
-            blocks.append(jax.device_get(encode(encoder, rows[block])))
-            show(int(block[-1]) + 1)
-    return jax.tree.map(lambda *parts: jnp.asarray(np.concatenate(parts)[: len(rows)]), *blocks)
+_held_out_mask = jax.jit(held_out_mask, static_argnums=0)

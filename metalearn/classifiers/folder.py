@@ -34,6 +34,9 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
         seed: The seed of the split and of the fit.
         guarantee: What is promised of the default predictions.
         gibbs_guarantee: What is promised of predictions from random draws of the weights.
+        temperature: What the outputs are divided by, after their offsets.
+        penalty: That of a head that tuned itself.
+        notes: Sentences on what the fit chose.
     """
 
     classes: dict[str, int]
@@ -45,6 +48,9 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
     seed: int
     guarantee: HeldOut | DoubledGibbs | Forecasted | NoGuarantee
     gibbs_guarantee: Gibbs | NoGuarantee
+    temperature: float = 1.0
+    penalty: float | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def fitted(self) -> int:

@@ -11,7 +11,7 @@ from jax import Array
 from metalearn.data.dataset import fingerprints
 from metalearn.data.encoder import rows_at_a_time
 from metalearn.evaluation.predicting import is_transductive, predict_each
-from metalearn.learners import Learner
+from metalearn.learners import Learner, LogisticRegression
 from metalearn.models.network import fixed_features
 from metalearn.platforms import whole_blocks
 from metalearn.tasks import Gaussian, PyTree, standard_normal_like
@@ -25,15 +25,23 @@ class Predictor:
         weights: The `frozen` trunk or None, and what was `adapted`.
         offsets: What is added to each output.
         exact_head: Whether only the head is random, and is applied in float64.
+        temperature: What the outputs are then divided by.
     """
 
     def __init__(
-        self, learner: Learner, weights: PyTree, offsets: Sequence[float], exact_head: bool = False
+        self,
+        learner: Learner,
+        weights: PyTree,
+        offsets: Sequence[float],
+        exact_head: bool = False,
+        temperature: float = 1.0,
     ) -> None:
         self._weights = {name: weights[name] for name in ("frozen", "adapted")}
-        self._offsets, self._exact_head = offsets, exact_head
+        self._offsets, self._exact_head, self._temperature = offsets, exact_head, temperature
         self._together = is_transductive(learner)
         self._compute = jax.jit(partial(_features_and_noise if exact_head else _logits, learner))
+        if type(learner) is LogisticRegression:  # It has no state, so all share one program.
+            self._compute = _logistic_logits
 
     def outputs(self, rows: np.ndarray, key: Array | None = None) -> np.ndarray:
         """[rows, outputs] in float64.
@@ -47,7 +55,8 @@ class Predictor:
         for block in whole_blocks(len(rows), size):
             found = jax.device_get(self._compute(key, weights, rows[block], hashes[block]))
             logits.append(_head_logits(weights["adapted"], *found) if self._exact_head else found)
-        return np.concatenate(logits, dtype=np.float64)[: len(rows)] + self._offsets
+        outputs = np.concatenate(logits, dtype=np.float64)[: len(rows)] + self._offsets
+        return outputs / self._temperature
 
 
 def _head_logits(posterior: Gaussian, features: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
@@ -82,6 +91,9 @@ def _logits(learner: Any, key: Array | None, weights: PyTree, rows: Array, hashe
         return learner.predict(drawn, row[None])[0]
 
     return jax.lax.map(with_own_draw, (inputs, hashes))
+
+
+_logistic_logits = jax.jit(partial(_logits, LogisticRegression()))
 
 
 def _encoded(weights: PyTree, rows: Array) -> Array:

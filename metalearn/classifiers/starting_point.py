@@ -1,18 +1,24 @@
 """What a fit starts from. A finished run hands one over, and with no run it is made here."""
 
-from collections.abc import Callable, Mapping
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from metalearn.backbones import load_backbone
 from metalearn.backbones.backbone import PREFIX
+from metalearn.classifiers.names import Names
 from metalearn.classifiers.networks import BuiltIn, FromRun
 from metalearn.data import Dataset, Encoder
-from metalearn.data.dataset import InputKind, class_sizes
+from metalearn.data.dataset import InputKind, class_name, class_names_from, class_sizes
 from metalearn.data.readers.loading import Location, list_dataset
 from metalearn.data.readers.options import Reading
-from metalearn.encoders import DEFAULT_ENCODERS, AnyEncoder
+from metalearn.defaults import DEFAULT_TEXT_TRUNK
+from metalearn.encoders import DEFAULT_ENCODERS, AnyEncoder, BackboneEncoder, VectorEncoder
 from metalearn.errors import InputError
 from metalearn.evaluation.problems import AnyProblem, BalancedClasses
 from metalearn.learners import Learner, LogisticRegression
@@ -26,6 +32,20 @@ class Support(NamedTuple):
 
     listed: Dataset
     embedded: Dataset
+
+
+class Tuning(NamedTuple):
+    """What a user can choose when there is no run.
+
+    Attributes:
+        penalty: The head's, or None to cross-validate it.
+        class_names: Whether the classes' names may count, if the backbone reads text.
+        fine_tune: Whether the backbone is adapted too.
+    """
+
+    penalty: float | None = None
+    class_names: bool = True
+    fine_tune: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +64,7 @@ class StartingPoint:
         seen: Gives the fingerprints of the inputs that trained the state.
         caveat: What must be said beside a guarantee.
         in_order: Whether the run's tasks were in time order, so that a new one is too.
+        tuning: With no run, how the head tunes itself. That replaces the learner's own fit.
     """
 
     encoder: AnyEncoder
@@ -57,25 +78,70 @@ class StartingPoint:
     seen: Callable[[], np.ndarray] = lambda: np.zeros(0, "<u8")
     caveat: str = ""
     in_order: bool = False
+    tuning: Tuning | None = None
 
 
 def without_a_run(
-    support: Location | Dataset, reading: Reading, trunk: Any, image_size: int | None
+    support: Location | Dataset,
+    reading: Reading,
+    trunk: Any,
+    image_size: int | None,
+    tuning: Tuning,
 ) -> tuple[StartingPoint, Support]:
     """Logistic regression, on the features that the default encoder for such inputs gives."""
-    if not (trunk is None or str(trunk).startswith(PREFIX)):
-        raise InputError("With no run, --trunk must be hf:NAME or hf:FOLDER. Others need training.")
+    _check_trunk(trunk)
+    if tuning.penalty is not None and not 0 < tuning.penalty < math.inf:
+        raise InputError(f"--penalty must be a number above 0, not {tuning.penalty}.")
     listed = pooled(list_dataset(support, reading, (image_size or _TFDS_SIDE,) * 2))
-    fit_encoder = DEFAULT_ENCODERS[InputKind.of(listed.inputs)].fit
-    encoder, embedded = fit_encoder(listed, trunk, image_size)
-    start = StartingPoint(
+    kind = DEFAULT_ENCODERS[InputKind.of(listed.inputs)]
+    if tuning.fine_tune and not kind.is_pretrained:
+        raise InputError(
+            f"{listed.name} holds vectors, so there is no backbone to adapt. Give the images or "
+            "the texts themselves, or leave out --fine-tune."
+        )
+    encoder, embedded = kind.fit(listed, trunk, image_size)
+    start = _logistic(encoder, len(listed.class_names), reading.columns, tuning)
+    return start, Support(listed, embedded)
+
+
+def of_names_alone(
+    classes: Location | Sequence[str], trunk: Any, image_size: int | None
+) -> tuple[StartingPoint, tuple[str, ...], Names]:
+    """The start for a list of classes, or a file with one on each line; and their names."""
+    _check_trunk(trunk)
+    if isinstance(classes, str | os.PathLike):
+        try:
+            classes = Path(classes).expanduser().read_text(encoding="utf-8-sig").splitlines()
+        except (OSError, ValueError) as error:
+            raise InputError(f"Can't read --classes as text in UTF-8: {error}.") from error
+    if len(listed := class_names_from(filter(class_name, classes), "--classes")) < 2:
+        raise InputError(f"--classes needs two names or more, one on each line, and has {listed}.")
+    backbone = load_backbone(trunk or DEFAULT_TEXT_TRUNK, image_size=image_size or None)
+    if (names := Names.of(backbone, listed)) is None:
+        raise InputError(
+            f"{backbone.name} reads no text, so it needs examples. For photos and names alone, "
+            "give --trunk hf:google/siglip-base-patch16-224."
+        )
+    encoder = BackboneEncoder.of(backbone, VectorEncoder.like(names.features))
+    return _logistic(encoder, len(listed), Reading().columns, Tuning()), listed, names
+
+
+def _logistic(
+    encoder: AnyEncoder, ways: int, columns: dict[str, str], tuning: Tuning
+) -> StartingPoint:
+    return StartingPoint(
         encoder=encoder,
-        problem=BalancedClasses(ways=len(listed.class_names)),
-        columns=reading.columns,
+        problem=BalancedClasses(ways=ways),
+        columns=columns,
         learner=LogisticRegression(),
         description=BuiltIn(head="logistic", balanced=True),
+        tuning=tuning,
     )
-    return start, Support(listed, embedded)
+
+
+def _check_trunk(trunk: Any) -> None:
+    if not (trunk is None or str(trunk).startswith(PREFIX)):
+        raise InputError("With no run, --trunk must be hf:NAME or hf:FOLDER. Others need training.")
 
 
 def pooled(support: Dataset) -> Dataset:

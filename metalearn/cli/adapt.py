@@ -6,6 +6,7 @@ from typing import Any
 
 import tyro
 
+from metalearn.defaults import DEFAULT_TEXT_TRUNK, DEFAULT_TRUNK
 from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 from metalearn.text import printable
@@ -16,16 +17,32 @@ class Adapt:
     """Learn a classifier from your own examples, and say how well it will do."""
 
     run: tyro.conf.Positional[str | None] = None
-    """A finished run's folder, to start from. With none, images go through a pre-trained model."""
-    support: str
-    """The labelled examples: a folder for each class, a table, or an .npz file."""
+    """A finished run's folder, to start from. With none, a pre-trained model gives features."""
+    support: str | None = None
+    """The labelled examples: a folder for each class, a table of texts or numbers, or an .npz."""
     out: str
     """A new folder for the classifier."""
     trunk: str | None = setting(
         None,
-        "With no run: the pre-trained model (backbone) that gives the images' features, as hf:NAME "
-        "or hf:FOLDER; by default hf:facebook/dinov2-small. With a run that had a trunk of your "
-        "own: its pkg.module:name again.",
+        "With no run: the pre-trained model (backbone) that gives the features, as hf:NAME or "
+        f"hf:FOLDER; by default {DEFAULT_TRUNK} for images, and {DEFAULT_TEXT_TRUNK} for texts. "
+        "With a run that had a trunk of your own: its pkg.module:name again.",
+    )
+    classes: str | None = setting(
+        None,
+        "In place of --support: a file with a class's name on each line. The classifier goes by "
+        "those alone, and has no certificate.",
+    )
+    class_names: bool = setting(
+        True, "Learn from the classes' names too, if the backbone reads text and they help."
+    )
+    fine_tune: bool = setting(
+        False,
+        "With no run: adapt the backbone too. It takes minutes, and the same command resumes it.",
+    )
+    penalty: float | None = setting(
+        None,
+        "With no run: the price of large weights in the head. By default it is cross-validated.",
     )
     image_size: int | None = setting(
         None,

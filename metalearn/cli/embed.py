@@ -14,7 +14,7 @@ class Embed:
     """Write a pre-trained model's features of images or texts, with their names and any classes."""
 
     data: str
-    """A folder of images, with or without class folders; a table of texts; or what `metalearn run` takes."""
+    """A folder of images or a table of texts, with or without classes; or what `run` takes."""
     out: str
     """The .npz file to write."""
     trunk: str | None = setting(

@@ -18,7 +18,7 @@ class Predict:
     classifier: tyro.conf.Positional[str]
     """The folder that `metalearn adapt` wrote."""
     inputs: str
-    """An image, a folder of images, a table, or an .npz file."""
+    """An image, a folder of images, a table of texts or numbers, or an .npz file."""
     gibbs: bool = setting(
         False,
         "Predict each input with its own random draw of the weights: the Gibbs classifier, which "
@@ -26,6 +26,7 @@ class Predict:
     )
     seed: int = setting(0, "The random seed of the draws that --gibbs makes.")
     ignore_columns: str = setting("", "Columns of a table to leave out, with commas between them.")
+    text_column: str = setting("", "The column of texts to classify, if a table has several.")
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
@@ -35,8 +36,9 @@ class Predict:
 
         default_devices()
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
+        reading = {"ignore_columns": self.ignore_columns, "text_column": self.text_column}
         outputs = classifier._outputs(
-            self.inputs, gibbs=self.gibbs, seed=self.seed, ignore_columns=self.ignore_columns
+            self.inputs, gibbs=self.gibbs, seed=self.seed, reading=reading
         )
         found = classifier._decision.decide(outputs.names, outputs.outputs)
         if outputs.are_covered:

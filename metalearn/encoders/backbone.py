@@ -1,7 +1,7 @@
 """Images or texts as the features that a pre-trained model, or backbone, gives them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -83,7 +83,7 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
     def of(cls, backbone: Backbone, features: Any) -> Self:
         """The encoder for a backbone that is loaded already."""
         encoder = cls(checkpoint=BackboneRecord.of(backbone), features=features)
-        encoder.__dict__["_backbone"] = backbone
+        encoder.__dict__["_original"] = backbone
         return encoder
 
     @classmethod
@@ -120,6 +120,22 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
         return msgspec.structs.replace(self, checkpoint=self.checkpoint.moved_to(trunk, where))
 
     @property
+    def arrays(self) -> Mapping[str, np.ndarray]:
+        """The parameters that fine-tuning changed, by their paths."""
+        return self.__dict__.get("_changed", {})
+
+    def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        encoder = msgspec.structs.replace(self)
+        encoder.__dict__.update(_changed=arrays)
+        if "_original" in self.__dict__:
+            encoder.__dict__["_original"] = self._original
+        return encoder
+
+    @property
+    def pretrained(self) -> Backbone:
+        return self._backbone
+
+    @property
     def embedded_form(self) -> VectorEncoder:
         return self.features
 
@@ -128,6 +144,10 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
 
     @cached_property
     def _backbone(self) -> Backbone:
+        return self._original._with_params(self.arrays) if self.arrays else self._original
+
+    @cached_property
+    def _original(self) -> Backbone:
         return self.checkpoint.load(self.checkpoint.image_size)
 
 

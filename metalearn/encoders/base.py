@@ -1,13 +1,14 @@
 """What every kind of input must be able to do."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
 from msgspec import Struct
 
+from metalearn.backbones import Backbone
 from metalearn.data import Dataset
 from metalearn.data.readers.loading import Location
 from metalearn.data.readers.options import Reading
@@ -49,6 +50,20 @@ class InputEncoder(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_fi
 
     def with_model(self, trunk: Any, where: object) -> Self | None:
         """This encoder, reading the pre-trained model that `trunk` names. None if it has none."""
+        return None
+
+    @property
+    def arrays(self) -> Mapping[str, np.ndarray]:
+        """Any weights of its own, which a classifier must save."""
+        return {}
+
+    def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        """This encoder, with those weights."""
+        return self
+
+    @property
+    def pretrained(self) -> Backbone | None:
+        """Its pre-trained model, if it has one."""
         return None
 
     @property

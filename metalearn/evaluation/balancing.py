@@ -17,14 +17,14 @@ from metalearn.tasks import Examples, PyTree
 
 _FOLDS = 3
 _ROUNDS = 100
-_EVEN_ENOUGH = 1.5
+EVEN_ENOUGH = 1.5
 """Up to this ratio of class sizes, offsets gain nothing for the fits that they cost."""
 
 
 def is_uneven(examples: Examples) -> Array:
     """Whether one task's classes need offsets."""
     sizes = examples.memberships().sum(0)
-    return (sizes.min() > 0) & (sizes.max() > _EVEN_ENOUGH * sizes.min())
+    return (sizes.min() > 0) & (sizes.max() > EVEN_ENOUGH * sizes.min())
 
 
 def class_offsets(
@@ -42,6 +42,11 @@ def class_offsets(
         return jnp.where((folds == fold)[:, None], predicted, logits), None
 
     logits, _ = jax.lax.scan(held_out_logits, jnp.zeros(members.shape), jnp.arange(_FOLDS))
+    return evening_offsets(logits, examples)
+
+
+def evening_offsets(logits: Array, examples: Examples) -> Array:
+    """The `class_offsets`, from the cross-validated logits of some `balanced` examples."""
 
     def even_out(_: int, offsets: Array) -> Array:
         # At the least balanced cross-entropy, every class is predicted equally often.

@@ -142,7 +142,7 @@ def certify_holdout(
         support: The task's examples.
         delta: The chance that the certificate is wrong.
         fit_fraction: The share of the smallest class that is fitted. By default it is 0.4 up to 30
-            examples, and 0.5 above.
+            examples and 0.5 above, or more if that still holds out a fifth and about 150 in all.
         seen_inputs: The `[rows, ...]` inputs that trained `state`. A support that holds one of them
             is refused.
 
@@ -176,18 +176,20 @@ def fit_holdout(
 ) -> HoldoutFit:
     """The pure part of `certify_holdout`, which can be mapped across tasks of one `shape`."""
     split_key, fit_key = jax.random.split(key)
-    if shape.groups:
-        is_held_out = jnp.isin(jnp.asarray(support.groups), jnp.array(shape.groups))
-        fitted = support.replace(mask=support.mask & ~is_held_out, balanced=shape.balanced)
-        held_out = support.replace(mask=support.mask & is_held_out)
-    elif shape.balanced:
-        fitted, held_out = split_support(split_key, support, shape.fraction)
-    else:
-        is_fitted = jnp.argsort(jnp.argsort(support.random_priorities(split_key))) < shape.fitted
-        fitted, held_out = (support.replace(mask=support.mask & x) for x in (is_fitted, ~is_fitted))
-    fitted = fitted.compact(shape.fitted)
+    is_held_out = held_out_mask(shape, split_key, support)
+    fitted = support.replace(mask=support.mask & ~is_held_out, balanced=shape.balanced)
+    fitted = fitted.zero_padding().compact(shape.fitted)
     adapted, offsets = fit_balanced(learner, shape.uneven, fit_key, state, fitted)
-    return HoldoutFit(adapted, offsets, held_out.mask)
+    return HoldoutFit(adapted, offsets, is_held_out)
+
+
+def held_out_mask(shape: HoldoutShape, key: Array, support: Examples) -> Array:
+    """Which rows are held out. It reads no inputs."""
+    if shape.groups:
+        return support.mask & jnp.isin(jnp.asarray(support.groups), jnp.array(shape.groups))
+    if shape.balanced:
+        return split_support(key, support, shape.fraction)[1].mask
+    return support.mask & (jnp.argsort(jnp.argsort(support.random_priorities(key))) >= shape.fitted)
 
 
 def score_held_out(

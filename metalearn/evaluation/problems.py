@@ -27,6 +27,7 @@ from metalearn.tasks import Examples, PyTree, Task
 from metalearn.text import counted
 
 _FEW_SHOTS = 30
+_ENOUGH_HELD_OUT = 150
 
 
 class HoldoutShape(NamedTuple):
@@ -48,14 +49,15 @@ class HoldoutShape(NamedTuple):
         """The split of so many examples of a natural task."""
         if count < 2:
             raise NoCertificateError("It needs 2 examples: one to learn from, and one to test on.")
-        fitted = max(round(default_fraction(count) * count), 1)
+        fitted = count - held_out_count(count, ways=1)
         return cls(fitted / count, fitted, count - fitted, uneven=False, balanced=False)
 
     @classmethod
     def of(cls, support: Examples, fraction: float | None = None) -> Self:
         """The shape of one task's split, whatever its key."""
         if fraction is None:
-            fraction = default_fraction(check_classes(support))
+            smallest = check_classes(support)
+            fraction = 1 - held_out_count(smallest, support.num_classes) / smallest
         held_out, _, uneven = SplitShape.of(support, fraction)
         return cls(fraction, int(np.sum(support.mask)) - held_out, held_out, uneven)
 
@@ -71,7 +73,7 @@ class HoldoutShape(NamedTuple):
         groups, targets = np.asarray(support.groups)[mask], np.asarray(support.targets)[mask]
         names, own = np.unique(groups, return_inverse=True)
         places = np.asarray(jax.random.permutation(jax.random.split(key)[0], len(names)))
-        taken = max(round((fraction or default_fraction(len(names))) * len(names)), 1)
+        taken = max(round((fraction or _fitted_share(len(names))) * len(names)), 1)
         if balanced:
             taken = max(taken, *(places[own][targets == x].min() + 1 for x in np.unique(targets)))
         if taken >= len(names):
@@ -87,8 +89,14 @@ class HoldoutShape(NamedTuple):
         return cls(taken / len(names), *sizes, uneven, balanced, held_out)
 
 
-def default_fraction(smallest: int) -> float:
-    """The share to fit that gave the tightest certificates, for a smallest class of this size."""
+def held_out_count(smallest: int, ways: int) -> int:
+    """How many of each class are held out. The bound's margin depends only on their total."""
+    most = smallest - max(round(_fitted_share(smallest) * smallest), 1)
+    return min(most, max(_ENOUGH_HELD_OUT // ways, round(smallest / 5), 1))
+
+
+def _fitted_share(smallest: int) -> float:
+    """The share to fit that gave the tightest certificates, for five classes of this size."""
     return 0.4 if smallest <= _FEW_SHOTS else 0.5
 
 

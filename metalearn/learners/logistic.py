@@ -1,7 +1,7 @@
 """Logistic regression on frozen features: the learner for when nothing was meta-learned."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -78,22 +78,7 @@ class LogisticRegression:
             state: Unused.
             support: One task's labelled examples.
         """
-        valid, support = check_labels(support), support.zero_padding()
-        inputs = _features(support.inputs)
-        unit = safe_divisor(inputs)
-        centre = support.average((inputs / unit).T)
-        spread = jnp.sqrt(support.average(jnp.square(inputs / unit - centre).sum(-1)))
-        centre, scale = unit * centre, unit * jnp.where(spread > 0, spread, 1)
-        features = jnp.where(support.mask[:, None], (inputs - centre) / scale, 0)
-        strength = self.penalty / support.effective_count().clip(min=1)
-
-        def objective(head: Array) -> Array:
-            logits = features @ head[:, :-1].T + head[:, -1]
-            losses = optax.softmax_cross_entropy_with_integer_labels(logits, support.targets)
-            return support.average(losses) + strength / 2 * jnp.square(head[:, :-1]).sum()
-
-        head = _minimised(objective, jnp.zeros((support.num_classes, features.shape[1] + 1)))
-        return flagged(Fitted(centre, scale, head), valid)
+        return fit_logistic(support, self.penalty)
 
     def predict(self, adapted: Fitted, inputs: Array) -> Array:
         """The logits, as `[inputs, classes]`.
@@ -103,6 +88,38 @@ class LogisticRegression:
             inputs: `[inputs, ...]`, in the form of the support's inputs.
         """
         return linear_head(adapted.head, (_features(inputs) - adapted.centre) / adapted.scale)
+
+
+def fit_logistic(
+    support: Examples, penalty: Any, prior: Array | None = None, start: Array | None = None
+) -> Fitted:
+    """`LogisticRegression.adapt`, with a penalty that may be traced.
+
+    Args:
+        support: One task's labelled examples.
+        penalty: The price of the weights' squared distance from the `prior`.
+        prior: `[classes, features]` weights for the features as they are given. By default zero.
+        start: The `head` of a like fit, from which fewer steps are needed. Zeros stand for none.
+    """
+    valid, support = check_labels(support), support.zero_padding()
+    inputs = _features(support.inputs)
+    unit = safe_divisor(inputs)
+    centre = support.average((inputs / unit).T)
+    spread = jnp.sqrt(support.average(jnp.square(inputs / unit - centre).sum(-1)))
+    centre, scale = unit * centre, unit * jnp.where(spread > 0, spread, 1)
+    features = jnp.where(support.mask[:, None], (inputs - centre) / scale, 0)
+    strength = penalty / support.effective_count().clip(min=1)
+    mean = jnp.zeros((support.num_classes, features.shape[1] + 1))
+    if prior is not None:
+        mean = jnp.column_stack([scale * prior, prior @ centre])
+
+    def objective(head: Array) -> Array:
+        logits = features @ head[:, :-1].T + head[:, -1]
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, support.targets)
+        return support.average(losses) + strength / 2 * jnp.square((head - mean)[:, :-1]).sum()
+
+    head = _minimised(objective, mean if start is None else jnp.where(start.any(), start, mean))
+    return flagged(Fitted(centre, scale, head), valid)
 
 
 def _features(inputs: Array) -> Array:

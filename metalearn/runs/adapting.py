@@ -1,13 +1,13 @@
 """From a user's examples, and perhaps a finished run, to a classifier."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from metalearn.classifiers import Classifier, PredictedValues, Predictions
-from metalearn.classifiers.fitting import fit_classifier
+from metalearn.classifiers.fitting import fit_classifier, names_classifier
 from metalearn.classifiers.folder import check_vacant
-from metalearn.classifiers.starting_point import without_a_run
-from metalearn.data import Dataset
+from metalearn.classifiers.starting_point import Tuning, of_names_alone, without_a_run
 from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.evaluation import CertificateOptions
@@ -20,7 +20,7 @@ __all__ = ["Classifier", "PredictedValues", "Predictions", "adapt"]
 def adapt(
     run: str | os.PathLike[str] | None = None,
     *,
-    support: str | os.PathLike[str] | Dataset,
+    support: Any = None,
     out: str | os.PathLike[str] | None = None,
     delta: float | None = None,
     seed: int = 0,
@@ -31,6 +31,10 @@ def adapt(
     image_size: int | None = None,
     loss_cap: float | None = None,
     forecast: bool = False,
+    classes: str | os.PathLike[str] | Sequence[str] | None = None,
+    class_names: bool = True,
+    fine_tune: bool = False,
+    penalty: float | None = None,
     **reading: Any,
 ) -> Classifier:
     """Learns a classifier from your own examples, with a bound on its error: `metalearn adapt`.
@@ -40,9 +44,10 @@ def adapt(
 
     Args:
         run: The folder of a finished run. With none, it fits logistic regression to a backbone's
-            features of images, or to vectors as they are.
-        support: The labelled examples: a folder, a table, an `.npz` file, or a `Dataset`. After a
-            run on natural tasks, they are the rows of one new task.
+            features of images or texts, or to vectors as they are.
+        support: The labelled examples: a folder, a table, an `.npz` file, a data frame, a
+            `Dataset` or a pair (inputs, labels). After a run on natural tasks, they are the rows of
+            one new task.
         out: A new folder to save the classifier in.
         delta: The chance that the certificate is wrong; by default the run's, or 0.05.
         seed: Seeds the split and the fitting. The best of several seeds is not certified.
@@ -52,13 +57,20 @@ def adapt(
             exact and quick; by default as in the run.
         method: If the run had a method of your own: that object again, or its `pkg.module:name`.
         trunk: With no run, the pre-trained model (backbone) that gives the features: `hf:NAME` or
-            `hf:FOLDER`, by default DINOv2-small. With a run that had a trunk of your own: that
-            object again, or its `pkg.module:name`.
+            `hf:FOLDER`, by default DINOv2-small for images and MiniLM for texts. With a run that
+            had a trunk of your own: that object again, or its `pkg.module:name`.
         image_size: With no run, the side that images are resized to. By default the backbone's own.
         loss_cap: For regression's bound: the most that one squared error counts for; by default the
             run's.
         forecast: Fits all the examples and, in place of a certificate, forecasts that fit's error
             from the run's test tasks. Yours must be like those.
+        classes: In place of `support`: the classes' names, or a file with one on each line. The
+            classifier then goes by those alone, and has no certificate.
+        class_names: With no run, whether the classes' names may help, if the backbone reads text.
+        fine_tune: With no run, whether the backbone is adapted too. It takes minutes, and the same
+            call resumes it.
+        penalty: With no run, the price of large weights in the head. By default it is
+            cross-validated.
         **reading: How files are read, such as `label_column`: see `metalearn.data.load_dataset`.
 
     Raises:
@@ -75,8 +87,17 @@ def adapt(
             "--forecast needs a run, since it forecasts your error from that run's test tasks. "
             "Give the run's folder, or leave out --forecast."
         )
-    if run is None and method is None:
-        start, examples = without_a_run(support, Reading.of(changes), trunk, image_size)
+    tuning = Tuning(penalty, class_names, fine_tune)
+    if (support is None) == (classes is None):
+        raise InputError("Give labelled examples with --support, or names alone with --classes.")
+    if run is not None and (classes is not None or penalty is not None or fine_tune):
+        raise InputError("--classes, --penalty and --fine-tune are only for when there is no run.")
+    if classes is not None and tuning != Tuning():
+        raise InputError("--penalty, --fine-tune and --no-class-names need --support.")
+    if classes is not None and method is None:
+        classifier = names_classifier(*of_names_alone(classes, trunk, image_size))
+    elif run is None and method is None:
+        start, examples = without_a_run(support, Reading.of(changes), trunk, image_size, tuning)
         options = CertificateOptions(delta=changes.get("delta", Config.delta))
         classifier = fit_classifier(start, examples, options, seed=seed, certify=certify)
     elif run is not None and image_size is None:

@@ -13,7 +13,7 @@ from metalearn.data import Dataset
 from metalearn.evaluation import Certificate
 from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.evaluation.intervals import binomial_upper_bound
-from metalearn.evaluation.problems import default_fraction
+from metalearn.evaluation.problems import held_out_count
 from metalearn.models.decisions import predicted_class
 from metalearn.text import counted, printable
 
@@ -27,7 +27,8 @@ class Predictions(NamedTuple):
         inputs: Each input's path, or its row number.
         labels: Each input's predicted class name.
         probabilities: `[inputs, classes]` softmax outputs, in the order of the classifier's
-            `class_names`. They are not calibrated, and no certificate covers them.
+            `class_names`. They are calibrated by cross-validation where the examples allow it,
+            and no certificate covers them.
     """
 
     inputs: list[str]
@@ -110,7 +111,7 @@ def _size_to_halve(terms: Mapping[str, float], smallest: int, ways: int, delta: 
     size, error = smallest, terms["empirical"]
     while True:
         size += max(size // 50, 1)
-        count = ways * (size - round(default_fraction(size) * size))
+        count = ways * held_out_count(size, ways)
         errors = round(error * count)
         if binomial_upper_bound(errors, count, delta) - errors / count <= terms["margin"] / 2:
             return size

@@ -136,9 +136,9 @@ def opened_table(source: Any) -> Iterator[TableFile]:
         ].splitlines()
         cause = " ".join(x.strip() for x in lines if not x.startswith("Original Line"))
         raise InputError(
-            f"Can't read {_path_of(source)} ({cause.strip()[:300]}). Save it again as Parquet, or as CSV in "
-            "UTF-8 with one kind of line end and the same number of cells in every row. "
-            "Its first line must be the header."
+            f"Can't read {_path_of(source)} ({cause.strip()[:300]}). Save it again as "
+            "Parquet, or as CSV in UTF-8 with one kind of line end and the same number of cells in "
+            "every row. Its first line must be the header."
         ) from error
 
 

@@ -1,0 +1,130 @@
+"""Cross-validates a fit within the fitted examples, and so calibrates its probabilities."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+from jax import Array
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
+
+from metalearn.evaluation.balancing import fit_balanced, is_uneven
+from metalearn.evaluation.predicting import predict_each
+from metalearn.learners import Learner
+from metalearn.tasks import Examples, PyTree
+
+UNSCORED = -1
+"""The fold of an example that is in every fit."""
+
+_FOLDS_AFTER_A_RUN = 3
+_LOG_TEMPERATURES = (-7.0, 7.0)
+
+
+class OutOfFold(NamedTuple):
+    """The logits that some examples got from fits that never saw them.
+
+    Attributes:
+        weights: How much each counts. They have mean one.
+    """
+
+    logits: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, logits: np.ndarray, targets: np.ndarray, *, balanced: bool) -> Self:
+        """With `balanced`, each class counts equally."""
+        weights = 1 / np.bincount(targets)[targets] if balanced else np.ones(len(targets))
+        return cls(np.asarray(logits, np.float64), targets, weights / weights.mean())
+
+    def calibrated(self) -> tuple[float, float]:
+        """The temperature with the least log loss, and that loss, summed over the examples.
+
+        As by Laplace's rule, one more example is taken to be of its runner-up class. With no
+        mistakes to go by, the temperature would otherwise fall to zero.
+        """
+        rows, logits = np.arange(len(self.targets)), self.logits
+        rivals = np.where(np.arange(logits.shape[1]) == self.targets[:, None], -np.inf, logits)
+        doubt = 1 / (len(rows) + 2)
+        own = (1 - doubt) * logits[rows, self.targets] + doubt * rivals.max(1)
+
+        def loss(log_temperature: float) -> float:
+            scaled = (logits - own[:, None]) / np.exp(log_temperature)
+            return float(self.weights @ logsumexp(scaled, axis=1))
+
+        best = minimize_scalar(loss, bounds=_LOG_TEMPERATURES, options={"xatol": 0.01})
+        return float(np.exp(best.x)), float(best.fun)
+
+
+class Fit(NamedTuple):
+    """What was learned from the fitted examples. Outputs are (logits + offsets) / temperature.
+
+    Attributes:
+        out_of_fold: What cross-validation showed, offsets included, if the examples allowed it.
+        notes: Sentences on what was chosen.
+        penalty: That of a head that tuned itself.
+    """
+
+    adapted: PyTree
+    offsets: np.ndarray
+    temperature: float = 1.0
+    out_of_fold: OutOfFold | None = None
+    notes: tuple[str, ...] = ()
+    penalty: float | None = None
+
+
+def folds_of(key: Array, examples: Examples, count: int) -> np.ndarray:
+    """Each example's fold, with classes spread and groups kept whole."""
+    return np.asarray(_folds(key, examples.replace(inputs=None, codes=None), count), int)
+
+
+def without_lone_classes(folds: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The same folds, but a class that lies in only one is never left out."""
+    spread = np.bincount(np.unique(np.column_stack([targets, folds]), axis=0)[:, 0])
+    return np.where(spread[targets] > 1, folds, UNSCORED)
+
+
+def cross_validated(
+    logits_without: Callable[[np.ndarray], np.ndarray], folds: np.ndarray, examples: Examples
+) -> OutOfFold | None:
+    """`logits_without` gives every example's logits, from a fit that leaves some out."""
+    if not (is_scored := folds != UNSCORED).any():
+        return None
+    logits = np.zeros((len(folds), examples.num_classes))
+    for fold in np.unique(folds[is_scored]):
+        logits[folds == fold] = np.asarray(logits_without(folds == fold))[folds == fold]
+    if not np.isfinite(logits).all():
+        raise FloatingPointError("The adapted weights aren't finite. Check the inputs' scale.")
+    targets = np.asarray(examples.targets)[is_scored]
+    return OutOfFold.of(logits[is_scored], targets, balanced=examples.balanced)
+
+
+def calibrated_fit(
+    key: Array, fold_key: Array, learner: Learner, state: PyTree, examples: Examples
+) -> Fit:
+    """Any learner's fit, with a temperature if it classifies."""
+    uneven = examples.balanced and bool(is_uneven(examples))
+    fit = partial(jax.jit(partial(_fit_and_score, learner, uneven)), key, state)
+    adapted, offsets, _ = jax.device_get(fit(examples))
+    if examples.targets.dtype.kind == "f":
+        return Fit(adapted, offsets)
+    folds = folds_of(fold_key, examples, _FOLDS_AFTER_A_RUN)
+    found = cross_validated(
+        lambda left_out: fit(examples.replace(mask=~left_out))[2],
+        without_lone_classes(folds, np.asarray(examples.targets)),
+        examples,
+    )
+    return Fit(adapted, offsets, found.calibrated()[0] if found else 1.0, found)
+
+
+_folds = jax.jit(lambda key, labels, count: labels.folds(key, count), static_argnums=2)
+
+
+@jax.default_matmul_precision("highest")
+def _fit_and_score(
+    learner: Learner, uneven: bool, key: Array, state: PyTree, examples: Examples
+) -> tuple[PyTree, Array, Array]:
+    adapted, offsets = fit_balanced(learner, uneven, key, state, examples)
+    return adapted, offsets, predict_each(learner, adapted, examples.inputs) + offsets

@@ -1,0 +1,132 @@
+"""The classifier as a scikit-learn estimator."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from metalearn.classifiers.fitting import fit_classifier
+from metalearn.classifiers.starting_point import Tuning, without_a_run
+from metalearn.data import dataset_from_arrays
+from metalearn.data.dataset import InputKind, class_names_from
+from metalearn.data.readers.arrays import holds_texts
+from metalearn.data.readers.loading import list_inputs
+from metalearn.data.readers.options import Reading
+from metalearn.data.readers.table_files import is_data_frame
+from metalearn.errors import InputError
+from metalearn.evaluation import CertificateOptions
+
+
+class FewShotClassifier(ClassifierMixin, BaseEstimator):
+    """What `metalearn adapt` learns with no run, for scikit-learn's pipelines and searches.
+
+    It takes vectors, a list of texts, an array of images, or a data frame of numbers or with a
+    column of texts. Each class counts equally, whatever its size. The best of a search over its
+    parameters is not certified.
+
+    Args:
+        certify: Whether to hold some examples out, to bound the error.
+        delta: The chance that the bound is wrong.
+        trunk: The backbone for texts or images, as `hf:NAME` or `hf:FOLDER`.
+        class_names: Whether the labels may help as names, if the backbone reads text.
+        fine_tune: Whether the backbone is adapted too.
+        penalty: The price of large weights in the head. None cross-validates it.
+        random_state: Seeds the split and the fit.
+
+    Attributes:
+        classes_: The labels, in their own type, and in the order of `predict_proba`'s columns.
+        error_bound_: The certificate of `predict`, or None. `classifier_.guarantee()` says why.
+        classifier_: The `Classifier`, which can be saved, and has a guarantee for each answer.
+
+    Examples:
+        >>> import metalearn
+        >>> inputs, labels = [[0.0], [0.1], [1.0], [1.1]], [3, 3, 7, 7]
+        >>> metalearn.FewShotClassifier().fit(inputs, labels).predict([[0.9]]).tolist()
+        [7]
+    """
+
+    def __init__(
+        self,
+        *,
+        certify: bool = True,
+        delta: float = 0.05,
+        trunk: str | None = None,
+        class_names: bool = True,
+        fine_tune: bool = False,
+        penalty: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.certify = certify
+        self.delta = delta
+        self.trunk = trunk
+        self.class_names = class_names
+        self.fine_tune = fine_tune
+        self.penalty = penalty
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Learns from labelled examples, and returns itself.
+
+        Args:
+            X: The inputs.
+            y: Each one's label.
+            groups: Each one's group, if some belong together. Whole ones are then held out.
+        """
+        inputs, y = self._checked(X, reset=True), column_or_1d(y, warn=True)
+        check_consistent_length(inputs, y)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError("A classifier needs two classes or more, and y has one class.")
+        examples = dataset_from_arrays(inputs, labels, name="X", groups=groups)
+        examples = replace(examples, class_names=class_names_from(self.classes_.tolist(), "y"))
+        tuning = Tuning(self.penalty, self.class_names, self.fine_tune)
+        start, support = without_a_run(examples, Reading(), self.trunk, None, tuning)
+        seed = self.random_state
+        if not isinstance(seed, int):
+            seed = int(check_random_state(seed).randint(2**31))
+        options = CertificateOptions(delta=self.delta)
+        self.classifier_ = fit_classifier(start, support, options, seed=seed, certify=self.certify)
+        self.error_bound_ = self.classifier_.error_bound
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each input's label.
+
+        Args:
+            X: Inputs of the kind that were fitted.
+        """
+        outputs = self._outputs(X)
+        return self.classes_[outputs.argmax(1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """`[inputs, classes]` probabilities, which cross-validation has calibrated.
+
+        Args:
+            X: Inputs of the kind that were fitted.
+        """
+        from scipy.special import softmax
+
+        return softmax(self._outputs(X), axis=1)
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.classifier_._outputs(self._checked(X, reset=False)).outputs
+
+    def _checked(self, X: Any, *, reset: bool) -> Any:
+        if not is_data_frame(X) and holds_texts(X):
+            return X
+        if is_data_frame(X) and any(holds_texts(X[header]) for header in X.columns):
+            rows = list_inputs(X, Reading(needs_texts=len(X.columns) == 1))
+            if InputKind.of(rows.inputs) is InputKind.TEXTS:
+                return rows.inputs
+        return validate_data(self, X, reset=reset, allow_nd=True)

@@ -1,0 +1,80 @@
+"""Fine-tunes a backbone on the fitted examples, from a checkpoint if an earlier try was stopped."""
+
+import hashlib
+import shutil
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from flax import traverse_util
+from jax import Array
+
+from metalearn.backbones import Backbone
+from metalearn.data.cache import cache_folder
+from metalearn.learners import trunk_and_head
+from metalearn.learners.fine_tuning import Batch, FineTuned, fine_tuning_step
+from metalearn.tasks import PyTree
+from metalearn.training import Checkpoints, train
+from metalearn.training.progress import progress
+
+EPOCHS = 8
+_BATCH_OF_TEXTS, _BATCH_OF_IMAGES = 32, 16
+_RATE_FOR_TEXTS, _RATE_FOR_IMAGES, _HEAD_RATE = 1e-4, 1e-5, 1e-3
+_FIRST_LAYERS = ("words", "types", "positions", "distances", "patches", "class_token", "stem")
+"""These stay as they are. A few examples would move only their own words."""
+_STEPS_BETWEEN_SAVES = 100
+
+
+def fine_tuned(
+    key: Array, backbone: Backbone, inputs: np.ndarray, targets: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The parameters that changed, by their paths. Every class needs an input."""
+    features, fingerprints = backbone._embedder(inputs)
+    order_key, train_key = jax.random.split(key)
+    seeds = np.asarray(jax.random.bits(order_key, (2,), "uint32"))
+    random = np.random.RandomState(seeds)
+    size, rate = _BATCH_OF_TEXTS, _RATE_FOR_TEXTS
+    if backbone.image_size:
+        size, rate = _BATCH_OF_IMAGES, _RATE_FOR_IMAGES
+    orders = [random.permutation(len(inputs)) for _ in range(EPOCHS)]
+    members, data, take = backbone._embedder.batches(inputs, orders, size)
+    shares = np.where(members < 0, 0, 1 / np.bincount(targets)[targets[members]])
+    shares = (shares / shares.sum(1).mean()).astype(np.float32)
+
+    steps, params = len(members), backbone.variables["params"]
+    trunk, head = (optax.adamw(optax.linear_schedule(x, 0, steps)) for x in (rate, _HEAD_RATE))
+    optimizer = trunk_and_head(trunk=trunk, head=head)
+    fixed = {name: x for name, x in params.items() if name.startswith(_FIRST_LAYERS)}
+    means = np.stack([features[targets == x].mean(0) for x in range(targets.max() + 1)])
+    weights = {
+        "trunk": {name: x for name, x in params.items() if name not in fixed},
+        "head": means / np.linalg.norm(means, axis=1, keepdims=True),
+    }
+    state = jax.jit(lambda weights: FineTuned(weights, optimizer.init(weights)))(weights)
+
+    def sample(key: Array, step: Array, given: PyTree) -> Batch:
+        fixed, data, targets, shares = given
+        return Batch(fixed, take(data, step), targets[step], shares[step])
+
+    identity = hashlib.sha256(f"{backbone._embedder.name} {size} {rate} {steps}".encode())
+    identity.update(b"".join(x.tobytes() for x in (seeds, fingerprints, targets)))
+    checkpoints = Checkpoints(cache_folder() / "fine-tuning" / identity.hexdigest()[:24])
+    start, state = checkpoints.restore(state) or (0, state)
+    given: Any = backbone.variables | {"params": fixed}, data, targets[members], shares
+    with progress("fine-tune", start, steps) as show:
+        state = train(
+            train_key,
+            fine_tuning_step(backbone.module, optimizer),
+            state,
+            sample=sample,
+            data=jax.device_put(given),
+            steps=steps,
+            start=start,
+            checkpoints=checkpoints,
+            checkpoint_every=_STEPS_BETWEEN_SAVES,
+            log=lambda done, info: show(done, f"objective {info['objective']:.3g}"),
+            log_every=2,
+        )
+    shutil.rmtree(checkpoints.folder, ignore_errors=True)
+    return traverse_util.flatten_dict(jax.device_get(state.weights["trunk"]), sep="/")

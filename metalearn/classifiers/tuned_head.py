@@ -1,0 +1,139 @@
+"""The head for when there is no run: logistic regression, tuned within the fitted examples."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from metalearn.classifiers.calibration import (
+    UNSCORED,
+    Fit,
+    OutOfFold,
+    cross_validated,
+    without_lone_classes,
+)
+from metalearn.classifiers.names import Names
+from metalearn.evaluation.balancing import EVEN_ENOUGH, evening_offsets
+from metalearn.learners.logistic import Fitted, LogisticRegression, fit_logistic
+from metalearn.tasks import Examples
+
+FOLDS = 5
+FIRST_PENALTY = 0.1
+_STEP, _MOST_STEPS = 5.0, 5
+_LEAST_GAIN = 1.0
+"""The fall in the total log loss, in nats, that is worth leaving the usual choice for."""
+_ENOUGH_SCORED = 1000
+
+
+class _Trial(NamedTuple):
+    """One choice of settings, and how it did in cross-validation."""
+
+    fitter: "_Fitter"
+    penalty: float
+    out_of_fold: OutOfFold | None
+    loss: float
+
+
+def tuned_fit(
+    examples: Examples, folds: np.ndarray, names: Names | None, penalty: float | None
+) -> Fit:
+    """Chooses whether the `names` count, the penalty unless it is given, and then a temperature."""
+    inputs, targets = np.asarray(examples.inputs), np.asarray(examples.targets)
+    sizes, useful = np.bincount(targets), names and names.mean_something(inputs, targets)
+    is_uneven = sizes.max() > EVEN_ENOUGH * sizes.min()
+    scored = without_lone_classes(folds, targets)
+    if can_search := bool((scored != UNSCORED).any()):
+        scored = scored if is_uneven else _enough_of(scored)
+    elif useful and sizes.max() == 1:  # With every example left out, the names remain.
+        scored = np.minimum(folds, 0)
+
+    def trial(fitter: _Fitter, penalty: float) -> _Trial:
+        found = cross_validated(lambda rows: fitter.fit(penalty, rows)[1], scored, examples)
+        return _Trial(fitter, penalty, found, found.calibrated()[1] if found else 0.0)
+
+    best = trial(_Fitter(examples, names if useful else None), penalty or FIRST_PENALTY)
+    if can_search and useful:
+        plain = trial(_Fitter(examples, None), best.penalty)
+        best = plain if plain.loss < best.loss - _LEAST_GAIN else best
+    for factor in (1 / _STEP, _STEP) if can_search and penalty is None else ():
+        for _ in range(_MOST_STEPS):
+            if (other := trial(best.fitter, factor * best.penalty)).loss > best.loss - _LEAST_GAIN:
+                break
+            best = other
+        if best.penalty != FIRST_PENALTY:
+            break
+    adapted, logits = best.fitter.fit(best.penalty, np.zeros(len(targets), bool))
+    offsets, temperature, found = np.zeros(examples.num_classes), 1.0, best.out_of_fold
+    if found and is_uneven:
+        logits[scored != UNSCORED], scale = found.logits, found.calibrated()[0]
+        offsets = scale * np.asarray(_evening_offsets(logits / scale, examples), np.float64)
+        found = found._replace(logits=found.logits + offsets)
+    if found:
+        temperature = found.calibrated()[0]
+    notes = (_of_names(is_used=bool(best.fitter.names)),) if names else ()
+    return Fit(jax.device_get(adapted), offsets, temperature, found, notes, best.penalty)
+
+
+def _of_names(*, is_used: bool) -> str:
+    if is_used:
+        return "It learned from the classes' names too."
+    return "The classes' names didn't help to tell these examples apart, so it ignores them."
+
+
+def _enough_of(folds: np.ndarray) -> np.ndarray:
+    """Each fold costs a fit, so among many examples only some are scored."""
+    numbers, sizes = np.unique(folds[folds != UNSCORED], return_counts=True)
+    kept = numbers[np.cumsum(sizes) - sizes < _ENOUGH_SCORED]
+    return np.where(np.isin(folds, kept), folds, UNSCORED)
+
+
+@dataclass(eq=False)
+class _Fitter:
+    """Fits parts of one set of examples, in one compiled program."""
+
+    examples: Examples
+    names: Names | None
+    _starts: dict[bytes, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        inputs, targets = np.asarray(self.examples.inputs), np.asarray(self.examples.targets)
+        ways, count = self.examples.num_classes, len(inputs)
+        self._prior = np.zeros((ways, inputs.shape[1]), np.float32)
+        if self.names and self.names.are_examples:
+            inputs = np.concatenate([inputs, self.names.features])
+            targets = np.concatenate([targets, np.arange(ways, dtype=targets.dtype)])
+        elif self.names:
+            self._prior = self.names.weights
+        # With or without names, and for tasks of about this size, the shape is the same.
+        unit = max(2 ** ((count + ways).bit_length() - 4), 32)
+        rows = np.arange(count + ways + -(count + ways) % unit)
+        padded = jax.device_put([x[rows.clip(max=len(inputs) - 1)] for x in (inputs, targets)])
+        padded.append(rows < len(inputs))
+        self._padded = Examples(*padded, num_classes=ways, balanced=True)
+
+    def fit(self, penalty: float, left_out: np.ndarray) -> tuple[Fitted, np.ndarray]:
+        """The fit to the other examples, and the logits that it gives them all."""
+        mask = self._padded.mask & ~np.pad(left_out, (0, len(self._padded.mask) - len(left_out)))
+        # A start from another fold's fit would have seen this fold's examples.
+        start = self._starts.get(
+            key := left_out.tobytes(), 0 * np.pad(self._prior, [(0, 0), (0, 1)])
+        )
+        fitted, logits = _fit_and_score(
+            self._padded.replace(mask=mask), np.float32(penalty), self._prior, start
+        )
+        self._starts[key] = fitted.head
+        return fitted, np.array(logits, np.float64)[: len(left_out)]
+
+
+_evening_offsets = jax.jit(evening_offsets)
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _fit_and_score(
+    examples: Examples, penalty: Array, prior: Array, start: Array
+) -> tuple[Fitted, Array]:
+    fitted = fit_logistic(examples, penalty, prior, start)
+    return fitted, LogisticRegression().predict(fitted, examples.inputs)
