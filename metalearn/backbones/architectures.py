@@ -217,7 +217,7 @@ def _siglip_tower(config: Config) -> dict[str, Any]:
 
 def _siglip_images(config: Config, preprocessing: Preprocessing) -> nn.Module:
     own = _SIGLIP_DEFAULTS | config["vision_config"]
-    sizes = _siglip_tower(own) | {"mean": preprocessing.mean, "std": preprocessing.std}
+    sizes: Any = _siglip_tower(own) | {"mean": preprocessing.mean, "std": preprocessing.std}
     patch = own["patch_size"]
     return SiglipImages(**sizes, patch=patch, grid=own["image_size"] // patch)
 

@@ -42,6 +42,7 @@ class Lesson:
         """All the examples, as the learner reads them."""
         dataset, problem = self.support.embedded, self.start.problem
         inputs, codes = _encoded(self.start.frozen, dataset.inputs)
+        codes = jax.device_get(self.start.with_names(dataset, codes))
         groups: PyTree = None if dataset.groups is None else np.unique_inverse(dataset.groups)[1]
         columns: PyTree = inputs, problem.targets(dataset), np.ones(len(inputs), bool), codes
         return Examples(*columns, num_classes=problem.ways, groups=groups)

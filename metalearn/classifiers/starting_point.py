@@ -65,6 +65,7 @@ class StartingPoint:
         caveat: What must be said beside a guarantee.
         in_order: Whether the run's tasks were in time order, so that a new one is too.
         tuning: With no run, how the head tunes itself. That replaces the learner's own fit.
+        with_names: Adds to some examples' codes what a run's prior reads of their classes' names.
     """
 
     encoder: AnyEncoder
@@ -79,6 +80,7 @@ class StartingPoint:
     caveat: str = ""
     in_order: bool = False
     tuning: Tuning | None = None
+    with_names: Callable[[Dataset, Any], Any] = lambda dataset, codes: codes
 
 
 def without_a_run(

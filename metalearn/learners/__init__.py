@@ -31,6 +31,7 @@ from metalearn.learners.pac_bayes.priors import (
     empirical_prior,
     global_prior,
     lcc_prior,
+    named_prior,
     nearest_mean_prior,
     zero_prior,
 )
@@ -56,6 +57,7 @@ __all__ = [
     "lcc_prior",
     "learned_metric",
     "metric_learner",
+    "named_prior",
     "nearest_mean_prior",
     "penalised_loss",
     "query_trained_lml",

@@ -26,7 +26,7 @@ from metalearn.evaluation import NoCertificateError, NoForecastError, check_fore
 from metalearn.evaluation.independence import check_new
 from metalearn.records import as_json, typed
 from metalearn.runs.settings.judging import certificate_options
-from metalearn.runs.stages.components import Components, build_learner
+from metalearn.runs.stages.components import Components, build_learner, with_names
 from metalearn.runs.stages.contract import check_ways
 from metalearn.runs.stages.finished import FinishedRun
 from metalearn.runs.stages.forecasting import BACKBONE_CAVEAT, calibrate_for, check_sizes
@@ -76,6 +76,7 @@ def adapt_run(
         seen=run.folder.seen,
         caveat=_caveat(run, given),
         in_order=bool(plan.config.order_column),
+        with_names=partial(with_names, plan, trained.encoder),
     )
     forecaster = _forecaster(run, plan, start, support.embedded) if forecast else None
     announce_once()

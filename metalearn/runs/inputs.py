@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from metalearn.backbones import Backbone, load_backbone
 from metalearn.backbones.backbone import PREFIX, check_kind
 from metalearn.data import Dataset
@@ -43,6 +45,15 @@ class Inputs:
 
     def check(self, config: Config, stages: Sequence[str], *, has_dataset: bool = True) -> None:
         """Raises `InputError` for settings that can't work on these inputs."""
+        if config.class_names:
+            self.name_features(())
+
+    def name_features(self, class_names: Sequence[str]) -> np.ndarray:
+        """The features that some classes' names predict for them."""
+        raise InputError(
+            "--class-names needs a backbone that reads text: texts, or images with --trunk "
+            "hf:google/siglip-base-patch16-224."
+        )
 
     def caveat(self, words: str) -> str:
         """The words, if a model may have seen these inputs before the run did."""
@@ -86,6 +97,11 @@ class BackboneInputs(Inputs):
             )
         if not has_dataset:
             raise InputError(f"An hf: trunk needs a data set. For your own tasks, {own}")
+        super().check(config, stages)
+
+    def name_features(self, class_names: Sequence[str]) -> np.ndarray:
+        found = self._backbone.embed_names(class_names)
+        return super().name_features(class_names) if found is None else found
 
     def caveat(self, words: str) -> str:
         return words

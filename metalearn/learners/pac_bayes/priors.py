@@ -56,6 +56,35 @@ def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
     return PriorPredictor(init, predict)
 
 
+def named_prior(others: PriorPredictor | None = None, *, scale: float = 12.0) -> PriorPredictor:
+    """Adds to another prior the head that scores each class by the features of its name.
+
+    Each example's `codes` must end with those features of its own class's name, in the space of the
+    head's features, as `Backbone.embed_names` gives them. The other prior reads what comes before.
+
+    Args:
+        others: The prior that is added to, such as `lcc_prior()`. None takes the names alone.
+        scale: What the names' features are multiplied by at first. It is then learned.
+    """
+    base = others or zero_prior()
+
+    def unnamed(examples: Examples, shape: tuple[int, int]) -> Examples:
+        if (codes := required_codes(examples)).shape[-1] < (width := shape[1] - 1):
+            raise ValueError(f"The codes must end with the {width} features of a class's name.")
+        return examples.replace(codes=codes[..., :-width])
+
+    def init(key: Array, examples: Examples, shape: tuple[int, int]) -> PyTree:
+        own = base.init(key, unnamed(examples, shape), shape)
+        return {"others": own, "log_scale": jnp.log(scale)}
+
+    def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
+        head = base.predict(params["others"], unnamed(examples, shape), shape)
+        names = examples.class_means(required_codes(examples)[..., 1 - shape[1] :])
+        return head + jnp.exp(params["log_scale"]) * jnp.pad(names, [(0, 0), (0, 1)])
+
+    return PriorPredictor(init, predict)
+
+
 def empirical_prior(
     *, widths: Sequence[int] = (128,), activation: Callable[[Array], Array] = jnp.tanh
 ) -> PriorPredictor:

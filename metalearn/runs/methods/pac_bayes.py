@@ -13,8 +13,10 @@ from metalearn.learners import (
     Adaptation,
     Learner,
     Objective,
+    PriorPredictor,
     bound_objective,
     lcc_prior,
+    named_prior,
     nearest_mean_prior,
     penalised_loss,
     query_trained_lml,
@@ -46,6 +48,7 @@ _ON_TRUNKS = {"steps": 1200, "task_batch": 8, "batch_size": 32, "adapt_steps": 1
 _ON_TARGETS = {"head_lr": 0.01, "adapt_head_lr": 0.03, "adapt_penalty": 10.0, "task_penalty": 10.0}
 _NEEDS_CLASSES = "it predicts a prior for each class, from that class's examples"
 _STARTING_NOISE = {"weight_std": STARTING_WEIGHT_STD, "hyper_std": STARTING_HYPER_STD}
+_PRIOR = ("class_means", "class_names")
 _CENTRING = ("centre_tasks", "centre_steps")
 _POSTERIOR = (
     *("objective", "weight_std", "batch_size", "transductive"),
@@ -103,7 +106,7 @@ def _with_posteriors(
             hyper_std=config.hyper_std,
             map_tasks=map_tasks,
             **_posterior_options(config),
-            **({"prior_predictor": lcc_prior(class_means=True)} if config.class_means else {}),
+            **({"prior_predictor": _localised_prior(config)} if is_localised else {}),
         )
 
     def check(config: Config) -> None:
@@ -131,11 +134,16 @@ def _with_posteriors(
     )
 
 
+def _localised_prior(config: Config) -> PriorPredictor:
+    coded = lcc_prior(class_means=config.class_means)
+    return named_prior(coded) if config.class_names else coded
+
+
 def _build_on_queries(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
     return query_trained_lml(
         meta_optimizer(config, config.schedule_steps),
         task_penalty=config.adapt_penalty,
-        prior_predictor=lcc_prior(class_means=config.class_means),
+        prior_predictor=_localised_prior(config),
         map_tasks=map_tasks,
         **_posterior_options(config),
     )
@@ -200,12 +208,12 @@ def _ml_am(objective: str, bound: Callable[..., Any]) -> Method:
 
 
 LML = _by_objective(
-    _with_posteriors("lml", lml, _PENALISED, reads=("class_means",), is_localised=True),
+    _with_posteriors("lml", lml, _PENALISED, reads=_PRIOR, is_localised=True),
     _with_posteriors("lml", lml, _weighted("theorem", theorem_2_objective), is_localised=True),
     Method(
         name="lml",
         build=_build_on_queries,
-        reads=(*OPTIMIZER, *_POSTERIOR, "adapt_penalty", "class_means"),
+        reads=(*OPTIMIZER, *_POSTERIOR, "adapt_penalty", *_PRIOR),
         defaults={
             "objective": "queries",
             "train_tasks": 0,

@@ -434,6 +434,13 @@ class PacBayes:
         trains="meta",
         needs="--method lml, and Theorem 2 doesn't cover it",
     )
+    class_names: bool = setting(
+        False,
+        "Add to lml's prior the head that the classes' names predict. It needs a backbone that "
+        "reads text.",
+        trains="meta",
+        needs="--method lml, and Theorem 2 doesn't cover it",
+    )
     complexity_weight: float = setting(
         1.0,
         "When the objective is a bound: the weight of its complexity terms, against the loss. At 1 "

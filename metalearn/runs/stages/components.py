@@ -13,7 +13,7 @@ from flax import struct
 from jax import Array
 
 from metalearn import coding
-from metalearn.data import Encoder, FrozenTrunk
+from metalearn.data import Dataset, Encoder, FrozenTrunk
 from metalearn.data.encoder import MappedTrunk
 from metalearn.encoders.base import ArrayEncoder
 from metalearn.evaluation import ChosenMetric
@@ -59,6 +59,8 @@ class Components(struct.PyTreeNode):
     def example_shapes(self, *, ways: int, count: int) -> Examples:
         """The shapes of `count` encoded examples."""
         inputs, codes = jax.eval_shape(Encoder.__call__, self.encoder, self.inputs.shapes(count))
+        if self.plan.config.class_names and codes is not None:
+            codes = jax.ShapeDtypeStruct((count, codes.shape[1] + inputs.shape[1]), codes.dtype)
         targets, mask = (jax.ShapeDtypeStruct((count,), kind) for kind in (jnp.int32, bool))
         if not self.plan.problem_type.has_classes:
             targets = jax.ShapeDtypeStruct((count, 1), jnp.float32)
@@ -115,6 +117,14 @@ class _AsFloats(struct.PyTreeNode):
 
     def __call__(self, images: Array) -> Array:
         return as_float(images)
+
+
+def with_names(plan: Plan, encoder: Encoder, dataset: Dataset, codes: Any, rows: Any = ...) -> Any:
+    """Some rows' codes, and then their classes' names' features if the prior reads those."""
+    if codes is None or not plan.config.class_names:
+        return codes
+    names, _ = jax.jit(Encoder.__call__)(encoder, plan.inputs.name_features(dataset.class_names))
+    return jnp.concatenate([codes, names[dataset.labels[rows]]], axis=1)
 
 
 def trunk_module(plan: Plan, *, training: bool = False) -> nn.Module:

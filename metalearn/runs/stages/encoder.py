@@ -13,7 +13,7 @@ from metalearn.evaluation import ChosenMetric, choose_metric
 from metalearn.evaluation.information import is_noisy
 from metalearn.runs.sources import Data, Source, open_source
 from metalearn.runs.sources.source import Tasks
-from metalearn.runs.stages.components import Components, build_learner, frozen_trunk
+from metalearn.runs.stages.components import Components, build_learner, frozen_trunk, with_names
 from metalearn.runs.stages.context import RunContext
 from metalearn.runs.stages.devices import encoded
 from metalearn.runs.stages.networks import train_autoencoder, train_trunk
@@ -88,6 +88,7 @@ def encoded_tasks(
             with progress(f"encode {part}", 0, len(dataset.labels)):
                 encodings[name] = encoded(encoder, dataset.inputs, devices)
         (inputs, codes), ways = encodings[name], len(dataset.class_names)
+        codes = with_names(plan, encoder, dataset, codes)
         targets = jnp.asarray(source.record.problem(vars(plan.config)).targets(dataset))
         return Examples(inputs, targets, jnp.ones(len(inputs), bool), codes, num_classes=ways)
 

@@ -20,6 +20,7 @@ from metalearn.evaluation.problems import Problem
 from metalearn.evaluation.task_errors import Fitting
 from metalearn.learners import Learner
 from metalearn.runs.sources import Source
+from metalearn.runs.stages.components import with_names
 from metalearn.runs.stages.devices import encoded
 from metalearn.runs.stages.plan import Plan, stream_key
 from metalearn.runs.store.pools import Pools
@@ -51,17 +52,21 @@ def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[A
     groups = sum(min(len(members[part]), _MOST_GROUPS[part]) for part in datasets)
     affordable = _MOST_BYTES // (groups * datasets["test"].inputs[0].nbytes)
     most_rows = max(min(_MOST_ROWS, affordable), plan.config.shots + _MOST_QUERIES)
-    columns, related = [], []
+    columns, related, sampled = [], [], []
     for part, dataset in datasets.items():
         key = jax.random.fold_in(_keys(plan)[0], place := Split._fields.index(part))
         # A class's rotations come after all the classes, and aren't independent of it.
         rows, own = _sample(key, dataset, len(members[part]), _MOST_GROUPS[part], most_rows)
         targets = problem.targets(dataset)[rows]
+        sampled.append((dataset, rows))
         columns.append((dataset.inputs[rows], targets, own, np.full(len(rows), place, np.int8)))
         if dataset.groups is not None:
             related.append(np.unique(dataset.groups, return_inverse=True)[1][rows])
     inputs, targets, groups_of_rows, parts = map(np.concatenate, zip(*columns, strict=True))
     inputs, codes = jax.device_get(encoded(encoder, inputs, devices))
+    if codes is not None:
+        by_part = zip(sampled, np.split(codes, np.flatnonzero(np.diff(parts)) + 1), strict=True)
+        codes = np.concatenate([with_names(plan, encoder, x, y, rows) for (x, rows), y in by_part])
     seen = np.unique(np.concatenate([source.fingerprints(part) for part in datasets]))
     return Pools(
         inputs,
