@@ -9,7 +9,7 @@ from PIL import Image
 
 
 def original_features(name: str, files: Sequence[Path], side: int | None = None) -> np.ndarray:
-    """[files, features] from a repository or a folder. Only DINOv2 and ViT take another `side`."""
+    """[files, features] from a repository or a folder. Only transformers take another `side`."""
     import torch
 
     pictures = [Image.open(file).convert("RGB") for file in files]
@@ -17,6 +17,24 @@ def original_features(name: str, files: Sequence[Path], side: int | None = None)
         if "timm" in name:
             return _from_timm(name, pictures)
         return _from_transformers(name, pictures, side)
+
+
+def original_text_features(name: str, texts: list[str]) -> np.ndarray:
+    """[texts, features] from `sentence-transformers`, or from SigLIP's text transformer."""
+    import torch
+    from sentence_transformers import SentenceTransformer
+    from transformers import AutoModel, AutoTokenizer
+
+    if "siglip" not in name:
+        return SentenceTransformer(name, device="cpu").encode(texts)
+    model, tokenizer = AutoModel.from_pretrained(name).eval(), AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(texts, padding="max_length", truncation=True, return_tensors="pt")
+    with torch.no_grad():
+        return _unit(model.text_model(tokens["input_ids"]).pooler_output)
+
+
+def _unit(features: Any) -> np.ndarray:
+    return (features / features.norm(dim=1, keepdim=True)).numpy()
 
 
 def _from_timm(name: str, pictures: list[Image.Image]) -> np.ndarray:
@@ -42,6 +60,8 @@ def _from_transformers(name: str, pictures: list[Image.Image], side: int | None)
     elif side:
         sizes = {"size": {"height": side, "width": side}}
     pixels = processor(pictures, return_tensors="pt", **sizes)["pixel_values"]
+    if model.config.model_type == "siglip":
+        return _unit(model.vision_model(pixels, interpolate_pos_encoding=True).pooler_output)
     if model.config.model_type == "resnet":
         return model(pixels).pooler_output.flatten(1).numpy()
     options = {"interpolate_pos_encoding": True} if model.config.model_type == "vit" else {}

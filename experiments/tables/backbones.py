@@ -38,7 +38,7 @@ def dinov2() -> Table:
 
 
 def parity() -> Table:
-    yield "Backbone", "Pixels", "Largest difference in a feature", "Largest feature"
+    yield "Backbone", "Pixels, or inputs", "Largest difference in a feature", "Largest feature"
     for case, row in load("backbone_parity").items():
         if case != "files":
             name, pixels = case.split(" at ")

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,9 +62,15 @@ class Checkpoint:
         """SHA-256 of these files' own."""
         whole = hashlib.sha256()
         for file in files:
-            with self.path(file).open("rb") as content:
-                whole.update(hashlib.file_digest(content, "sha256").digest())
+            status = (path := self.path(file)).stat()
+            whole.update(_file_digest(path, status.st_ino, status.st_size, status.st_ctime_ns))
         return whole.hexdigest()
+
+
+@cache
+def _file_digest(path: Path, *version: int) -> bytes:
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").digest()
 
 
 def _downloaded(name: str, file: str, revision: str | None) -> Path:

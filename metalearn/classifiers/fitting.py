@@ -38,6 +38,7 @@ Forecaster = Callable[[Array, Examples], Forecasted]
 
 _GOOD_NAMES = 0.9
 """With one example a class, names that get this share right are kept alone, and certified."""
+_UNCALIBRATED = ("There are too few examples to calibrate its probabilities.",)
 _NAMES_ALONE = "It goes by the classes' names alone, so the examples could test it."
 
 
@@ -239,7 +240,7 @@ def _record(
         gibbs_guarantee=gibbs or NoGuarantee(reason="Names alone have no posterior."),
         temperature=fit.temperature,
         penalty=fit.penalty,
-        notes=fit.notes,
+        notes=fit.notes + _UNCALIBRATED * (start.problem.has_classes and not fit.out_of_fold),
     )
 
 

@@ -100,6 +100,11 @@ def list_dataset(source: Location | Dataset, reading: Reading, shape: Shape | No
         dataset = dataset_from_arrays(*source)
     elif is_data_frame(source):
         dataset = labelled(_table_rows(source, reading), reading)
+    elif not isinstance(source, str | os.PathLike):
+        raise InputError(
+            "Give the examples as a path, a data frame, a Dataset or a pair (inputs, labels), and "
+            f"not as a {type(source).__name__}."
+        )
     elif source == "glyphs":
         dataset = draw_glyphs()
     elif source == "cifar100":
@@ -160,11 +165,6 @@ def holds_images(source: str) -> bool:
 
 
 def _existing(source: Location) -> Path:
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(
-            "Give the examples as a path, a data frame, a Dataset or a pair (inputs, labels), and "
-            f"not as a {type(source).__name__}."
-        )
     path = Path(source).expanduser()
     if not (source and os.path.exists(path) and os.access(path, os.R_OK)):
         raise InputError(
