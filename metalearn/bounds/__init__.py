@@ -19,6 +19,11 @@ distributions over the parameters that all tasks share, before and after meta-tr
 
 **Held-out tasks** bound any method's error: `heldout_tasks`, `unseen_classes` and `task_forecast`.
 
+**Each answer** of any learner can have a guarantee, from examples that its fit never saw.
+
+- For sets of labels and intervals: `set_scores`, `conformal_threshold` and `grouped_threshold`.
+- For answering only when confident: `confidence_candidates` and `confidence_threshold`.
+
 **Mutual-information bounds** are on the expected *gap*, the test loss less the training loss. They
 come from Jose and Simeone, *Information-Theoretic Generalization Bounds for Meta-Learning and
 Applications*. U is what meta-training outputs, W what is learned within a task, and Z the data.
@@ -31,6 +36,12 @@ sets*, it uses the same ones for both.
 """
 
 from metalearn.bounds.bernoulli import BernoulliAnalysis, bernoulli_analysis
+from metalearn.bounds.conformal import (
+    conformal_rank,
+    conformal_threshold,
+    grouped_threshold,
+    set_scores,
+)
 from metalearn.bounds.divergences import binary_kl, gaussian_kl, hyper_kl, kl_inverse
 from metalearn.bounds.forecast import task_forecast, tasks_needed
 from metalearn.bounds.gibbs import gibbs_error_linear_head
@@ -67,6 +78,11 @@ from metalearn.bounds.noisy_iterates import (
     second_moment_information,
     task_variance_information,
 )
+from metalearn.bounds.selective import (
+    confidence_candidates,
+    confidence_threshold,
+    selective_evidence,
+)
 from metalearn.bounds.single_task import (
     catoni,
     catoni_tight,
@@ -94,9 +110,14 @@ __all__ = [
     "class_mean_error",
     "clipped_information",
     "coding_error",
+    "confidence_candidates",
+    "confidence_threshold",
+    "conformal_rank",
+    "conformal_threshold",
     "environment_kl_kl",
     "gaussian_kl",
     "gibbs_error_linear_head",
+    "grouped_threshold",
     "heldout_tasks",
     "hyper_kl",
     "inverse_dual",
@@ -121,6 +142,8 @@ __all__ = [
     "second_moment_information",
     "seeger",
     "seeger_relaxed",
+    "selective_evidence",
+    "set_scores",
     "sub_exponential_inverse_dual",
     "sub_gamma_inverse_dual",
     "sub_gaussian_inverse_dual",

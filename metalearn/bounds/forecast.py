@@ -1,11 +1,10 @@
 """The forecast: split conformal prediction, with a whole task as the data point."""
 
 import math
-from fractions import Fraction
 
 import jax.numpy as jnp
 
-from metalearn.bounds.numerics import Numbers, floats, root
+from metalearn.bounds.numerics import Numbers, exactly, floats, root
 from metalearn.tasks import Breakdown
 
 
@@ -41,7 +40,7 @@ def task_forecast(
             f"errors and guesses need one entry for each task, not the shapes {errors.shape} and "
             f"{guesses.shape}."
         )
-    rank = math.ceil((1 - _exactly(delta)) * (len(errors) + 1))
+    rank = math.ceil((1 - exactly(delta, "delta")) * (len(errors) + 1))
     threshold = jnp.append(jnp.sort(root(errors) - guesses), jnp.inf)[rank - 1]
     total, predicted = (jnp.square(jnp.maximum(x, 0)) for x in (guess + threshold, guess))
     return Breakdown(total, {"predicted": predicted, "margin": total - predicted})
@@ -57,12 +56,4 @@ def tasks_needed(delta: float) -> int:
         >>> tasks_needed(0.05)
         19
     """
-    return math.ceil(1 / _exactly(delta)) - 1
-
-
-def _exactly(delta: float) -> Fraction:
-    """A rank must not turn on how a number such as 0.3 or 1/29 was rounded."""
-    if not 0 < delta < 1:
-        raise ValueError(f"delta must be between 0 and 1, not {delta}.")
-    near = Fraction(delta).limit_denominator(10**6)
-    return near if math.isclose(near, delta, rel_tol=1e-12) else Fraction(delta)
+    return math.ceil(1 / exactly(delta, "delta")) - 1

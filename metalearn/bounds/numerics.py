@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import TypeAlias
 
 import jax.numpy as jnp
@@ -33,6 +34,31 @@ def check_aligned(**arrays: ArrayLike) -> None:
     shapes = {name: jnp.shape(array) for name, array in arrays.items()}
     if math.prod(jnp.broadcast_shapes(*shapes.values())) > max(map(math.prod, shapes.values())):
         raise ValueError(f"These shapes don't match entry by entry: {shapes}.")
+
+
+def check_per_example(**arrays: Array) -> None:
+    """Refuses arrays unless each has one entry for each of the same examples."""
+    shapes = {name: array.shape for name, array in arrays.items()}
+    if len({*shapes.values()}) > 1 or any(len(shape) != 1 for shape in shapes.values()):
+        raise ValueError(f"These need one entry for each example, and have the shapes {shapes}.")
+
+
+def group_shares(groups: Array) -> tuple[Array, Array]:
+    """Each row's group as a number below the count of rows, and its share of that group.
+
+    A negative group marks padding, whose share is 0.
+    """
+    ordered = jnp.sort(groups)
+    first, end = (jnp.searchsorted(ordered, groups, side) for side in ("left", "right"))
+    return first, (groups >= 0) / floats(end - first)[0]
+
+
+def exactly(chance: float, name: str) -> Fraction:
+    """A rank must not turn on how a number such as 0.3 or 1/29 was rounded."""
+    if not 0 < chance < 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {chance}.")
+    near = Fraction(chance).limit_denominator(10**6)
+    return near if math.isclose(near, chance, rel_tol=1e-12) else Fraction(chance)
 
 
 def root(value: Array) -> Array:
