@@ -23,7 +23,7 @@ def set_scores(logits: Numbers) -> Array:
     Args:
         logits: `[..., classes]`, from any learner.
     """
-    return -jax.nn.log_softmax(*floats(logits))
+    return -jax.nn.log_softmax(floats(logits)[0])
 
 
 def conformal_rank(

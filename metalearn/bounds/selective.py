@@ -59,7 +59,7 @@ def confidence_threshold(
     """
     logs = log_factors(confidences, is_wrong, candidates, alpha, groups)
     passes = jnp.cumprod(jnp.exp(logs).mean(-1) * delta >= 1)
-    return jnp.append(jnp.inf, *floats(candidates))[passes.sum()]
+    return jnp.append(jnp.inf, floats(candidates)[0])[passes.sum()]
 
 
 def confidence_candidates(

@@ -6,5 +6,6 @@
 from metalearn.classifiers.classifier import Classifier
 from metalearn.classifiers.decisions.top_class import Predictions
 from metalearn.classifiers.decisions.value import PredictedValues
+from metalearn.classifiers.scorecard import Scorecard
 
-__all__ = ["Classifier", "PredictedValues", "Predictions"]
+__all__ = ["Classifier", "PredictedValues", "Predictions", "Scorecard"]

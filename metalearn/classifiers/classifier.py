@@ -2,12 +2,12 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import msgspec
@@ -15,12 +15,22 @@ import numpy as np
 from flax import traverse_util
 from numpy.typing import ArrayLike
 
-from metalearn.classifiers.decisions import Decision, default_decision
-from metalearn.classifiers.evidence import Evidence
+from metalearn.classifiers.decisions import (
+    FOR_CLASSES,
+    Decision,
+    chosen_decisions,
+    default_decision,
+    usual_levels,
+)
+from metalearn.classifiers.decisions.chosen import ChosenDecision
+from metalearn.classifiers.evidence import Evidence, Outputs
 from metalearn.classifiers.folder import ClassifierRecord, Saved, read_folder, write_folder
 from metalearn.classifiers.guarantees import Certified, Forecasted, Guarantee
 from metalearn.classifiers.networks import BuiltIn, Network
 from metalearn.classifiers.predictor import Predictor
+from metalearn.classifiers.scorecard import Scorecard
+from metalearn.classifiers.scoring import relabelled, scorecard
+from metalearn.classifiers.starting_point import Support
 from metalearn.data.readers.arrays import checked_inputs
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import Rows, announce
@@ -37,14 +47,6 @@ logger = logging.getLogger(__name__)
 
 
 Inputs = str | os.PathLike[str] | ArrayLike
-
-
-class Outputs(NamedTuple):
-    """Some inputs' names and outputs, and whether they are of the kind that guarantees cover."""
-
-    names: list[str]
-    outputs: np.ndarray
-    are_covered: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +86,27 @@ class Classifier:
         found = self._record.gibbs_guarantee
         return found.certificate if isinstance(found, Certified) else None
 
-    def guarantee(self, *, gibbs: bool = False) -> str:
-        """In words, what is guaranteed of `predict`.
+    def guarantee(
+        self,
+        *,
+        gibbs: bool = False,
+        coverage: float | None = None,
+        max_error: float | None = None,
+        turn_away: float | None = None,
+        delta: float | None = None,
+    ) -> str:
+        """In words, what is guaranteed of `predict`, or of the other answers that are named here.
 
         Args:
             gibbs: Whether it is about `predict` with `gibbs=True`, and not the default predictions.
+            coverage: As for `predict_sets` or `predict_intervals`.
+            max_error: As for `confident`.
+            turn_away: As for `familiar`.
+            delta: As for any of those.
         """
+        levels = {"coverage": coverage, "max_error": max_error, "turn_away": turn_away}
+        if decisions := self._chosen(levels | {"delta": delta}, gibbs=gibbs):
+            return "\n".join(decision.statement() for decision in decisions)
         return self._guarantee(gibbs).statement(self._decision)
 
     def reminder(self, *, gibbs: bool = False) -> str:
@@ -137,25 +154,88 @@ class Classifier:
         found = self._outputs(inputs, gibbs=gibbs, seed=seed, reading=reading)
         return self._decision.decide(found.names, found.outputs)
 
-    def _outputs(
-        self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, reading: Mapping[str, str] = {}
-    ) -> Outputs:
-        """What every decision starts from. It warns of inputs that no guarantee covers."""
-        if not (isinstance(seed, Integral) and 0 <= seed <= _MOST_SEED):
-            raise InputError(f"--seed must be a whole number from 0 to {_MOST_SEED}, not {seed!r}.")
-        predictor = self._gibbs_predictor if gibbs else self._predictor
+    def predict_sets(
+        self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: str
+    ) -> np.ndarray:
+        """`[inputs, classes]` booleans: sets that hold the true class with a chosen probability.
+
+        A set may be empty. After `adapt` with `forecast`, the probability is a forecast. With too
+        few examples every set is full, and a warning says how many it takes.
+
+        Args:
+            inputs: As for `predict`.
+            coverage: That probability.
+            delta: The chance that it is lower for this classifier, which makes it a certificate.
+                With None it holds on average over draws of the examples.
+            **reading: `ignore_columns` or `text_column`, as for `predict`.
+        """
+        if not self._record.problem.has_classes:
+            raise InputError("A regression has no classes. Call predict_intervals.")
+        return self._decide(inputs, reading, coverage=coverage, delta=delta)
+
+    def predict_intervals(
+        self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: str
+    ) -> np.ndarray:
+        """`[inputs, 2]`: the ends of intervals that hold a regression's true value.
+
+        Args:
+            inputs: As for `predict`.
+            coverage: The probability that one does, as for `predict_sets`.
+            delta: As for `predict_sets`.
+            **reading: `ignore_columns`, as for `predict`.
+        """
+        if self._record.problem.has_classes:
+            raise InputError("Intervals are for a regression. Call predict_sets.")
+        return self._decide(inputs, reading, coverage=coverage, delta=delta)
+
+    def confident(
+        self, inputs: Inputs, max_error: float = 0.1, *, delta: float | None = None, **reading: str
+    ) -> np.ndarray:
+        """`[inputs]` booleans: the answers of `predict` among which the error is certified.
+
+        If it can't be for any, all are false, and a warning says how many examples it takes.
+
+        Args:
+            inputs: As for `predict`.
+            max_error: The most that the error among them may be.
+            delta: The chance that it is more. By default it is that of the `error_bound`.
+            **reading: `ignore_columns` or `text_column`, as for `predict`.
+        """
+        return self._decide(inputs, reading, max_error=max_error, delta=delta)
+
+    def familiar(
+        self, inputs: Inputs, turn_away: float = 0.05, *, delta: float | None = None, **reading: str
+    ) -> np.ndarray:
+        """`[inputs]` booleans, which are false for an input that is far from every class.
+
+        Args:
+            inputs: As for `predict`.
+            turn_away: The greatest share of the inputs that do belong that may be false. Nothing is
+                promised of those that don't.
+            delta: As for `predict_sets`.
+            **reading: `ignore_columns` or `text_column`, as for `predict`.
+        """
+        return self._decide(inputs, reading, turn_away=turn_away, delta=delta)
+
+    def score(self, data: Any, **options: Any) -> Scorecard:
+        """Measures it on labelled inputs, and checks its guarantees, as `metalearn score` does.
+
+        Args:
+            data: New labelled examples, in any form that `adapt` takes.
+            **options: Any of `top_k`, `coverage`, `max_error`, `turn_away` and `delta`, to check
+                those answers; by default the usual levels of all that it can give. Any others say
+                how files are read, such as `label_column`.
+        """
+        asked = {name: options.pop(name, None) for name in (*FOR_CLASSES, "delta")}
+        record, decisions = self._record, self._chosen(usual_levels(self._evidence, asked))
+        reading = Reading.of(_only(options, Reading.__dataclass_fields__), record.columns)
         with jax.enable_x64(False):
-            names, rows = self._read(inputs, reading)
-            outputs = predictor.outputs(rows, jax.random.key(seed) if gibbs else None)
-        if not (finite := np.isfinite(outputs).all(1)).all():
-            raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
-        if objection := (extent := self._evidence.extent) and extent.objection(rows):
-            logger.warning(
-                "These inputs are unlike the examples that the classifier learned from: %s. No "
-                "guarantee covers them. Check that both were prepared in the same way.",
-                objection,
-            )
-        return Outputs(names, outputs, are_covered=not objection)
+            listed = relabelled(given := record.encoder.read_examples(data, reading), record)
+            embedded = record.encoder.embed_examples(listed, partial(announce, given))
+        found = self._outputs_of(
+            [str(x) for x in range(len(listed.labels))], embedded.inputs, self._predictor
+        )
+        return scorecard(record, self._evidence, decisions, Support(listed, embedded), found)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a new folder, which appears whole or not at all.
@@ -212,6 +292,47 @@ class Classifier:
         arrays = self._network.arrays | self._evidence.arrays | tuned
         return Saved(self._record, arrays, self._pictures())
 
+    def _chosen(self, options: Mapping[str, Any], *, gibbs: bool = False) -> list[ChosenDecision]:
+        if gibbs and any(value is not None for value in options.values()):
+            raise InputError(
+                "--gibbs draws other weights than the held-out examples tested. Leave it out."
+            )
+        return chosen_decisions(self._record, self._evidence, options)
+
+    def _decide(self, inputs: Inputs, reading: Mapping[str, str], **options: Any) -> np.ndarray:
+        if not (decisions := self._chosen(options)):
+            raise InputError(f"{next(iter(options))} must be a number, and not None.")
+        if shortage := decisions[0].shortage():
+            logger.warning("%s", shortage)
+        reading = _only(reading, ("ignore_columns", "text_column"))
+        return decisions[0].decide(self._outputs(inputs, reading=reading))
+
+    def _outputs(
+        self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, reading: Mapping[str, str] = {}
+    ) -> Outputs:
+        if not (isinstance(seed, Integral) and 0 <= seed <= _MOST_SEED):
+            raise InputError(f"--seed must be a whole number from 0 to {_MOST_SEED}, not {seed!r}.")
+        predictor = self._gibbs_predictor if gibbs else self._predictor
+        with jax.enable_x64(False):
+            names, rows = self._read(inputs, reading)
+        return self._outputs_of(names, rows, predictor, seed if gibbs else None)
+
+    def _outputs_of(
+        self, names: list[str], rows: np.ndarray, predictor: Predictor, seed: int | None = None
+    ) -> Outputs:
+        """It warns of inputs that no guarantee covers. A seed asks for random weights."""
+        with jax.enable_x64(False):
+            outputs = predictor.outputs(rows, None if seed is None else jax.random.key(seed))
+        if not (finite := np.isfinite(outputs).all(1)).all():
+            raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
+        if objection := (extent := self._evidence.extent) and extent.objection(rows):
+            logger.warning(
+                "These inputs are unlike the examples that the classifier learned from: %s. No "
+                "guarantee covers them. Check that both were prepared in the same way.",
+                objection,
+            )
+        return Outputs(names, outputs, rows, are_covered=not objection)
+
     def _guarantee(self, gibbs: bool) -> Guarantee:
         return self._record.gibbs_guarantee if gibbs else self._record.guarantee
 
@@ -255,3 +376,9 @@ class Classifier:
         if learner.transductive:
             raise InputError("A transductive run can't score one input alone. Leave out --gibbs.")
         return Predictor(learner, weights, offsets, record.gibbs_guarantee.exact_head)
+
+
+def _only(options: Mapping[str, Any], names: Collection[str]) -> Mapping[str, Any]:
+    if unknown := options.keys() - names:
+        raise TypeError(f"There is no option {min(unknown)!r} here.")
+    return options

@@ -14,7 +14,7 @@ from metalearn import evaluation
 from metalearn.classifiers.calibration import Fit, OutOfFold
 from metalearn.classifiers.classifier import Classifier
 from metalearn.classifiers.decisions import default_decision
-from metalearn.classifiers.evidence import Evidence
+from metalearn.classifiers.evidence import ClassMeans, Confidences, Evidence, OtherTasks, Outputs
 from metalearn.classifiers.extent import Extent
 from metalearn.classifiers.folder import ClassifierRecord
 from metalearn.classifiers.guarantees import Forecasted, Gibbs, HeldOut, NoGuarantee
@@ -23,7 +23,7 @@ from metalearn.classifiers.names import Names
 from metalearn.classifiers.networks import Network
 from metalearn.classifiers.predictor import Predictor
 from metalearn.classifiers.starting_point import StartingPoint, Support
-from metalearn.data.dataset import class_sizes
+from metalearn.data.dataset import class_sizes, example_fingerprints
 from metalearn.evaluation import Certificate, CertificateOptions, NoCertificateError
 from metalearn.evaluation.assumptions import check_certifiable
 from metalearn.evaluation.holdout import HeldOutScores, held_out_mask
@@ -33,7 +33,7 @@ from metalearn.evaluation.problems import HoldoutShape
 from metalearn.tasks import Examples, PyTree
 from metalearn.training.progress import progress
 
-Forecaster = Callable[[Array, Examples], Forecasted]
+Forecaster = Callable[[Array, Examples], tuple[Forecasted, OtherTasks]]
 """From a key and the encoded examples to the forecast for the fit to all of them."""
 
 _GOOD_NAMES = 0.9
@@ -57,7 +57,7 @@ def fit_classifier(
         if forecaster:
             weighted = lesson.examples.replace(balanced=start.problem.is_balanced)
             reason = "All the examples were fitted, for a forecast."
-            return _fitted_to_all(lesson, reason, forecaster(lesson.key, weighted))
+            return _fitted_to_all(lesson, reason, *forecaster(lesson.key, weighted))
         if not certify:
             return _fitted_to_all(lesson, "None was asked for.")
         if support.embedded.groups is None and (
@@ -89,7 +89,12 @@ def names_classifier(start: StartingPoint, classes: Sequence[str], names: Names)
     return Classifier(record, network, Evidence(), dict)
 
 
-def _fitted_to_all(lesson: Lesson, reason: str, forecast: Forecasted | None = None) -> Classifier:
+def _fitted_to_all(
+    lesson: Lesson,
+    reason: str,
+    forecast: Forecasted | None = None,
+    others: OtherTasks | None = None,
+) -> Classifier:
     """The `reason` says why it has no certificate."""
     lesson, fit = lesson.learned(lesson.key, np.arange(len(lesson.examples.mask)))
     start, embedded, none = lesson.start, lesson.support.embedded, NoGuarantee(reason=reason)
@@ -97,7 +102,7 @@ def _fitted_to_all(lesson: Lesson, reason: str, forecast: Forecasted | None = No
     record = _record(
         start, class_sizes(embedded), lesson.seed, network, fit, forecast or none, none
     )
-    return Classifier(record, network, Evidence(extent=Extent.of(embedded.inputs)), dict)
+    return Classifier(record, network, _evidence(lesson, other_tasks=others), dict)
 
 
 def _certified(
@@ -122,8 +127,28 @@ def _certified(
         posterior, gibbs = {}, NoGuarantee(reason=str(refusal))
     found = _tested(lesson, fit, tested, options.delta, caveat, share, posterior)
     record = msgspec.structs.replace(found._record, gibbs_guarantee=gibbs)
-    evidence = replace(found._evidence, held_out=_scores(lesson, found._network, fit, held_out))
+    evidence = _evidence_for_answers(lesson, found._network, fit, fitted, held_out)
     return replace(found, _record=record, _evidence=evidence)
+
+
+def _evidence(lesson: Lesson, **more: Any) -> Evidence:
+    embedded = lesson.support.embedded
+    return Evidence(extent=Extent.of(embedded.inputs), seen=example_fingerprints(embedded), **more)
+
+
+def _evidence_for_answers(
+    lesson: Lesson, network: Network, fit: Fit, fitted: np.ndarray, held_out: np.ndarray
+) -> Evidence:
+    """With all that a guarantee for each answer needs."""
+    embedded, found = lesson.support.embedded, fit.out_of_fold
+    every = _scores(lesson, network, fit, np.arange(len(embedded.inputs)))
+    features = Outputs([], every.outputs, embedded.inputs).features
+    return _evidence(
+        lesson,
+        held_out=jax.tree.map(lambda leaf: leaf[held_out], every),
+        out_of_fold=found and Confidences.of(found.logits / fit.temperature, found.targets),
+        class_means=ClassMeans.of(features[fitted], embedded.labels[fitted], features[held_out]),
+    )
 
 
 def _tested(
@@ -147,7 +172,7 @@ def _tested(
     guarantee = msgspec.structs.replace(guarantee, certificate=certificate)
     record = _record(start, classes, lesson.seed, network, fit, guarantee)
     pictures = partial(decision.pictures, lesson.support.listed, rows, scores.outputs)
-    return Classifier(record, network, Evidence(extent=Extent.of(embedded.inputs)), pictures)
+    return Classifier(record, network, _evidence(lesson), pictures)
 
 
 def _scores(lesson: Lesson, network: Network, fit: Fit, rows: np.ndarray) -> HeldOutScores:

@@ -77,21 +77,31 @@ def check_vacant(path: str | os.PathLike[str]) -> Path:
 
 
 def write_folder(path: str | os.PathLike[str], saved: Saved) -> None:
-    """Writes a new folder, which appears whole or not at all."""
+    """Writes a classifier in the newest format."""
     arrays = safetensors.numpy.save(dict(saved.arrays))
     record = {"format": migrations.CLASSIFIER_FORMAT, **as_json(saved.record)}
     record["arrays"] = hashlib.sha256(arrays).hexdigest()
-    files = {_RECORD: json_bytes(sealed(record)), _ARRAYS: arrays, **saved.pictures}
+    write_files(path, {_RECORD: json_bytes(sealed(record)), _ARRAYS: arrays, **saved.pictures})
+
+
+def write_files(path: str | os.PathLike[str], files: dict[str, bytes]) -> None:
+    """Writes a new folder of these files, which appears whole or not at all."""
     with appearing_whole(check_vacant(path)) as scratch:
         scratch.mkdir()
         for name, content in files.items():
             append(scratch / name, content)
 
 
+def is_classifier(folder: Path) -> bool:
+    """Whether a folder has a classifier's record."""
+    return os.path.isfile(folder / _RECORD)
+
+
 def read_folder(folder: Path) -> Saved:
     """A folder of any released format."""
-    if not os.path.isfile(path := folder / _RECORD):
+    if not is_classifier(folder):
         raise InputError(f"{folder} is not a classifier. Make one with `metalearn adapt`.")
+    path = folder / _RECORD
     try:
         content = migrations.read_classifier_file(path)
         record = typed(content, ClassifierRecord, path)

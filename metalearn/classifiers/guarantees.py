@@ -91,7 +91,7 @@ class Certified(Guarantee, frozen=True, kw_only=True):
         return "class" if decision.problem.is_balanced else ""
 
     def _claim(self, decision: "Decision") -> str:
-        level = _in_percent(self.certificate.delta)
+        level = in_percent(self.certificate.delta)
         return f"With {level} confidence, {decision.claim(self.certificate.bound)}"
 
 
@@ -169,7 +169,7 @@ class Forecasted(Guarantee, frozen=True, kw_only=True, tag="forecast"):
 
     def statement(self, decision: "Decision") -> str:
         error, shown = decision.problem.error_name, decision.problem.shown
-        level = _in_percent(self.delta)
+        level = in_percent(self.delta)
         if has_too_few := self.num_tasks < self.tasks_needed:
             level = f"{math.floor(1000 * (1 - self.delta)) / 10:g}%"
         lines = [
@@ -181,7 +181,7 @@ class Forecasted(Guarantee, frozen=True, kw_only=True, tag="forecast"):
             f"that it was calibrated on. {self.assumes}".strip(),
         ]
         if has_too_few:
-            asked = _in_percent(self.asked_delta)
+            asked = in_percent(self.asked_delta)
             classes = f", from {self.classes_needed} test classes" if self.classes_needed else ""
             lines.append(f"{asked} would need {self.tasks_needed} tasks{classes}.")
         if self.own_error is None:
@@ -197,7 +197,8 @@ class Forecasted(Guarantee, frozen=True, kw_only=True, tag="forecast"):
         return "\n".join([*lines, self.caveat]).strip()
 
 
-def _in_percent(delta: float) -> str:
+def in_percent(delta: float) -> str:
+    """1 − δ, with all its digits."""
     return (
         f"{(100 * (1 - Decimal(str(delta)))).normalize():f}%"
         if delta >= 1e-9

@@ -100,5 +100,5 @@ class Adapt:
             lines += classifier.details().split("\n")
         lines.append(f"Saved the classifier in {self.out}.")
         if pictures := [name for name in NAMES if Path(self.out, name).expanduser().exists()]:
-            lines[-1] += f" To see where it errs, open {' and '.join(pictures)} there."
+            lines[-1] += f" To see where it errs, open its pictures: {', '.join(pictures)}."
         print(*map(printable, lines), sep="\n")

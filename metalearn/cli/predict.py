@@ -6,9 +6,11 @@ from typing import Any
 
 import tyro
 
-from metalearn.cli.common import OwnCode, say
+from metalearn.cli.common import Answers, OwnCode, say
 from metalearn.runs.settings.schema import setting
 from metalearn.text import write_csv
+
+_NOT_TOGETHER = "Each holds by itself. The error is not certified among only the familiar answers."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,22 +29,33 @@ class Predict:
     seed: int = setting(0, "The random seed of the draws that --gibbs makes.")
     ignore_columns: str = setting("", "Columns of a table to leave out, with commas between them.")
     text_column: str = setting("", "The column of texts to classify, if a table has several.")
+    answers: Answers
+    delta: float | None = setting(
+        None,
+        "The chance that one of those guarantees is wrong. Without it, --coverage and --turn-away "
+        "hold on average, and --max-error has the classifier's own δ.",
+    )
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
         from metalearn.classifiers import Classifier
-        from metalearn.classifiers.decisions import DECISIONS
         from metalearn.training import default_devices
 
         default_devices()
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
+        chosen = classifier._chosen(vars(self.answers) | {"delta": self.delta}, gibbs=self.gibbs)
         reading = {"ignore_columns": self.ignore_columns, "text_column": self.text_column}
         outputs = classifier._outputs(
             self.inputs, gibbs=self.gibbs, seed=self.seed, reading=reading
         )
-        found = classifier._decision.decide(outputs.names, outputs.outputs)
+        notes = [decision.shortage() for decision in chosen]
         if outputs.are_covered:
-            for line in classifier.reminder(gibbs=self.gibbs).split("\n"):
-                say(line)
-        columns = DECISIONS[type(found)].columns(found)
+            notes = [classifier.reminder(gibbs=self.gibbs), *(x.statement() for x in chosen)]
+            notes += [_NOT_TOGETHER] * bool(self.answers.max_error and self.answers.turn_away)
+        for line in filter(None, "\n".join(notes).split("\n")):
+            say(line)
+        default = classifier._decision
+        columns = default.columns(default.decide(outputs.names, outputs.outputs))
+        for decision in chosen:
+            columns |= decision.columns(outputs)
         write_csv(sys.stdout, [list(columns), *zip(*columns.values(), strict=True)])

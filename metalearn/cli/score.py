@@ -1,25 +1,30 @@
 """`metalearn score`."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import tyro
 
-from metalearn.cli.common import OwnCode
-from metalearn.runs.settings import schema
+from metalearn.cli.common import Answers, OwnCode
+from metalearn.errors import InputError
+from metalearn.runs.settings import flag, names_in, schema
 from metalearn.runs.settings.schema import setting
+from metalearn.text import printable
 
 
 @dataclass(frozen=True, kw_only=True)
 class Score:
-    """Score a finished run on other data. Settings that aren't given are the run's."""
+    """Score a classifier or a finished run on other data, and check its guarantees."""
 
     run: tyro.conf.Positional[str]
-    """The run's folder. It is only read."""
+    """The folder of a classifier or a run. It is only read. Other settings default to its own."""
     data: str
-    """The other data, as for `metalearn run`. Images are brought to the run's size."""
-    out: str
-    """A folder for the scores, which `metalearn report` takes."""
+    """Labelled examples that are new to it. Images are brought to its size."""
+    out: str | None = None
+    """A folder for the scores and plots. A run needs one, which `metalearn report` takes."""
+    details: bool = setting(False, "For a classifier: list every class, however many there are.")
+    answers: Answers
     split: str | None = setting(
         None,
         "Score only the test classes of this split, as `metalearn run` names it. By default all "
@@ -47,10 +52,41 @@ class Score:
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
+        from metalearn.classifiers.folder import is_classifier
+
+        typed = {name: x for name, x in typed.items() if name not in {"data", "out"}}
+        if is_classifier(Path(self.run).expanduser()):
+            self._score_classifier(typed)
+        else:
+            self._score_run(typed)
+
+    def _score_classifier(self, typed: dict[str, Any]) -> None:
+        from metalearn.classifiers import Classifier
+        from metalearn.classifiers.folder import check_vacant
+        from metalearn.training import default_devices
+
+        options = {*vars(self.answers), "delta", *names_in(schema.Reading)}
+        if others := typed.keys() - options - {"details", *vars(self.own_code)}:
+            raise InputError(f"{flag(min(others))} is for a run, and {self.run} is a classifier.")
+        if self.out is not None:
+            check_vacant(self.out)
+        default_devices()
+        classifier = Classifier.load(self.run, **vars(self.own_code))
+        found = classifier.score(self.data, **{x: typed[x] for x in typed.keys() & options})
+        lines = (found.details() if self.details else str(found)).split("\n")
+        if self.out is not None:
+            found.save(self.out)
+            lines.append(f"Saved the scores in {self.out}.")
+        print(*map(printable, lines), sep="\n")
+
+    def _score_run(self, typed: dict[str, Any]) -> None:
         from rich.console import Console
 
         from metalearn.runs import score
         from metalearn.runs.evaluators.results import summarise
 
-        typed.update(data=self.data, out=self.out)
-        Console().print(summarise(score(self.run, **typed)))
+        if others := typed.keys() & {"details", *vars(self.answers)} - {"coverage"}:
+            raise InputError(f"{flag(min(others))} is for a classifier, and {self.run} is none.")
+        if self.out is None:
+            raise InputError(f"{self.run} is not a classifier. To score a run, give --out too.")
+        Console().print(summarise(score(self.run, data=self.data, out=self.out, **typed)))

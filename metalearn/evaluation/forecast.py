@@ -21,6 +21,7 @@ from metalearn.evaluation.likeness import Likeness
 from metalearn.evaluation.task_errors import (
     Fitting,
     Measured,
+    Queries,
     cross_validated_losses,
     fitted_lazily,
     measure_tasks,
@@ -109,6 +110,7 @@ class Calibration:
     error_predictor: Guess = field(repr=False)
     _likeness: Likeness | None = field(default=None, repr=False)
     _fitted: Callable[[Examples], Callable[[Array], Array]] | None = field(default=None, repr=False)
+    _queries: Queries | None = field(default=None, repr=False)
 
     @property
     def scored_on(self) -> str:
@@ -240,9 +242,11 @@ def calibrated(
     if not callable(tuning) and sum(counts) >= _LEAST_TO_FIT:
         for key, listed in zip(jax.random.split(tuning_key, len(tuning)), tuning, strict=True):
             measured.append(measure(key, fitting, state, *listed, support_statistics))
-        errors, statistics = map(np.concatenate, zip(*measured, strict=True))
+        errors, statistics = map(np.concatenate, zip(*(x[:2] for x in measured), strict=True))
         guess = ErrorPredictor.fitted(statistics, errors)
-    errors, guesses = measure(own_key, fitting, state, *independent, guess)
+    errors, guesses, queries = measure(
+        own_key, fitting, state, *independent, guess, keep_queries=True
+    )
     if guesses.shape != errors.shape or not np.isfinite(guesses).all():
         raise InputError("An error predictor must give one finite number for each support.")
     new_key = jax.random.fold_in(own_key, len(errors))
@@ -250,7 +254,7 @@ def calibrated(
     def fitted(support: Examples) -> Callable[[Array], Array]:
         return fitted_lazily(new_key, fitting, state, support.replace(balanced=likeness.balanced))
 
-    return Calibration(errors, guesses, guess, likeness, fitted)
+    return Calibration(errors, guesses, guess, likeness, fitted, queries)
 
 
 def check_forecast(

@@ -95,6 +95,14 @@ def held_out_count(smallest: int, ways: int) -> int:
     return min(most, max(_ENOUGH_HELD_OUT // ways, round(smallest / 5), 1))
 
 
+def size_to_hold_out(count: int, ways: int) -> int:
+    """About the least size of each class at which so many examples are held out in all."""
+    size = max(count // ways, 2)
+    while ways * held_out_count(size, ways) < count:
+        size += max(size // 100, 1)
+    return size
+
+
 def _fitted_share(smallest: int) -> float:
     """The share to fit that gave the tightest certificates, for five classes of this size."""
     return 0.4 if smallest <= _FEW_SHOTS else 0.5
@@ -120,6 +128,7 @@ class Problem(Struct, frozen=True, kw_only=True, tag_field="kind"):
     sign: ClassVar[int] = 1
     """The main score times this is larger for a better learner."""
     error_name: ClassVar[str] = "error"
+    set_size_name: ClassVar[str] = "Labels in a set"
     predictor: ClassVar[str] = (
         "the class with the largest logit, after fitting the examples that were not held out"
     )
@@ -131,6 +140,14 @@ class Problem(Struct, frozen=True, kw_only=True, tag_field="kind"):
     def loss(self, outputs: Array, targets: Array) -> Array:
         """Each example's error."""
         return zero_one_loss(outputs, targets)
+
+    def nonconformity(self, outputs: Array, targets: Array) -> Array:
+        """Each true answer's score. A set or an interval holds the answers that score least."""
+        return jnp.take_along_axis(bounds.set_scores(outputs), targets[:, None], 1)[:, 0]
+
+    def set_sizes(self, outputs: Array, threshold: Any) -> Array:
+        """How many labels each input's set has at that threshold, or how wide its interval is."""
+        return (bounds.set_scores(outputs) <= jnp.asarray(threshold)[..., None]).sum(-1)
 
     def bounded_loss(self, outputs: Array, targets: Array) -> Array:
         """The loss, cut off at its `limit`."""
@@ -235,6 +252,7 @@ class Regression(Problem, frozen=True, kw_only=True, tag="regression"):
     bounded_measure = "capped_mse"
     sign = -1
     error_name = "mean squared error"
+    set_size_name = "Width of an interval"
     predictor = "the fit to the examples that were not held out"
 
     def targets(self, dataset: Dataset) -> np.ndarray:
@@ -243,6 +261,12 @@ class Regression(Problem, frozen=True, kw_only=True, tag="regression"):
 
     def loss(self, outputs: Array, targets: Array) -> Array:
         return self.scale**2 * jnp.square(jnp.subtract(outputs, targets)).sum(-1)
+
+    def nonconformity(self, outputs: Array, targets: Array) -> Array:
+        return jnp.abs(outputs - targets)[:, 0]
+
+    def set_sizes(self, outputs: Array, threshold: Any) -> Array:
+        return jnp.broadcast_to(2 * self.scale * threshold, len(outputs))
 
     def limit(self) -> float:
         if not self.cap:

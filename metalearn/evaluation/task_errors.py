@@ -43,11 +43,20 @@ class Fitting:
         return jnp.where(jnp.isfinite(outputs), outputs, jnp.nan)
 
 
+class Queries(NamedTuple):
+    """What the fits to some tasks made of their queries, with each query's target and task."""
+
+    outputs: np.ndarray
+    targets: np.ndarray
+    tasks: np.ndarray
+
+
 class Measured(NamedTuple):
     """Each task's error on its queries, and the description of its support, in float64."""
 
     errors: np.ndarray
     descriptions: np.ndarray
+    queries: Queries | None
 
 
 def measure_tasks(
@@ -60,18 +69,22 @@ def measure_tasks(
     *,
     block: int,
     progress: Callable[[int], None],
+    keep_queries: bool = False,
 ) -> Measured:
     """Of a batch, or of the first `count` of any pytree with `tasks(ids)`, a `block` at a time.
 
     `describe` is given batches of supports.
     """
-    blocks = []
+    blocks, kept = [], []
     for ids in whole_blocks(count, block):
         batch = _batch(tasks, ids)
         if batch.query is None:
             raise ValueError("A forecast is calibrated on tasks with queries.")
         uneven = _needs_offsets(batch.support)
-        blocks.append((_measure(fitting, uneven, key, state, ids, batch), describe(batch.support)))
+        found, outputs = _measure(fitting, uneven, key, state, ids, batch)
+        blocks.append((found, describe(batch.support)))
+        if keep_queries:
+            kept.append((outputs, batch.query.targets, batch.query.mask))
         progress(int(ids[-1]) + 1)
     errors, descriptions = (
         np.concatenate(x, dtype=np.float64)[:count] for x in zip(*blocks, strict=True)
@@ -80,7 +93,10 @@ def measure_tasks(
         raise FloatingPointError("A task's error isn't finite. Try a lower learning rate.")
     if errors.min() < 0:
         raise ValueError("A forecast needs a loss that is never negative.")
-    return Measured(errors, descriptions)
+    if not keep_queries:
+        return Measured(errors, descriptions, None)
+    outputs, targets, mask = (np.concatenate(x)[:count] for x in zip(*kept, strict=True))
+    return Measured(errors, descriptions, Queries(outputs[mask], targets[mask], mask.nonzero()[0]))
 
 
 def fitted_lazily(
@@ -155,14 +171,14 @@ def _batch(tasks: Any, ids: Array) -> Task:
 @jax.default_matmul_precision("highest")
 def _measure(
     fitting: Fitting, uneven: bool, key: Array, state: PyTree, ids: Array, tasks: Task
-) -> Array:
-    def measure(number_and_task: tuple[Array, Task]) -> Array:
+) -> tuple[Array, Array]:
+    def measure(number_and_task: tuple[Array, Task]) -> tuple[Array, Array]:
         number, task = number_and_task
         assert task.query is not None
         query, own_key = task.query.zero_padding(), jax.random.fold_in(key, number)
         outputs = fitting.outputs(own_key, state, task.support, uneven, query.inputs)
         error = mean_loss(fitting.loss, outputs, query)
-        return jnp.where(jnp.isnan(outputs).any(), jnp.nan, error)
+        return jnp.where(jnp.isnan(outputs).any(), jnp.nan, error), outputs
 
     # Features are quicker side by side, and images would fill the memory.
     return jax.lax.map(

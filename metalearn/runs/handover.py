@@ -11,6 +11,7 @@ import jax
 from jax import Array
 
 from metalearn.classifiers.classifier import Classifier
+from metalearn.classifiers.evidence import OtherTasks
 from metalearn.classifiers.fitting import Forecaster, fit_classifier
 from metalearn.classifiers.folder import ClassifierRecord
 from metalearn.classifiers.guarantees import Forecasted
@@ -24,6 +25,7 @@ from metalearn.data.readers.rows import announce
 from metalearn.errors import InputError
 from metalearn.evaluation import NoCertificateError, NoForecastError, check_forecast
 from metalearn.evaluation.independence import check_new
+from metalearn.evaluation.thresholds import nonconformity
 from metalearn.records import as_json, typed
 from metalearn.runs.settings.judging import certificate_options
 from metalearn.runs.stages.components import Components, build_learner, with_names
@@ -137,7 +139,7 @@ def _forecaster(run: FinishedRun, plan: Plan, start: StartingPoint, dataset: Dat
     caveat, delta = _forecast_caveat(run, start, dataset, pools), plan.config.delta
     learner, state, problem = start.learner, without_rows(start.state), start.problem
 
-    def forecast(key: Array, examples: Examples) -> Forecasted:
+    def forecast(key: Array, examples: Examples) -> tuple[Forecasted, OtherTasks]:
         calibration, entries = calibrate_for(plan, problem, learner, state, pools, sizes)
         found = calibration.forecast(examples, delta=delta)
         with progress("check", 0, 1):
@@ -149,7 +151,10 @@ def _forecaster(run: FinishedRun, plan: Plan, start: StartingPoint, dataset: Dat
         entries |= vars(found) | check._asdict() | {"asked_delta": delta, "caveat": caveat}
         del entries["predict"]  # The classifier makes the same fit.
         entries["vacuous"] = found.bound >= problem.guessing_error()
-        return typed(as_json(entries), Forecasted, "The forecast")
+        queries = calibration._queries
+        assert queries is not None
+        others = OtherTasks(nonconformity(problem, queries.outputs, queries.targets), queries.tasks)
+        return typed(as_json(entries), Forecasted, "The forecast"), others
 
     return forecast
 

@@ -1,11 +1,11 @@
 """Answers with the class that has the largest logit, and bounds how often that is wrong."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from metalearn.classifiers.confusion import ALL_LISTED, Confusion
 from metalearn.classifiers.decisions.decision import Decision
 from metalearn.classifiers.guarantees import HeldOut
 from metalearn.classifiers.pictures import draw_pictures
@@ -52,31 +52,28 @@ class TopClass(Decision):
         return {"input": answers.inputs, "label": answers.labels, "probability": probabilities}
 
     def certify(self, scores: HeldOutScores, delta: float, caveat: str) -> HeldOut:
-        predicted = predicted_class(scores.outputs).tolist()
-        pairs = Counter(zip(scores.targets.tolist(), predicted, strict=True))
+        predicted = np.asarray(predicted_class(scores.outputs))
         return HeldOut(
             certificate=scores.certificate(delta),
             caveat=caveat,
             held_out=len(predicted),
             groups=scores.group_count,
-            confusion=tuple((*pair, count) for pair, count in sorted(pairs.items())),
+            confusion=Confusion.of(self.classes, scores.targets, predicted).cells,
         )
 
     def claim(self, bound: float) -> str:
         return f"the error is at most {self.problem.shown(bound)}"
 
     def measured(self, guarantee: HeldOut) -> list[str]:
-        right, held_out = np.zeros((2, len(self.classes)), int)
-        for label, predicted, count in guarantee.confusion:
-            right[label] += count * (label == predicted)
-            held_out[label] += count
-        accuracy, names = right.sum() / guarantee.held_out, list(map(printable, self.classes))
+        confusion = Confusion(list(self.classes), guarantee.confusion)
+        right, held_out, _ = confusion.totals()
+        accuracy = right.sum() / guarantee.held_out
+        counts = zip(right, held_out, self.classes.values(), strict=True)
+        rows = [f"{x} of {y} right, from {size} examples" for x, y, size in counts]
         lines = [f"Accuracy: {accuracy:.1%}, on {guarantee.held_out} held-out examples.", ""]
-        width = min(max(map(len, names)), 40)
-        for name, size, *counts in zip(names, self.classes.values(), right, held_out, strict=True):
-            lines.append(
-                f"  {name:<{width}}  {counts[0]} of {counts[1]} right, from {size} examples"
-            )
+        lines += confusion.listed((right + (held_out == 0)) / np.maximum(held_out, 1), rows)
+        if len(self.classes) > ALL_LISTED:
+            lines += confusion.most_confused()
         if guarantee.groups:
             groups = counted(guarantee.groups, "group")
             lines += ["", f"Those are {groups}. Only more groups can tighten the bound."]
@@ -85,7 +82,7 @@ class TopClass(Decision):
         return lines
 
     def pictures(self, listed: Dataset, rows: np.ndarray, outputs: np.ndarray) -> dict[str, bytes]:
-        return draw_pictures(listed, rows, np.asarray(predicted_class(outputs)))
+        return draw_pictures(listed, rows, outputs, "held-out examples")
 
 
 def advice(certificate: Certificate, sizes: Mapping[str, int]) -> str:

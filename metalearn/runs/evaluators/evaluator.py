@@ -18,6 +18,7 @@ from metalearn import migrations
 from metalearn.evaluation import NoCertificateError, NoForecastError, NoTheoremError
 from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.independence import check_new
+from metalearn.evaluation.problems import Problem
 from metalearn.learners import Learner
 from metalearn.runs.records import RunRecord
 from metalearn.runs.sources.source import Source
@@ -237,3 +238,16 @@ def bound_table(
     table = Table(heading, "Mean")
     table.add_row(label, round_up(entry["mean"]), style="bold")
     return table
+
+
+def add_set_rows(table: Table, entry: Result, problem: type[Problem], source: str) -> list[str]:
+    """Adds the size and the coverage of an entry's sets. It gives a note if they have none."""
+    if (sets := entry.get("sets")) is None:
+        return []
+    if "size" not in sets:
+        return [f"A coverage of {sets['level']:g} would take {sets['needed']} {source}."]
+    table.add_row(
+        f"{problem.set_size_name}, for a coverage of {sets['level']:g}", f"{sets['size']:.4g}"
+    )
+    table.add_row("  Their coverage on queries", f"{sets['coverage']:.3f}")
+    return []

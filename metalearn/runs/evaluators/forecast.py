@@ -1,5 +1,8 @@
 """Calibrates a forecast on the test classes or tasks, and keeps what `adapt --forecast` needs."""
 
+from functools import partial
+
+import jax
 import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
@@ -8,8 +11,18 @@ from metalearn import bounds
 from metalearn.evaluation import Calibration, NoForecastError
 from metalearn.evaluation.forecast import calibrated
 from metalearn.evaluation.predicting import is_transductive
+from metalearn.evaluation.problems import Problem
 from metalearn.evaluation.task_errors import Fitting
-from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Measure, Result, bound_table
+from metalearn.evaluation.thresholds import UnseenScores, nonconformity
+from metalearn.runs.evaluators.evaluator import (
+    Evaluation,
+    Evaluator,
+    Measure,
+    Result,
+    add_set_rows,
+    bound_table,
+)
+from metalearn.runs.settings.judging import problem_type
 from metalearn.runs.stages.forecasting import (
     BACKBONE_CAVEAT,
     Calibrated,
@@ -21,6 +34,8 @@ from metalearn.runs.stages.forecasting import (
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import without_rows
 from metalearn.training import gathered
+
+_FOLDS = 50
 
 
 def _evaluate(judged: Evaluation, result: Result) -> Result:
@@ -37,6 +52,7 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
         "num_tasks": len(calibration.errors),
         "tasks_needed": bounds.tasks_needed(config.delta),
         "calibration_error": calibration.errors.mean(),
+        "sets": _sets(judged.run.problem, calibration, config.coverage),
         **entries,
         **({"caveat": caveat} if caveat else {}),
     }
@@ -66,6 +82,22 @@ def _calibrate(judged: Evaluation) -> Calibrated:
     return calibrate_for(plan, run.problem, judged.learner, state, pools, sizes)
 
 
+def _sets(problem: Problem, calibration: Calibration, level: float) -> Result:
+    """Each calibration task's sets or intervals, with a threshold from the other folds' tasks."""
+    assert calibration._queries is not None
+    (outputs, targets, tasks), alpha = calibration._queries, round(1 - level, 12)
+    scores, folds = nonconformity(problem, outputs, targets), tasks % _FOLDS
+    needed = UnseenScores(scores, tasks).needed(alpha)
+    needed += -(-needed // (_FOLDS - 1))  # The largest fold is left out.
+    if len(calibration.errors) < needed:
+        return {"level": level, "needed": needed}
+    others = (UnseenScores(scores, np.where(folds == x, -1, tasks)) for x in np.unique(folds))
+    limits = np.array([unseen.threshold(alpha) for unseen in others])[folds]
+    mean = partial(np.average, weights=1 / np.bincount(tasks)[tasks])
+    size = mean(np.asarray(jax.jit(problem.set_sizes)(outputs, limits)))
+    return {"level": level, "needed": needed, "coverage": mean(scores <= limits), "size": size}
+
+
 def _for_test_supports(judged: Evaluation, calibration: Calibration) -> np.ndarray:
     """What new tasks with these supports would be given. It doesn't cover the test tasks."""
     config = judged.run.config
@@ -92,7 +124,8 @@ def _show(result: Result) -> list[RenderableType]:
         note += (
             f" δ = {result['settings']['delta']:g} needs {entry['tasks_needed']} tasks{classes}."
         )
-    return [table, Text(f"{note} {entry.get('caveat', '')}".strip())]
+    lack = add_set_rows(table, entry, problem_type(result["settings"]), "calibration tasks")
+    return [table, Text(" ".join([note, *lack, entry.get("caveat", "")]).strip())]
 
 
 FORECAST = Evaluator(

@@ -6,12 +6,15 @@ from jax import Array
 from rich.console import RenderableType
 from rich.text import Text
 
+from metalearn.bounds.conformal import conformal_threshold, count_needed
 from metalearn.evaluation.holdout import fit_holdout, logits_of, score_held_out
+from metalearn.evaluation.thresholds import with_slack
 from metalearn.runs.evaluators.evaluator import (
     Evaluation,
     Evaluator,
     Measure,
     Result,
+    add_set_rows,
     bound_table,
     caveats,
 )
@@ -28,18 +31,28 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     key = stream_key(config, "holdout")
     shape = problem.holdout_shape(key, learner, judged.first_support())
 
+    alpha, identical = round(1 - config.coverage, 12), not problem.is_balanced
+    needed = count_needed(alpha=alpha, delta=None, identical=identical)
+    set_names = ("coverage", "size") if shape.held_out >= needed else ()
+
     def examine(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
         assert task.query is not None
         fit = fit_holdout(learner, shape, jax.random.fold_in(key, task.id), state, task.support)
-        return {
-            "errors": score_held_out(learner, problem, shape, fit, task.support).losses().sum(),
-            name: problem.bounded_score(logits_of(learner, fit, task.query.inputs), task.query),
-        }
+        held_out, query = score_held_out(learner, problem, shape, fit, task.support), task.query
+        outputs = logits_of(learner, fit, query.inputs)
+        found = {"errors": held_out.losses().sum(), name: problem.bounded_score(outputs, query)}
+        if set_names:
+            scores = problem.nonconformity(held_out.outputs, held_out.targets)
+            limit = with_slack(conformal_threshold(scores=scores, alpha=alpha, identical=identical))
+            is_covered = problem.nonconformity(outputs, query.zero_padding().targets) <= limit
+            found["coverage"] = query.average(is_covered.astype(float))
+            found["size"] = query.average(problem.set_sizes(outputs, limit).astype(float))
+        return found
 
     examine_block = run.mapped(examine, key, without_rows(judged.state))
     draw = block_drawer(run, judged.tasks)
     scores = judged.score_in_blocks(
-        "holdout", lambda ids: examine_block(draw(ids)), ("errors", name)
+        "holdout", lambda ids: examine_block(draw(ids)), ("errors", name, *set_names)
     )
     bounds = [problem.upper_bound(x, shape.held_out, config.delta) for x in scores["errors"]]
     return {
@@ -52,6 +65,8 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
         "num_samples": shape.held_out,
         "held_out_error": scores["errors"].mean() / shape.held_out,
         f"query_{name}": scores[name].mean(),
+        "sets": {"level": config.coverage, "needed": needed}
+        | {x: scores[x].mean() for x in set_names},
         **caveats(judged),
     }
 
@@ -66,6 +81,7 @@ def _show(result: Result) -> list[RenderableType]:
     error = problem.error_of(entry[f"query_{problem.bounded_measure}"])
     table.add_row("That fit's error on queries", f"{error:.3f}")
     notes = [
+        *add_set_rows(table, entry, problem, "held-out examples"),
         "δ is the chance that a certificate is wrong.",
         f"Covers: {entry['population']}.",
         *([entry["caveat"]] if "caveat" in entry else []),

@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from metalearn.plot_labels import plot_labels
 from metalearn.runs.reports.comparison import Row, measures
 from metalearn.runs.reports.tables import qualifiers, shown_by_measure
-from metalearn.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +34,8 @@ def comparison_figure(rows: Sequence[Row]) -> "Figure":
         is_paired = any("difference" in row for row in shown)
         means = figure.add_subplot(grid[place, 0] if is_paired else grid[place, :])
         _draw_intervals(means, shown, "mean", "ci95", title=measures()[measure].label)
-        means.set_yticks(range(len(shown)), map(_label, shown), parse_math=False, fontsize="small")
+        labels, fonts = _labels(shown)
+        means.set_yticks(range(len(shown)), labels, parse_math=False, size="small", family=fonts)
         if is_paired:
             differences = figure.add_subplot(grid[place, 1], yticks=[])
             differences.axvline(0, color="grey", linewidth=1)
@@ -47,13 +48,12 @@ def comparison_figure(rows: Sequence[Row]) -> "Figure":
     return figure
 
 
-def _label(row: Row) -> str:
-    name, method = printable(row["run"]), row["method"]
-    if len(name) > _LABEL_WIDTH:
-        name = f"…{name[1 - _LABEL_WIDTH :]}"
-    if len(method) > _LABEL_WIDTH:
-        method = f"{method[: _LABEL_WIDTH - 1]}…"
-    return f"{name}\n{method}\n{qualifiers(row)}".strip()
+def _labels(rows: Sequence[Row]) -> tuple[list[str], list[str]]:
+    """Each row's label, and the font families that can draw them."""
+    names, fonts = plot_labels([row["run"] for row in rows], _LABEL_WIDTH)
+    methods, more = plot_labels([row["method"] for row in rows], _LABEL_WIDTH)
+    lines = zip(names, methods, map(qualifiers, rows), strict=True)
+    return ["\n".join(x).strip() for x in lines], fonts + more
 
 
 def _draw_intervals(axes: "Axes", rows: Sequence[Row], mean: str, ci95: str, *, title: str) -> None:

@@ -656,6 +656,13 @@ class Guarantees:
     delta: float = setting(
         0.05, "δ: the chance that a certificate or a forecast is wrong.", above=0, below=1
     )
+    coverage: float = setting(
+        0.9,
+        "The share of the sets of labels, or of a regression's intervals, that should hold the "
+        "truth. Their size is reported.",
+        above=0,
+        below=1,
+    )
     loss_cap: float = setting(
         0.0,
         "For regression: the most that one example's squared error counts for in a bound. With 0 "
