@@ -23,8 +23,7 @@ def plot_labels(names: Sequence[str], width: int) -> tuple[list[str], list[str]]
     escapes = {ord(x): ascii(x)[1:-1] for x in lacking}
     texts = [printable(name).translate(escapes) for name in names]
     labels = [_shortened(text, texts, width) for text in texts]
-    pairs = set(zip(labels, texts, strict=True))
-    if len(pairs) > len(set(labels)):
+    if len({*labels}) < len({*names}):
         labels = [f"{number}: {label}" for number, label in enumerate(labels, 1)]
     return labels, families
 

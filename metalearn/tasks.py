@@ -146,7 +146,7 @@ class Examples(struct.PyTreeNode):
             count: The number of folds.
         """
         if self.groups is None:
-            return self.class_ranks(key) % count
+            return self.class_ranks(key).astype(jnp.int32) % count
         rows = jnp.arange(len(self.mask))
         groups = jnp.where(self.mask, self.groups, jnp.iinfo(self.groups.dtype).max)
         _, firsts, own = jnp.unique(groups, return_index=True, return_inverse=True, size=len(rows))

@@ -41,6 +41,7 @@ def signature(function):
 def member_names(kind):
     own = (base for base in kind.__mro__ if base.__module__.startswith("metalearn"))
     names = {name for base in own for name in vars(base) if name[0] != "_"}
+    names = {name for name in names if not name.endswith("_request")}  # scikit-learn adds these.
     listed = {field.name for field in fields(kind)} if is_dataclass(kind) else set()
     return sorted(names - listed - {*getattr(kind, "_fields", ()), "replace", "scope"})
 

@@ -41,8 +41,8 @@ def faults(value):
     if not value.__doc__ or re.fullmatch(r"\w+\(.*\)", value.__doc__):
         return ["has no docstring"]
     wanted, found = arguments(value), explained(value)
-    unknown = {name for name in found - wanted if not hasattr(value, name)}
-    return [
+    unknown = {name for name in found - wanted if not (hasattr(value, name) or name[-1] == "_")}
+    return [  # A name with an underscore at its end is one that scikit-learn's `fit` sets.
         *(f"doesn't explain {name}" for name in sorted(wanted - found)),
         *(f"has no {name}" for name in sorted(unknown)),
     ]

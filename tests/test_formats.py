@@ -2,8 +2,8 @@
 
 The samples in `formats/` are never edited.
 A run is a finished tiny one on `write_images`'s data or, as `sites`, on `write_sites`'s, without
-its plots and its test scores. A classifier comes with what it predicted for `NEW_IMAGES` or
-`NEW_ROWS`.
+its plots and its test scores. A classifier comes with what it predicted for `NEW_IMAGES`,
+`NEW_ROWS` or `NEW_TEXTS`.
 Orbax's `commit_success.txt` files held absolute paths, and are emptied. So did a backbone's name.
 """
 
@@ -20,12 +20,14 @@ from metalearn.data import dataset_from_arrays
 from metalearn.runs import Classifier, adapt, run
 from metalearn.training import checkpoints
 from tests.backbones.tiny import write_checkpoint
+from tests.backbones.tiny_texts import tickets, write_text_checkpoint
 from tests.helpers import stripes, write_images, write_sites
 from tests.models.own_trunks import Stock
 
 FORMATS = Path(__file__).with_name("formats")
 NEW_IMAGES = stripes(2, 3).reshape(6, 16, 16)
 NEW_ROWS = [[3000, 1995], [12_000, 2001], [19_000, 2018]]
+NEW_TEXTS = tickets(2, seed=9)[0] + ["zzz qqq"]
 OWN_CODE = {"anil": {"method": "tests.runs.outside.anil:method", "trunk": Stock()}}
 
 
@@ -44,9 +46,14 @@ def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
     own = OWN_CODE.get(sample.name, {})
     if sample.name == "backbone":
         own = {"trunk": f"hf:{write_checkpoint(tmp_path / 'model', 'vit')}"}
+    elif sample.name == "texts":
+        own = {"trunk": f"hf:{write_text_checkpoint(tmp_path / 'model')}"}
     loaded = Classifier.load(shutil.copytree(sample, tmp_path / "c"), **own)
     expected = json.loads((sample / "expected.json").read_text())
-    found = loaded.predict(inputs := NEW_ROWS if sample.name.startswith("sites") else NEW_IMAGES)
+    inputs = {"sites": NEW_ROWS, "texts": NEW_TEXTS}.get(sample.name.split("-")[0], NEW_IMAGES)
+    found = loaded.predict(inputs)
+    for method, (level, answers) in expected.get("answers", {}).items():
+        np.testing.assert_allclose(getattr(loaded, method)(inputs, level), answers, rtol=1e-4)
     if "values" in expected:
         np.testing.assert_allclose(found.values, expected["values"], rtol=1e-4)
     else:

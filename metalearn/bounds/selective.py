@@ -93,11 +93,15 @@ def log_factors(
 ) -> Array:
     """`[candidates, 3]`, the logarithms of the products whose mean is the evidence."""
     (confidences, candidates), is_wrong = floats(confidences, candidates), jnp.asarray(is_wrong)
-    numbers = jnp.arange(len(confidences)) if groups is None else jnp.asarray(groups)
-    check_per_example(confidences=confidences, is_wrong=is_wrong, groups=numbers)
-    (own, shares), (if_right, if_wrong) = group_shares(numbers), _factors(*floats(alpha))
-    gains = shares[:, None] * (jnp.where(is_wrong[:, None], if_wrong, if_right) - 1)
-    gains = (confidences[:, None] >= candidates)[..., None] * gains[:, None]
+    check_per_example(confidences=confidences, is_wrong=is_wrong)
+    if_right, if_wrong = _factors(*floats(alpha))
+    factors = jnp.where(is_wrong[:, None], if_wrong, if_right)
+    (is_answered,) = floats(confidences[:, None] >= candidates)
+    if groups is None:
+        return jnp.matmul(is_answered.T, jnp.log(factors), precision="highest")
+    check_per_example(confidences=confidences, groups=(groups := jnp.asarray(groups)))
+    own, shares = group_shares(groups)
+    gains = is_answered[..., None] * (shares[:, None] * (factors - 1))[:, None]
     return jnp.log1p(jax.ops.segment_sum(gains, own, len(own))).sum(0)
 
 

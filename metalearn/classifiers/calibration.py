@@ -7,8 +7,6 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 from jax import Array
-from scipy.optimize import minimize_scalar
-from scipy.special import logsumexp
 
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.predicting import predict_each
@@ -45,6 +43,9 @@ class OutOfFold(NamedTuple):
         As by Laplace's rule, one more example is taken to be of its runner-up class. With no
         mistakes to go by, the temperature would otherwise fall to zero.
         """
+        from scipy.optimize import minimize_scalar
+        from scipy.special import logsumexp
+
         rows, logits = np.arange(len(self.targets)), self.logits
         rivals = np.where(np.arange(logits.shape[1]) == self.targets[:, None], -np.inf, logits)
         doubt = 1 / (len(rows) + 2)

@@ -3,7 +3,6 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
 
 from metalearn.backbones import Backbone
 from metalearn.learners.logistic import Fitted
@@ -45,6 +44,8 @@ class Names(NamedTuple):
 
     def mean_something(self, inputs: np.ndarray, targets: np.ndarray) -> bool:
         """Whether they predict some examples' classes better than guessing does."""
+        from scipy.special import log_softmax, logsumexp
+
         cosines, rows = inputs.astype(np.float64) @ self._cosines.T, np.arange(len(inputs))
         fits = [log_softmax(scale * cosines, 1)[rows, targets].sum() for scale in _SCALES_TRIED]
         guessing = -len(rows) * np.log(len(self.features))

@@ -99,15 +99,16 @@ def _check_seen_rows(examples: Dataset, seen: np.ndarray, where: str) -> str:
 
 def _check_repeated_rows(examples: Dataset) -> str:
     """Refuses a task in which many more rows are repeated than its columns would make likely."""
-    hashes, tasks = row_fingerprints(examples), _tasks(examples)
-    originals = _originals(hashes ^ fingerprints(tasks))
-    repeats = _outside_own_group(examples, originals)
     outcomes = examples.labels if examples.targets is None else examples.targets
+    tasks, table = _tasks(examples), np.column_stack([examples.inputs, outcomes])
+    originals = _originals(fingerprints(table + 0.0) ^ fingerprints(tasks))  # −0 + 0 is 0.
+    repeats = _outside_own_group(examples, originals)
     for task in np.unique(tasks[repeats]):
         distinct = np.unique(originals[tasks == task])
-        table = np.column_stack([examples.inputs[distinct], outcomes[distinct]])
         repeated = len(np.unique(originals[own := repeats & (tasks == task)]))
-        if repeated > max(2 + 3 * _repeats_expected(table), _MOST_REPEATS * len(distinct)):
+        if repeated > max(
+            2 + 3 * _repeats_expected(table[distinct]), _MOST_REPEATS * len(distinct)
+        ):
             name = f"the task {examples.task_names[task]!r}" if examples.task_names else "the task"
             raise NoCertificateError(
                 f"Some rows repeat others: {_describe(own, examples)}. Only {len(distinct):,} of "

@@ -55,7 +55,7 @@ def test_a_backbone_is_an_ordinary_trunk(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "bert"}, "architecture bert, which isn't supported"),
+        ({"model_type": "gpt2"}, "architecture gpt2, which isn't supported"),
         ({"use_swiglu_ffn": True}, "its use_swiglu_ffn is True"),
         ({"hidden_size": 6}, "doesn't fit its config"),
         ({"num_hidden_layers": 3}, "doesn't fit its config"),

@@ -109,7 +109,7 @@ def test_adapt_holds_out_whole_groups_and_warns_without_them(form, tmp_path, cap
     assert careless.error_bound < 0.5 < careful.error_bound
     assert "on the rows of a new group" in careful.guarantee()
     assert "Each group counts equally" in careful.reminder()
-    assert careful._held_out.certificate(0.05).bound == careful.error_bound
+    assert careful._evidence.held_out.certificate(0.05).bound == careful.error_bound
 
 
 def test_groups_excuse_their_own_copies_and_need_some_to_spare():

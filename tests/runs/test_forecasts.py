@@ -120,7 +120,7 @@ def test_what_cannot_be_forecast_is_refused(folder, settings, tmp_path, capsys):
     x = np.random.RandomState(0).normal(size=(70, 8)) * 500
     assert "were in the run's data" in why([folder], tested.inputs[::10], tested.labels[::10])
     assert "has 12 test classes" in why([folder], x, np.arange(70) % 14)
-    assert "at most 29 examples of a class" in why([folder], x, np.arange(70) % 2)
+    assert "at most 25 examples of a class" in why([folder], x, np.arange(70) % 2)
     assert "needs a run" in why([], x, np.arange(70) % 5)
     copy = shutil.copytree(folder, tmp_path / "copy")
     content = bytearray((copy / "forecast.npz").read_bytes())

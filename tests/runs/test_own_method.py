@@ -91,11 +91,12 @@ def test_its_classifier_is_ridge_regression_and_opens_only_with_its_code(
     runs.adapt(ridge_run, method=ridge(), support=support, certify=False, out=tmp_path / "c")
     with pytest.raises(InputError, match=r"your own method, Ridge.*--method"):
         runs.Classifier.load(tmp_path / "c")
-    found = runs.Classifier.load(tmp_path / "c", method=ridge()).predict(x).probabilities
+    classifier = runs.Classifier.load(tmp_path / "c", method=ridge())
+    found, temperature = classifier.predict(x).probabilities, classifier._record.temperature
     run = runs.load(ridge_run, method=ridge())
     features = np.asarray(run.encoder(support.inputs)[0] @ run.state["metric"])
     head = np.linalg.solve(features.T @ features + 0.1 * np.eye(6), features.T @ np.eye(3)[labels])
-    np.testing.assert_allclose(found, jax.nn.softmax(5 * features @ head), atol=1e-4)
+    np.testing.assert_allclose(found, jax.nn.softmax(5 * features @ head / temperature), atol=1e-4)
 
 
 def test_a_saved_folder_imports_nothing(on_vectors, tmp_path, monkeypatch, capsys):
@@ -178,7 +179,8 @@ def test_a_built_in_method_declares_what_it_reads(method):
             return values[name]
 
     method.build(Spy(), None, jax.vmap)
-    assert read - {"class_means", "sgld"} <= plan.settings_read  # Others refuse these switches.
+    switches = {"class_means", "class_names", "sgld"}  # Other methods refuse these.
+    assert read - switches <= plan.settings_read
 
 
 def test_an_ignored_setting_warns_and_lets_a_run_resume(finished, original, settings, caplog):

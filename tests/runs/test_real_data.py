@@ -4,14 +4,16 @@ import datetime
 import importlib
 import sys
 
+import jax
 import numpy as np
 import pytest
 
 from metalearn import InputError, data, runs
+from metalearn.cli import main
 from metalearn.evaluation import NoCertificateError
 from metalearn.evaluation.independence import check_new
 from metalearn.runs import own_code
-from tests.helpers import write_clusters
+from tests.helpers import flags, write_clusters
 
 QUICK = {"method": "logistic", "ways": 2, "shots": 4, "queries": 5, "test_tasks": 4}
 GUARANTEES = {"holdout_certificate", "forecast", "certificate", "environment_certificates"}
@@ -63,7 +65,7 @@ def tables():
     yield "mostly zero", random.normal(size=(160, 3)) * (random.random((160, 1)) < 0.3), False
 
 
-@pytest.mark.parametrize(("name", "table", "are_copies"), tables(), ids=lambda x: str(x)[:20])
+@pytest.mark.parametrize(("name", "table", "are_copies"), list(tables()), ids=lambda x: str(x)[:20])
 def test_a_natural_task_may_repeat_rows_only_by_chance(name, table, are_copies):
     task = data.dataset_from_arrays(table[:, :-1], targets=table[:, -1])
     if are_copies:
@@ -240,3 +242,48 @@ def test_a_run_does_not_reprint_the_result_of_other_code(own_method, tmp_path, c
         runs.run(out=tmp_path / "r", **settings | {"method": changed})
     assert runs.load(tmp_path / "r", method=changed).result["accuracy"]["mean"] > 0.5
     assert "about the old code" in caplog.text
+
+
+def test_intervals_come_from_other_tasks_first_rows(in_time, tmp_path, capsys):
+    lines = write_readings(tmp_path / "n.csv", sites=1, seed=5, as_time=as_date).read_text().split()
+    for name, rows in {"first": sorted(lines[1:])[:4], "later": sorted(lines[1:])[4:]}.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join([lines[0], *rows]))
+    support, later = tmp_path / "first.csv", tmp_path / "later.csv"
+    found = runs.adapt(in_time / "run", support=support, forecast=True, out=tmp_path / "c")
+    run = runs.load(in_time / "run")
+    tasks, scale = run.tasks("test"), run.result["data"]["inputs"]["target"]["scale"]
+    residuals = []
+    for task in map(tasks.task, range(tasks.count)):
+        adapted = run.learner.adapt(jax.random.key(0), run.state, task.support)
+        outputs = run.learner.predict(adapted, task.query.inputs)
+        residuals += np.abs(outputs - task.query.targets)[task.query.mask, 0].tolist()
+    half = scale * np.quantile(residuals + [1e9] * 8, 0.7, method="inverted_cdf")
+    expected = found.predict(later).values[:, None] + [-half, half]
+    np.testing.assert_allclose(found.predict_intervals(later, 0.7), expected, atol=0.003 * half)
+
+    assert main(flags("predict", tmp_path / "c", inputs=later, coverage=0.7)) == 0
+    out, err = capsys.readouterr()
+    assert out.startswith("input,value,lower,upper\n")
+    assert "Forecast: on average over tasks, at least 70% of the intervals" in err
+    assert np.isinf(found.predict_intervals(later, 0.99)).all()
+    assert "it takes 99" in found.guarantee(coverage=0.99)
+    assert found.score(later, coverage=0.7).checks[1].benefit["width"] == pytest.approx(
+        2 * half, 3e-3
+    )
+    with pytest.raises(InputError, match="serves only --coverage with no --delta"):
+        found.predict_intervals(later, 0.7, delta=0.1)
+
+
+def test_a_run_reports_its_sets_and_gives_them_to_one_shot(tmp_path):
+    random, labels = np.random.default_rng(0), np.arange(500).repeat(12)
+    inputs = (random.normal(size=(500, 4))[labels] + random.normal(0, 0.6, (6000, 4))).astype("f4")
+    collection = data.dataset_from_arrays(inputs[:4800], labels[:4800])
+    result = runs.run(out=tmp_path, data=collection, coverage=0.7, **QUICK | {"test_tasks": 60})
+    for sets in (result[name]["sets"] for name in ("forecast", "holdout_certificate")):
+        assert 0.68 < sets["coverage"] < 0.9
+        assert 0.7 < sets["size"] < 1.3
+    found = runs.adapt(tmp_path, support=(inputs[[4800, 4812]], ["a", "b"]), forecast=True)
+    scores = found._evidence.other_tasks.scores
+    limit = np.quantile(np.append(scores, [9e9] * 22), 0.9, method="inverted_cdf")
+    chances = found.predict(inputs[4800:]).probabilities
+    assert ((-np.log(chances) <= limit) == found.predict_sets(inputs[4800:], 0.9)).mean() > 0.999

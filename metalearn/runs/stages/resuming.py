@@ -1,11 +1,12 @@
 """Whether what a folder holds is what this run would have made, and if not, why."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.records import DataRecord, RunRecord
-from metalearn.runs.settings import FIELDS, Config, flag
+from metalearn.runs.settings import FIELDS, Config, flag, names_in, schema
 from metalearn.runs.stages.plan import ENCODER_STAGES, LOCAL_SETTINGS, Plan
 from metalearn.runs.store.folder import RunFolder
 
@@ -17,9 +18,9 @@ def check_resume(folder: RunFolder, plan: Plan, data: DataRecord) -> None:
     if record.trained_on:
         raise InputError(f"{folder.path} holds another run's scores. Give another --out.")
     other_data = data.differences(record.data)
-    changes = other_data + [
-        change for stage in plan.stages for change in _changes(stage, plan, record)
-    ]
+    # A flag that says how the data is read may be why it differs.
+    changes = other_data + _changed(names_in(schema.Reading) if other_data else (), plan, record)
+    changes += [change for stage in plan.stages for change in _changes(stage, plan, record)]
     if plan.tunes and data.members["val"] != record.data.members["val"]:
         changes.append(f"the split has other validation {data.members_called}")
     changes = _code_changes("method", plan, record) or changes
@@ -81,11 +82,15 @@ def _to_score(folder: RunFolder) -> str:
 
 
 def _changes(stage: str, plan: Plan, record: RunRecord) -> list[str]:
-    # A setting that is newer than the other run had its default there.
-    wanted, found = asdict(plan.config), asdict(Config()) | record.settings
     names = plan.settings_of(stage)
     changes = _code_changes("trunk", plan, record) if "trunk" in names else []
-    for name in (name for name in names if name not in {"method", "trunk"}):
+    return changes + _changed((x for x in names if x not in {"method", "trunk"}), plan, record)
+
+
+def _changed(names: Iterable[str], plan: Plan, record: RunRecord) -> list[str]:
+    # A setting that is newer than the other run had its default there.
+    wanted, found, changes = asdict(plan.config), asdict(Config()) | record.settings, []
+    for name in names:
         leader = FIELDS[name].metadata["follows"]
         subject = f"{flag(name)} (which follows {flag(leader)})" if leader else flag(name)
         if found[name] != wanted[name]:

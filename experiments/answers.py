@@ -1,0 +1,182 @@
+"""The guarantees for each answer: what they cost, how often they fail, and MAPIE beside them.
+
+    python -m experiments.answers held-out intents/ caltech101.npz
+    python -m experiments.answers mapie intents/ caltech101.npz
+    python -m experiments.answers other-tasks clinc150_minilm.npz schools.csv hematocrit.csv runs/
+
+Supports and new inputs are drawn from one pool. `mapie` needs the `bench` extra.
+"""
+
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import tyro
+
+from experiments.figures import RESULTS, Row
+from experiments.intents import MINILM, SETS, Texts, added, class_shares, drawn, scikit_learn
+from experiments.study import write_split
+from metalearn import data, runs
+from metalearn.backbones import load_backbone
+from metalearn.evaluation import mean_interval
+from metalearn.training import default_devices
+
+_SHOTS, _QUERIES = 10, 20
+_LEVELS = (0.9, 0.1), (0.95, 0.05)
+
+
+def _pools(folder: Path, photos: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    for name in SETS:
+        pool = Texts.read(folder / name / "train.csv").distinct()
+        yield name, np.array(pool.texts, object), pool.labels
+    found = data.load_dataset(photos)
+    yield "photos", found.inputs, np.array(found.class_names)[found.labels]
+
+
+def _split(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    chosen, others = drawn(labels, _SHOTS, seed)
+    return chosen, others[drawn(labels[others], _QUERIES, seed)[0]]
+
+
+def _means(rows: list[Row]) -> Row:
+    return {name: mean_interval([row[name] for row in rows])._asdict() for name in rows[0]}
+
+
+def held_out(folder: Path, photos: Path, /, draws: int = 20, out: Path = RESULTS) -> None:
+    """Adds to `answers.json`."""
+    off_topic = Texts.read(folder / "clinc150" / "out_of_scope.csv").texts
+    for name, inputs, labels in _pools(folder, photos):
+        rows = []
+        for seed in range(draws):
+            chosen, others = _split(labels, seed)
+            found, row = runs.adapt(support=(inputs[chosen], labels[chosen]), seed=seed), {}
+            for coverage, max_error in _LEVELS:
+                asked = {"coverage": coverage, "max_error": max_error, "turn_away": 0.05}
+                card = found.score((inputs[others], labels[others]), **asked)
+                _, sets, answers, turned = card.checks
+                row |= {
+                    f"size {coverage}": sets.benefit["labels in a set"],
+                    f"coverage {coverage}": 1 - sets.measured,
+                    f"answered {max_error}": answers.benefit["share answered"],
+                    f"wrong {max_error}": answers.benefit["share answered"]
+                    * (answers.measured or 0),
+                    f"exceeded {max_error}": (answers.measured or 0) > max_error,
+                    "turned away": turned.measured,
+                    "accuracy": card.accuracy,
+                }
+            if name == "clinc150":
+                row["caught"] = 1 - found.familiar(off_topic, turn_away=0.05).mean()
+            rows.append(row)
+        print(name, added("answers", {name: _means(rows)}, out)[name])
+
+
+def _ours(inputs: np.ndarray, labels: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return runs.adapt(support=(inputs, labels)).predict_sets(new, 0.95)
+
+
+def _split_conformal(inputs: np.ndarray, labels: np.ndarray, new: np.ndarray) -> np.ndarray:
+    from mapie.classification import SplitConformalClassifier
+
+    held, fitted = drawn(labels, 2, 0)
+    peer = SplitConformalClassifier(scikit_learn(inputs[fitted], labels[fitted]), 0.95)
+    return peer.conformalize(inputs[held], labels[held]).predict_set(new)[1][..., 0]
+
+
+def _cross_conformal(inputs: np.ndarray, labels: np.ndarray, new: np.ndarray) -> np.ndarray:
+    from mapie.classification import CrossConformalClassifier
+    from sklearn.linear_model import LogisticRegression
+
+    tuned = LogisticRegression(C=np.ravel(scikit_learn(inputs, labels).C_)[0])
+    peer = CrossConformalClassifier(tuned, 0.95, cv=5, random_state=0)
+    return peer.fit_conformalize(inputs, labels).predict_set(new)[1][..., 0]
+
+
+def mapie(folder: Path, photos: Path, /, draws: int = 5, out: Path = RESULTS) -> None:
+    """Adds to `mapie.json`: sets at 95%, from the same features and examples."""
+    warnings.simplefilter("ignore")
+    ways = {"ours": _ours, "split": _split_conformal, "cross": _cross_conformal}
+    for name, given, names in _pools(folder, photos):
+        inputs = given if given.ndim == 2 else load_backbone(MINILM).embed(given.tolist())
+        labels, rows = np.unique_inverse(names)[1], {way: [] for way in ways}
+        for seed in range(draws):
+            chosen, others = _split(labels, seed)
+            shares, truth = class_shares(labels[others]), (np.arange(len(others)), labels[others])
+            for way, sets_of in ways.items():
+                jax.clear_caches()  # A user waits for the compiling too.
+                start = time.perf_counter()
+                sets = sets_of(inputs[chosen], labels[chosen], inputs[others])
+                row = {"size": shares @ sets.sum(1), "coverage": shares @ sets[truth]}
+                rows[way].append(row | {"seconds": time.perf_counter() - start})
+        print(added("mapie", {name: {way: _means(x) for way, x in rows.items()}}, out)[name])
+
+
+def _rows(dataset: data.Dataset, rows: np.ndarray) -> data.Dataset:
+    """Some rows of a collection of classes, or of natural regression tasks."""
+    if dataset.targets is None or dataset.tasks is None:
+        names = np.array(dataset.class_names)[dataset.labels[rows]]
+        return data.dataset_from_arrays(dataset.inputs[rows], names)
+    columns: Any = {"targets": dataset.targets, "tasks": dataset.tasks, "order": dataset.order}
+    columns = {name: x[rows] for name, x in columns.items() if x is not None}
+    return data.dataset_from_arrays(dataset.inputs[rows], **columns)
+
+
+def _new_tasks(
+    dataset: data.Dataset, work: Path, seed: int, count: int, **settings: Any
+) -> list[Row]:
+    """Keeps some tasks out of a run, and then gives each its sets or intervals from that run."""
+    random, shots, found = np.random.default_rng(seed), settings["shots"], []
+    units = dataset.labels if dataset.tasks is None else dataset.tasks
+    ways = 5 if dataset.tasks is None else 1
+    kept_out = random.permutation(units.max() + 1)[: count * ways].reshape(count, ways)
+    known = _rows(dataset, np.flatnonzero(~np.isin(units, kept_out)))
+    members = known.task_names or known.class_names
+    ends = [round(share * len(members)) for share in (0.35, 0.45)]
+    split = write_split(work.with_suffix(".json"), members, seed, ends)
+    runs.run(out=work, data=known, split=split, seed=seed, **settings)
+    for task in kept_out:
+        rows = [random.permutation(np.flatnonzero(units == unit)) for unit in task]
+        if dataset.order is not None:
+            rows = [x[np.argsort(dataset.order[x], kind="stable")] for x in rows]
+        support, queries = (np.concatenate([x[y] for x in rows]) for y in np.s_[:shots, shots:])
+        classifier = runs.adapt(work, support=_rows(dataset, support), forecast=True, delta=0.1)
+        sets = classifier.score(_rows(dataset, queries), coverage=0.9).checks[1]
+        found.append({"coverage": 1 - sets.measured, "size": next(iter(sets.benefit.values()))})
+    return found
+
+
+def other_tasks(
+    intents: Path,
+    schools: Path,
+    patients: Path,
+    work: Path,
+    /,
+    splits: int = 4,
+    out: Path = RESULTS,
+) -> None:
+    """Adds to `other_tasks.json`: sets and intervals at 90%, for tasks that the run never had."""
+    jax.config.update("jax_compilation_cache_dir", str(work / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    regression = {"method": "biased-regularisation"}
+    by_school = {"task_column": "school", "target_column": "score"}
+    in_time = {"task_column": "patient", "target_column": "hematocrit", "order_column": "hours"}
+    cases: dict[str, Any] = {
+        "clinc150": (intents, {}, 8, {"method": "logistic", "shots": 1}),
+        "schools": (schools, by_school, 20, regression | {"shots": 10}),
+        "hematocrit": (patients, in_time, 30, regression | {"shots": 4}),
+    }
+    for name, (path, columns, count, settings) in cases.items():
+        dataset, rows = data.load_dataset(path, **columns), []
+        for seed in range(splits):
+            rows += _new_tasks(dataset, work / f"{name}-{seed}", seed, count, **settings, **columns)
+        entry = _means(rows) | {"tasks": len(rows), "shots": settings["shots"]}
+        print(added("other_tasks", {name: entry}, out)[name])
+
+
+if __name__ == "__main__":
+    default_devices()
+    commands: Any = (held_out, mapie, other_tasks)
+    tyro.extras.subcommand_cli_from_dict({x.__name__.replace("_", "-"): x for x in commands})
