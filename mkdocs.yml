@@ -48,6 +48,7 @@ nav:
   - Home: README.md
   - Start here:
       - docs/tutorials/classifier.md
+      - docs/tutorials/tickets.md
       - docs/tutorials/research.md
       - docs/ideas.md
   - Guides:
@@ -64,6 +65,7 @@ nav:
       - docs/devices.md
   - Guarantees:
       - docs/guarantees.md
+      - docs/answers.md
       - docs/forecast.md
       - docs/information.md
   - Reference:
@@ -72,6 +74,8 @@ nav:
       - docs/reference/building-blocks.md
   - Results:
       - Overview: docs/results.md
+      - docs/results/classifiers.md
+      - docs/results/answers.md
       - docs/results/new-tasks.md
       - docs/results/backbones.md
       - docs/results/lml.md
@@ -85,6 +89,7 @@ nav:
       - docs/papers.md
       - docs/departures.md
       - docs/proofs/certificates.md
+      - docs/proofs/answers.md
       - docs/proofs/forecast.md
       - docs/proofs/information.md
       - docs/proofs/joint-sets.md

@@ -18,10 +18,12 @@ from metalearn.data.readers import glyphs, loading
 from metalearn.runs.evaluators import results
 from metalearn.runs.stages.planning import Request
 from tests.backbones.tiny import write_checkpoint
+from tests.backbones.tiny_texts import write_text_checkpoint
 from tests.helpers import TINY_RUN, stripes, write_folders
 
 ROOT = Path(__file__).parents[1]
-WALKTHROUGHS = {"docs/tutorials/classifier.md", "docs/tutorials/research.md", "docs/your-own.md"}
+TUTORIALS = (f"docs/tutorials/{name}.md" for name in ("classifier", "tickets", "research"))
+WALKTHROUGHS = {*TUTORIALS, "docs/your-own.md"}
 PAGES = [
     page.relative_to(ROOT).as_posix()
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -108,6 +110,15 @@ def test_the_classifier_tutorial_labels_its_new_photos(capsys):
     assert [row["label"] for row in rows] == 2 * ["cucumber"] + 2 * ["lemon"] + 2 * ["tomato"]
     assert "on 36 held-out examples" in capsys.readouterr().out
     assert Path("classifier/confusion.png").is_file()
+
+
+def test_the_tickets_tutorial_routes_its_inbox(capsys):
+    write_text_checkpoint(Path("sentence-transformers/all-MiniLM-L6-v2"))
+    follow("docs/tutorials/tickets.md")
+    header, *rows = Path("routed.csv").read_text().splitlines()
+    assert (header, len(rows)) == ("input,label,probability,set,confident,familiar", 6)
+    assert "Guarantees:" in capsys.readouterr().out
+    assert Path("scores/confidence.png").is_file()
 
 
 def test_in_the_research_tutorial_meta_learning_beats_scratch(monkeypatch):

@@ -23,12 +23,6 @@ def photos() -> Table:
         )
 
 
-def head_penalties() -> Table:
-    found = load("head_defaults")
-    yield "Penalty", *(f"{penalty:g}" for penalty in found["penalties"])
-    yield "Mean accuracy", *(f"{accuracy:.2%}" for accuracy in found["mean"])
-
-
 def dinov2() -> Table:
     yield "Shots", "Accuracy", "Mean hold-out certificate", "Mean PAC-Bayes certificate"
     for shots in (5, 50):
