@@ -53,14 +53,17 @@ def held_out(folder: Path, photos: Path, /, draws: int = 20, out: Path = RESULTS
         rows = []
         for seed in range(draws):
             chosen, others = _split(labels, seed)
-            found, row = runs.adapt(support=(inputs[chosen], labels[chosen]), seed=seed), {}
+            found, row = (
+                runs.adapt(support=(inputs[chosen], labels[chosen]), seed=seed),
+                dict[str, Any](),
+            )
             for coverage, max_error in _LEVELS:
                 asked = {"coverage": coverage, "max_error": max_error, "turn_away": 0.05}
                 card = found.score((inputs[others], labels[others]), **asked)
                 _, sets, answers, turned = card.checks
                 row |= {
                     f"size {coverage}": sets.benefit["labels in a set"],
-                    f"coverage {coverage}": 1 - sets.measured,
+                    f"coverage {coverage}": 1 - (sets.measured or 0),
                     f"answered {max_error}": answers.benefit["share answered"],
                     f"wrong {max_error}": answers.benefit["share answered"]
                     * (answers.measured or 0),
@@ -101,7 +104,7 @@ def mapie(folder: Path, photos: Path, /, draws: int = 5, out: Path = RESULTS) ->
     ways = {"ours": _ours, "split": _split_conformal, "cross": _cross_conformal}
     for name, given, names in _pools(folder, photos):
         inputs = given if given.ndim == 2 else load_backbone(MINILM).embed(given.tolist())
-        labels, rows = np.unique_inverse(names)[1], {way: [] for way in ways}
+        labels, rows = np.unique_inverse(names)[1], {way: list[Row]() for way in ways}
         for seed in range(draws):
             chosen, others = _split(labels, seed)
             shares, truth = class_shares(labels[others]), (np.arange(len(others)), labels[others])
@@ -144,7 +147,9 @@ def _new_tasks(
         support, queries = (np.concatenate([x[y] for x in rows]) for y in np.s_[:shots, shots:])
         classifier = runs.adapt(work, support=_rows(dataset, support), forecast=True, delta=0.1)
         sets = classifier.score(_rows(dataset, queries), coverage=0.9).checks[1]
-        found.append({"coverage": 1 - sets.measured, "size": next(iter(sets.benefit.values()))})
+        found.append(
+            {"coverage": 1 - (sets.measured or 0), "size": next(iter(sets.benefit.values()))}
+        )
     return found
 
 

@@ -14,8 +14,8 @@ from metalearn.data.tasks.sized_episodes import classes_in_words
 from metalearn.records import read_record
 from metalearn.training.checkpoints import saved_arrays
 
-RUN_FORMAT = 5
-CLASSIFIER_FORMAT = 7
+RUN_FORMAT = 6
+CLASSIFIER_FORMAT = 8
 
 Json = dict[str, Any]
 
@@ -28,15 +28,18 @@ def read_run_file(path: Path) -> Json:
 
 
 def upgraded_run_record(record: Json) -> Json:
-    """A setting that is newer than the run had its default there, except for `parts`."""
-    if record.pop("format") < 3:
+    """A setting that is newer than the run had its default there, except for those of reading."""
+    if (version := record.pop("format")) < 3:
         record["settings"]["parts"] = "legacy"
+    if version < 6:
+        record["settings"]["column_types"] = "legacy"
     return record
 
 
 def former_defaults(settings: Mapping[str, Any]) -> Json:
     """Those of a run's settings that were once the default, and that resuming must keep."""
-    former: Json = {"parts": "legacy", "devices": 1}  # More devices would change the last bits.
+    former: Json = {"parts": "legacy", "column_types": "legacy"}
+    former["devices"] = 1  # More devices would change the last bits.
     if settings.get("method", "").startswith("noisy-"):
         former["task_batch"] = _FORMER_NOISY_BATCH
     return {name: value for name, value in former.items() if settings.get(name) == value}

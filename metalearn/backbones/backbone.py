@@ -22,10 +22,10 @@ from metalearn.backbones.architectures import (
     Architecture,
     converted,
 )
-from metalearn.backbones.checkpoint import CONFIG, PREPROCESSOR, WEIGHTS, Checkpoint
+from metalearn.backbones.checkpoint import CONFIG, PREPROCESSOR, Checkpoint
 from metalearn.backbones.embedding import Embedder, ImageEmbedder, TextEmbedder
 from metalearn.backbones.packing import empty_block
-from metalearn.backbones.preprocessing import Preprocessing
+from metalearn.backbones.preprocessing import Preprocessing, Viewing
 from metalearn.backbones.tokenising import TOKENIZER, SentenceOptions, Tokeniser
 from metalearn.data.dataset import InputKind, as_texts
 from metalearn.data.readers.arrays import checked_inputs
@@ -59,6 +59,7 @@ class Backbone:
     module: nn.Module = field(repr=False)
     _embedder: Embedder = field(repr=False)
     _captions: Embedder | None = field(default=None, repr=False)
+    _viewing: Viewing = field(default_factory=Viewing, repr=False)
 
     @property
     def variables(self) -> PyTree:
@@ -108,7 +109,7 @@ class Backbone:
             params = traverse_util.flatten_dict(self.variables["params"], sep="/") | dict(changed)
             return self.variables | {"params": traverse_util.unflatten_dict(params, sep="/")}
 
-        name = f"{whole.hexdigest()[:24]}-{self.image_size}"
+        name = whole.hexdigest()[:24] + self._embedder.name[24:]
         return replace(self, _embedder=replace(self._embedder, name=name, variables=variables))
 
 
@@ -129,7 +130,11 @@ def check_kind(backbone: Backbone, inputs: np.ndarray) -> None:
 
 
 def load_backbone(
-    name: str | os.PathLike[str], *, image_size: int | None = None, revision: str | None = None
+    name: str | os.PathLike[str],
+    *,
+    image_size: int | None = None,
+    revision: str | None = None,
+    crop: bool = True,
 ) -> Backbone:
     """A DINOv2, ViT, ResNet or SigLIP checkpoint for images, or a BERT or MPNet one for texts.
 
@@ -140,10 +145,19 @@ def load_backbone(
         image_size: The side of the square that images are brought to. By default the model's own. A
             smaller one is faster, and less accurate.
         revision: A commit, tag or branch of the repository.
+        crop: Whether it keeps only the middle of each image, as it was trained to. False squeezes
+            all of it into the square.
 
     Raises:
         InputError: If the model can't be found or reached, or isn't of those kinds.
     """
+    return viewed_backbone(name, image_size, revision, Viewing(crop))
+
+
+def viewed_backbone(
+    name: str | os.PathLike[str], image_size: int | None, revision: str | None, viewing: Viewing
+) -> Backbone:
+    """`load_backbone`, for any way of showing it pictures."""
     checkpoint = Checkpoint.find(os.fspath(name).removeprefix(PREFIX), revision)
     config = checkpoint.read(CONFIG)
     kind = str(config.get("architecture" if "pretrained_cfg" in config else "model_type"))
@@ -153,17 +167,22 @@ def load_backbone(
             f"Choose one of: {', '.join(ARCHITECTURES | TEXT_ARCHITECTURES)}."
         )
     if kind in ARCHITECTURES:
-        return _of_images(checkpoint, config, kind, image_size)
+        return _of_images(checkpoint, config, kind, image_size, viewing)
     if image_size:
         raise InputError(f"{checkpoint.name} reads texts. Leave out --image-size.")
     return _of_texts(checkpoint, config, kind)
 
 
-def _of_images(checkpoint: Checkpoint, config: Any, kind: str, image_size: int | None) -> Backbone:
+def _of_images(
+    checkpoint: Checkpoint, config: Any, kind: str, image_size: int | None, viewing: Viewing
+) -> Backbone:
     is_timm, captions = "pretrained_cfg" in config, CAPTION_ARCHITECTURES.get(kind)
     processor = config["pretrained_cfg"] if is_timm else checkpoint.read(PREPROCESSOR)
     with _if_supported(checkpoint, kind):
-        own = (Preprocessing.of_timm if is_timm else Preprocessing.of_transformers)(processor)
+        if is_timm:
+            own = Preprocessing.of_timm(processor)
+        else:
+            own = Preprocessing.of_transformers(processor, kind, is_former=viewing.is_former)
         module = ARCHITECTURES[kind].build(config, own)
         reader = captions and captions.build(config, None)
     side, patch = image_size or own.side, getattr(module, "patch", 1)
@@ -172,7 +191,7 @@ def _of_images(checkpoint: Checkpoint, config: Any, kind: str, image_size: int |
             f"{checkpoint.name} needs an --image-size from {_SIDES[0]} to {_SIDES[-1]} that is a "
             f"multiple of {patch}, such as {own.side}, and not {side}."
         )
-    files = [CONFIG, WEIGHTS] if is_timm else [CONFIG, PREPROCESSOR, WEIGHTS]
+    files = [CONFIG, *[PREPROCESSOR] * (not is_timm), *checkpoint.weight_files()]
     digest, of_captions = checkpoint.digest(files + [TOKENIZER] * bool(captions)), None
     if captions and reader:
         weights = _lazily(checkpoint, kind, captions, reader, empty_block(1, reader.positions))
@@ -180,13 +199,17 @@ def _of_images(checkpoint: Checkpoint, config: Any, kind: str, image_size: int |
         of_captions = TextEmbedder(f"{digest[:24]}-captions", reader, weights, tokeniser)
     images = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
     weights = _lazily(checkpoint, kind, ARCHITECTURES[kind], module, images)
+    view = "-whole" * (not viewing.crop) + "-2" * (not viewing.is_former)
     return Backbone(
         name=checkpoint.name,
         revision=checkpoint.revision,
         digest=digest,
         image_size=side,
         module=module,
-        _embedder=ImageEmbedder(f"{digest[:24]}-{side}", module, weights, own.at(side)),
+        _embedder=ImageEmbedder(
+            f"{digest[:24]}-{side}{view}", module, weights, own.at(side, viewing)
+        ),
+        _viewing=viewing,
         _captions=of_captions,
     )
 
@@ -197,7 +220,7 @@ def _of_texts(checkpoint: Checkpoint, config: Any, kind: str) -> Backbone:
         module = TEXT_ARCHITECTURES[kind].build(config, options)
     most = module.positions - module.first_position
     tokeniser = Tokeniser(checkpoint, min(options.limit or most, most), options.lower_case)
-    digest = checkpoint.digest([CONFIG, TOKENIZER, *options.files, WEIGHTS])
+    digest = checkpoint.digest([CONFIG, TOKENIZER, *options.files, *checkpoint.weight_files()])
     weights = _lazily(checkpoint, kind, TEXT_ARCHITECTURES[kind], module, empty_block(1, 4))
     return Backbone(
         name=checkpoint.name,
@@ -231,11 +254,12 @@ def _read_variables(
     from safetensors.numpy import load_file
 
     expected = traverse_util.flatten_dict(jax.eval_shape(module.init, jax.random.key(0), inputs))
-    path = checkpoint.path(WEIGHTS)
     variables: dict[tuple[str, ...], Any] = {}
+    weights: dict[str, np.ndarray] = {}
     try:
-        # A model with a classifier on top has its kind in front of every other name.
-        weights = {name.removeprefix(f"{kind}."): array for name, array in load_file(path).items()}
+        for path in map(checkpoint.path, checkpoint.weight_files()):
+            # A model with a classifier on top has its kind in front of every other name.
+            weights |= {x.removeprefix(f"{kind}."): array for x, array in load_file(path).items()}
         for place, array_type in expected.items():
             variables[place] = converted(architecture.source, place, weights)
             if variables[place].shape != array_type.shape:

@@ -1,5 +1,6 @@
 """Finds a checkpoint's files, in a folder or on the Hugging Face hub. None of them is code."""
 
+import errno
 import hashlib
 import json
 import logging
@@ -11,6 +12,8 @@ from typing import Any, Self
 from metalearn.errors import InputError
 
 CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+_OF_THE_DISK = {errno.ENOSPC, errno.EACCES, errno.EROFS}
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +52,15 @@ class Checkpoint:
             return bool(self.path(file))
         except _LackingError:
             return False
+
+    def weight_files(self) -> list[str]:
+        """Its one file of weights, or else the shards that its index names."""
+        if self.has(WEIGHTS) or not self.has(_INDEX):
+            return [WEIGHTS]
+        shards = sorted({*map(str, dict(self.read(_INDEX).get("weight_map", {})).values())})
+        if not shards or any(Path(x).name != x or not x.endswith(".safetensors") for x in shards):
+            raise InputError(f"{self.path(_INDEX)} must name safetensors files that lie beside it.")
+        return shards
 
     def read(self, file: str, kind: type = dict) -> Any:
         """The content of one of its JSON files."""
@@ -89,6 +101,11 @@ def _downloaded(name: str, file: str, revision: str | None) -> Path:
             place = hub.constants.HF_HUB_CACHE
             logger.info("Downloading %s from the Hugging Face hub, once, into %s.", name, place)
         return Path(hub.hf_hub_download(name, file, revision=revision))
+    except errors.GatedRepoError as error:
+        raise InputError(
+            f"{name} is gated. Accept its terms on its page at the Hugging Face hub, and then set "
+            "HF_TOKEN."
+        ) from error
     except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
         raise unknown from error
     except errors.RevisionNotFoundError as error:
@@ -97,20 +114,36 @@ def _downloaded(name: str, file: str, revision: str | None) -> Path:
         # A mirror may refuse what it lacks, where the hub itself would say that it isn't found.
         if getattr(getattr(error.__cause__, "response", None), "status_code", 0) in {403, 404}:
             raise (unknown if file == CONFIG else _lacks(name, file)) from error
-        raise InputError(
-            f"The Hugging Face hub can't be reached, and {name} isn't in its cache. Connect once, "
-            "or copy the model's files to a folder and give --trunk hf:FOLDER."
-        ) from error
+        return _cached(name, file, revision, error)
     except errors.EntryNotFoundError as error:
         raise _lacks(name, file) from error
+    except Exception as error:  # A proxy or a cut connection raises its HTTP library's own errors.
+        if getattr(error, "errno", None) in _OF_THE_DISK:
+            raise
+        return _cached(name, file, revision, error)
     finally:
         hub.logging.set_verbosity(verbosity)
+
+
+def _cached(name: str, file: str, revision: str | None, error: Exception) -> Path:
+    """The copy from an earlier download, since the hub gave this `error`."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if isinstance(found := try_to_load_from_cache(name, file, revision=revision), str):
+        return Path(found)
+    if found is not None:  # The cache knows that there is no such file.
+        raise _lacks(name, file) from error
+    cause = str(error.__cause__ or error).partition("\n")[0][:200]
+    raise InputError(
+        f"The Hugging Face hub can't be reached, and {name} isn't in its cache ({cause}). Try "
+        "again, or copy the model's files to a folder and give --trunk hf:FOLDER."
+    ) from error
 
 
 def _lacks(name: str, file: str) -> InputError:
     if file == WEIGHTS:
         return _LackingError(
             f"{name} has no {file}. Other files of weights are never read, as they can run code. "
-            "Save the model as one safetensors file."
+            "Save the model as safetensors."
         )
     return _LackingError(f"{name} has no {file}, so it isn't a whole model.")

@@ -204,7 +204,11 @@ class ImageEmbedder(Embedder):
 
     def _pixels(self, image: Any, content: bytes) -> np.ndarray:
         if isinstance(image, Path | bytes):
-            return self.preprocessing(picture_of(_name(None, image), content))
+            return self.preprocessing(
+                picture_of(
+                    _name(None, image), content, stretches=self.preprocessing.stretches_levels
+                )
+            )
         return self.preprocessing(as_pictures(image[None])[0])
 
     def _fill(self, rows: np.ndarray, images: np.ndarray, cache: FeatureCache, device: Any) -> int:

@@ -32,6 +32,7 @@ from metalearn.classifiers.scorecard import Scorecard
 from metalearn.classifiers.scoring import relabelled, scorecard
 from metalearn.classifiers.starting_point import Support
 from metalearn.data.readers.arrays import checked_inputs
+from metalearn.data.readers.loading import has_headers
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import Rows, announce
 from metalearn.data.readers.table_files import is_data_frame
@@ -41,6 +42,7 @@ from metalearn.evaluation.certificate import ONE_OF_TWO
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.tasks import Gaussian, named_leaves
 
+READING_OPTIONS = ("ignore_columns", "text_column", "column_types", "skip_damaged")
 _MOST_SEED = 2**31 - 1
 
 logger = logging.getLogger(__name__)
@@ -134,6 +136,8 @@ class Classifier:
         seed: int = 0,
         ignore_columns: str = "",
         text_column: str = "",
+        column_types: str = "",
+        skip_damaged: bool = False,
     ) -> Any:
         """Predicts for new inputs, as `metalearn predict` does.
 
@@ -146,16 +150,19 @@ class Classifier:
             seed: With `gibbs`, it and an input's content fix that input's draw.
             ignore_columns: A table's columns to leave out, with commas between them.
             text_column: A table's column of texts, if it has several.
+            column_types: What some of a table's columns hold, as in `size=decimal-comma`.
+            skip_damaged: Whether images that can't be read are left out and listed.
 
         Returns:
             `Predictions` or, from a regression, `PredictedValues`.
         """
-        reading = {"ignore_columns": ignore_columns, "text_column": text_column}
+        reading: dict[str, Any] = {"ignore_columns": ignore_columns, "text_column": text_column}
+        reading |= {"column_types": column_types, "skip_damaged": skip_damaged}
         found = self._outputs(inputs, gibbs=gibbs, seed=seed, reading=reading)
         return self._decision.decide(found.names, found.outputs)
 
     def predict_sets(
-        self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: str
+        self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: Any
     ) -> np.ndarray:
         """`[inputs, classes]` booleans: sets that hold the true class with a chosen probability.
 
@@ -167,14 +174,14 @@ class Classifier:
             coverage: That probability.
             delta: The chance that it is lower for this classifier, which makes it a certificate.
                 With None it holds on average over draws of the examples.
-            **reading: `ignore_columns` or `text_column`, as for `predict`.
+            **reading: How files are read, as for `predict`.
         """
         if not self._record.problem.has_classes:
             raise InputError("A regression has no classes. Call predict_intervals.")
         return self._decide(inputs, reading, coverage=coverage, delta=delta)
 
     def predict_intervals(
-        self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: str
+        self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: Any
     ) -> np.ndarray:
         """`[inputs, 2]`: the ends of intervals that hold a regression's true value.
 
@@ -182,14 +189,14 @@ class Classifier:
             inputs: As for `predict`.
             coverage: The probability that one does, as for `predict_sets`.
             delta: As for `predict_sets`.
-            **reading: `ignore_columns`, as for `predict`.
+            **reading: How files are read, as for `predict`.
         """
         if self._record.problem.has_classes:
             raise InputError("Intervals are for a regression. Call predict_sets.")
         return self._decide(inputs, reading, coverage=coverage, delta=delta)
 
     def confident(
-        self, inputs: Inputs, max_error: float = 0.1, *, delta: float | None = None, **reading: str
+        self, inputs: Inputs, max_error: float = 0.1, *, delta: float | None = None, **reading: Any
     ) -> np.ndarray:
         """`[inputs]` booleans: the answers of `predict` among which the error is certified.
 
@@ -199,12 +206,12 @@ class Classifier:
             inputs: As for `predict`.
             max_error: The most that the error among them may be.
             delta: The chance that it is more. By default it is that of the `error_bound`.
-            **reading: `ignore_columns` or `text_column`, as for `predict`.
+            **reading: How files are read, as for `predict`.
         """
         return self._decide(inputs, reading, max_error=max_error, delta=delta)
 
     def familiar(
-        self, inputs: Inputs, turn_away: float = 0.05, *, delta: float | None = None, **reading: str
+        self, inputs: Inputs, turn_away: float = 0.05, *, delta: float | None = None, **reading: Any
     ) -> np.ndarray:
         """`[inputs]` booleans, which are false for an input that is far from every class.
 
@@ -213,7 +220,7 @@ class Classifier:
             turn_away: The greatest share of the inputs that do belong that may be false. Nothing is
                 promised of those that don't.
             delta: As for `predict_sets`.
-            **reading: `ignore_columns` or `text_column`, as for `predict`.
+            **reading: How files are read, as for `predict`.
         """
         return self._decide(inputs, reading, turn_away=turn_away, delta=delta)
 
@@ -299,16 +306,16 @@ class Classifier:
             )
         return chosen_decisions(self._record, self._evidence, options)
 
-    def _decide(self, inputs: Inputs, reading: Mapping[str, str], **options: Any) -> np.ndarray:
+    def _decide(self, inputs: Inputs, reading: Mapping[str, Any], **options: Any) -> np.ndarray:
         if not (decisions := self._chosen(options)):
             raise InputError(f"{next(iter(options))} must be a number, and not None.")
         if shortage := decisions[0].shortage():
             logger.warning("%s", shortage)
-        reading = _only(reading, ("ignore_columns", "text_column"))
+        reading = _only(reading, READING_OPTIONS)
         return decisions[0].decide(self._outputs(inputs, reading=reading))
 
     def _outputs(
-        self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, reading: Mapping[str, str] = {}
+        self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, reading: Mapping[str, Any] = {}
     ) -> Outputs:
         if not (isinstance(seed, Integral) and 0 <= seed <= _MOST_SEED):
             raise InputError(f"--seed must be a whole number from 0 to {_MOST_SEED}, not {seed!r}.")
@@ -336,7 +343,7 @@ class Classifier:
     def _guarantee(self, gibbs: bool) -> Guarantee:
         return self._record.gibbs_guarantee if gibbs else self._record.guarantee
 
-    def _read(self, inputs: Inputs, reading: Mapping[str, str]) -> tuple[list[str], np.ndarray]:
+    def _read(self, inputs: Inputs, reading: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
         """Each input's name, and its numbers."""
         encoder = self._record.encoder
         if not (isinstance(inputs, str | os.PathLike) or self._is_table(inputs)):
@@ -353,7 +360,7 @@ class Classifier:
         if not is_data_frame(inputs):
             return False
         headers = getattr(self._record.encoder, "features", ())
-        return not isinstance(headers, tuple) or bool({*headers} & {*map(str, inputs.columns)})
+        return not isinstance(headers, tuple) or has_headers(inputs, headers)
 
     @property
     def _decision(self) -> Decision:

@@ -17,9 +17,8 @@ from sklearn.utils.validation import (
 from metalearn.classifiers.fitting import fit_classifier
 from metalearn.classifiers.starting_point import Tuning, without_a_run
 from metalearn.data import dataset_from_arrays
-from metalearn.data.dataset import InputKind, class_names_from
+from metalearn.data.dataset import class_names_from
 from metalearn.data.readers.arrays import holds_texts
-from metalearn.data.readers.loading import list_inputs
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.table_files import is_data_frame
 from metalearn.errors import InputError
@@ -29,8 +28,8 @@ from metalearn.evaluation import CertificateOptions
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
     """What `metalearn adapt` learns with no run, for scikit-learn's pipelines and searches.
 
-    It takes vectors, a list of texts, an array of images, or a data frame of numbers or with a
-    column of texts. Each class counts equally, whatever its size. The best of a search over its
+    It takes vectors, a list of texts, an array of images, or a data frame, which is read as a
+    table is. Each class counts equally, whatever its size. The best of a search over its
     parameters is not certified.
 
     Args:
@@ -124,10 +123,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self.classifier_._outputs(self._checked(X, reset=False)).outputs
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
-        if not is_data_frame(X) and holds_texts(X):
-            return X
-        if is_data_frame(X) and any(holds_texts(X[header]) for header in X.columns):
-            rows = list_inputs(X, Reading(needs_texts=len(X.columns) == 1))
-            if InputKind.of(rows.inputs) is InputKind.TEXTS:
-                return rows.inputs
-        return validate_data(self, X, reset=reset, allow_nd=True)
+        """A data frame is read as a table is, and matched by its headers."""
+        if is_data_frame(X):
+            return validate_data(self, X, skip_check_array=True) if reset else X
+        return X if holds_texts(X) else validate_data(self, X, reset=reset, allow_nd=True)

@@ -56,13 +56,13 @@ class Lesson:
         return Names.of(backbone, self.support.embedded.class_names)
 
     def learned(self, key: Array, rows: np.ndarray) -> tuple[Self, Fit]:
-        """The fit to some rows, and the same lesson with any backbone that they have changed."""
+        """The fit to some rows, and the same lesson with any encoder that they have changed."""
         start, (fold_key, tuning_key) = self.start, jax.random.split(self.key, 4)[2:]
         if start.tuning is None:
             with progress("fit", 0, 1):
                 fit = calibrated_fit(key, fold_key, start.learner, start.state, self._some(rows))
             return self, fit._replace(adapted=finite(fit.adapted))
-        lesson, folds = self, folds_of(fold_key, self._some(rows), FOLDS)
+        lesson, folds = self._scaled_by(rows), folds_of(fold_key, self._some(rows), FOLDS)
         if start.tuning.fine_tune:
             # Features that were tuned on an example flatter it, so only the others are scored.
             is_kept = self._kept_from_fine_tuning(rows, folds)
@@ -72,6 +72,15 @@ class Lesson:
         with progress("fit", 0, 1):
             fit = tuned_fit(examples, folds, names, start.tuning.penalty)
         return lesson, fit._replace(adapted=finite(fit.adapted))
+
+    def _scaled_by(self, rows: np.ndarray) -> Self:
+        """The same lesson, with a table's gaps filled and its columns scaled as some rows say."""
+        listed, embedded = self.support
+        encoder = self.start.encoder.fitted_to(embedded.inputs[rows], embedded.labels[rows])
+        if encoder is self.start.encoder:
+            return self
+        support = Support(listed, replace(embedded, inputs=encoder.conform(embedded.inputs)))
+        return replace(self, start=replace(self.start, encoder=encoder), support=support)
 
     def _some(self, rows: np.ndarray) -> Examples:
         some = jax.tree.map(lambda leaf: leaf[rows], self.examples)

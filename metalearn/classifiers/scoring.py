@@ -12,7 +12,7 @@ from metalearn.classifiers.decisions.chosen import ChosenDecision, Outcome
 from metalearn.classifiers.decisions.familiar import Familiar
 from metalearn.classifiers.evidence import Evidence, Outputs
 from metalearn.classifiers.folder import ClassifierRecord
-from metalearn.classifiers.guarantees import Certified, Forecasted
+from metalearn.classifiers.guarantees import Certified, Forecasted, HeldOut
 from metalearn.classifiers.pictures import draw_pictures
 from metalearn.classifiers.scorecard import Check, ClassScore, Scorecard
 from metalearn.classifiers.starting_point import Support
@@ -22,7 +22,6 @@ from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
 from metalearn.text import counted, listed
 
-_ONE_SIDED_95 = 1.645
 _VERDICTS = {
     "held": "It held",
     "within chance": "It was exceeded, by no more than chance explains",
@@ -68,7 +67,7 @@ def scorecard(
         if isinstance(decision, Familiar):
             caught = 1 - decision.decide(found)[embedded.labels < 0].mean()
             notes[0] += f" It turned away {caught:.1%} of those."
-    if count := _count_seen(record, evidence, embedded):
+    if count := _count_seen(evidence, embedded):
         notes.append(f"Its own examples include {count:,} of these, which flatters it.")
     notes += filter(None, (decision.shortage() for decision in decisions))
     found = Outputs([], found.outputs[rows], found.rows[rows])
@@ -80,6 +79,7 @@ def scorecard(
     equal = targets if groups is None and problem.is_balanced else groups
     weights = np.ones(len(rows)) if equal is None else 1 / np.bincount(equal)[equal]
     checks = [_check(outcome, weights, groups) for outcome in outcomes]
+    notes += _on_the_guarantees(record, has_groups=groups is not None) * bool(checks)
     card = partial(Scorecard, examples=len(rows), checks=checks, notes=notes)
     if not problem.has_classes:
         return card(mean_squared_error=float(losses.mean()))
@@ -96,10 +96,24 @@ def scorecard(
     )
 
 
-def _count_seen(record: ClassifierRecord, evidence: Evidence, data: Dataset) -> int:
-    if evidence.seen is None or record.encoder.repeats_by_chance:
+def _count_seen(evidence: Evidence, data: Dataset) -> int:
+    if evidence.seen is None:
         return 0
     return int(np.isin(example_fingerprints(data), evidence.seen).sum())
+
+
+def _on_the_guarantees(record: ClassifierRecord, *, has_groups: bool) -> list[str]:
+    guarantee, notes = record.guarantee, []
+    if has_groups or record.problem.is_balanced:
+        unit = "group" if has_groups else "class"
+        notes.append(f"In the guarantees each {unit} counts equally, however many inputs it has.")
+    if isinstance(guarantee, HeldOut) and guarantee.groups and not has_groups:
+        notes.append("They are for groups, and these rows are in none. Give --group-column.")
+    if isinstance(guarantee, Forecasted):
+        notes.append(
+            "They are forecasts, which hold on average over tasks. One task may miss them."
+        )
+    return notes
 
 
 def _default_outcome(record: ClassifierRecord, losses: np.ndarray) -> list[Outcome]:
@@ -123,12 +137,27 @@ def _check(outcome: Outcome, weights: np.ndarray, groups: np.ndarray | None) -> 
         mean = float(np.average(outcome.losses, weights=weights))
         words = outcome.shown(round(mean, 12))
     if mean is not None and outcome.promised is not None:
-        parts = weights * (outcome.losses - mean) / weights.sum()
-        variance = np.square(parts if groups is None else np.bincount(groups, parts)).sum()
-        excess, chance = mean - outcome.promised, np.sqrt(variance + outcome.variance)
-        verdict = "within chance" if excess <= _ONE_SIDED_95 * chance else "exceeded"
+        excess = mean - outcome.promised
+        verdict = "exceeded" if _chance(outcome, mean, weights, groups) < 0.05 else "within chance"
         verdict = "held" if excess <= 1e-12 else verdict
         words += f", promised at most {outcome.shown(outcome.promised)}. {_VERDICTS[verdict]}"
     more = (f" {x.capitalize()}: {amount:.3g}." for x, amount in benefit.items())
     words = f"{outcome.name}: {words}.{''.join(more)}"
     return Check(outcome.name, mean, outcome.promised, verdict, benefit, words)
+
+
+def _chance(outcome: Outcome, mean: float, weights: np.ndarray, groups: np.ndarray | None) -> float:
+    """How likely a mean this high would be, if the promise were only just kept."""
+    from scipy import stats
+
+    assert outcome.promised is not None
+    units = np.arange(len(weights)) if groups is None else groups
+    shares, promised = weights / weights.sum(), outcome.promised
+    if not (np.isin(outcome.losses, (0, 1)).all() and promised < 1):
+        spread = np.linalg.norm(np.bincount(units, shares * (outcome.losses - mean)))
+        return float(stats.norm.sf(mean - promised, scale=max(spread, 1e-300)))
+    count = round(1 / np.square(np.bincount(units, shares)).sum())
+    if size := outcome.averaged_over:
+        shape = size * promised, size * (1 - promised)
+        return float(stats.betabinom.sf(round(mean * count) - 1, count, *shape))
+    return float(stats.binom.sf(round(mean * count) - 1, count, promised))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from metalearn.classifiers.names import Names
 from metalearn.classifiers.networks import BuiltIn, FromRun
 from metalearn.data import Dataset, Encoder
 from metalearn.data.dataset import InputKind, class_name, class_names_from, class_sizes
+from metalearn.data.memory import check_memory
 from metalearn.data.readers.loading import Location, list_dataset
 from metalearn.data.readers.options import Reading
 from metalearn.defaults import DEFAULT_TEXT_TRUNK
@@ -25,6 +27,9 @@ from metalearn.learners import Learner, LogisticRegression
 from metalearn.tasks import PyTree
 
 _TFDS_SIDE = 224
+MOST_CLASSES = 5000
+_BYTES_FOR_A_LOGIT = 4
+"""About what a fit holds for each example and class."""
 
 
 class Support(NamedTuple):
@@ -89,6 +94,7 @@ def without_a_run(
     trunk: Any,
     image_size: int | None,
     tuning: Tuning,
+    crop: bool = True,
 ) -> tuple[StartingPoint, Support]:
     """Logistic regression, on the features that the default encoder for such inputs gives."""
     _check_trunk(trunk)
@@ -101,13 +107,14 @@ def without_a_run(
             f"{listed.name} holds vectors, so there is no backbone to adapt. Give the images or "
             "the texts themselves, or leave out --fine-tune."
         )
-    encoder, embedded = kind.fit(listed, trunk, image_size)
-    start = _logistic(encoder, len(listed.class_names), reading.columns, tuning)
+    encoder, embedded = kind.fit(listed, trunk, image_size, crop)
+    columns = reading.columns | {"group_column": reading.group_column}
+    start = _logistic(encoder, len(listed.class_names), columns, tuning)
     return start, Support(listed, embedded)
 
 
 def of_names_alone(
-    classes: Location | Sequence[str], trunk: Any, image_size: int | None
+    classes: Location | Sequence[str], trunk: Any, image_size: int | None, crop: bool
 ) -> tuple[StartingPoint, tuple[str, ...], Names]:
     """The start for a list of classes, or a file with one on each line; and their names."""
     _check_trunk(trunk)
@@ -118,7 +125,7 @@ def of_names_alone(
             raise InputError(f"Can't read --classes as text in UTF-8: {error}.") from error
     if len(listed := class_names_from(filter(class_name, classes), "--classes")) < 2:
         raise InputError(f"--classes needs two names or more, one on each line, and has {listed}.")
-    backbone = load_backbone(trunk or DEFAULT_TEXT_TRUNK, image_size=image_size or None)
+    backbone = load_backbone(trunk or DEFAULT_TEXT_TRUNK, image_size=image_size or None, crop=crop)
     if (names := Names.of(backbone, listed)) is None:
         raise InputError(
             f"{backbone.name} reads no text, so it needs examples. For photos and names alone, "
@@ -155,6 +162,7 @@ def pooled(support: Dataset) -> Dataset:
         )
     if len(sizes := class_sizes(support)) < 2 or not all(sizes.values()):
         raise InputError(f"A classifier needs examples of two classes or more, and has {sizes}.")
+    _check_class_count(support)
     if len(support.task_names) < 2 or support.groups is not None:
         return support
     doubt = (
@@ -162,3 +170,19 @@ def pooled(support: Dataset) -> Dataset:
         "them with --group-column."
     )
     return replace(support, doubts=(*support.doubts, doubt))
+
+
+def _check_class_count(support: Dataset) -> None:
+    ways, count = len(support.class_names), len(support.labels)
+    remedy = "Give fewer classes, or leave out the small ones with --min-class-size."
+    if 2 * ways > count and all(re.fullmatch(r"[-+\d.,e]+", x) for x in support.class_names):
+        remedy = (
+            "Its label looks like a number to predict. For a regression, make a run with "
+            "--task-column and --target-column."
+        )
+    if ways > MOST_CLASSES:
+        raise InputError(
+            f"{support.name} has {ways:,} classes, and the limit is {MOST_CLASSES:,}. {remedy}"
+        )
+    what = f"The scores of {count:,} examples in {ways:,} classes"
+    check_memory(_BYTES_FOR_A_LOGIT * ways * count, what, remedy)

@@ -49,6 +49,11 @@ class Adapt:
         "With no run: the side that images are resized to, by default the backbone's own. Smaller "
         "is faster, and less accurate.",
     )
+    crop: bool = setting(
+        True,
+        "With no run: let the backbone keep only the middle of each image, as it was trained to. "
+        "--no-crop squeezes all of it into the square.",
+    )
     delta: float | None = setting(
         None,
         "The chance that the bound on the error is wrong. By default it is the run's, or 0.05.",

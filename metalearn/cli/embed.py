@@ -27,6 +27,11 @@ class Embed:
         "The side that images are resized to, by default the backbone's own. Smaller is faster, "
         "and less accurate.",
     )
+    crop: bool = setting(
+        True,
+        "Let the backbone keep only the middle of each image, as it was trained to. --no-crop "
+        "squeezes all of it into the square.",
+    )
     reading: schema.Reading
 
     def execute(self, typed: dict[str, Any]) -> None:
@@ -39,6 +44,7 @@ class Embed:
             trunk=self.trunk,
             out=self.out,
             image_size=self.image_size,
+            crop=self.crop,
             **vars(self.reading),
         )
         count, width = arrays["x"].shape

@@ -29,6 +29,8 @@ class Predict:
     seed: int = setting(0, "The random seed of the draws that --gibbs makes.")
     ignore_columns: str = setting("", "Columns of a table to leave out, with commas between them.")
     text_column: str = setting("", "The column of texts to classify, if a table has several.")
+    column_types: str = setting("", "What some columns hold, as in size=decimal-comma.")
+    skip_damaged: bool = setting(False, "Leave out the images that can't be read, and list them.")
     answers: Answers
     delta: float | None = setting(
         None,
@@ -38,13 +40,13 @@ class Predict:
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
-        from metalearn.classifiers import Classifier
+        from metalearn.classifiers.classifier import READING_OPTIONS, Classifier
         from metalearn.training import default_devices
 
         default_devices()
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
         chosen = classifier._chosen(vars(self.answers) | {"delta": self.delta}, gibbs=self.gibbs)
-        reading = {"ignore_columns": self.ignore_columns, "text_column": self.text_column}
+        reading = {name: getattr(self, name) for name in READING_OPTIONS}
         outputs = classifier._outputs(
             self.inputs, gibbs=self.gibbs, seed=self.seed, reading=reading
         )

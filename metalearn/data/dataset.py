@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
@@ -15,6 +16,7 @@ import numpy as np
 
 from metalearn.errors import InputError
 
+_FEWEST_OF_A_VECTOR = 16
 _FEWEST_NUMBERED = 8
 """Fewer measurements may be consecutive by chance."""
 
@@ -136,7 +138,8 @@ class Dataset:
             one patient do.
         order: `[examples]` numbers that put them in time order, if they have one.
         split: The data's own split, if it came in parts that share no class, or no task.
-        features: The header of each feature, if they are a table's columns.
+        features: The header of each feature, if they are a table's columns. A category is one such
+            as `colour=red`, and a gap among them is NaN.
         backbone: The model that made the vectors, if their file says so.
         doubts: Sentences on any sign that the examples aren't independent.
         left_out: What its files held that wasn't read, in words.
@@ -233,9 +236,16 @@ def example_fingerprints(dataset: Dataset) -> np.ndarray:
     return fingerprints(dataset.inputs) if dataset.origins is None else dataset.origins
 
 
+def are_numbered(headers: Sequence[str]) -> bool:
+    """Whether many headers differ only by a number, as those of an embedding or of pixels do."""
+    return (
+        len(headers) >= _FEWEST_OF_A_VECTOR and len({re.sub(r"\d+", "", x) for x in headers}) == 1
+    )
+
+
 def numbers_the_rows(values: np.ndarray) -> bool:
     """Whether a column counts the rows, though they may since have been shuffled or thinned out."""
-    if len(values) < _FEWEST_NUMBERED or (values % 1).any():
+    if len(values) < _FEWEST_NUMBERED or not np.isfinite(values).all() or (values % 1).any():
         return False
     steps = np.diff(values.astype(np.float64))
     is_in_order = (steps > 0).all() or (steps < 0).all()

@@ -11,10 +11,12 @@ import numpy as np
 from msgspec import Struct
 
 from metalearn.backbones import Backbone, load_backbone
-from metalearn.backbones.backbone import PREFIX, check_kind
+from metalearn.backbones.backbone import PREFIX, check_kind, viewed_backbone
+from metalearn.backbones.embedding import ImageEmbedder
+from metalearn.backbones.preprocessing import Viewing
 from metalearn.data import Dataset
 from metalearn.data.dataset import InputKind
-from metalearn.data.readers.images import check_pictures
+from metalearn.data.readers.images import check_files, check_pictures
 from metalearn.data.readers.loading import Location, list_dataset, list_inputs
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import Rows, announce
@@ -27,19 +29,29 @@ from metalearn.training.progress import progress
 
 logger = logging.getLogger(__name__)
 
+_FORMER = Viewing(is_former=True)
+_SAMPLED, _MUCH_CROPPED = 50, 1 / 3
 
-class BackboneRecord(Struct, frozen=True):
+
+class BackboneRecord(Struct, frozen=True, omit_defaults=True):
     """What identifies a backbone. A folder keeps this, and never the weights."""
 
     name: str
     revision: str | None
     digest: str
     image_size: int
+    viewing: Viewing = _FORMER
 
     @classmethod
     def of(cls, backbone: Backbone) -> Self:
         """The record of a loaded backbone."""
-        return cls(backbone.name, backbone.revision, backbone.digest, backbone.image_size)
+        return cls(
+            backbone.name,
+            backbone.revision,
+            backbone.digest,
+            backbone.image_size,
+            backbone._viewing,
+        )
 
     def moved_to(self, trunk: Any, where: object) -> Self:
         """The same weights, under the name `hf:FOLDER` or `hf:NAME`. None keeps the name."""
@@ -51,7 +63,7 @@ class BackboneRecord(Struct, frozen=True):
 
     def load(self, image_size: int | None) -> Backbone:
         """The backbone, unless its weights or the size of its images have changed."""
-        found = load_backbone(self.name, image_size=image_size, revision=self.revision)
+        found = viewed_backbone(self.name, image_size, self.revision, self.viewing)
         if found.digest != self.digest:
             raise InputError(
                 f"This folder was made with weights of digest {self.digest[:12]}, and {found.name} "
@@ -88,11 +100,12 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
 
     @classmethod
     def fit(
-        cls, examples: Dataset, trunk: str | None, image_size: int | None
+        cls, examples: Dataset, trunk: str | None, image_size: int | None, crop: bool = True
     ) -> tuple[Self, Dataset]:
         """The encoder for `trunk` or else the default backbone, and the examples' features."""
-        backbone = backbone_for(examples.inputs, trunk, image_size)
+        backbone = backbone_for(examples.inputs, trunk, image_size, crop)
         announce(examples)
+        note_cropping(backbone, examples.inputs)
         examples = embedded(backbone, examples)
         return cls.of(backbone, VectorEncoder.like(examples.inputs)), examples
 
@@ -151,13 +164,31 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
         return self.checkpoint.load(self.checkpoint.image_size)
 
 
-def backbone_for(inputs: np.ndarray, trunk: str | None, image_size: int | None) -> Backbone:
+def backbone_for(
+    inputs: np.ndarray, trunk: str | None, image_size: int | None, crop: bool
+) -> Backbone:
     """The backbone that `trunk` names, or else the default one for such inputs."""
     if trunk is None:
         trunk = DEFAULT_TEXT_TRUNK if InputKind.of(inputs) is InputKind.TEXTS else DEFAULT_TRUNK
         logger.info("Using the backbone %s. --trunk picks another.", trunk)
-    check_kind(backbone := load_backbone(trunk, image_size=image_size or None), inputs)
+    check_kind(backbone := load_backbone(trunk, image_size=image_size or None, crop=crop), inputs)
     return backbone
+
+
+def note_cropping(backbone: Backbone, inputs: np.ndarray) -> None:
+    """Warns if the backbone never sees much of most of the images."""
+    if not isinstance(embedder := backbone._embedder, ImageEmbedder):
+        return
+    shapes = [inputs.shape[1:]]
+    if InputKind.of(inputs) is InputKind.IMAGE_FILES:
+        shapes = check_files([(str(x)[:200], x) for x in inputs[:: 1 + len(inputs) // _SAMPLED]])
+    share = np.median([embedder.preprocessing.share_cropped(*shape[:2]) for shape in shapes])
+    if share > _MUCH_CROPPED:
+        logger.warning(
+            "The backbone keeps only the middle of each image, so about %s is cropped away. If "
+            "what matters may lie at the edges, give --no-crop.",
+            f"{share:.0%}",
+        )
 
 
 def image_shape(backbone: Backbone) -> tuple[int, int] | None:

@@ -48,6 +48,10 @@ class InputEncoder(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_fi
         """The examples, with numbers in place of their inputs."""
         return examples
 
+    def fitted_to(self, inputs: np.ndarray, labels: np.ndarray) -> Self:
+        """This encoder, with what it learns from some examples that it took as they were."""
+        return self
+
     def with_model(self, trunk: Any, where: object) -> Self | None:
         """This encoder, reading the pre-trained model that `trunk` names. None if it has none."""
         return None
@@ -93,7 +97,7 @@ class ArrayEncoder(InputEncoder, frozen=True, kw_only=True):
     @classmethod
     def like(cls, inputs: np.ndarray, **more: Any) -> Self:
         """The encoder for this training data."""
-        extremes = inputs.min().item(), inputs.max().item()
+        extremes = np.nanmin(inputs).item(), np.nanmax(inputs).item()
         dtype: Any = inputs.dtype.name
         return cls(shape=inputs.shape[1:], dtype=dtype, range=extremes, **more)
 

@@ -2,44 +2,56 @@
 
 import math
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 
 from metalearn.data import Dataset
-from metalearn.data.dataset import InputKind
+from metalearn.data.dataset import InputKind, are_numbered
 from metalearn.data.readers.loading import Location, list_dataset, list_inputs
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import Rows, announce, check_same_backbone
 from metalearn.encoders.base import ArrayEncoder
 from metalearn.errors import InputError
 
+_LEAST_SPREAD_OF_A_CATEGORY = 0.3
+_NO_WEIGHT = 1e30
+_WIDEST_RATIO_OF_COLUMNS, _WIDEST_RATIO_IN_A_VECTOR = 4, 100
+_LONG_VECTOR = 32
+
 
 class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
-    """Checks each vector's length, and standardises it if the training data was.
+    """Checks each vector's length, fills a table's gaps, and standardises it if the examples were.
 
     Attributes:
         features: The header of each feature, if they are a table's columns.
         backbone: The model that made the training data's vectors, if their file said so.
         centre: What is subtracted from each feature, if they are standardised.
         scale: What each is then divided by.
+        fill: What a gap in each is taken for, if they have no `centre`.
+        is_coarse: Whether a table held only whole numbers and categories.
     """
 
     features: tuple[str, ...] = ()
     backbone: str = ""
     centre: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
+    fill: tuple[float, ...] = ()
+    is_coarse: bool = False
 
     @classmethod
     def fit(
-        cls, examples: Dataset, trunk: str | None, image_size: int | None
+        cls, examples: Dataset, trunk: str | None, image_size: int | None, crop: bool = True
     ) -> tuple[Self, Dataset]:
-        """The encoder that takes these examples as they are, and the examples."""
-        if trunk or image_size is not None:
-            raise InputError(f"{examples.name} holds vectors. Leave out --trunk and --image-size.")
+        """The encoder that takes these examples as they are, until it is `fitted_to` some."""
+        if trunk or image_size is not None or not crop:
+            raise InputError(
+                f"{examples.name} holds vectors. Leave out --trunk, --image-size and --no-crop."
+            )
         announce(examples)
-        return cls.of(examples), examples
+        is_coarse = bool(examples.features) and not np.nan_to_num(examples.inputs % 1).any()
+        return msgspec.structs.replace(cls.of(examples), is_coarse=is_coarse), examples
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -52,6 +64,7 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
 
         Rows are then about as long as the unit-length features that the defaults suit.
         """
+        dataset = replace(dataset, inputs=_filled(dataset.inputs, _means(dataset.inputs)))
         spread = dataset.inputs.std(0, dtype=np.float64)
         scale = tuple((np.where(spread > 0, spread, 1) * math.sqrt(len(spread))).tolist())
         centre = tuple(dataset.inputs.mean(0, dtype=np.float64).tolist())
@@ -59,9 +72,31 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         standard = cls.of(replace(dataset, inputs=inputs))
         return msgspec.structs.replace(standard, centre=centre, scale=scale)
 
+    def filling(self, known: np.ndarray) -> Self:
+        """This encoder, taking a gap in a table for the mean of that column in some rows."""
+        fill = tuple(_means(known).tolist()) if self.features else ()
+        return msgspec.structs.replace(self, fill=fill)
+
+    def fitted_to(self, inputs: np.ndarray, labels: np.ndarray) -> Self:
+        rows = (encoder := self.filling(inputs)).standardise(inputs)
+        is_vector = not self.features or are_numbered(self.features)
+        if self.backbone or _are_on_one_scale(rows, labels, is_vector=is_vector):
+            return encoder
+        spread = rows.std(0, dtype=np.float64)
+        # A rare category would count for too much, and a column that never varies tells nothing.
+        least = _LEAST_SPREAD_OF_A_CATEGORY * np.isin(rows, (0, 1)).all(0)
+        scale = np.where(np.ptp(rows, axis=0) > 0, np.maximum(spread, least), _NO_WEIGHT)
+        centre = rows.mean(0, dtype=np.float64)
+        standard = {"centre": tuple(centre.tolist()), "scale": tuple(scale.tolist())}
+        extremes = self.like((rows - centre) / scale).range
+        return msgspec.structs.replace(self, range=extremes, **standard)
+
+    def standardise(self, inputs: np.ndarray) -> np.ndarray:
+        return ArrayEncoder.standardise(self, _filled(inputs, self.centre or self.fill))
+
     @property
     def repeats_by_chance(self) -> bool:
-        return bool(self.centre)
+        return bool(self.centre) or self.is_coarse
 
     @property
     def standard(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -86,7 +121,46 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
             raise InputError(f"{wanted}. Give a table or an .npz file of them, and not {given}.")
         if inputs.shape[1:] != self.shape:
             raise InputError(f"{wanted}, but the inputs have shape {inputs.shape}.")
-        inputs = self.standardise(inputs)
+        if (is_gap := np.isnan(inputs := self.standardise(inputs))).any():
+            raise InputError(
+                f"Row {is_gap.any(1).argmax() + 1:,} has a gap, and this model has nothing to fill "
+                "it with. Fill it in, or learn again from a table with headers."
+            )
         # A standardised row is small if it is an ordinary one.
         self._warn_of_scale(inputs, may_be_small=bool(self.centre))
         return inputs
+
+
+def _means(inputs: np.ndarray) -> np.ndarray:
+    counts = (~np.isnan(inputs)).sum(0)
+    return np.nansum(inputs, 0, np.float64) / np.maximum(counts, 1)
+
+
+def _filled(inputs: np.ndarray, values: Any) -> np.ndarray:
+    if not (len(values) and (is_gap := np.isnan(inputs)).any()):
+        return inputs
+    return np.where(is_gap, np.array(values, inputs.dtype), inputs)
+
+
+def _are_on_one_scale(rows: np.ndarray, labels: np.ndarray, *, is_vector: bool) -> bool:
+    """Whether the columns vary about equally, either in all or within the classes.
+
+    Some of an embedding's features hardly vary, and standardising would magnify their noise.
+    """
+    if not is_vector and np.isin(rows, (0, 1)).all(0).any():
+        return False
+
+    def are_alike(values: np.ndarray) -> bool:
+        spreads = values.std(0, dtype=np.float64)
+        if not len(spreads := spreads[spreads > 1e-6 * np.abs(rows).max(0)]):
+            return values is rows
+        least = np.median(spreads) if is_vector and len(spreads) >= _LONG_VECTOR else spreads.min()
+        return spreads.max() <= least * (
+            _WIDEST_RATIO_IN_A_VECTOR if is_vector else _WIDEST_RATIO_OF_COLUMNS
+        )
+
+    if are_alike(rows):
+        return True
+    own = np.unique_inverse(labels)[1]
+    means = np.stack([rows[own == x].mean(0) for x in range(own.max() + 1)])
+    return are_alike(rows - means[own])

@@ -95,9 +95,9 @@ def held_out_count(smallest: int, ways: int) -> int:
     return min(most, max(_ENOUGH_HELD_OUT // ways, round(smallest / 5), 1))
 
 
-def size_to_hold_out(count: int, ways: int) -> int:
-    """About the least size of each class at which so many examples are held out in all."""
-    size = max(count // ways, 2)
+def size_to_hold_out(count: int, ways: int, least: int) -> int:
+    """About the first size of each class, from `least` up, at which so many are held out in all."""
+    size = max(count // ways, least, 2)
     while ways * held_out_count(size, ways) < count:
         size += max(size // 100, 1)
     return size

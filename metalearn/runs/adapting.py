@@ -35,6 +35,7 @@ def adapt(
     class_names: bool = True,
     fine_tune: bool = False,
     penalty: float | None = None,
+    crop: bool = True,
     **reading: Any,
 ) -> Classifier:
     """Learns a classifier from your own examples, with a bound on its error: `metalearn adapt`.
@@ -71,6 +72,7 @@ def adapt(
             call resumes it.
         penalty: With no run, the price of large weights in the head. By default it is
             cross-validated.
+        crop: With no run, whether the backbone keeps only the middle of each image.
         **reading: How files are read, such as `label_column`: see `metalearn.data.load_dataset`.
 
     Raises:
@@ -95,18 +97,22 @@ def adapt(
     if classes is not None and tuning != Tuning():
         raise InputError("--penalty, --fine-tune and --no-class-names need --support.")
     if classes is not None and method is None:
-        classifier = names_classifier(*of_names_alone(classes, trunk, image_size))
+        classifier = names_classifier(*of_names_alone(classes, trunk, image_size, crop))
     elif run is None and method is None:
-        start, examples = without_a_run(support, Reading.of(changes), trunk, image_size, tuning)
+        start, examples = without_a_run(
+            support, Reading.of(changes), trunk, image_size, tuning, crop
+        )
         options = CertificateOptions(delta=changes.get("delta", Config.delta))
         classifier = fit_classifier(start, examples, options, seed=seed, certify=certify)
-    elif run is not None and image_size is None:
+    elif run is not None and image_size is None and crop:
         from metalearn.runs.handover import adapt_run  # It imports all of a run's code.
 
         own_code = {"method": method, "trunk": trunk}
         classifier = adapt_run(run, support, changes, own_code, seed=seed, forecast=forecast)
     else:
-        raise InputError("--method needs a run, and --image-size is only for when there is none.")
+        raise InputError(
+            "--method needs a run, and --image-size and --no-crop are only for when there is none."
+        )
     if out is not None:
         classifier.save(out)
     return classifier

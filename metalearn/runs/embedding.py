@@ -18,7 +18,7 @@ from metalearn.data.readers.loading import list_dataset, list_inputs
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import Rows, announce
 from metalearn.defaults import DEFAULT_TRUNK
-from metalearn.encoders.backbone import backbone_for, features_of
+from metalearn.encoders.backbone import backbone_for, features_of, note_cropping
 from metalearn.errors import InputError, NoClassesError
 from metalearn.files import appearing_whole, check_writable, local_path
 from metalearn.runs.settings.values import only_reading
@@ -32,6 +32,7 @@ def embed(
     trunk: str | None = None,
     out: str | os.PathLike[str] | None = None,
     image_size: int | None = None,
+    crop: bool = True,
     **reading: Any,
 ) -> dict[str, np.ndarray]:
     """A pre-trained model's features of images or texts, as `metalearn embed` writes them.
@@ -43,6 +44,7 @@ def embed(
             DINOv2-small for images, and MiniLM for texts.
         out: An `.npz` file to write. It replaces only a file that `embed` wrote.
         image_size: The side that images are resized to. By default the model's own.
+        crop: Whether the model keeps only the middle of each image, as it was trained to.
         **reading: How files are read, such as `label_column`: see `metalearn.data.load_dataset`.
 
     Returns:
@@ -56,15 +58,17 @@ def embed(
     if not (trunk is None or (isinstance(trunk, str) and trunk.startswith(PREFIX))):
         raise InputError(f"embed needs a backbone, such as --trunk {DEFAULT_TRUNK}.")
     target = None if out is None else _checked_target(out)
-    backbone = None if trunk is None else load_backbone(trunk, image_size=image_size)
+    backbone = None if trunk is None else load_backbone(trunk, image_size=image_size, crop=crop)
     side, options = backbone.image_size if backbone else image_size or 224, only_reading(reading)
     listed = _listed(data, side, Reading.of(options | {"needs_texts": not side}))
-    backbone = backbone or backbone_for(listed.inputs, None, image_size)
+    backbone = backbone or backbone_for(listed.inputs, None, image_size, crop)
     check_kind(backbone, listed.inputs)
     if backbone.image_size:
         check_pictures(listed.inputs)  # A refusal is the only message.
     announce(listed)
+    note_cropping(backbone, listed.inputs)
     size = f"{backbone.image_size} pixels" if backbone.image_size else "its own length limit"
+    size += ", uncropped" * bool(backbone.image_size and not crop)
     source = f"{trunk or PREFIX + backbone.name} at {size}, with digest {backbone.digest}"
     names = np.array(listed.files or list(map(str, range(len(listed.inputs)))))
     arrays = {"x": features_of(backbone, listed.inputs)[0], "files": names}

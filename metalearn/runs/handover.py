@@ -69,7 +69,7 @@ def adapt_run(
     start = StartingPoint(
         encoder=run.encoder,
         problem=problem,
-        columns=Reading.of(settings).columns,
+        columns=Reading.of(settings).columns | {"group_column": changes.get("group_column", "")},
         learner=build_learner(plan),
         state=jax.device_get(state),
         frozen=jax.device_get(trained.encoder),

@@ -13,7 +13,7 @@ from metalearn.data import Dataset
 from metalearn.data.dataset import InputKind
 from metalearn.data.readers.loading import decoded
 from metalearn.encoders import AnyEncoder, BackboneEncoder
-from metalearn.encoders.backbone import BackboneRecord, embedded, image_shape
+from metalearn.encoders.backbone import BackboneRecord, embedded, image_shape, note_cropping
 from metalearn.errors import InputError
 from metalearn.runs.settings import Config
 
@@ -67,6 +67,7 @@ class BackboneInputs(Inputs):
     name: str
     image_size: int | None
     saved: BackboneRecord | None
+    crop: bool = True
 
     def record(self) -> BackboneRecord:
         return BackboneRecord.of(self._backbone)
@@ -82,6 +83,8 @@ class BackboneInputs(Inputs):
 
     def embed(self, examples: Dataset, before_long_work: Callable[[], None]) -> Dataset:
         before_long_work()
+        if not self.saved:
+            note_cropping(self._backbone, examples.inputs)
         return embedded(self._backbone, examples)
 
     def check(self, config: Config, stages: Sequence[str], *, has_dataset: bool = True) -> None:
@@ -108,13 +111,15 @@ class BackboneInputs(Inputs):
 
     @cached_property
     def _backbone(self) -> Backbone:
+        if self.saved and self.saved.viewing.crop != self.crop:
+            raise InputError("--crop has changed. Change that back, or give another --out.")
         if self.saved:
             return self.saved.moved_to(self.name, "The run").load(self.image_size)
-        return load_backbone(self.name, image_size=self.image_size)
+        return load_backbone(self.name, image_size=self.image_size, crop=self.crop)
 
 
 def inputs_for(trunk: str, config: Config, saved: BackboneRecord | None) -> Inputs:
     """The inputs of a trunk of this name. A folder may have `saved` which backbone it needs."""
     if not trunk.startswith(PREFIX):
         return Inputs()
-    return BackboneInputs(trunk, config.image_size or None, saved)
+    return BackboneInputs(trunk, config.image_size or None, saved, config.crop)

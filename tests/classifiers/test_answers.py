@@ -11,7 +11,8 @@ from scipy import stats
 from sklearn import metrics
 
 from metalearn import InputError, data, runs
-from metalearn.classifiers import fitting
+from metalearn.classifiers import fitting, scoring
+from metalearn.classifiers.decisions.chosen import Outcome
 from metalearn.cli import main
 from metalearn.plot_labels import plot_labels
 from tests.helpers import flags, refusal
@@ -154,8 +155,8 @@ def test_too_few_examples_leave_nothing_confident(caplog):
     assert not few.confident(inputs).any()
     assert "about 16 examples of each class" in caplog.text
     assert enough.confident(inputs).all()
-    with pytest.raises(InputError, match=r"--no-certify.*at least 16 examples of each class"):
-        runs.adapt(support=(inputs, labels), certify=False).confident(inputs)
+    with pytest.raises(InputError, match=r"--no-certify.*take 16 examples of each class"):
+        runs.adapt(support=(inputs[::3], labels[::3]), certify=False).confident(inputs)
 
 
 def test_groups_count_as_one_example_each(caplog):
@@ -237,3 +238,27 @@ def test_no_two_names_look_alike_in_a_plot(names):
     assert len({*labels}) == len(names)
     assert max(map(len, labels)) <= 27
     assert all(any(x.get_char_index(ord(y)) for x in fonts) for y in "".join(labels))
+
+
+def test_the_number_that_it_takes_is_never_fewer_than_there_are():
+    assert "takes 35 examples" in runs.adapt(support=draw(32, 0)).guarantee(coverage=0.985)
+
+
+def test_score_counts_groups_as_the_classifier_did(tmp_path):
+    inputs, labels = draw(60, 0)
+    np.savez(tmp_path / "s.npz", x=inputs, y=labels, ward=np.arange(240) % 12)
+    found, (new, truth) = runs.adapt(support=tmp_path / "s.npz", group_column="ward"), draw(50, 1)
+    np.savez(tmp_path / "n.npz", x=new, y=truth, ward=(wards := (np.arange(200) < 190) * 1))
+    is_wrong = np.array(found.predict(new).labels, int) != truth
+    expected = np.mean([is_wrong[wards == x].mean() for x in (0, 1)])
+    assert found.score(tmp_path / "n.npz").checks[0].measured == pytest.approx(expected)
+    assert "these rows are in none" in str(found.score((new, truth)))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "count", "promised", "verdict"),
+    [(1, 1, 0.3, "within chance"), (2, 10, 0.01, "exceeded"), (1, 10, 0.1, "held")],
+)
+def test_a_verdict_is_an_exact_test(wrong, count, promised, verdict):
+    outcome = Outcome("Error", promised, np.arange(count) < wrong)
+    assert scoring._check(outcome, np.ones(count), None).verdict == verdict

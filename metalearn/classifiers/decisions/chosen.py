@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
         losses: Each input's loss.
         is_counted: Which inputs that mean is over.
         benefit: The name of what is had in return, and each input's amount of it.
-        variance: How much the true mean varies between classifiers, if it is promised on average.
+        averaged_over: If it is promised only on average: the examples that set the threshold.
         shown: Writes such a mean.
     """
 
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     losses: np.ndarray
     is_counted: np.ndarray | bool = True
     benefit: tuple[str, np.ndarray] | None = None
-    variance: float = 0.0
+    averaged_over: int = 0
     shown: Callable[[float], str] = "{:.1%}".format
 
 
@@ -105,27 +105,33 @@ class ChosenDecision(ABC):
         """The held-out scores. The message for having none says that so many are `needed`."""
         if (scores := self.evidence.held_out) is not None:
             return scores
-        guarantee = self.record.guarantee
-        reason = "It was saved without their scores."
+        guarantee, (size, wanted) = self.record.guarantee, self._sizes(needed)
+        reason = "An earlier release saved it without their scores. Adapt again."
         if isinstance(guarantee, NoGuarantee):
             reason = guarantee.reason.replace("None was asked for", "It was made with --no-certify")
-        elif isinstance(guarantee, Forecasted) and self.evidence.other_tasks:
+        elif isinstance(guarantee, Forecasted):
             reason = "It was made with --forecast, which serves only --coverage with no --delta."
+            reason += "" if self.evidence.other_tasks else " Even for that, adapt again."
         elif max(self.record.classes.values()) == 1:
             reason = "It has one example of each class."
+        more = f" It would also take {self._support_for(needed)}." * (wanted > size)
         raise InputError(
             f"{self.flag} {self.level:g} needs held-out examples, and this classifier has none. "
-            f"{reason} Adapt again for a certificate, with at least {self._support_for(needed)}."
+            f"{reason}{more}"
         )
 
     def _support_for(self, held_out: int) -> str:
         """In words, the support that has so many examples or groups held out."""
         if (scores := self.evidence.held_out) is not None and scores.groups is not None:
             return counted(2 * held_out, "group")
-        if not self.record.problem.is_balanced:
-            return counted(size_to_hold_out(held_out, 1), "example")
-        size = size_to_hold_out(held_out, self.record.problem.ways)
-        return f"{counted(size, 'example')} of each class"
+        each = " of each class" * self.record.problem.is_balanced
+        return counted(self._sizes(held_out)[1], "example") + each
+
+    def _sizes(self, held_out: int) -> tuple[int, int]:
+        """The size of its smallest class, or of its whole support, and the size that it takes."""
+        problem, sizes = self.record.problem, self.record.classes.values()
+        size, ways = (min(sizes), problem.ways) if problem.is_balanced else (sum(sizes), 1)
+        return size, size_to_hold_out(held_out, ways, size)
 
 
 class ConformalDecision(ChosenDecision):
@@ -165,8 +171,8 @@ class ConformalDecision(ChosenDecision):
         return f"There is too little to go on for {asked}, so {self.fallback}. {lack}"
 
     def _outcome(self, name: str, misses: np.ndarray, benefit: Any = None) -> Outcome:
-        variance = self.alpha * (1 - self.alpha) / self.scores().size if self.delta is None else 0
-        return Outcome(name, self.alpha, misses, benefit=benefit, variance=variance)
+        size = self.scores().size if self.delta is None else 0
+        return Outcome(name, self.alpha, misses, benefit=benefit, averaged_over=size)
 
     def _unseen(self, values_of: Callable[[HeldOutScores], np.ndarray]) -> UnseenScores:
         """The scores that a function gives the held-out examples."""

@@ -76,9 +76,10 @@ class Confident(ChosenDecision):
         """The least log-odds that are answered, and the held-out evidence for each quantile."""
         scores = self.evidence.held_out or self._held_out(self._fewest)
         held_out = Confidences.of(scores.outputs, scores.targets)
+        count = scores.group_count or len(scores.targets)  # Held-out groups' sizes are data.
         with reporting_precision():
             threshold, logs = _tested(
-                held_out, scores.groups, self.evidence.out_of_fold, self.level, self.delta
+                held_out, scores.groups, self.evidence.out_of_fold, count, self.level, self.delta
             )
         return float(threshold), np.asarray(logs)
 
@@ -86,15 +87,20 @@ class Confident(ChosenDecision):
 _selective_evidence = jax.jit(bounds.selective_evidence)
 
 
-@partial(jax.jit, static_argnums=(3, 4))
+@partial(jax.jit, static_argnums=(4, 5))
 def _tested(
-    held_out: Confidences, groups: Any, out_of_fold: Confidences | None, alpha: float, delta: float
+    held_out: Confidences,
+    groups: Any,
+    out_of_fold: Confidences | None,
+    count: int,
+    alpha: float,
+    delta: float,
 ) -> tuple[Array, Array]:
     candidates: Any = np.array([-np.inf])  # With no cross-validation, it answers all or none.
     if out_of_fold is not None:
         odds, is_wrong = out_of_fold
         candidates = bounds.confidence_candidates(
-            confidences=odds, is_wrong=is_wrong, count=len(held_out.odds), alpha=alpha
+            confidences=odds, is_wrong=is_wrong, count=count, alpha=alpha
         )
         candidates -= ROUNDING
     odds, is_wrong = held_out

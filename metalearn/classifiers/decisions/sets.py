@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Mapping
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from metalearn.classifiers.decisions.chosen import (
     Outcome,
     percent,
 )
-from metalearn.classifiers.decisions.value import Value, number_cells
+from metalearn.classifiers.decisions.value import Value
 from metalearn.classifiers.evidence import Outputs
 from metalearn.evaluation.thresholds import UnseenScores, nonconformity
 
@@ -72,8 +73,8 @@ class Intervals(_Covering):
         return np.column_stack([value.decide(found.names, end).values for end in ends])
 
     def columns(self, found: Outputs) -> dict[str, list[str]]:
-        lower, upper = map(number_cells, self.decide(found).T)
-        return {"lower": lower, "upper": upper}
+        lower, upper = self.decide(found).T
+        return {"lower": _end_cells(lower, ROUND_FLOOR), "upper": _end_cells(upper, ROUND_CEILING)}
 
     def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
         misses = np.abs(found.outputs - targets)[:, 0] > self.threshold
@@ -110,6 +111,12 @@ class TopK(ChosenDecision):
 def _judged(sets: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, tuple[str, np.ndarray]]:
     """Whether each set misses its true class, and how large it is."""
     return ~sets[np.arange(len(sets)), targets], ("labels in a set", sets.sum(1))
+
+
+def _end_cells(ends: np.ndarray, rounding: str) -> list[str]:
+    """To seven figures, but outward."""
+    rounded = Context(prec=7, rounding=rounding).create_decimal_from_float
+    return [f"{rounded(end):f}" if np.isfinite(end) else str(end) for end in ends.tolist()]
 
 
 def _set_cells(classes: Mapping[str, int], outputs: np.ndarray, sets: np.ndarray) -> list[str]:

@@ -76,6 +76,8 @@ class TopClass(Decision):
             lines += confusion.most_confused()
         if guarantee.groups:
             groups = counted(guarantee.groups, "group")
+            error = guarantee.certificate.terms["empirical"]
+            lines[0] += f" With each group counting equally, it is {1 - error:.1%}."
             lines += ["", f"Those are {groups}. Only more groups can tighten the bound."]
         elif self.problem.is_balanced:
             lines += ["", advice(guarantee.certificate, self.classes)]

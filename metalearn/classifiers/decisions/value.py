@@ -33,7 +33,8 @@ class Value(Decision):
 
     @staticmethod
     def columns(answers: PredictedValues) -> dict[str, list[str]]:
-        return {"input": answers.inputs, "value": number_cells(answers.values)}
+        shown = partial(np.format_float_positional, precision=7, fractional=False, trim="-")
+        return {"input": answers.inputs, "value": list(map(shown, answers.values))}
 
     def certify(self, scores: HeldOutScores, delta: float, caveat: str) -> HeldOut:
         return HeldOut(
@@ -50,9 +51,3 @@ class Value(Decision):
     def measured(self, guarantee: HeldOut) -> list[str]:
         error = self.problem.shown(guarantee.certificate.terms["empirical"])
         return [f"Capped mean squared error: {error}, on {guarantee.held_out} held-out examples."]
-
-
-def number_cells(values: np.ndarray) -> list[str]:
-    """Numbers to seven figures, as the cells of a CSV file."""
-    shown = partial(np.format_float_positional, precision=7, fractional=False, trim="-")
-    return list(map(shown, values))

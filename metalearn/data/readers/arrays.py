@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 
 from metalearn.data.dataset import Coded, Dataset, as_texts, class_name, class_names_from
 from metalearn.data.memory import check_memory
+from metalearn.data.readers.options import Reading
+from metalearn.data.readers.rows import announce
+from metalearn.data.readers.table_files import is_data_frame
 from metalearn.errors import InputError
 
 FEWER = "Give fewer or smaller examples."
@@ -31,7 +34,7 @@ def dataset_from_arrays(
     Args:
         inputs: `[examples, features]` vectors, or `[examples, height, width]` images with or
             without a last axis of channels. Images hold floats, or integers from 0 to 255. A list
-            of strings is texts.
+            of strings is texts, and a data frame is read as a table is.
         labels: A name, any integer or a one-hot row for each example.
         class_names: The name of each integer label, from 0.
         name: What reports and errors call it.
@@ -42,7 +45,8 @@ def dataset_from_arrays(
             patient do.
         order: A number or a date for each example, if they are in time order.
     """
-    inputs = checked_inputs(inputs, name)
+    inputs, features = _of_frame(inputs) if is_data_frame(inputs) else (inputs, ())
+    inputs = checked_inputs(inputs, name, has_gaps=bool(features))
     if (labels is None) == (targets is None):
         raise InputError(f"Give {name} either labels or, for regression, targets.")
     if targets is None:
@@ -53,16 +57,37 @@ def dataset_from_arrays(
     else:
         numbers = real_targets(np.asarray(targets), len(inputs), name)
         dataset = Dataset(name, inputs, *Coded.constant("target", len(inputs)), targets=numbers)
-    dataset = _with_design(dataset, groups, order)
+    dataset = _with_design(replace(dataset, features=features), groups, order)
     if tasks is None:
         return dataset
     codes, task_names = coded_labels(np.asarray(tasks), None, len(inputs), f"the tasks of {name}")
     return replace(dataset, tasks=codes, task_names=task_names)
 
 
+def _of_frame(frame: Any) -> tuple[np.ndarray, tuple[str, ...]]:
+    """A data frame's inputs and features. If it holds only numbers, every column is one."""
+    import narwhals
+
+    from metalearn.data.readers.tables import table_rows  # It loads Arrow.
+
+    schema = narwhals.from_native(frame, eager_only=True).schema
+    are_numbers = all(x.is_numeric() or x == narwhals.Boolean for x in schema.values())
+    features = tuple(map(class_name, schema)) * are_numbers
+    rows = table_rows(
+        frame,
+        Reading(
+            features=features, needs_labels=False, needs_texts=len(schema) == 1 and not are_numbers
+        ),
+    )
+    if rows.left_out or rows.notes:
+        announce(rows)
+    return rows.inputs, rows.features
+
+
 def checked_dataset(dataset: Dataset) -> Dataset:
     """A data set that may have been put together by hand, with its arrays checked."""
-    inputs, labels = checked_inputs(dataset.inputs, dataset.name), np.asarray(dataset.labels)
+    inputs = checked_inputs(dataset.inputs, dataset.name, has_gaps=bool(dataset.features))
+    labels = np.asarray(dataset.labels)
     names = class_names_from(dataset.class_names, dataset.name)
     for noun, codes, known in (
         ("label", labels, names),
@@ -93,7 +118,7 @@ def _with_design(dataset: Dataset, groups: ArrayLike | None, order: ArrayLike | 
     return dataset
 
 
-def checked_inputs(values: ArrayLike, name: str) -> np.ndarray:
+def checked_inputs(values: ArrayLike, name: str, *, has_gaps: bool = False) -> np.ndarray:
     """Finite float32 vectors, images of uint8 or float32 with an axis of channels, or texts."""
     if holds_texts(values):
         return _checked_texts(values, name)
@@ -115,7 +140,8 @@ def checked_inputs(values: ArrayLike, name: str) -> np.ndarray:
         check_memory(4 * inputs.size, f"The inputs of {name}, as float32,", FEWER)
     with np.errstate(over="ignore"):
         inputs = inputs.astype(np.float32, copy=False)
-    if not (finite := np.isfinite(inputs).reshape(len(inputs), -1).all(1)).all():
+    is_valid = ~np.isinf(inputs) if has_gaps else np.isfinite(inputs)
+    if not (finite := is_valid.reshape(len(inputs), -1).all(1)).all():
         raise InputError(
             f"{'Row' if inputs.ndim == 2 else 'Image'} {finite.argmin()} of {name} holds NaN or "
             "infinity, as float32. Mend or remove it."

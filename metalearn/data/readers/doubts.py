@@ -1,13 +1,14 @@
 """Looks for signs that a table, read as it stands, isn't what its user means."""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from metalearn.data.dataset import Coded, numbers_the_rows
-from metalearn.data.readers.options import plain
+from metalearn.data.readers.options import PART_NAMES, plain
 from metalearn.data.readers.rows import Rows
 from metalearn.errors import InputError
 from metalearn.text import listed
@@ -19,16 +20,24 @@ _SOURCE = re.compile(
     r"|video|recording|slide|batch|group)s?(_?(no|nr|num|number|name|code|id))?"
 )
 _CODE = re.compile(r"[^\W\d]+[_ .-]?\d+|\d{4,}|[\da-f-]{8,}", re.IGNORECASE)
+_NO_CLASS = {*PART_NAMES, "unlabeled", "unlabelled", "nan", "n/a", "#n/a", "null", "?", "-1"}
+_NO_LABEL = {*_NO_CLASS, "na", "none", "-", "-1.0", "-100", "-999"}
+"""Among classes that are numbers, these often mark the rows that nobody labelled."""
 _ROWS_COMPARED = 2000
 _FEWEST_CODES = 6
 """A column with fewer values is more likely a category, such as stage1 to stage4."""
 
 
-def without_row_numbers(rows: Rows) -> Rows:
+def without_row_numbers(rows: Rows, kept: Container[str] = ()) -> Rows:
     """The rows, less any feature that only counts them. In a sorted table it tells the class."""
     if not rows.features:
         return rows
-    is_kept = np.array([not numbers_the_rows(column) for column in rows.inputs.T])
+    is_kept = np.array(
+        [
+            x in kept or not numbers_the_rows(y)
+            for x, y in zip(rows.features, rows.inputs.T, strict=True)
+        ]
+    )
     if is_kept.all():
         return rows
     headers = np.array(rows.features, object)
@@ -46,7 +55,7 @@ def without_row_numbers(rows: Rows) -> Rows:
 
 
 def suspect_columns(rows: Rows) -> list[str]:
-    """Sentences on features that may be no such thing, and on names that may be one name."""
+    """Sentences on features that may be no such thing."""
     notes = []
     by_header = (x for x in rows.features if _ID.fullmatch(x) or _BOOKKEEPING.fullmatch(x))
     if suspects := {*_giveaways(rows), *_ascending(rows), *by_header}:
@@ -54,10 +63,23 @@ def suspect_columns(rows: Rows) -> list[str]:
             f"The features include {listed(sorted(suspects))}, which may number the rows or give "
             "the answer away. If so, leave them out with --ignore-columns."
         )
+    return notes
+
+
+def suspect_names(rows: Rows) -> list[str]:
+    """Sentences on names that may be one name, and on classes that may be no class."""
+    notes = []
     for column in (rows.labels, rows.tasks):
-        names = set(column.names if column else ())
-        if twins := sorted(name for name in names if f"{name}.0" in names):
-            notes.append(f"{twins[0]!r} and '{twins[0]}.0' are taken as different names.")
+        spellings = defaultdict(list)
+        for name in column.names if column else ():
+            spellings[" ".join(name.casefold().removesuffix(".0").split())].append(name)
+        if twins := next((names for names in spellings.values() if len(names) > 1), None):
+            notes.append(f"{twins[0]!r} and {twins[1]!r} are taken as different names.")
+    names = rows.labels.names if rows.labels else ()
+    are_numbers = all(x.removesuffix(".0").isdecimal() for x in names if x.lower() not in _NO_LABEL)
+    for name in names if len(names) > 2 else ():
+        if name.lower() in _NO_LABEL if are_numbers else plain(name) in _NO_CLASS:
+            notes.append(f"{name!r} is taken as a class. If those have no label, remove them.")
     return notes
 
 
@@ -68,14 +90,19 @@ def repeated_ids(rows: Rows, unused: Mapping[str, Coded]) -> tuple[str, ...]:
     named = (place for place, header in enumerate(rows.features) if _names_a_source(header))
     columns = {rows.features[x]: Coded.of(rows.inputs[:, x].tolist()) for x in named} | dict(unused)
     for header, (codes, names) in columns.items():
-        are_codes = len(names) >= _FEWEST_CODES and all(map(_CODE.fullmatch, names))
         repeats = 2 < len(names) <= 0.9 * np.sum(codes >= 0)
-        if repeats and (are_codes or _names_a_source(header)) and not _is_the_label(rows, codes):
+        if repeats and is_shared_id(header, names) and not _is_the_label(rows, codes):
             return (
                 f"{header!r} looks like an id that rows share. If those rows are alike, a "
                 f"certificate is void: give adapt --group-column {header}.",
             )
     return ()
+
+
+def is_shared_id(header: str, cells: Sequence[str]) -> bool:
+    """Whether a column of repeated words names patients or the like, and not categories."""
+    are_codes = len(names := {*cells}) >= _FEWEST_CODES and all(map(_CODE.fullmatch, names))
+    return are_codes or _names_a_source(header)
 
 
 def _names_a_source(header: str) -> bool:

@@ -1,6 +1,7 @@
 """Reads a folder: of classes, of parts, or of tables and the images that they name."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from metalearn.data.readers.images import ENDINGS
 from metalearn.data.readers.listing import Found, is_hidden, stray, walk
 from metalearn.data.readers.options import Reading, part_in, part_named
 from metalearn.data.readers.rows import Rows, joined
+from metalearn.data.readers.table_files import PLAIN_TABLES, ending_of, is_table
 from metalearn.errors import InputError
 from metalearn.text import counted, listed
 
@@ -62,8 +64,12 @@ class _Layout:
         tables = [x for x in files if x.parent == folder and x.suffix.lower() not in ENDINGS]
         listed_rows = None
         if lists := self._lists(tables, are_named=True):
-            listed_rows = self._from_tables(folder, lists)
-            if _has_labels(listed_rows) or self._reading.names_columns:
+            try:
+                listed_rows = self._from_tables(folder, lists)
+            except InputError:  # A table with no labels may be about something else.
+                if len(below) < 2 or self._reading.names_columns or _any_has_labels(lists):
+                    raise
+            if listed_rows and (_has_labels(listed_rows) or self._reading.names_columns):
                 return listed_rows
         rows = self._from_folders(folder, below, files, within_part=within_part)
         if rows.targets is not None or len(rows.labels.names if rows.labels else ()) > 1:
@@ -76,6 +82,10 @@ class _Layout:
     def _lists(self, tables: list[Path], *, are_named: bool) -> list[Path]:
         """The tables to read. Only those that are plainly meant for it win over class folders."""
         tables = [table for table in tables if "submission" not in table.name.lower()]
+        if usual_kinds := [table for table in tables if ending_of(table) in PLAIN_TABLES]:
+            tables = usual_kinds
+        elif are_named and not self._reading.names_columns:
+            return [table for table in tables if table.name.lower().startswith("metadata.")][:1]
         by_part = [table for table in tables if part_in(table.name)]
         usual = [table for table in tables if table.name.lower().partition(".")[0] in _LISTS]
         metadata = [table for table in usual if table.name.lower().startswith("metadata.")]
@@ -100,6 +110,7 @@ class _Layout:
                 "label_column",
                 "target_column",
                 "ignore_columns",
+                "column_types",
             }
             if _has_labels(rows):
                 self._reading = replace(self._reading, features=rows.features, inherited=inherited)
@@ -111,7 +122,20 @@ class _Layout:
     ) -> Rows:
         parts = sorted(filter(part_in, below), key=lambda name: _place(part_in(name)))
         may_have_parts = not within_part and self._reading.parts != "legacy"
-        if may_have_parts and len(set(map(part_in, parts))) > 1 and 2 * len(parts) >= len(below):
+        inner = {
+            x: {y.relative_to(folder / x).parts[0] for y in below[x] if y.parent != folder / x}
+            for x in below
+        }
+        has_content = any(inner[x] or any(map(is_table, below[x])) for x in parts)
+        # Folders of loose images are classes, such as train_station, unless only parts are named.
+        has_others = len(parts) < len(below) and not any(map(is_table, files))
+        are_parts = has_content or (all(map(_names_only_a_part, parts)) and not has_others)
+        if (
+            may_have_parts
+            and are_parts
+            and len(set(map(part_in, parts))) > 1
+            and 2 * len(parts) >= len(below)
+        ):
             pieces = (self.rows(folder / name, below[name], within_part=True) for name in parts)
             named = [x.in_part(part_in(name)) for x, name in zip(pieces, parts, strict=True)]
             lacking = (
@@ -129,7 +153,7 @@ class _Layout:
         nested = [
             x
             for x in filter(part_named, parts)
-            if any(file.parent != folder / x for file in below[x])
+            if any(inner[x] & inner[y] for y in below if y != x)
         ]
         if may_have_parts and nested and len(below) <= 3 and not self._reading.class_depth:
             raise InputError(
@@ -175,6 +199,17 @@ class _Layout:
 
 def _images(name: str, paths: Sequence[Path]) -> Rows:
     return Rows(name=name, inputs=np.array(paths, object), files=tuple(map(str, paths)))
+
+
+def _names_only_a_part(name: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", name.lower())
+    return all(part_named(word) or word in {*_NO_CLASS, "set", "meta"} for word in words)
+
+
+def _any_has_labels(tables: list[Path]) -> bool:
+    from metalearn.data.readers.tables import has_labels
+
+    return any(map(has_labels, tables))
 
 
 def _place(part: str | None) -> int:

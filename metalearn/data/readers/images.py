@@ -1,14 +1,15 @@
 """Turns image files of any size and kind into one array, as a viewer would show them."""
 
 import io
+import logging
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -16,6 +17,7 @@ from PIL import ExifTags, Image, ImageOps
 from metalearn.data.dataset import InputKind
 from metalearn.data.memory import check_memory
 from metalearn.errors import InputError
+from metalearn.text import counted
 
 MAX_PIXELS = 250_000_000
 DEFAULT_SIDE = 96
@@ -27,6 +29,10 @@ _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "PPM")
 _TURNED = {5, 6, 7, 8}
 """The EXIF orientations that swap height and width."""
 _NAMED = 5
+_NARROW = 4096
+"""A 16-bit image whose levels span less than this, as a 12-bit one's do, keeps 16 in 8 bits."""
+
+logger = logging.getLogger(__name__)
 
 Shape = tuple[int, ...]
 Files = Sequence[tuple[str, Path | bytes]]
@@ -46,19 +52,35 @@ def decode_images(files: Files, shape: Shape | None = None) -> np.ndarray:
         _check_size(len(files), shape)
         images = np.empty((len(files), *shape), np.uint8)
 
-        def decode(row: int, image: Image.Image) -> None:
+        def decode(row: int, image: Image.Image) -> bool:
             image.draft(None, (2 * max(shape[:2]),) * 2)  # A JPEG is quicker to read at a fraction.
-            ImageOps.exif_transpose(image, in_place=True)
-            images[row] = _fitted(_as_shown(image), shape)
+            images[row] = _fitted(_as_shown(image, stretches=False), shape)
+            return _is_narrow(image)
 
-        _for_each(files, decode)
+        if narrow := sum(_for_each(files, decode)):
+            logger.warning(
+                "In 8 bits, %s of 16 will have at most 16 grey levels. Give them as floats in an "
+                ".npz file, or use an hf: trunk, which stretches their levels.",
+                counted(narrow, "image"),
+            )
     return images
 
 
-def check_files(files: Files) -> None:
-    """Reads only their headers, and names those that are no image or are too large."""
+def check_files(files: Files) -> list[Shape]:
+    """Their shapes, from only their headers. It names those that are no image or are too large."""
     with _without_pillows_limit():
-        _for_each(files, lambda row, image: _own_shape(image))
+        return _for_each(files, lambda row, image: _own_shape(image))
+
+
+def faults_of(files: Files) -> list[str]:
+    """Decodes each image. It gives the name and the cause of one that fails, and else nothing."""
+
+    def decode(row: int, image: Image.Image) -> None:
+        _own_shape(image)
+        _as_shown(image, stretches=True)
+
+    with _without_pillows_limit():
+        return [x.words if isinstance(x, _Fault) else "" for x in _attempted(files, decode)]
 
 
 def read_bytes(file: Path | bytes) -> bytes:
@@ -71,12 +93,12 @@ def read_bytes(file: Path | bytes) -> bytes:
         raise InputError(f"Can't read {file}: {error.strerror}.") from error
 
 
-def picture_of(name: str, content: bytes) -> Image.Image:
-    """One image at its own size, as a viewer would show it."""
+def picture_of(name: str, content: bytes, *, stretches: bool = True) -> Image.Image:
+    """One image at its own size, as a viewer would show it. That `stretches` narrow levels."""
 
     def shown(row: int, image: Image.Image) -> Image.Image:
         _own_shape(image)
-        return _as_shown(ImageOps.exif_transpose(image))
+        return _as_shown(image, stretches=stretches).copy()
 
     with _without_pillows_limit():
         return _for_each([(name, content)], shown)[0]
@@ -127,11 +149,28 @@ def resize_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     return resized
 
 
+class _Fault(NamedTuple):
+    words: str
+
+
 def _for_each(files: Files, action: Callable[[int, Image.Image], Found]) -> list[Found]:
     """Opens each image for `action`, and names those that fail."""
+    results = _attempted(files, action)
+    if failures := [result.words for result in results if isinstance(result, _Fault)]:
+        more = f", and {len(failures) - _NAMED} more" if len(failures) > _NAMED else ""
+        count = f" {len(failures)} of {len(files)} images:" if len(files) > 1 else ""
+        raise InputError(
+            f"Can't read{count} {'; '.join(failures[:_NAMED])}{more}. Replace or remove them, or "
+            "give --skip-damaged."
+        )
+    return [result for result in results if not isinstance(result, _Fault)]
+
+
+def _attempted(files: Files, action: Callable[[int, Image.Image], Found]) -> list[Found | _Fault]:
     formats = _readable_formats()
 
-    def attempt(row: int, file: Path | bytes) -> Found | Exception:
+    def attempt(row: int) -> Found | _Fault:
+        name, file = files[row]
         try:
             # Given a path, Pillow maps the file into memory, and then garbles a turned TIFF.
             with (
@@ -142,27 +181,15 @@ def _for_each(files: Files, action: Callable[[int, Image.Image], Found]) -> list
         except MemoryError:
             raise
         except Exception as error:  # Pillow has no one error for a damaged file.
-            return error
+            return _Fault(f"{name} ({_cause(error)})")
 
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(attempt, range(len(files)), (file for _, file in files)))
-    failures = [
-        f"{name} ({_cause(result)})"
-        for (name, _), result in zip(files, results, strict=True)
-        if isinstance(result, Exception)
-    ]
-    if failures:
-        more = f", and {len(failures) - _NAMED} more" if len(failures) > _NAMED else ""
-        count = f" {len(failures)} of {len(files)} images:" if len(files) > 1 else ""
-        raise InputError(
-            f"Can't read{count} {'; '.join(failures[:_NAMED])}{more}. Replace or remove them."
-        )
-    return [result for result in results if not isinstance(result, Exception)]
+        return list(pool.map(attempt, range(len(files))))
 
 
 @cache
 def _readable_formats() -> list[str]:
-    from pillow_heif import register_heif_opener
+    from pi_heif import register_heif_opener
 
     Image.init()
     register_heif_opener(thumbnails=False)
@@ -204,18 +231,29 @@ def _check_size(count: int, shape: Sequence[int]) -> None:
     check_memory(count * math.prod(shape), what, "Use fewer images, or a smaller --image-size.")
 
 
-def _as_shown(image: Image.Image) -> Image.Image:
-    """Eight bits a channel, with white behind what is transparent."""
+def _as_shown(image: Image.Image, *, stretches: bool) -> Image.Image:
+    """Upright, and in eight bits a channel, with white behind what is transparent."""
+    image.load()
+    with suppress(Exception):  # Once it has turned the image, it may fail to rewrite an odd tag.
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode[0] in "IF":  # Pillow would clip these, and not scale them.
-        values = np.asarray(image, np.float32)
-        is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-        white = 65535 if is_16_bit else 1
+        values, black, white = np.asarray(image, np.float32), 0, 65535 if _is_16_bit(image) else 1
         if not 0 <= values.min() <= values.max() <= white:
             raise InputError("its 32-bit values aren't from 0 to 1, so its white is unknown")
-        return Image.fromarray(np.rint(255 * values / white).astype(np.uint8))
+        if stretches and _is_narrow(image):
+            black, white = values.min(), values.max()
+        return Image.fromarray(np.rint(255 * (values - black) / (white - black)).astype(np.uint8))
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
+
+
+def _is_16_bit(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+
+
+def _is_narrow(image: Image.Image) -> bool:
+    return _is_16_bit(image) and 0 < np.ptp(np.asarray(image)) < _NARROW
 
 
 def _fitted(image: Image.Image, shape: Shape) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from metalearn.data.dataset import Coded, Dataset, Split
+from metalearn.data.readers.doubts import suspect_names
 from metalearn.data.readers.options import Parts, Reading
 from metalearn.data.readers.rows import Rows
 from metalearn.errors import InputError, NoClassesError
@@ -38,7 +39,7 @@ def labelled(rows: Rows, reading: Reading) -> Dataset:
         backbone=rows.backbone,
         doubts=rows.doubts,
         left_out=rows.left_out,
-        notes=rows.notes,
+        notes=(*rows.notes, *suspect_names(rows)),
     )
 
 

@@ -1,6 +1,7 @@
 """Reads a data set from wherever the user keeps it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -13,14 +14,15 @@ from metalearn.data.readers.arrays import checked_dataset, dataset_from_arrays
 from metalearn.data.readers.cifar100 import read_cifar100
 from metalearn.data.readers.folders import folder_rows, unlabelled_rows
 from metalearn.data.readers.glyphs import draw_glyphs
-from metalearn.data.readers.images import ENDINGS, Shape, decode_images, resize_images
+from metalearn.data.readers.images import ENDINGS, Shape, decode_images, faults_of, resize_images
 from metalearn.data.readers.labelling import labelled, without_small
-from metalearn.data.readers.npz import npz_rows
-from metalearn.data.readers.options import Parts, Reading
+from metalearn.data.readers.npz import npz_rows, usual_layout
+from metalearn.data.readers.options import Parts, Reading, plain
 from metalearn.data.readers.rows import Rows, announce
-from metalearn.data.readers.table_files import is_data_frame, is_json_lines, is_table
+from metalearn.data.readers.table_files import ending_of, is_data_frame, is_table
 from metalearn.data.readers.tfds import read_prepared
 from metalearn.errors import InputError
+from metalearn.text import counted
 
 Location = str | os.PathLike[str]
 
@@ -43,6 +45,8 @@ def load_dataset(
     group_column: str = "",
     order_column: str = "",
     text_column: str = "",
+    column_types: str = "",
+    skip_damaged: bool = False,
 ) -> Dataset:
     """Reads a data set as `--data` does, and logs one line on what it read and left out.
 
@@ -69,6 +73,9 @@ def load_dataset(
             patient do.
         order_column: The column or array of numbers or dates that puts the rows in time order.
         text_column: The column of texts, if a table has several, or has numbers too.
+        column_types: What some columns hold, if the guess is wrong, such as `zip=category`, with
+            commas between them.
+        skip_damaged: Whether images that can't be read are left out and listed, and not refused.
     """
     if parts not in get_args(Parts) or min(class_depth, min_class_size, min_task_size) < 0:
         raise InputError(f"parts must be one of {get_args(Parts)}, and no size can be negative.")
@@ -79,6 +86,8 @@ def load_dataset(
         group_column=group_column,
         order_column=order_column,
         text_column=text_column,
+        column_types=column_types,
+        skip_damaged=skip_damaged,
         ignore_columns=ignore_columns,
         class_depth=class_depth,
         min_class_size=min_class_size,
@@ -97,9 +106,9 @@ def list_dataset(source: Location | Dataset, reading: Reading, shape: Shape | No
     if isinstance(source, Dataset):
         dataset = checked_dataset(source)
     elif isinstance(source, tuple | list) and len(source) == 2:
-        dataset = dataset_from_arrays(*source)
+        dataset = _of_pair(source[0], source[1], reading)
     elif is_data_frame(source):
-        dataset = labelled(_table_rows(source, reading), reading)
+        dataset = labelled(_readable(_table_rows(source, reading), reading), reading)
     elif not isinstance(source, str | os.PathLike):
         raise InputError(
             "Give the examples as a path, a data frame, a Dataset or a pair (inputs, labels), and "
@@ -114,9 +123,8 @@ def list_dataset(source: Location | Dataset, reading: Reading, shape: Shape | No
     elif (path := _existing(source)).is_file() and path.name.lower().endswith(_ARCHIVES):
         dataset = read_cifar100(path)
     else:
-        dataset = labelled(
-            folder_rows(path, reading) if path.is_dir() else _file_rows(path, reading), reading
-        )
+        rows = folder_rows(path, reading) if path.is_dir() else _file_rows(path, reading)
+        dataset = labelled(_readable(rows, reading), reading)
     columns = {"task_column": dataset.tasks, "target_column": dataset.targets}
     columns |= {"group_column": dataset.groups, "order_column": dataset.order}
     for field, column in columns.items():
@@ -125,6 +133,27 @@ def list_dataset(source: Location | Dataset, reading: Reading, shape: Shape | No
                 f"{dataset.name} has no columns. Leave out --{field.replace('_', '-')}."
             )
     return without_small(dataset, reading)
+
+
+def _of_pair(inputs: Any, labels: Any, reading: Reading) -> Dataset:
+    """A model's features are found in a data frame by their headers, and its texts as in a file."""
+    if is_data_frame(inputs) and (
+        reading.text_column or reading.needs_texts or has_headers(inputs, reading.features)
+    ):
+        rows = list_inputs(inputs, reading)
+        blank = dataset_from_arrays(np.zeros((len(rows.inputs), 1)), labels)
+        return replace(blank, inputs=rows.inputs, features=rows.features)
+    if not (reading.keeps_layout or is_data_frame(inputs)) and getattr(inputs, "ndim", 0) == 3:
+        inputs = usual_layout(np.asarray(inputs))[0]
+    return dataset_from_arrays(inputs, labels)
+
+
+def has_headers(frame: Any, features: Sequence[str]) -> bool:
+    """Whether a data frame has any of a model's columns. With none, it is only an array."""
+    import narwhals
+
+    headers = {plain(str(x)) for x in narwhals.from_native(frame, eager_only=True).columns}
+    return any({plain(x), plain(x.partition("=")[0])} & headers for x in features)
 
 
 def decoded(source: Location | Dataset, listed: Dataset, shape: Shape | None) -> Dataset:
@@ -149,11 +178,21 @@ def list_inputs(source: Location, reading: Reading) -> Rows:
     """Rows that need no labels. Image files aren't decoded."""
     reading = replace(reading, needs_labels=False)
     if is_data_frame(source):
-        return _table_rows(source, reading)
+        return _readable(_table_rows(source, reading), reading)
     path = _existing(source)
-    if path.is_file() and (is_table(path) or is_json_lines(path) or path.suffix.lower() == ".npz"):
-        return _file_rows(path, reading)
-    return unlabelled_rows(path, reading)
+    is_listing = path.is_file() and (is_table(path) or ending_of(path) in {".npz", ".txt"})
+    return _readable((_file_rows if is_listing else unlabelled_rows)(path, reading), reading)
+
+
+def _readable(rows: Rows, reading: Reading) -> Rows:
+    """The rows, less any damaged images if they may be skipped."""
+    if not (reading.skip_damaged and InputKind.of(rows.inputs) is InputKind.IMAGE_FILES):
+        return rows
+    faults = faults_of(list(zip(rows.files, rows.inputs, strict=True)))
+    if all(faults):
+        raise InputError(f"No image in {rows.name} can be read, such as {faults[0]}.")
+    words = f"{counted(sum(map(bool, faults)), 'image')} that can't be read"
+    return rows.without(np.array(faults) != "", f"{words}: {', '.join(filter(None, faults))}")
 
 
 def holds_images(source: str) -> bool:
@@ -177,7 +216,7 @@ def _existing(source: Location) -> Path:
 def _file_rows(path: Path, reading: Reading) -> Rows:
     if path.suffix.lower() in {".zip", ".tar"}:
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    return (_table_rows if is_table(path) or is_json_lines(path) else npz_rows)(path, reading)
+    return (_table_rows if is_table(path) or ending_of(path) == ".txt" else npz_rows)(path, reading)
 
 
 def _table_rows(source: Any, reading: Reading) -> Rows:

@@ -82,7 +82,8 @@ def npz_rows(path: Path, reading: Reading) -> Rows:
         keys, inputs = _inputs(archive, path)
         sizes = {part: archive.headers[key][0][0] for part, key in keys.items()}
         notes: tuple[str, ...] = ()
-        if not (is_legacy or reading.keeps_layout):
+        was_images = inputs.ndim == 3 and reading.column_types == "legacy"
+        if not (is_legacy or was_images or reading.keeps_layout):
             inputs, notes = usual_layout(inputs)
         columns = _columns(archive, reading, sizes, path)
         files, parts = _row_names(archive, keys, sizes), _parts(archive, sizes, is_legacy)
@@ -112,6 +113,9 @@ def npz_rows(path: Path, reading: Reading) -> Rows:
 
 def usual_layout(inputs: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     """Vectors as rows and channels last, with a note if that took a change or is in doubt."""
+    if inputs.ndim == 3 and 1 in inputs.shape[1:]:
+        shape = "×".join(map(str, inputs.shape[1:]))
+        return inputs.reshape(len(inputs), -1), (f"Its rows of {shape} are taken as vectors.",)
     if inputs.ndim != 4:
         return inputs, ()
     first, middle, last = inputs.shape[1:]
@@ -246,7 +250,7 @@ def _opened(path: Path, *, legacy: bool) -> Iterator[_Archive]:
     if not zipfile.is_zipfile(path):
         raise InputError(
             f"{path} is not an .npz file, or is cut short. {_ADVICE} A table must end in .csv, "
-            ".tsv or .parquet."
+            ".tsv, .txt, .xlsx, .jsonl or .parquet."
         )
     try:
         with zipfile.ZipFile(path) as members:

@@ -17,6 +17,11 @@ _SPELLINGS = {
 }
 PART_NAMES = {name: part for part, names in _SPELLINGS.items() for name in names}
 
+_TYPES = (
+    *("number", "decimal-point", "decimal-comma", "category"),
+    *("text", "vector", "image", "date", "id"),
+)
+
 Parts = Literal["auto", "separate", "joined", "legacy"]
 
 
@@ -39,6 +44,8 @@ class Reading:
     order_column: str = ""
     text_column: str = ""
     ignore_columns: str = ""
+    column_types: str = ""
+    skip_damaged: bool = False
     class_depth: int = 0
     min_class_size: int = 0
     min_task_size: int = 0
@@ -76,7 +83,8 @@ class Reading:
     def columns(self) -> dict[str, str]:
         """The fields that name columns, which a model keeps so as to read new tables alike."""
         names = "label_column", "target_column", "task_column", "order_column", "text_column"
-        return {name: getattr(self, name) for name in (*names, "ignore_columns")}
+        types = {"column_types": self.column_types} if "=" in self.column_types else {}
+        return {name: getattr(self, name) for name in (*names, "ignore_columns")} | types
 
     @property
     def names_columns(self) -> bool:
@@ -104,6 +112,23 @@ class Reading:
         if lacking and "ignore_columns" not in self.inherited:
             raise InputError(f"--ignore-columns names {lacking[0]!r}, which {source} lacks.")
         return [header for header in found.values() if header is not None]
+
+    def types(self, headers: Iterable[str], source: object) -> dict[str, str]:
+        """The type that `column_types` gives each header that it names."""
+        found, headers = {}, list(headers)
+        entries = [] if self.column_types == "legacy" else self.column_types.split(",")
+        for entry in filter(str.strip, entries):
+            name, _, kind = map(str.strip, entry.rpartition("="))
+            if not name or kind not in _TYPES:
+                raise InputError(
+                    f"--column-types takes entries such as zip=category, and not {entry!r}. The "
+                    f"types are {', '.join(_TYPES)}."
+                )
+            if header := header_named(name, headers):
+                found[header] = kind
+            elif "column_types" not in self.inherited:
+                raise InputError(f"--column-types names {name!r}, which {source} lacks.")
+        return found
 
 
 def plain(header: str) -> str:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from metalearn.data.dataset import Dataset, Split, class_name
+from metalearn.data.dataset import Coded, Dataset, Split, class_name
 from metalearn.data.readers.listing import is_hidden
 from metalearn.data.readers.options import LABEL_HEADERS, Reading, part_in, part_named, plain
-from metalearn.data.readers.table_files import is_table, opened_table, quoted
+from metalearn.data.readers.table_files import is_table
 from metalearn.errors import InputError
 from metalearn.text import listed
 
@@ -144,13 +144,14 @@ def _lines(file: Path) -> list[str]:
 
 def _column(file: Path) -> tuple[list[str], list[str]]:
     """The first line, unless it is plainly a header, and each name below it once."""
-    with opened_table(file) as table:
-        usual = [header for header in table.headers if plain(header) in _HEADERS]
-        if len(table.headers) > 1 and len(usual) != 1:
-            raise InputError(
-                f"{file} needs one column called label or class, but has {listed(table.headers)}."
-            )
-        header = (usual or table.headers)[0]
-        batches = table.batches([f"{quoted(header)}::VARCHAR"])
-        names = {class_name(x) for batch in batches for x in batch.columns[0].to_pylist() if x}
-    return [] if usual else [header], list(names)
+    from metalearn.data.readers.table_formats import open_table  # It loads Arrow.
+
+    table = open_table(file, _HEADERS)
+    usual = [header for header in table.headers if plain(header) in _HEADERS]
+    if len(table.headers) > 1 and len(usual) != 1:
+        raise InputError(
+            f"{file} needs one column called label or class, but has {listed(table.headers)}."
+        )
+    header = (usual or table.headers)[0]
+    names = Coded.of(table.columns[header].texts()).names
+    return [header] * (table.has_header and not usual), list(names)

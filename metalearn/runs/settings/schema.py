@@ -64,6 +64,11 @@ class Data:
         "files become 96 pixels at most, and an hf: trunk takes its own size.",
         least=0,
     )
+    crop: bool = setting(
+        True,
+        "Let an hf: trunk keep only the middle of each image, as it was trained to. --no-crop "
+        "squeezes all of it into the square.",
+    )
     split: str = setting(
         "default",
         "Which classes are for training, validation and testing: cifar-fs, fc100, caltech-256, a "
@@ -106,6 +111,13 @@ class Reading:
         "", "The column of texts to classify, if a table has several, or has numbers too."
     )
     ignore_columns: str = setting("", "A table's columns to leave out, with commas between them.")
+    column_types: str = setting(
+        "",
+        "What some columns hold, if the guess is wrong, as in zip=category,size=decimal-comma. The "
+        "types are number, decimal-point, decimal-comma, category, text, vector, image, date and "
+        "id. legacy reads as run folders of formats 1 to 5 did.",
+    )
+    skip_damaged: bool = setting(False, "Leave out the images that can't be read, and list them.")
     class_depth: int = setting(
         0,
         "How many levels of folders make up a class, such as 2 for alphabet/letter. 0 takes one "

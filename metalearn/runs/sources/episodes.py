@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ from jax import Array
 
 from metalearn.data import Dataset, Encoder, Split, TaskSource, class_pool
 from metalearn.data.tasks.augmentation import with_rotated_classes
-from metalearn.encoders import array_encoder
+from metalearn.encoders import VectorEncoder, array_encoder
 from metalearn.errors import InputError
 from metalearn.evaluation.problems import Problem
 from metalearn.runs.records import DataRecord
@@ -70,10 +71,19 @@ class Episodes(DatasetSource):
 
     def _describe(self) -> DataRecord:
         classes = {part: list(names) for part, names in self._split._asdict().items()}
-        return self._record(inputs=array_encoder(self._dataset), classes=classes)
+        return self._record(inputs=self._encoder, classes=classes)
+
+    @cached_property
+    def _encoder(self) -> Any:
+        """If a table has gaps, its training classes fill them."""
+        encoder, data = array_encoder(self._dataset), self._dataset
+        if isinstance(encoder, VectorEncoder) and data.features and np.isnan(data.inputs).any():
+            return encoder.filling(data.select(self._split.train).inputs)
+        return encoder
 
     def _select(self, part: str) -> Dataset:
         chosen = self._dataset.select(getattr(self._split, part))
+        chosen = replace(chosen, inputs=self._encoder.standardise(chosen.inputs))
         return with_rotated_classes(chosen) if self._collection.options.rotate_classes else chosen
 
     @cached_property

@@ -1,0 +1,153 @@
+"""From the lines of a text file or a sheet to a header and its columns."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from metalearn.data.readers.cells import is_gap, is_number
+from metalearn.data.readers.options import plain
+from metalearn.errors import InputError
+from metalearn.text import counted
+
+LINES_SAMPLED = 200
+_CELLS_AT_A_TIME = 500_000
+_FRACTION = re.compile(r"[.,]\d*[1-9]")
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
+_SKIPPED = {
+    "blank": ("blank row", ""),
+    "title": ("line", " above the header"),
+    "header": ("repeated header", ""),
+    "comment": ("comment", ""),
+    "footer": ("line", " of totals or notes at the end"),
+}
+
+Line = list[str]
+
+
+class Grid(NamedTuple):
+    """A table's cells. It has no `headers` if its first line is an example.
+
+    Attributes:
+        short_rows: For each number of cells that is too few, the first row that has so many.
+    """
+
+    headers: Line
+    columns: list[pa.ChunkedArray]
+    left_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    short_rows: Mapping[int, int] = {}
+
+
+def grid_of(path: Path, lines: Iterable[Line], known: Collection[str]) -> Grid:
+    """Finds the header below any titles. `known` are headers that it may have, made `plain`."""
+    skipped: Counter[str] = Counter()
+    rest = (line for line in lines if any(map(str.strip, line)) or skipped.update(["blank"]))
+    first = list(itertools.islice(rest, LINES_SAMPLED))
+    if not first:
+        raise InputError(f"{path} is empty.")
+    start = _header_place(first, known)
+    skipped["title"] = start
+    top, body = [cell.strip().lstrip("\ufeff") for cell in first[start]], first[start + 1 :]
+    top[0] = top[0].removeprefix("# ") if len(top) > 1 else top[0]
+    if body and all(x[0] == str(n) and _width(x) == len(top) + 1 for n, x in enumerate(body, 1)):
+        top = ["", *top]  # R gives its rows' numbers no header.
+    has_header = _is_header(top, body, known)
+    rows = itertools.chain(
+        [top] * (not has_header), _examples(top, itertools.chain(body, rest), skipped)
+    )
+    short_rows: dict[int, int] = {}
+    columns = _columns(_at_width(path, rows, len(top), short_rows), len(top))
+    left_out = tuple(
+        counted(count, _SKIPPED[x][0]) + _SKIPPED[x][1] for x, count in (+skipped).items()
+    )
+    return Grid(top * has_header, columns, left_out, short_rows=short_rows)
+
+
+def _width(line: Line) -> int:
+    """Up to its last cell that isn't empty."""
+    return next((len(line) - n for n, cell in enumerate(reversed(line)) if cell.strip()), 0)
+
+
+def _header_place(lines: list[Line], known: Collection[str]) -> int:
+    """The first line that has a known header, or else the first one as wide as most are."""
+    widths = [_width(line) for line in lines]
+    usual = max(Counter(widths).items(), key=lambda item: item[::-1])[0]
+    wide = [place for place, width in enumerate(widths[:20]) if width >= min(usual - 1, 2)]
+    for place in wide:
+        if widths[place] >= min(usual, 2) and any(plain(x) in known for x in lines[place]):
+            return place
+        if widths[place] >= usual and any(map(is_number, lines[place])):
+            break
+    full = [place for place in wide if widths[place] >= usual] or [0]
+    for place, following in itertools.pairwise(full):
+        if not lines[place][0].startswith("#") or any(map(is_number, lines[following])):
+            return place
+    return full[-1]
+
+
+def _is_header(top: Line, body: list[Line], known: Collection[str]) -> bool:
+    """It is an example if it has a number wherever the others do, or is one more sentence."""
+    if any(plain(cell) in known for cell in top):
+        return True
+    below = [[x for x in cells[:20] if not is_gap(x)] for cells in zip(*body, strict=False)]
+    numbered = [n for n, x in enumerate(below[: len(top)]) if x and all(map(is_number, x))]
+    if not numbered:
+        return not (all(map(is_number, top)) or (len(top) == 1 and top[0].count(" ") > 2))
+    if not all(is_gap(top[n]) or is_number(top[n]) for n in numbered):
+        return True
+    # Whole numbers may be the names of other numbers, as pandas's 0, 1, 2 and wavelengths are.
+    names = [top[n] for n in numbered if top[n]]
+    has_fractions = any(_FRACTION.search(cell) for n in numbered for cell in below[n])
+    counts = len(names) > 3 and names == list(map(str, range(len(names))))
+    are_names = all(map(str.isdecimal, names)) and len({*names}) == len(names)
+    return are_names and (counts or (has_fractions and len(names) > 1))
+
+
+def _examples(top: Line, lines: Iterable[Line], skipped: Counter[str]) -> Iterator[Line]:
+    """The lines, less comments, repeated headers, and any totals or notes at the end."""
+    width, may_repeat = len(top), len(top) > 1 and not any(map(is_number, top))
+    uses, held = Counter[str](), list[tuple[Line, str]]()
+    for line in lines:
+        first, is_alone = next(filter(None, map(str.strip, line))), _width(line) == 1
+        if may_repeat and line[1:] == top[1:] and line[0].lstrip("\ufeff") == top[0]:
+            skipped["header"] += 1
+        elif width > 1 and is_alone and first.startswith("#") and (len(line) == 1 or width > 2):
+            skipped["comment"] += 1
+        elif (width > 1 and _TOTAL.fullmatch(first)) or (width > 2 and is_alone and " " in first):
+            uses[first] += 1
+            held.append((line, first))
+        else:
+            yield from (*(x for x, _ in held), line)
+            held.clear()
+    yield from (line for line, first in held if uses[first] > 1)
+    skipped["footer"] = sum(uses[first] == 1 for _, first in held)
+
+
+def _at_width(
+    path: Path, lines: Iterable[Line], width: int, short: dict[int, int]
+) -> Iterator[Line]:
+    for number, line in enumerate(lines, 1):
+        if _width(line) > width:
+            raise InputError(
+                f"In {path}, row {number:,} below the header has more cells than the header's "
+                f"{width}. Give every column a name, and quote the cells that hold the separator."
+            )
+        if len(line) < width:
+            short.setdefault(len(line), number)
+        yield line[:width] + [""] * (width - len(line))
+
+
+def _columns(rows: Iterator[Line], width: int) -> list[pa.ChunkedArray]:
+    """An empty cell is null."""
+    blocks = []
+    while block := list(itertools.islice(rows, max(_CELLS_AT_A_TIME // width, 1))):
+        cells = pa.array([cell or None for row in block for cell in row], pa.string())
+        by_column = cells.take(np.arange(len(cells)).reshape(-1, width).T.ravel())
+        blocks.append([by_column.slice(n * len(block), len(block)) for n in range(width)])
+    return [pa.chunked_array([x[n] for x in blocks], pa.string()) for n in range(width)]

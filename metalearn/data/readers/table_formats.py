@@ -1,0 +1,243 @@
+"""Opens a table of any format as named columns."""
+
+import csv
+import gzip
+import io
+import itertools
+import json
+import zlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from metalearn.data.dataset import class_name
+from metalearn.data.memory import check_memory, machine_memory
+from metalearn.data.readers.arrays import FEWER
+from metalearn.data.readers.cells import Column, is_number
+from metalearn.data.readers.grids import LINES_SAMPLED, Grid, Line, grid_of
+from metalearn.data.readers.options import plain
+from metalearn.data.readers.table_files import JSON_LINES, SPREADSHEETS, ending_of
+from metalearn.errors import InputError
+from metalearn.text import listed
+
+_SEPARATORS = "\t;|, "
+"""Where two fit equally well, the first is taken. A comma may be a decimal mark."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """A table's columns, by their headers.
+
+    Attributes:
+        has_header: Whether those are its own. If not, they are `column0`, `column1` and so on.
+        separator: What stood between its cells, if it was text.
+        copies: The header that each renamed column shares with an earlier one.
+        class_names: For a column of numbers that stand for names, those names.
+        cut_off: For each column that some row ends before, the first such row.
+    """
+
+    path: Path
+    columns: dict[str, Column]
+    has_header: bool = True
+    separator: str = ""
+    copies: dict[str, str]
+    class_names: dict[str, list[str]]
+    cut_off: dict[str, int]
+    left_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def headers(self) -> list[str]:
+        """The columns' names."""
+        return list(self.columns)
+
+
+def open_table(source: Any, known: Collection[str]) -> Table:
+    """A file or a data frame. `known` are headers that it may have, made `plain`."""
+    path = source if isinstance(source, Path) else Path("the data frame")
+    separator, names = "", dict[str, list[str]]()
+    try:
+        if not isinstance(source, Path):
+            grid = _of_frame(source)
+        elif (ending := ending_of(path)) == ".parquet":
+            grid, names = _of_parquet(path)
+        elif ending in SPREADSHEETS:
+            grid = _of_spreadsheet(path, known)
+        elif ending in JSON_LINES:
+            grid = _of_json_lines(path)
+        else:
+            grid, separator = _of_text(path, known)
+    except InputError:
+        raise
+    except (OSError, EOFError, zlib.error, TypeError, ValueError, NotImplementedError) as error:
+        raise InputError(f"Can't read {path} ({str(error)[:300]}). Save it again.") from error
+    if not (grid.columns and len(grid.columns[0])):
+        raise InputError(f"{path} has no rows below its header.")
+    columns, copies, cut_off = dict[str, Column](), {}, {}
+    for place, (own, cells) in enumerate(itertools.zip_longest(grid.headers, grid.columns)):
+        header = class_name(own or "") or f"column{place}"
+        while header in columns:
+            copies[header := f"{header}_1"] = own
+        if rows := [row for width, row in grid.short_rows.items() if width <= place]:
+            cut_off[header] = min(rows)
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.cast(cells.type.value_type)
+        if own or place == 0 or cells.null_count < len(cells) or not grid.headers:
+            columns[header] = Column(
+                cells, is_typed=not separator and ending_of(path) not in SPREADSHEETS
+            )
+    return Table(
+        path=path,
+        columns=columns,
+        has_header=bool(grid.headers),
+        separator=separator,
+        copies=copies,
+        class_names=names,
+        cut_off=cut_off,
+        left_out=grid.left_out,
+        notes=grid.notes,
+    )
+
+
+def _of_frame(frame: Any) -> Grid:
+    import narwhals
+
+    table = narwhals.from_native(frame, eager_only=True).to_arrow()
+    return Grid(table.column_names, table.columns)
+
+
+def _of_parquet(path: Path) -> tuple[Grid, dict[str, list[str]]]:
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(path) as file:
+        groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+        values = sum(x.column(n).num_values for x in groups for n in range(x.num_columns))
+        size = max(4 * values, sum(group.total_byte_size for group in groups))
+        check_memory(size, f"The rows of {path}", FEWER)
+        table = file.read()
+    about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+    features = about.get("info", {}).get("features", {})
+    names = {header: x["names"] for header, x in features.items() if "names" in x}
+    return Grid(table.column_names, table.columns), names
+
+
+def _of_spreadsheet(path: Path, known: Collection[str]) -> Grid:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    def as_text(cell: Any) -> str:
+        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+    try:
+        with CalamineWorkbook.from_path(str(path)) as book:
+            sheets = [x for x in map(book.get_sheet_by_name, book.sheet_names) if x.height]
+    except CalamineError as error:
+        raise ValueError(error) from error
+    # A cover or a page of notes may come first.
+    sheets.sort(key=lambda sheet: -sheet.height * sheet.width)
+    rows = sheets[0].iter_rows() if sheets else ()
+    grid = grid_of(path, (list(map(as_text, row)) for row in rows), known)
+    others = [f"the smaller sheets {listed(x.name for x in sheets[1:])}"] * (len(sheets) > 1)
+    return grid._replace(left_out=(*grid.left_out, *others))
+
+
+def _of_json_lines(path: Path) -> Grid:
+    lines, notes = _decoded(path)
+    records = []
+    for number, line in enumerate(lines(), 1):
+        try:
+            records += [{**json.loads(line)}] if line.strip() else []
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Line {number:,} of {path} is no JSON object. Mend it.") from error
+
+    def column(values: list[Any]) -> pa.ChunkedArray:
+        try:
+            return pa.chunked_array([pa.array(values)])
+        except (pa.ArrowException, OverflowError, UnicodeError):  # It mixes numbers and strings.
+            return pa.chunked_array([[None if x is None else class_name(x) for x in values]])
+
+    headers = list(dict.fromkeys(key for record in records for key in record))
+    return Grid(headers, [column([x.get(key) for x in records]) for key in headers], notes=notes)
+
+
+def _decoded(path: Path) -> tuple[Callable[[], Iterator[str]], tuple[str, ...]]:
+    """What gives the file's lines from the start, and a note if their encoding is a guess."""
+    from bs4 import UnicodeDammit
+
+    check_memory(path.stat().st_size, f"The rows of {path}", FEWER)
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        blocks = itertools.islice(iter(partial(file.read, 2**20), b""), machine_memory() // 2**21)
+        check_memory(len(content := b"".join(blocks)), f"The rows of {path}", FEWER)
+    found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    encoding = found.original_encoding or "utf-8"
+    if "\0" in (found.unicode_markup or "")[:100]:
+        raise InputError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
+    note = f"It is not UTF-8, and is taken as {encoding}: check any letters with accents."
+
+    def lines() -> Iterator[str]:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
+        return itertools.chain([text.readline().removeprefix("\ufeff")], text)
+
+    return lines, () if encoding.startswith("utf") else (note,)
+
+
+def _of_text(path: Path, known: Collection[str]) -> tuple[Grid, str]:
+    csv.field_size_limit(2**31 - 1)
+    lines, notes = _decoded(path)
+    sample = list(itertools.islice(lines(), LINES_SAMPLED))
+    hint = sample[0].strip('"\r\n')
+    has_hint = hint.lower().startswith("sep=") and len(hint) > 4
+    separator = hint[4] if has_hint else _separator(sample, known)
+
+    def read(**options: Any) -> Any:
+        rest = itertools.islice(lines(), has_hint, None)
+        return csv.reader(rest, delimiter=separator or "\0", skipinitialspace=True, **options)
+
+    def is_whole_without_quotes() -> bool:
+        widths = [len(line) for line in read(quoting=csv.QUOTE_NONE) if line]
+        return len(set(itertools.dropwhile(lambda width: width < widths[-1], widths))) == 1
+
+    reader, fault, spans_lines = read(strict=True), None, False
+    try:
+        spans_lines = separator == "\t" and sum(1 for _ in reader) < reader.line_num
+        reader = read(strict=True)
+        # Most programs write tabs with no quoting, so there a quote may be an inch mark.
+        if not (spans_lines and is_whole_without_quotes()):
+            grid = grid_of(path, reader, known)
+            return grid._replace(notes=notes + grid.notes), separator or ","
+    except csv.Error as error:
+        fault = error
+    if fault and not is_whole_without_quotes():
+        raise InputError(
+            f"{path} has a stray quote on or before line {reader.line_num + has_hint:,}. Put such "
+            "a cell in quotes, and double those inside it."
+        ) from fault
+    grid = grid_of(path, read(quoting=csv.QUOTE_NONE), known)
+    return grid._replace(notes=notes + grid.notes), separator or ","
+
+
+def _separator(sample: list[str], known: Collection[str]) -> str:
+    """The one that gives the most lines one number of cells. With one column, there is none."""
+
+    def fit(separator: str) -> float:
+        reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+        lines: list[Line] = [line for line in reader if line]
+        widths = Counter(len(line) for line in lines if len(line) > 1)
+        share = max(widths.values(), default=0) / len(lines)
+        has_numbers = all(any(map(is_number, line)) for line in lines[1:][-5:])
+        if separator == " ":
+            return share if share == 1 and has_numbers else 0
+        if any(len(line) > 1 and any(plain(x) in known for x in line) for line in lines[:20]):
+            return 1 + share
+        # Sentences have commas too, so with no known header and no numbers, every line must agree.
+        is_one_column = plain(lines[0][0]) in known and len(lines[0]) == 1
+        return share if share >= (0.5 if has_numbers else 1) and not is_one_column else 0
+
+    if not any(map(str.strip, sample)):
+        return ""
+    fits = {separator: fit(separator) for separator in _SEPARATORS}
+    return max(fits, key=fits.__getitem__) if any(fits.values()) else ""
