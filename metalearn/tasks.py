@@ -134,9 +134,11 @@ class Examples(struct.PyTreeNode):
         Args:
             key: Seeds the shuffle.
         """
-        order = jnp.argsort(self.random_priorities(key))
-        members = self.memberships()[order]
-        return (jnp.cumsum(members, axis=0) * members).sum(-1)[jnp.argsort(order)]
+        is_member = self.memberships().any(-1)
+        classes = jnp.where(is_member, self.targets.astype(jnp.int32), -1)
+        order = jnp.lexsort((self.random_priorities(key), classes))
+        ranks = jnp.argsort(order) - jnp.searchsorted(classes[order], classes) + 1
+        return jnp.where(is_member, ranks, 0).astype(float)
 
     def folds(self, key: Array, count: int) -> Array:
         """Each example's fold in a cross-validation. Classes are spread, and groups kept whole.

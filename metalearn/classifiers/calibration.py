@@ -90,16 +90,16 @@ def without_lone_classes(folds: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def cross_validated(
     logits_without: Callable[[np.ndarray], np.ndarray], folds: np.ndarray, examples: Examples
 ) -> OutOfFold | None:
-    """`logits_without` gives every example's logits, from a fit that leaves some out."""
+    """`logits_without` gives some examples' logits, from a fit that leaves them out."""
     if not (is_scored := folds != UNSCORED).any():
         return None
-    logits = np.zeros((len(folds), examples.num_classes))
+    logits = np.zeros((is_scored.sum(), examples.num_classes))
     for fold in np.unique(folds[is_scored]):
-        logits[folds == fold] = np.asarray(logits_without(folds == fold))[folds == fold]
+        logits[folds[is_scored] == fold] = logits_without(folds == fold)
     if not np.isfinite(logits).all():
         raise FloatingPointError("The adapted weights aren't finite. Check the inputs' scale.")
     targets = np.asarray(examples.targets)[is_scored]
-    return OutOfFold.of(logits[is_scored], targets, balanced=examples.balanced)
+    return OutOfFold.of(logits, targets, balanced=examples.balanced)
 
 
 def calibrated_fit(
@@ -113,7 +113,7 @@ def calibrated_fit(
         return Fit(adapted, offsets)
     folds = folds_of(fold_key, examples, _FOLDS_AFTER_A_RUN)
     found = cross_validated(
-        lambda left_out: fit(examples.replace(mask=~left_out))[2],
+        lambda left_out: np.asarray(fit(examples.replace(mask=~left_out))[2])[left_out],
         without_lone_classes(folds, np.asarray(examples.targets)),
         examples,
     )

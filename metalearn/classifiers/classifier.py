@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from numbers import Integral
@@ -158,8 +158,9 @@ class Classifier:
         """
         reading: dict[str, Any] = {"ignore_columns": ignore_columns, "text_column": text_column}
         reading |= {"column_types": column_types, "skip_damaged": skip_damaged}
-        found = self._outputs(inputs, gibbs=gibbs, seed=seed, reading=reading)
-        return self._decision.decide(found.names, found.outputs)
+        blocks = self._outputs(inputs, gibbs=gibbs, seed=seed, reading=reading)
+        answers = [self._decision.decide(found.names, found.outputs) for found in blocks]
+        return type(answers[0])(*map(_joined, zip(*answers, strict=True)))
 
     def predict_sets(
         self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: Any
@@ -239,9 +240,8 @@ class Classifier:
         with jax.enable_x64(False):
             listed = relabelled(given := record.encoder.read_examples(data, reading), record)
             embedded = record.encoder.embed_examples(listed, partial(announce, given))
-        found = self._outputs_of(
-            [str(x) for x in range(len(listed.labels))], embedded.inputs, self._predictor
-        )
+        self._covers(rows := embedded.inputs)
+        found = Outputs([], _finite_outputs(self._predictor, range(len(rows)), rows), rows)
         return scorecard(record, self._evidence, decisions, Support(listed, embedded), found)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -312,33 +312,31 @@ class Classifier:
         if shortage := decisions[0].shortage():
             logger.warning("%s", shortage)
         reading = _only(reading, READING_OPTIONS)
-        return decisions[0].decide(self._outputs(inputs, reading=reading))
+        return _joined([*map(decisions[0].decide, self._outputs(inputs, reading=reading))])
 
     def _outputs(
         self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, reading: Mapping[str, Any] = {}
-    ) -> Outputs:
+    ) -> Iterator[Outputs]:
+        """A block of the inputs at a time."""
         if not (isinstance(seed, Integral) and 0 <= seed <= _MOST_SEED):
             raise InputError(f"--seed must be a whole number from 0 to {_MOST_SEED}, not {seed!r}.")
         predictor = self._gibbs_predictor if gibbs else self._predictor
         with jax.enable_x64(False):
             names, rows = self._read(inputs, reading)
-        return self._outputs_of(names, rows, predictor, seed if gibbs else None)
+        are_covered = self._covers(rows)
+        for block in predictor.blocks(len(rows), self._record.problem.ways):
+            outputs = _finite_outputs(predictor, names[block], rows[block], seed if gibbs else None)
+            yield Outputs(names[block], outputs, rows[block], are_covered)
 
-    def _outputs_of(
-        self, names: list[str], rows: np.ndarray, predictor: Predictor, seed: int | None = None
-    ) -> Outputs:
-        """It warns of inputs that no guarantee covers. A seed asks for random weights."""
-        with jax.enable_x64(False):
-            outputs = predictor.outputs(rows, None if seed is None else jax.random.key(seed))
-        if not (finite := np.isfinite(outputs).all(1)).all():
-            raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
+    def _covers(self, rows: np.ndarray) -> bool:
+        """It warns of inputs that no guarantee covers."""
         if objection := (extent := self._evidence.extent) and extent.objection(rows):
             logger.warning(
                 "These inputs are unlike the examples that the classifier learned from: %s. No "
                 "guarantee covers them. Check that both were prepared in the same way.",
                 objection,
             )
-        return Outputs(names, outputs, rows, are_covered=not objection)
+        return not objection
 
     def _guarantee(self, gibbs: bool) -> Guarantee:
         return self._record.gibbs_guarantee if gibbs else self._record.guarantee
@@ -389,3 +387,20 @@ def _only(options: Mapping[str, Any], names: Collection[str]) -> Mapping[str, An
     if unknown := options.keys() - names:
         raise TypeError(f"There is no option {min(unknown)!r} here.")
     return options
+
+
+def _finite_outputs(
+    predictor: Predictor, names: Sequence[Any], rows: np.ndarray, seed: int | None = None
+) -> np.ndarray:
+    """A seed asks for random weights."""
+    with jax.enable_x64(False):
+        outputs = predictor.outputs(rows, None if seed is None else jax.random.key(seed))
+    if not (finite := np.isfinite(outputs).all(1)).all():
+        raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
+    return outputs
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    return (
+        [x for part in parts for x in part] if isinstance(parts[0], list) else np.concatenate(parts)
+    )

@@ -120,7 +120,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.classifier_._outputs(self._checked(X, reset=False)).outputs
+        blocks = self.classifier_._outputs(self._checked(X, reset=False))
+        return np.concatenate([found.outputs for found in blocks])
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
         """A data frame is read as a table is, and matched by its headers."""

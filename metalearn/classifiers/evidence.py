@@ -10,6 +10,8 @@ from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.evaluation.problems import Problem
 from metalearn.tasks import PyTree, named_leaves
 
+_ROWS_AT_A_TIME = 1024
+
 
 class Outputs(NamedTuple):
     """What every decision starts from.
@@ -60,7 +62,8 @@ class ClassMeans(NamedTuple):
         """How far each input is from the nearest mean."""
         from scipy.spatial.distance import cdist
 
-        return cdist(features, self.means).min(1)
+        blocks = np.split(features, range(_ROWS_AT_A_TIME, len(features), _ROWS_AT_A_TIME))
+        return np.concatenate([cdist(block, self.means).min(1) for block in blocks])
 
 
 class OtherTasks(NamedTuple):

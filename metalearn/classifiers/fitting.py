@@ -14,7 +14,7 @@ from metalearn import evaluation
 from metalearn.classifiers.calibration import Fit, OutOfFold
 from metalearn.classifiers.classifier import Classifier
 from metalearn.classifiers.decisions import default_decision
-from metalearn.classifiers.evidence import ClassMeans, Confidences, Evidence, OtherTasks, Outputs
+from metalearn.classifiers.evidence import ClassMeans, Confidences, Evidence, OtherTasks
 from metalearn.classifiers.extent import Extent
 from metalearn.classifiers.folder import ClassifierRecord
 from metalearn.classifiers.guarantees import Forecasted, Gibbs, HeldOut, NoGuarantee
@@ -75,7 +75,7 @@ def fit_classifier(
         caveat = " ".join(filter(None, [*support.listed.doubts, repeats, start.caveat]))
         if shape is None:
             every = np.arange(start.problem.ways)
-            return _tested(lesson, _by_names(lesson, every), every, options.delta, caveat)
+            return _tested(lesson, _by_names(lesson, every), every, options.delta, caveat)[0]
         return _certified(lesson, shape, options, caveat)
 
 
@@ -125,9 +125,11 @@ def _certified(
         posterior, gibbs = _pac_bayes(lesson, options, caveat)
     except NoCertificateError as refusal:
         posterior, gibbs = {}, NoGuarantee(reason=str(refusal))
-    found = _tested(lesson, fit, tested, options.delta, caveat, share, posterior)
+    found, scores = _tested(lesson, fit, tested, options.delta, caveat, share, posterior)
     record = msgspec.structs.replace(found._record, gibbs_guarantee=gibbs)
-    evidence = _evidence_for_answers(lesson, found._network, fit, fitted, held_out)
+    if tested is not held_out:
+        scores = _scores(lesson, found._network, fit, held_out)
+    evidence = _evidence_for_answers(lesson, found._network, fit, scores, is_held_out)
     return replace(found, _record=record, _evidence=evidence)
 
 
@@ -137,17 +139,20 @@ def _evidence(lesson: Lesson, **more: Any) -> Evidence:
 
 
 def _evidence_for_answers(
-    lesson: Lesson, network: Network, fit: Fit, fitted: np.ndarray, held_out: np.ndarray
+    lesson: Lesson, network: Network, fit: Fit, scores: HeldOutScores, is_held_out: np.ndarray
 ) -> Evidence:
     """With all that a guarantee for each answer needs."""
     embedded, found = lesson.support.embedded, fit.out_of_fold
-    every = _scores(lesson, network, fit, np.arange(len(embedded.inputs)))
-    features = Outputs([], every.outputs, embedded.inputs).features
+    features = embedded.inputs
+    if features.ndim != 2:  # As in `Outputs.features`.
+        features = _scores(lesson, network, fit, np.arange(len(features))).outputs
     return _evidence(
         lesson,
-        held_out=jax.tree.map(lambda leaf: leaf[held_out], every),
+        held_out=scores,
         out_of_fold=found and Confidences.of(found.logits / fit.temperature, found.targets),
-        class_means=ClassMeans.of(features[fitted], embedded.labels[fitted], features[held_out]),
+        class_means=ClassMeans.of(
+            features[~is_held_out], embedded.labels[~is_held_out], features[is_held_out]
+        ),
     )
 
 
@@ -159,8 +164,8 @@ def _tested(
     caveat: str,
     share: float = 1.0,
     posterior: PyTree = None,
-) -> Classifier:
-    """A fit with the certificate that some rows give it, for a `share` of δ."""
+) -> tuple[Classifier, HeldOutScores]:
+    """A fit with the certificate that some rows give it for a `share` of δ, and their scores."""
     start, embedded = lesson.start, lesson.support.embedded
     network, classes = _network(start, fit, **posterior or {}), class_sizes(embedded)
     scores, decision = _scores(lesson, network, fit, rows), default_decision(start.problem, classes)
@@ -172,7 +177,7 @@ def _tested(
     guarantee = msgspec.structs.replace(guarantee, certificate=certificate)
     record = _record(start, classes, lesson.seed, network, fit, guarantee)
     pictures = partial(decision.pictures, lesson.support.listed, rows, scores.outputs)
-    return Classifier(record, network, _evidence(lesson), pictures)
+    return Classifier(record, network, _evidence(lesson), pictures), scores
 
 
 def _scores(lesson: Lesson, network: Network, fit: Fit, rows: np.ndarray) -> HeldOutScores:

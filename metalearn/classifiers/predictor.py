@@ -16,6 +16,8 @@ from metalearn.models.network import fixed_features
 from metalearn.platforms import whole_blocks
 from metalearn.tasks import Gaussian, PyTree, standard_normal_like
 
+_OUTPUTS_AT_A_TIME = 2**22
+
 
 class Predictor:
     """One fit's compiled predictions.
@@ -51,12 +53,21 @@ class Predictor:
             key: With a row's content, it fixes that row's draw of the weights. None takes the mean.
         """
         size, weights = len(rows) if self._together else rows_at_a_time(), self._weights
-        hashes, logits = fingerprints(rows).view("<u4").reshape(-1, 2), []
+        hashes, outputs = fingerprints(rows).view("<u4").reshape(-1, 2), np.empty((len(rows), 0))
         for block in whole_blocks(len(rows), size):
             found = jax.device_get(self._compute(key, weights, rows[block], hashes[block]))
-            logits.append(_head_logits(weights["adapted"], *found) if self._exact_head else found)
-        outputs = np.concatenate(logits, dtype=np.float64)[: len(rows)] + self._offsets
-        return outputs / self._temperature
+            logits = _head_logits(weights["adapted"], *found) if self._exact_head else found
+            if (first := block[0]) == 0:
+                outputs = np.empty((len(rows), logits.shape[1]))
+            outputs[first : first + size] = logits[: len(rows) - first]
+        outputs += self._offsets
+        outputs /= self._temperature
+        return outputs
+
+    def blocks(self, count: int, ways: int) -> list[slice]:
+        """Rows whose outputs fit in memory together."""
+        size = count if self._together else max(_OUTPUTS_AT_A_TIME // ways, 1)
+        return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def _head_logits(posterior: Gaussian, features: np.ndarray, noise: np.ndarray | None) -> np.ndarray:

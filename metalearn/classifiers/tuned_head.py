@@ -16,7 +16,7 @@ from metalearn.classifiers.calibration import (
 )
 from metalearn.classifiers.names import Names
 from metalearn.evaluation.balancing import EVEN_ENOUGH, evening_offsets
-from metalearn.learners.logistic import Fitted, LogisticRegression, fit_logistic
+from metalearn.learners.logistic import Fitted, fit_logistic
 from metalearn.tasks import Examples
 
 FOLDS = 5
@@ -24,7 +24,7 @@ FIRST_PENALTY = 0.1
 _STEP, _MOST_STEPS = 5.0, 5
 _LEAST_GAIN = 1.0
 """The fall in the total log loss, in nats, that is worth leaving the usual choice for."""
-_ENOUGH_SCORED = 1000
+_ENOUGH_SCORED, _MOST_SCORED = 1000, 2000
 
 
 class _Trial(NamedTuple):
@@ -45,12 +45,14 @@ def tuned_fit(
     is_uneven = sizes.max() > EVEN_ENOUGH * sizes.min()
     scored = without_lone_classes(folds, targets)
     if can_search := bool((scored != UNSCORED).any()):
-        scored = scored if is_uneven else _enough_of(scored)
+        scored = scored if is_uneven else _enough_of(scored, has_groups=examples.groups is not None)
     elif useful and sizes.max() == 1:  # With every example left out, the names remain.
         scored = np.minimum(folds, 0)
 
     def trial(fitter: _Fitter, penalty: float) -> _Trial:
-        found = cross_validated(lambda rows: fitter.fit(penalty, rows)[1], scored, examples)
+        found = cross_validated(
+            lambda rows: _logits(fitter.fit(penalty, rows), inputs[rows]), scored, examples
+        )
         return _Trial(fitter, penalty, found, found.calibrated()[1] if found else 0.0)
 
     best = trial(_Fitter(examples, names if useful else None), penalty or FIRST_PENALTY)
@@ -64,9 +66,10 @@ def tuned_fit(
             best = other
         if best.penalty != FIRST_PENALTY:
             break
-    adapted, logits = best.fitter.fit(best.penalty, np.zeros(len(targets), bool))
+    adapted = best.fitter.fit(best.penalty, np.zeros(len(targets), bool))
     offsets, temperature, found = np.zeros(examples.num_classes), 1.0, best.out_of_fold
     if found and is_uneven:
+        logits = _logits(adapted, inputs)
         logits[scored != UNSCORED], scale = found.logits, found.calibrated()[0]
         offsets = scale * np.asarray(_evening_offsets(logits / scale, examples), np.float64)
         found = found._replace(logits=found.logits + offsets)
@@ -82,11 +85,18 @@ def _of_names(*, is_used: bool) -> str:
     return "The classes' names didn't help to tell these examples apart, so it ignores them."
 
 
-def _enough_of(folds: np.ndarray) -> np.ndarray:
+def _enough_of(folds: np.ndarray, *, has_groups: bool) -> np.ndarray:
     """Each fold costs a fit, so among many examples only some are scored."""
     numbers, sizes = np.unique(folds[folds != UNSCORED], return_counts=True)
     kept = numbers[np.cumsum(sizes) - sizes < _ENOUGH_SCORED]
-    return np.where(np.isin(folds, kept), folds, UNSCORED)
+    rows = np.flatnonzero(np.isin(folds, kept))
+    rows = rows if has_groups else rows[:: 1 + len(rows) // _MOST_SCORED]
+    return np.where(np.isin(np.arange(len(folds)), rows), folds, UNSCORED)
+
+
+def _logits(fitted: Fitted, inputs: np.ndarray) -> np.ndarray:
+    centre, scale, head = map(np.asarray, fitted)
+    return np.asarray((inputs - centre) / scale @ head[:, :-1].T + head[:, -1], np.float64)
 
 
 @dataclass(eq=False)
@@ -113,27 +123,17 @@ class _Fitter:
         padded.append(rows < len(inputs))
         self._padded = Examples(*padded, num_classes=ways, balanced=True)
 
-    def fit(self, penalty: float, left_out: np.ndarray) -> tuple[Fitted, np.ndarray]:
-        """The fit to the other examples, and the logits that it gives them all."""
+    def fit(self, penalty: float, left_out: np.ndarray) -> Fitted:
+        """The fit to the other examples."""
         mask = self._padded.mask & ~np.pad(left_out, (0, len(self._padded.mask) - len(left_out)))
         # A start from another fold's fit would have seen this fold's examples.
         start = self._starts.get(
             key := left_out.tobytes(), 0 * np.pad(self._prior, [(0, 0), (0, 1)])
         )
-        fitted, logits = _fit_and_score(
-            self._padded.replace(mask=mask), np.float32(penalty), self._prior, start
-        )
+        fitted = _fit(self._padded.replace(mask=mask), np.float32(penalty), self._prior, start)
         self._starts[key] = fitted.head
-        return fitted, np.array(logits, np.float64)[: len(left_out)]
+        return fitted
 
 
 _evening_offsets = jax.jit(evening_offsets)
-
-
-@jax.jit
-@jax.default_matmul_precision("highest")
-def _fit_and_score(
-    examples: Examples, penalty: Array, prior: Array, start: Array
-) -> tuple[Fitted, Array]:
-    fitted = fit_logistic(examples, penalty, prior, start)
-    return fitted, LogisticRegression().predict(fitted, examples.inputs)
+_fit = jax.jit(jax.default_matmul_precision("highest")(fit_logistic))

@@ -47,17 +47,18 @@ class Predict:
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
         chosen = classifier._chosen(vars(self.answers) | {"delta": self.delta}, gibbs=self.gibbs)
         reading = {name: getattr(self, name) for name in READING_OPTIONS}
-        outputs = classifier._outputs(
+        default, rows = classifier._decision, list[Any]()
+        for found in classifier._outputs(
             self.inputs, gibbs=self.gibbs, seed=self.seed, reading=reading
-        )
+        ):
+            columns = default.columns(default.decide(found.names, found.outputs))
+            for decision in chosen:
+                columns |= decision.columns(found)
+            rows += zip(*columns.values(), strict=True)
         notes = [decision.shortage() for decision in chosen]
-        if outputs.are_covered:
+        if found.are_covered:
             notes = [classifier.reminder(gibbs=self.gibbs), *(x.statement() for x in chosen)]
             notes += [_NOT_TOGETHER] * bool(self.answers.max_error and self.answers.turn_away)
         for line in filter(None, "\n".join(notes).split("\n")):
             say(line)
-        default = classifier._decision
-        columns = default.columns(default.decide(outputs.names, outputs.outputs))
-        for decision in chosen:
-            columns |= decision.columns(outputs)
-        write_csv(sys.stdout, [list(columns), *zip(*columns.values(), strict=True)])
+        write_csv(sys.stdout, [list(columns), *rows])

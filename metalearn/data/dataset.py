@@ -27,6 +27,12 @@ def class_name(value: object) -> str:
     return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip()
 
 
+def folded(name: str) -> str:
+    """What names have in common that differ only in case, width, spacing or a final stop."""
+    text = unicodedata.normalize("NFKC", name).casefold()
+    return " ".join(text.removesuffix(".0").removesuffix(".").split())
+
+
 def class_names_from(values: Iterable[object], source: str) -> tuple[str, ...]:
     """The names of distinct labels, which must be distinct too."""
     names = tuple(map(class_name, values))

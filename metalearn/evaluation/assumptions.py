@@ -65,7 +65,8 @@ def check_classes(support: Examples) -> int:
             "A certificate bounds the 0-1 error, so targets must be classes "
             f"from 0 to {support.num_classes - 1}."
         )
-    return int(np.asarray(support.memberships()).sum(-2).min())
+    tasks = zip(*(x.reshape(-1, x.shape[-1]) for x in (targets.astype(int), mask)), strict=True)
+    return int(min(np.bincount(x[y], minlength=support.num_classes).min() for x, y in tasks))
 
 
 def check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) -> None:

@@ -1,5 +1,6 @@
 """Logistic regression on frozen features: the learner for when nothing was meta-learned."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from metalearn.tasks import Examples, PyTree, Task, safe_divisor
 DEFAULT_PENALTY = 1.0
 _MOST_STEPS = 200
 _TOLERANCE = 1e-4
+_LOGITS_AT_A_TIME = 2**22
 
 
 class Fitted(NamedTuple):
@@ -113,13 +115,51 @@ def fit_logistic(
     if prior is not None:
         mean = jnp.column_stack([scale * prior, prior @ centre])
 
+    loss = _mean_loss(support, features)
+
     def objective(head: Array) -> Array:
-        logits = features @ head[:, :-1].T + head[:, -1]
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, support.targets)
-        return support.average(losses) + strength / 2 * jnp.square((head - mean)[:, :-1]).sum()
+        return loss(head) + strength / 2 * jnp.square((head - mean)[:, :-1]).sum()
 
     head = _minimised(objective, mean if start is None else jnp.where(start.any(), start, mean))
     return flagged(Fitted(centre, scale, head), valid)
+
+
+def _mean_loss(support: Examples, features: Array) -> Callable[[Array], Array]:
+    """As a function of the head. Many examples of many classes are taken a block at a time."""
+
+    def losses(head: Array, features: Array, targets: Array) -> Array:
+        logits = features @ head[:, :-1].T + head[:, -1]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+
+    if len(features) <= (size := max(_LOGITS_AT_A_TIME // support.num_classes, 1)):
+        return lambda head: support.average(losses(head, features, support.targets))
+    shares, count = support.weights() / support.mask.sum().clip(min=1), len(features)
+
+    def in_block(head: Array, first: Array) -> Array:
+        start = jnp.minimum(first, count - size)  # The last block overlaps the one before it.
+        own = (
+            jax.lax.dynamic_slice_in_dim(x, start, size)
+            for x in (features, support.targets, shares)
+        )
+        *examples, weights = own
+        return (weights * (start + jnp.arange(size) >= first)) @ losses(head, *examples)
+
+    def with_slope(head: Array) -> tuple[Array, Array]:
+        def add(total: PyTree, first: Array) -> tuple[PyTree, None]:
+            return jax.tree.map(jnp.add, total, jax.value_and_grad(in_block)(head, first)), None
+
+        zeros = jnp.zeros((), head.dtype), jnp.zeros_like(head)
+        return jax.lax.scan(add, zeros, jnp.arange(0, count, size))[0]
+
+    # Differentiating the loop itself would keep every block's logits.
+    loss = jax.custom_jvp(lambda head: with_slope(head)[0])
+
+    @loss.defjvp
+    def _(heads: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+        value, slope = with_slope(*heads)
+        return value, jnp.vdot(slope, *changes)
+
+    return loss
 
 
 def _features(inputs: Array) -> Array:

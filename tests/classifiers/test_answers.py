@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -39,8 +40,8 @@ def failures(world, supports, features=6):
     (inputs, labels), rates = draw(500, 10**6, world, features), []
     for seed in range(supports):
         found = runs.adapt(support=draw(30, seed, world, features), seed=seed, penalty=0.01)
-        outputs, truth = found._outputs(inputs), (np.arange(len(labels)), labels)
-        found._outputs = lambda *_, outputs=outputs, **__: outputs
+        (outputs,), truth = found._outputs(inputs), (np.arange(len(labels)), labels)
+        found._outputs = lambda *_, outputs=outputs, **__: [outputs]
         is_wrong = outputs.outputs.argmax(1) != labels
         answered = found.confident(inputs, 0.2, delta=0.1)
         rates.append(
@@ -74,7 +75,14 @@ def test_each_guarantee_holds(world, supports):
 def test_that_test_catches_thresholds_from_the_fitted_examples(monkeypatch):
     assert not failures("unequal classes", 30, features=400).any()
     honest = fitting._evidence_for_answers
-    monkeypatch.setattr(fitting, "_evidence_for_answers", lambda *x: honest(*x[:-1], x[-2]))
+
+    def from_the_fitted(lesson, network, fit, scores, is_held_out):
+        own = fitting._scores(lesson, network, fit, np.flatnonzero(~is_held_out))
+        found = honest(lesson, network, fit, own, is_held_out)
+        distances = found.class_means.distances(lesson.support.embedded.inputs[~is_held_out])
+        return replace(found, class_means=found.class_means._replace(held_out_distances=distances))
+
+    monkeypatch.setattr(fitting, "_evidence_for_answers", from_the_fitted)
     assert failures("unequal classes", 30, features=400).all()
 
 

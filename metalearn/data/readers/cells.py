@@ -28,8 +28,10 @@ _WITH_MARK = {
     )
     for mark, other in (".,", ",.")
 }
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ].*)?|\d+:\d\d.*"
+    rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|{_MONTH})[-/. ]\d\d(\d\d)?"
+    rf"|{_MONTH} \d\d?,? \d{{4}})([T ,].*)?|\d+:\d\d.*"
 )
 
 
@@ -44,6 +46,8 @@ def number_in(cell: str, mark: str) -> float | None:
     text, factor = _DECORATION.sub("", text).strip(), 1.0
     if text.startswith("(") and text.endswith(")"):
         text, factor = text[1:-1].strip(), -1.0
+    elif text.endswith("-"):
+        text, factor = text[:-1].strip(), -1.0
     if text.endswith("%"):
         text, factor = text[:-1].strip(), factor / 100
     if not _WITH_MARK[mark].fullmatch(text):
@@ -67,6 +71,8 @@ class Column:
     def type(self) -> Type:
         """What it looks like. A few words among numbers are mistakes, which reading names."""
         kind, types = self.cells.type, pa.types
+        if self.cells.null_count == len(self.cells):
+            return "empty"
         if types.is_binary(kind) or types.is_large_binary(kind) or _is_image(kind):
             return "image"
         if types.is_nested(kind):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from metalearn.data.dataset import Coded, numbers_the_rows
+from metalearn.data.dataset import Coded, folded, numbers_the_rows
 from metalearn.data.readers.options import PART_NAMES, plain
 from metalearn.data.readers.rows import Rows
 from metalearn.errors import InputError
@@ -72,7 +72,7 @@ def suspect_names(rows: Rows) -> list[str]:
     for column in (rows.labels, rows.tasks):
         spellings = defaultdict(list)
         for name in column.names if column else ():
-            spellings[" ".join(name.casefold().removesuffix(".0").split())].append(name)
+            spellings[folded(name)].append(name)
         if twins := next((names for names in spellings.values() if len(names) > 1), None):
             notes.append(f"{twins[0]!r} and {twins[1]!r} are taken as different names.")
     names = rows.labels.names if rows.labels else ()

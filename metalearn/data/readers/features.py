@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metalearn.data.dataset import Coded
+from metalearn.data.dataset import Coded, folded
 from metalearn.data.memory import check_memory
 from metalearn.data.readers.arrays import FEWER
 from metalearn.data.readers.cells import vector_in
@@ -31,7 +31,7 @@ def features_of(table: Table, columns: Columns, wanted: tuple[str, ...]) -> Feat
     headers = [x for x in columns.inputs if columns.types[x] == "category"]
     if wanted:
         headers = list(dict.fromkeys(x for x, category in places if category is not None))
-    coded = {header: Coded.of(table.columns[header].texts()) for header in headers}
+    coded = {x: _categories(table, x, [y for z, y in places if z == x and y]) for x in headers}
     if not wanted:
         for header in columns.inputs:
             places += (
@@ -62,6 +62,14 @@ def features_of(table: Table, columns: Columns, wanted: tuple[str, ...]) -> Feat
         notes.append("It has no header, so its columns are taken in their order.")
     names = wanted or tuple(x if category is None else f"{x}={category}" for x, category in places)
     return Features(values, names, tuple(notes))
+
+
+def _categories(table: Table, header: str, known: list[str]) -> Coded:
+    """Spellings of one name are one category, under its `known` spelling if it has one."""
+    cells = Coded.of(table.columns[header].texts())
+    spelling = {folded(name): name for name in (*reversed(cells.names), *known)}
+    names = [spelling[folded(name)] for name in cells.names]
+    return Coded(cells.codes, tuple(names)).renamed(sorted({*names}))
 
 
 def decimal_marks(

@@ -17,12 +17,14 @@ from metalearn.text import counted
 
 LINES_SAMPLED = 200
 _CELLS_AT_A_TIME = 500_000
+_FENCE = re.compile(r"```\w*")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _SKIPPED = {
     "blank": ("blank row", ""),
     "title": ("line", " above the header"),
     "header": ("repeated header", ""),
+    "units": ("line", " of units"),
     "comment": ("comment", ""),
     "footer": ("line", " of totals or notes at the end"),
 }
@@ -47,7 +49,7 @@ class Grid(NamedTuple):
 def grid_of(path: Path, lines: Iterable[Line], known: Collection[str]) -> Grid:
     """Finds the header below any titles. `known` are headers that it may have, made `plain`."""
     skipped: Counter[str] = Counter()
-    rest = (line for line in lines if any(map(str.strip, line)) or skipped.update(["blank"]))
+    rest = (line for line in lines if _is_filled(line) or skipped.update(["blank"]))
     first = list(itertools.islice(rest, LINES_SAMPLED))
     if not first:
         raise InputError(f"{path} is empty.")
@@ -58,6 +60,8 @@ def grid_of(path: Path, lines: Iterable[Line], known: Collection[str]) -> Grid:
     if body and all(x[0] == str(n) and _width(x) == len(top) + 1 for n, x in enumerate(body, 1)):
         top = ["", *top]  # R gives its rows' numbers no header.
     has_header = _is_header(top, body, known)
+    if has_header and len(body) > 2 and _are_units(body[0], body[1:]):
+        skipped["units"], body = 1, body[1:]
     rows = itertools.chain(
         [top] * (not has_header), _examples(top, itertools.chain(body, rest), skipped)
     )
@@ -67,6 +71,19 @@ def grid_of(path: Path, lines: Iterable[Line], known: Collection[str]) -> Grid:
         counted(count, _SKIPPED[x][0]) + _SKIPPED[x][1] for x, count in (+skipped).items()
     )
     return Grid(top * has_header, columns, left_out, short_rows=short_rows)
+
+
+def _is_filled(line: Line) -> bool:
+    """The fence of a block of Markdown counts as blank."""
+    return any(map(str.strip, line)) and not (len(line) == 1 and _FENCE.fullmatch(line[0]))
+
+
+def _are_units(line: Line, below: list[Line]) -> bool:
+    """Whether a line has words or nothing wherever the next lines have numbers."""
+    numbers = [[is_number(x) for x in cells] for cells in zip(*below[:5], strict=False)]
+    cells = [x for x, are in zip(line, numbers, strict=False) if all(are)]
+    has_none = len(line) > 1 and not any(map(is_number, line))
+    return has_none and bool(cells) and (all(map(is_gap, line)) or not all(map(is_gap, cells)))
 
 
 def _width(line: Line) -> int:

@@ -174,7 +174,7 @@ def _decoded(path: Path) -> tuple[Callable[[], Iterator[str]], tuple[str, ...]]:
         check_memory(len(content := b"".join(blocks)), f"The rows of {path}", FEWER)
     found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     encoding = found.original_encoding or "utf-8"
-    if "\0" in (found.unicode_markup or "")[:100]:
+    if (found.unicode_markup or "")[:40].count("\0") > 4:
         raise InputError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
     note = f"It is not UTF-8, and is taken as {encoding}: check any letters with accents."
 
@@ -195,7 +195,7 @@ def _of_text(path: Path, known: Collection[str]) -> tuple[Grid, str]:
 
     def read(**options: Any) -> Any:
         rest = itertools.islice(lines(), has_hint, None)
-        return csv.reader(rest, delimiter=separator or "\0", skipinitialspace=True, **options)
+        return csv.reader(rest, delimiter=separator or "\uffff", skipinitialspace=True, **options)
 
     def is_whole_without_quotes() -> bool:
         widths = [len(line) for line in read(quoting=csv.QUOTE_NONE) if line]
