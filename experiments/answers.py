@@ -174,6 +174,7 @@ def other_tasks(
         "hematocrit": (patients, in_time, 30, regression | {"shots": 4}),
     }
     for name, (path, columns, count, settings) in cases.items():
+        jax.clear_caches()
         dataset, rows = data.load_dataset(path, **columns), []
         for seed in range(splits):
             rows += _new_tasks(dataset, work / f"{name}-{seed}", seed, count, **settings, **columns)

@@ -85,13 +85,7 @@ class Examples(struct.PyTreeNode):
 
     def memberships(self) -> Array:
         """[examples, classes]: one where an example is real and belongs to the class."""
-        if not jnp.issubdtype(self.targets.dtype, jnp.integer):
-            raise ValueError(
-                f"This needs integer class numbers as targets, not {self.targets.dtype}. "
-                "For regression, use a global prior such as metalearn.ml_a."
-            )
-        labels = self.targets.astype(jnp.int32)  # A narrower type would wrap around.
-        return jax.nn.one_hot(labels, self.num_classes) * self.mask[..., None]
+        return jax.nn.one_hot(_classes(self), self.num_classes)
 
     def class_means(self, values: Array) -> Array:
         """Each class's mean of some values, as `[classes, width]`. It is zero for an empty class.
@@ -116,7 +110,7 @@ class Examples(struct.PyTreeNode):
         """[examples]: how much each counts in `average`. Those of real examples have mean one."""
         if not self.balanced:
             return self.mask.astype(float)
-        sizes = self.memberships().sum(-2)
+        sizes = class_counts(self)
         shares = sizes.sum(-1, keepdims=True) / (sizes > 0).sum(-1, keepdims=True).clip(min=1)
         own_sizes = jnp.take_along_axis(sizes, self.targets, axis=-1, mode="clip")
         return jnp.where(self.mask, shares / own_sizes.clip(min=1), 0)
@@ -134,11 +128,10 @@ class Examples(struct.PyTreeNode):
         Args:
             key: Seeds the shuffle.
         """
-        is_member = self.memberships().any(-1)
-        classes = jnp.where(is_member, self.targets.astype(jnp.int32), -1)
+        classes = _classes(self)
         order = jnp.lexsort((self.random_priorities(key), classes))
         ranks = jnp.argsort(order) - jnp.searchsorted(classes[order], classes) + 1
-        return jnp.where(is_member, ranks, 0).astype(float)
+        return jnp.where(classes < self.num_classes, ranks, 0).astype(float)
 
     def folds(self, key: Array, count: int) -> Array:
         """Each example's fold in a cross-validation. Classes are spread, and groups kept whole.
@@ -299,3 +292,20 @@ def named_leaves(tree: PyTree) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="/"): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def class_counts(examples: Examples) -> Array:
+    """`[..., classes]`, as floats. It needs far less memory than summing the `memberships`."""
+    count = partial(jnp.bincount, length=examples.num_classes)
+    return jnp.vectorize(count, signature="(n)->(c)")(_classes(examples)).astype(float)
+
+
+def _classes(examples: Examples) -> Array:
+    """Each example's class, or `num_classes` for padding and for a label that is no class."""
+    if not jnp.issubdtype(examples.targets.dtype, jnp.integer):
+        raise ValueError(
+            f"This needs integer class numbers as targets, not {examples.targets.dtype}. "
+            "For regression, use a global prior such as metalearn.ml_a."
+        )
+    labels, ways = examples.targets.astype(jnp.int32), examples.num_classes  # Narrower ones wrap.
+    return jnp.where(examples.mask & (labels >= 0) & (labels < ways), labels, ways)

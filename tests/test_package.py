@@ -102,7 +102,7 @@ import metalearn
 from metalearn.runs import *
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not xla_bridge.backends_are_initialized()
-seldom = "orbax tensorflow_datasets matplotlib pyarrow duckdb sklearn scipy huggingface_hub".split()
+seldom = "orbax tensorflow_datasets matplotlib pyarrow bs4 sklearn scipy huggingface_hub".split()
 print([name for name in seldom if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

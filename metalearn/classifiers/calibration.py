@@ -44,16 +44,17 @@ class OutOfFold(NamedTuple):
         mistakes to go by, the temperature would otherwise fall to zero.
         """
         from scipy.optimize import minimize_scalar
-        from scipy.special import logsumexp
 
         rows, logits = np.arange(len(self.targets)), self.logits
         rivals = np.where(np.arange(logits.shape[1]) == self.targets[:, None], -np.inf, logits)
         doubt = 1 / (len(rows) + 2)
         own = (1 - doubt) * logits[rows, self.targets] + doubt * rivals.max(1)
+        below = logits - (top := logits.max(1))[:, None]
 
         def loss(log_temperature: float) -> float:
-            scaled = (logits - own[:, None]) / np.exp(log_temperature)
-            return float(self.weights @ logsumexp(scaled, axis=1))
+            sharpness = np.exp(-log_temperature)
+            totals = np.exp(sharpness * below).sum(1)
+            return float(self.weights @ (sharpness * (top - own) + np.log(totals)))
 
         best = minimize_scalar(loss, bounds=_LOG_TEMPERATURES, options={"xatol": 0.01})
         return float(np.exp(best.x)), float(best.fun)

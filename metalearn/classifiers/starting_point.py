@@ -22,14 +22,15 @@ from metalearn.data.readers.options import Reading
 from metalearn.defaults import DEFAULT_TEXT_TRUNK
 from metalearn.encoders import DEFAULT_ENCODERS, AnyEncoder, BackboneEncoder, VectorEncoder
 from metalearn.errors import InputError
+from metalearn.evaluation.balancing import EVEN_ENOUGH
 from metalearn.evaluation.problems import AnyProblem, BalancedClasses
 from metalearn.learners import Learner, LogisticRegression
 from metalearn.tasks import PyTree
 
 _TFDS_SIDE = 224
 MOST_CLASSES = 5000
-_BYTES_FOR_A_LOGIT = 4
-"""About what a fit holds for each example and class."""
+_BYTES_FOR_A_LOGIT, _BYTES_IF_UNEVEN = 4, 24
+"""About a third of what a fit holds for each example and class. Offsets need all the logits."""
 
 
 class Support(NamedTuple):
@@ -185,4 +186,6 @@ def _check_class_count(support: Dataset) -> None:
             f"{support.name} has {ways:,} classes, and the limit is {MOST_CLASSES:,}. {remedy}"
         )
     what = f"The scores of {count:,} examples in {ways:,} classes"
-    check_memory(_BYTES_FOR_A_LOGIT * ways * count, what, remedy)
+    sizes = np.bincount(support.labels)
+    each = _BYTES_IF_UNEVEN if sizes.max() > EVEN_ENOUGH * sizes.min() else _BYTES_FOR_A_LOGIT
+    check_memory(each * ways * count, what, remedy)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from metalearn.learners import Learner
-from metalearn.tasks import Examples, PyTree
+from metalearn.tasks import Examples, PyTree, class_counts
 
 _FOLDS = 3
 _ROUNDS = 100
@@ -23,7 +23,7 @@ EVEN_ENOUGH = 1.5
 
 def is_uneven(examples: Examples) -> Array:
     """Whether one task's classes need offsets."""
-    sizes = examples.memberships().sum(0)
+    sizes = class_counts(examples)
     return (sizes.min() > 0) & (sizes.max() > EVEN_ENOUGH * sizes.min())
 
 

@@ -22,7 +22,7 @@ from metalearn.evaluation.gibbs import RIVALS, drawn_features, head_errors
 from metalearn.learners import PacBayesLearner
 from metalearn.learners.optimizers import descend
 from metalearn.models.network import fixed_features
-from metalearn.tasks import Breakdown, Examples, Gaussian, PyTree, safe_divisor
+from metalearn.tasks import Breakdown, Examples, Gaussian, PyTree, class_counts, safe_divisor
 
 _TRUNK_BATCH = 32
 
@@ -150,7 +150,7 @@ def split_support(
     A random permutation certifies equally many of each class, and the prior gets all the rest. That
     part is `balanced`, because the certified error is.
     """
-    smallest = support.memberships().sum(0).min()
+    smallest = class_counts(support).min()
     withheld = jnp.clip(jnp.round(prior_fraction * smallest), prior_fraction > 0, smallest - 1)
     certified = support.mask & (support.class_ranks(key) <= smallest - withheld)
     prior_part = support.replace(mask=support.mask & ~certified, balanced=True)

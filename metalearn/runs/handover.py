@@ -25,8 +25,11 @@ from metalearn.data.readers.rows import announce
 from metalearn.errors import InputError
 from metalearn.evaluation import NoCertificateError, NoForecastError, check_forecast
 from metalearn.evaluation.independence import check_new
+from metalearn.evaluation.problems import AnyProblem
 from metalearn.evaluation.thresholds import nonconformity
+from metalearn.learners import Learner
 from metalearn.records import as_json, typed
+from metalearn.runs.settings import Config
 from metalearn.runs.settings.judging import certificate_options
 from metalearn.runs.stages.components import Components, build_learner, with_names
 from metalearn.runs.stages.contract import check_ways
@@ -42,6 +45,7 @@ from metalearn.training.progress import progress
 
 _THE_RUNS_OWN = {"task_column", "group_column", "order_column"}
 """Settings that say how the run drew its tasks, whatever the columns of a new table are."""
+_EARLIER: dict[tuple[Config, AnyProblem], tuple[Learner, AnyProblem]] = {}
 
 logger = logging.getLogger(__name__)
 
@@ -66,11 +70,12 @@ def adapt_run(
     check_ways(trained, state, ways, len(given.labels), f"{given.name} has {ways}")
     announce_once = cache(partial(announce, given))  # It waits until nothing more can be refused.
     support = Support(given, run.encoder.embed_examples(given, announce_once))
+    learner, problem = _kept(None if plan.own else plan.config, build_learner(plan), problem)
     start = StartingPoint(
         encoder=run.encoder,
         problem=problem,
         columns=Reading.of(settings).columns | {"group_column": changes.get("group_column", "")},
-        learner=build_learner(plan),
+        learner=learner,
         state=jax.device_get(state),
         frozen=jax.device_get(trained.encoder),
         description=FromRun(settings=settings, own=dict(plan.own), balanced=problem.is_balanced),
@@ -113,6 +118,18 @@ def rebuilt_network(
     leaves = [arrays[name].astype(x.dtype) for name, x in wanted.items()]
     weights = jax.tree.unflatten(jax.tree.structure(template), leaves)
     return Network(description, learner, weights, own_code).standing_alone(ways)
+
+
+def _kept(
+    settings: Config | None, learner: Learner, problem: AnyProblem
+) -> tuple[Learner, AnyProblem]:
+    """The objects that these settings had before, since compiled programs go by their identity.
+
+    Otherwise each call would leave more programs behind, until the process ran out of memory maps.
+    """
+    if settings is None:  # A user's own code may have changed.
+        return learner, problem
+    return _EARLIER.setdefault((settings, problem), (learner, problem))
 
 
 def _one_task(support: Dataset) -> Dataset:

@@ -4,18 +4,23 @@ import hashlib
 import json
 import logging
 import sqlite3
+import struct
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import jax
 import numpy as np
 import optax
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 
 import metalearn
 from metalearn import InputError, runs
 from metalearn.backbones import load_backbone
+from metalearn.backbones.preprocessing import Preprocessing
+from metalearn.data.readers.images import picture_of
 from metalearn.runs import embed
 from tests.backbones import tiny
 from tests.helpers import cluster_tasks, refusal, stripes, write_folders
@@ -85,6 +90,11 @@ def hub(folder, tmp_path, monkeypatch):
     class Files(BaseHTTPRequestHandler):
         def do_HEAD(self):
             _, owner, name, _, revision, file = self.path.split("/")
+            if name == "gated":
+                self.send_response(401)
+                self.send_header("X-Error-Code", "GatedRepo")
+                self.end_headers()
+                return b""
             is_known = (owner, name) == ("org", "tiny")
             content = (folder / file).read_bytes() if is_known else b""
             commit = server.commit if revision == "main" else revision
@@ -97,12 +107,13 @@ def hub(folder, tmp_path, monkeypatch):
             return content
 
         def do_GET(self):
-            self.wfile.write(self.do_HEAD())
+            self.wfile.write(self.do_HEAD()[: server.cut])
 
         def log_message(self, *details):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Files)
+    server.cut = None
     server.commit, address = "a" * 40, f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     template = address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -190,11 +201,103 @@ def test_a_phones_heic_and_a_thin_strip_are_read(folder, tmp_path):
     backbone, gradient = load_backbone(folder), Image.linear_gradient("L").convert("RGB")
     gradient.save(tmp_path / "upright.png")
     (upright,) = backbone.embed([tmp_path / "upright.png"])
-    (exif := Image.Exif())[0x0112] = 6
-    gradient.rotate(90).save(tmp_path / "phone.HEIC", exif=exif.tobytes(), quality=100)
+    # It is that gradient turned by 90°, with the EXIF orientation 6. No dependency writes HEIC.
+    (tmp_path / "phone.HEIC").write_bytes(Path(__file__).with_name("gradient.heic").read_bytes())
     gradient.rotate(90).save(tmp_path / "turned.png")
     Image.new("RGB", (1, 3_000_000)).save(tmp_path / "strip.png")
     phone, turned, _ = backbone.embed(
         [tmp_path / x for x in ("phone.HEIC", "turned.png", "strip.png")]
     )
     assert np.abs(phone - upright).max() < 0.1 * np.abs(turned - upright).max()
+
+
+def test_the_hubs_failures_get_a_message_or_the_cached_model(hub, monkeypatch):
+    with pytest.raises(InputError, match="org/gated is gated"):
+        load_backbone("org/gated")
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    hub.cut = 20
+    with pytest.raises(InputError, match="can't be reached, and org/tiny isn't in its cache"):
+        load_backbone("org/tiny")
+    hub.cut = None
+    digest = load_backbone("org/tiny").digest
+
+    def refused(*arguments, **options):
+        raise RuntimeError("407 Proxy Authentication Required")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refused)
+    assert load_backbone("org/tiny").digest == digest
+    with pytest.raises(InputError, match="407 Proxy"):
+        load_backbone("org/other")
+
+
+def test_sharded_weights_give_the_same_features(folder):
+    whole = load_backbone(folder).embed(images := stripes(1, 2)[0])
+    weights = load_file(folder / "model.safetensors")
+    places = {name: f"model-{number % 2}.safetensors" for number, name in enumerate(weights)}
+    for shard in {*places.values()}:
+        save_file({x: weights[x] for x in weights if places[x] == shard}, folder / shard)
+    (folder / "model.safetensors").unlink()
+    (index := folder / "model.safetensors.index.json").write_text(
+        json.dumps({"weight_map": places})
+    )
+    np.testing.assert_array_equal(load_backbone(folder).embed(images), whole)
+    index.write_text(json.dumps({"weight_map": {"x": "../elsewhere.safetensors"}}))
+    with pytest.raises(InputError, match="lie beside it"):
+        load_backbone(folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "expected"),
+    [
+        ("dinov2", {}, {"side": 224, "edge": 224, "resample": 3}),
+        ("dinov2", {"size": 256, "do_center_crop": False}, {"side": 256, "edge": None}),
+        ("dinov2", {"size": {"height": 256, "width": 256}}, {"edge": 256, "squeezes": True}),
+        ("resnet", {"size": 224}, {"side": 224, "edge": 256, "resample": 3}),
+        (
+            "resnet",
+            {"feature_extractor_type": "ViTFeatureExtractor"},
+            {"edge": None, "resample": 2},
+        ),
+        ("vit", {"size": [32, 32], "rescale_factor": 2 / 255}, {"side": 32, "std": (0.25,) * 3}),
+        ("vit", {"do_rescale": False, "do_normalize": False}, {"std": (1 / 255,) * 3}),
+    ],
+)
+def test_a_processors_missing_keys_have_the_defaults_of_transformers(kind, config, expected):
+    assert expected.items() <= vars(Preprocessing.of_transformers(config, kind)).items()
+
+
+def test_narrow_levels_are_stretched_and_an_odd_tag_is_no_damage(folder, tmp_path, caplog):
+    backbone, levels = load_backbone(folder), np.arange(256).reshape(16, 16)
+    for name, values in {"8": levels.astype("u1"), "16": (30_000 + levels).astype("u2")}.items():
+        (tmp_path / "c" / name).mkdir(parents=True)
+        Image.fromarray(values).save(tmp_path / "c" / name / "1.png")
+    np.testing.assert_allclose(*backbone.embed(sorted(tmp_path.glob("c/*/1.png"))), atol=1e-5)
+    metalearn.data.load_dataset(tmp_path / "c")
+    assert "1 image of 16 bits will have at most 16 grey levels" in caplog.text
+    tags = struct.pack("<HHIHH", 0x112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x11A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.new("RGB", (30, 20)).save(tmp_path / "odd.jpg", dpi=(72, 72), exif=exif)
+    assert picture_of("odd", (tmp_path / "odd.jpg").read_bytes()).size == (20, 30)
+
+
+def test_the_crop_is_mentioned_and_can_be_left_out(folder, tmp_path, caplog):
+    images, labels = (
+        np.random.default_rng(0).integers(0, 9, (12, 36, 64, 3), "u1"),
+        np.arange(12) % 2,
+    )
+    images[labels == 1, :, :10] = 255
+    runs.adapt(support=(images, labels), trunk=f"hf:{folder}")
+    assert "about 57% is cropped away" in caplog.text
+    runs.adapt(support=(images, labels), trunk=f"hf:{folder}", crop=False, out=tmp_path / "c")
+    assert runs.Classifier.load(tmp_path / "c").predict(images).labels == list(map(str, labels))
+
+
+def test_a_damaged_image_can_be_skipped(folder, tmp_path, caplog):
+    found = runs.adapt(support=(stripes(2, 2).reshape(4, 16, 16), [*"aabb"]), trunk=f"hf:{folder}")
+    (new := tmp_path / "new").mkdir()
+    first, second, third = tiny.write_pictures(new)
+    second.write_bytes(second.read_bytes()[:200])
+    with pytest.raises(InputError, match="--skip-damaged"):
+        found.predict(new)
+    assert found.predict(new, skip_damaged=True).inputs == [str(first), str(third)]
+    assert f"1 image that can't be read: {second}" in caplog.text

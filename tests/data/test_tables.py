@@ -12,7 +12,7 @@ from PIL import Image
 from metalearn import InputError
 from metalearn.data import load_dataset
 from metalearn.data.dataset import Coded
-from metalearn.data.readers import table_files
+from metalearn.data.readers import table_formats
 from metalearn.data.readers.options import Reading
 from metalearn.encoders import VectorEncoder
 
@@ -71,8 +71,7 @@ def test_a_table_as_it_is_saved(tmp_path, name, text):
         {"e0": X[:, 0], "e1": X[:, 1], "__index_level_0__": range(8)},
     ],
 )
-def test_parquet(tmp_path, columns, monkeypatch):
-    monkeypatch.setattr(table_files, "_ROWS_AT_A_TIME", 3)
+def test_parquet(tmp_path, columns):
     pq.write_table(pa.table({"label": LABELS} | columns), tmp_path / "t.parquet")
     assert_right(load_dataset(tmp_path / "t.parquet"))
 
@@ -106,29 +105,25 @@ def test_a_list_of_images(tmp_path, spelling):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN + "7,,1\n", "row 9 below the header has nothing under 'e0'"),
-        (CLEAN + "7,1\n", "row 9 .* under 'e1'"),
-        (CLEAN + "7,1,NaN\n", "'NaN' under 'e1'"),
+        (CLEAN + "7,1\n", "row 9 below the header ends before 'e1'"),
+        (CLEAN + "7,1,1\n" * 300 + "7,1,1,1\n", "row 309 below the header has more cells"),
+        (CLEAN + "7,1,11_1\n", "'11_1' under 'e1'"),
+        (CLEAN + '7,1,"1\n', "stray quote"),
         (CLEAN + "7,1,1e99\n", "'1e99' under 'e1'"),
         (CLEAN + "7,1,oops\n", "'oops' under 'e1'"),
         (CLEAN + ",1,1\n", "1 row with no label, such as row 9"),
-        (CLEAN + "7,1,1,1\n", "same number of cells|more cells than"),
-        (CLEAN + "Total,1,1\n", "looks like a summary"),
-        ("My data\n" + CLEAN, "must be the header"),
-        (
-            "label;e0\na;1,5\nb;2,5\n",
-            "'1,5' under 'e0'. That needs a finite number with a decimal point",
-        ),
-        ("label,e0\na,5%\nb,6%\n", "'5%' under"),
+        ("label,complaint,n\na,it came too late,4\nb,I was charged twice,1\n", "--text-column"),
+        ("label,file,width\na,1.png,640\nb,2.png,480\n", "aren't in or below its folder"),
+        ('label,x\na,"[0.1 ... 0.2]"\n', "save lists"),
         ("\n".join(ROWS), "Add a header"),
         (with_column("class", str), "--label-column"),
         (with_column("label", str), "--label-column"),
         ("label,e0\n", "no rows"),
         ("label,remark\na,fine\n", "no column of numbers"),
-        ("label,e0\né,1\n".encode("cp1252"), "UTF-8"),
+        ("label,e0\na,1\n".encode("utf-16-le"), "known encoding"),
         ("", "t.csv"),
     ],
-    ids=range(18),
+    ids=range(16),
 )
 def test_a_table_that_is_wrong_or_ambiguous_names_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
@@ -170,7 +165,8 @@ def test_a_table_past_the_memory_limit_is_refused_unread(tmp_path, monkeypatch, 
         pa.table({"x": [[1, 2]] * 50_000, "label": [0] * 50_000}), tmp_path / "t.parquet"
     )
     monkeypatch.setattr("metalearn.data.memory.machine_memory", lambda: 3 * 10**5)
-    monkeypatch.delattr(table_files.TableFile, "batches")
+    monkeypatch.delattr(table_formats, "Grid")
+    monkeypatch.delattr(table_formats, "grid_of")
     with pytest.raises(InputError, match="a third of this machine's memory"):
         load_dataset(tmp_path / name)
 
@@ -203,7 +199,7 @@ def test_parquet_labels_that_are_no_class_are_refused(tmp_path, labels, message)
 def test_a_regressions_test_part_may_lack_its_targets(tmp_path):
     text = "site,split,size,y\nc,test,3,\na,train,1,5\nb,train,2,6\n"
     assert load(tmp_path, text, task_column="site", target_column="y").targets.tolist() == [5, 6]
-    with pytest.raises(InputError, match="'n/a' under 'y'"):
+    with pytest.raises(InputError, match="1 row with no target"):
         load(tmp_path, text + "b,train,2,n/a\n", task_column="site", target_column="y")
 
 

@@ -59,7 +59,7 @@ def decode_images(files: Files, shape: Shape | None = None) -> np.ndarray:
 
         if narrow := sum(_for_each(files, decode)):
             logger.warning(
-                "In 8 bits, %s of 16 will have at most 16 grey levels. Give them as floats in an "
+                "%s of 16 bits will have at most 16 grey levels in 8. Give them as floats in an "
                 ".npz file, or use an hf: trunk, which stretches their levels.",
                 counted(narrow, "image"),
             )
