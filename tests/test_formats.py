@@ -3,7 +3,7 @@
 The samples in `formats/` are never edited.
 A run is a finished tiny one on `write_images`'s data or, as `sites`, on `write_sites`'s, without
 its plots and its test scores. A classifier comes with what it predicted for `NEW_IMAGES`,
-`NEW_ROWS` or `NEW_TEXTS`.
+`NEW_ROWS`, `NEW_TEXTS` or `NEW_TABLE`.
 Orbax's `commit_success.txt` files held absolute paths, and are emptied. So did a backbone's name.
 """
 
@@ -13,6 +13,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from metalearn import migrations
@@ -28,6 +29,7 @@ FORMATS = Path(__file__).with_name("formats")
 NEW_IMAGES = stripes(2, 3).reshape(6, 16, 16)
 NEW_ROWS = [[3000, 1995], [12_000, 2001], [19_000, 2018]]
 NEW_TEXTS = tickets(2, seed=9)[0] + ["zzz qqq"]
+NEW_TABLE = pd.DataFrame({"bark": ["grey", "white", "blue"], "weight": [None, 900, 1], "size": 0.5})
 OWN_CODE = {"anil": {"method": "tests.runs.outside.anil:method", "trunk": Stock()}}
 
 
@@ -50,7 +52,9 @@ def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
         own = {"trunk": f"hf:{write_text_checkpoint(tmp_path / 'model')}"}
     loaded = Classifier.load(shutil.copytree(sample, tmp_path / "c"), **own)
     expected = json.loads((sample / "expected.json").read_text())
-    inputs = {"sites": NEW_ROWS, "texts": NEW_TEXTS}.get(sample.name.split("-")[0], NEW_IMAGES)
+    inputs = {"sites": NEW_ROWS, "texts": NEW_TEXTS, "table": NEW_TABLE}.get(
+        sample.name.split("-")[0], NEW_IMAGES
+    )
     found = loaded.predict(inputs)
     for method, (level, answers) in expected.get("answers", {}).items():
         np.testing.assert_allclose(getattr(loaded, method)(inputs, level), answers, rtol=1e-4)

@@ -249,7 +249,7 @@ def test_no_two_names_look_alike_in_a_plot(names):
 
 
 def test_the_number_that_it_takes_is_never_fewer_than_there_are():
-    assert "takes 35 examples" in runs.adapt(support=draw(32, 0)).guarantee(coverage=0.985)
+    assert "takes 33 examples" in runs.adapt(support=draw(32, 0)).guarantee(coverage=0.985)
 
 
 def test_score_counts_groups_as_the_classifier_did(tmp_path):

@@ -77,7 +77,7 @@ def test_rows_of_categories_alone_may_repeat():
 @pytest.mark.parametrize("tasks", [True, False])
 def test_a_run_fills_gaps_and_codes_categories_too(tasks, tmp_path):
     frame, labels = trees(0, 600)
-    frame = frame.assign(weight=frame.weight / 1000, label=labels if tasks else np.arange(600) % 30)
+    frame = frame.assign(label=labels if tasks else np.arange(600) % 30)
     frame.assign(site=np.arange(600) // 20).to_csv(tmp_path / "t.csv", index=False)
     settings = {"task_column": "site"} if tasks else {"ignore_columns": "site", "ways": 2}
     settings |= {"method": "logistic", "shots": 9, "queries": 5, "test_tasks": 3, "certify": False}
@@ -90,7 +90,7 @@ def test_a_run_fills_gaps_and_codes_categories_too(tasks, tmp_path):
 
 def test_prices_as_labels_are_refused():
     prices = data.dataset_from_arrays(np.ones((6000, 1)), [f"{x / 100}" for x in range(6000)])
-    with pytest.raises(InputError, match="limit is 5,000. Its label looks like a number"):
+    with pytest.raises(InputError, match=r"limit is 5,000\. Its label looks like a number"):
         runs.adapt(support=prices)
 
 

@@ -143,7 +143,7 @@ def test_fine_tuning_never_sees_the_held_out_texts_and_is_saved(trunk, tmp_path,
     texts, labels = tickets(10)
     tuned = runs.adapt(support=(texts, labels), trunk=trunk, fine_tune=True, out=tmp_path / "c")
     held_out = tuned._evidence.held_out.outputs
-    outputs = tuned._outputs(texts).outputs
+    outputs = next(tuned._outputs(texts)).outputs
     is_held_out = np.isclose(outputs[:, None], held_out, atol=1e-9, rtol=0).all(2).any(1)
     assert is_held_out.sum() == 18
     assert len({*seen} & {*np.array(texts)[~is_held_out]}) == 9  # Three more calibrate.
@@ -156,7 +156,7 @@ def test_fine_tuning_never_sees_the_held_out_texts_and_is_saved(trunk, tmp_path,
     assert spread(tuned._record.encoder.pretrained.embed(NEW)) < spread(before) / 2
     monkeypatch.setenv("METALEARN_CACHE", str(tmp_path / "cache"))
     for copy in (runs.Classifier.load(tmp_path / "c"), pickle.loads(pickle.dumps(tuned))):
-        np.testing.assert_allclose(copy._outputs(texts).outputs, outputs, atol=1e-3)
+        np.testing.assert_allclose(next(copy._outputs(texts)).outputs, outputs, atol=1e-3)
 
 
 def test_fine_tuning_on_images_resumes_to_the_same_bits(tmp_path, monkeypatch, capsys):

@@ -61,7 +61,7 @@ def test_a_fixed_penalty_is_scikit_learns_fit():
     ours = runs.adapt(support=(inputs, labels), certify=False, penalty=0.5)
     scale = np.sqrt(inputs.var(0).sum())
     theirs = LogisticRegression(C=2, tol=1e-8).fit(inputs / scale, labels)
-    logits = ours._outputs(inputs).outputs * ours._record.temperature
+    logits = next(ours._outputs(inputs)).outputs * ours._record.temperature
     np.testing.assert_allclose(softmax(logits, 1), theirs.predict_proba(inputs / scale), atol=2e-3)
     assert "Penalty 0.5" in ours.details()
 
@@ -69,11 +69,11 @@ def test_a_fixed_penalty_is_scikit_learns_fit():
 def test_the_held_out_examples_change_nothing_in_the_fit():
     inputs, labels = clusters(4, 10, 1)
     first = runs.adapt(support=(inputs, labels))
-    outputs = first._outputs(inputs).outputs
+    outputs = next(first._outputs(inputs)).outputs
     is_held_out = (outputs[:, None] == first._evidence.held_out.outputs).all(2).any(1)
     assert is_held_out.sum() == 24
     second = runs.adapt(support=(np.where(is_held_out[:, None], -inputs, inputs), labels))
-    np.testing.assert_array_equal(second._outputs(inputs).outputs, outputs)
+    np.testing.assert_array_equal(next(second._outputs(inputs)).outputs, outputs)
     assert second.error_bound > first.error_bound
 
 
@@ -113,5 +113,4 @@ def test_the_estimator_keeps_its_labels_and_takes_texts_and_frames(tmp_path):
         found = FewShotClassifier(certify=False).fit(frame, labels)
         assert found.predict(frame).dtype == np.array(labels).dtype
         assert (found.predict(frame).tolist(), found.error_bound_) == (labels, None)
-    with pytest.raises(ValueError, match="same order"):
-        found.predict(frame[["b", "a"]])
+    assert found.predict(frame[["b", "a"]]).tolist() == labels

@@ -123,7 +123,7 @@ def test_a_list_of_images(tmp_path, spelling):
         ("label,e0\na,1\n".encode("utf-16-le"), "known encoding"),
         ("", "t.csv"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_table_that_is_wrong_or_ambiguous_names_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):

@@ -57,8 +57,8 @@ def grid_of(path: Path, lines: Iterable[Line], known: Collection[str]) -> Grid:
     skipped["title"] = start
     top, body = [cell.strip().lstrip("\ufeff") for cell in first[start]], first[start + 1 :]
     top[0] = top[0].removeprefix("# ") if len(top) > 1 else top[0]
-    if body and all(x[0] == str(n) and _width(x) == len(top) + 1 for n, x in enumerate(body, 1)):
-        top = ["", *top]  # R gives its rows' numbers no header.
+    if _are_counted(body, len(top) + 1):
+        top = ["Unnamed: 0", *top]  # R gives its rows' numbers no header.
     has_header = _is_header(top, body, known)
     if has_header and len(body) > 2 and _are_units(body[0], body[1:]):
         skipped["units"], body = 1, body[1:]
@@ -91,6 +91,13 @@ def _width(line: Line) -> int:
     return next((len(line) - n for n, cell in enumerate(reversed(line)) if cell.strip()), 0)
 
 
+def _are_counted(lines: list[Line], width: int) -> bool:
+    """Whether some lines of this width begin with 1, 2, 3 and so on."""
+    return len(lines) > 1 and all(
+        x[0] == str(n) and _width(x) == width for n, x in enumerate(lines, 1)
+    )
+
+
 def _header_place(lines: list[Line], known: Collection[str]) -> int:
     """The first line that has a known header, or else the first one as wide as most are."""
     widths = [_width(line) for line in lines]
@@ -98,6 +105,8 @@ def _header_place(lines: list[Line], known: Collection[str]) -> int:
     wide = [place for place, width in enumerate(widths[:20]) if width >= min(usual - 1, 2)]
     for place in wide:
         if widths[place] >= min(usual, 2) and any(plain(x) in known for x in lines[place]):
+            return place
+        if widths[place] == usual - 1 and _are_counted(lines[place + 1 :], usual):
             return place
         if widths[place] >= usual and any(map(is_number, lines[place])):
             break

@@ -228,7 +228,8 @@ def _separator(sample: list[str], known: Collection[str]) -> str:
         lines: list[Line] = [line for line in reader if line]
         widths = Counter(len(line) for line in lines if len(line) > 1)
         share = max(widths.values(), default=0) / len(lines)
-        has_numbers = all(any(map(is_number, line)) for line in lines[1:][-5:])
+        last = [line for line in lines[1:] if not line[0].startswith("#")][-5:]
+        has_numbers = all(any(map(is_number, line)) for line in last)
         if separator == " ":
             return share if share == 1 and has_numbers else 0
         if any(len(line) > 1 and any(plain(x) in known for x in line) for line in lines[:20]):
