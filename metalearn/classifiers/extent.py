@@ -7,6 +7,8 @@ import numpy as np
 
 _MOST_ROWS = 2000
 _MOST_OUTSIDE = 0.1
+_FEWEST_FEATURES = 8
+"""With fewer, an ordinary input may lie near the origin."""
 
 
 class Extent(NamedTuple):
@@ -41,7 +43,7 @@ class Extent(NamedTuple):
         lengths, distances = (np.linalg.norm(x, axis=1) for x in (rows, rows - self.centre))
         # The lengths' range is widened by its own ratio, so it is tight only if theirs is.
         is_odd = (lengths * most * self.slack < least**2) | (lengths * least > most**2 * self.slack)
-        if is_odd.mean() > _MOST_OUTSIDE:
+        if is_odd.mean() > _MOST_OUTSIDE and rows.shape[1] >= _FEWEST_FEATURES:
             return (
                 f"{is_odd.mean():.0%} of them are about {np.median(lengths[is_odd]):.3g} long, and "
                 f"the examples were {least:.3g} to {most:.3g}"
