@@ -98,7 +98,7 @@ def grouped_threshold(
         delta: δ, the chance that the certificate is wrong. With None, it holds on average.
 
     Examples:
-        >>> float(grouped_threshold(scores=[1, 2, 3, 4, 5], groups=[0, 1, 2, 2, 2], alpha=0.5))
+        >>> float(grouped_threshold(scores=[1, 2, 3, 4, 5], groups=[0, 1, 2, 2, 2], alpha=0.4))
         4.0
     """
     (scores,), numbers = floats(scores), jnp.asarray(groups)
