@@ -32,6 +32,7 @@ from .learners.pac_bayes.ml_a import ml_a as ml_a
 from .learners.pac_bayes.ml_am import ml_am as ml_am
 from .learners.pac_bayes.ml_pl import ml_pl as ml_pl
 from .learners.pac_bayes.scratch import scratch as scratch
+from .learners.pacoh import pacoh as pacoh
 from .tasks import Breakdown as Breakdown
 from .tasks import Examples as Examples
 from .tasks import Gaussian as Gaussian

@@ -11,3 +11,7 @@ class DamagedError(InputError):
 
 class NoClassesError(InputError):
     """Data that should be labelled has only inputs."""
+
+
+class UnfinishedError(RuntimeError):
+    """A command did what it could, and some of its work failed."""

@@ -14,8 +14,8 @@ from metalearn.data.tasks.sized_episodes import classes_in_words
 from metalearn.records import read_record
 from metalearn.training.checkpoints import saved_arrays
 
-RUN_FORMAT = 6
-CLASSIFIER_FORMAT = 8
+RUN_FORMAT = 7
+CLASSIFIER_FORMAT = 9
 
 Json = dict[str, Any]
 

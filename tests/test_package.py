@@ -31,7 +31,7 @@ LAYERS = {
         {"stages"},
         {"evaluators"},
         {"pipeline", "loading", "transfer", "handover", "reports"},
-        {"adapting"},
+        {"adapting", "sweeps"},
         {"__init__"},
     ],
     "metalearn.classifiers": [
@@ -50,6 +50,7 @@ LAYERS = {
         {"interface", "optimizers", "validity"},
         {"head_loss"},
         {"pac_bayes", "gradient_based", "fine_tuning", "logistic", "pretraining", "shrunk_mean"},
+        {"pacoh"},
         {"__init__"},
     ],
 }

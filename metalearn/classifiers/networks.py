@@ -22,6 +22,7 @@ from metalearn.learners.gradient_based.comparing import matching, proto
 from metalearn.learners.gradient_based.maml import maml
 from metalearn.learners.logistic import Fitted
 from metalearn.learners.pac_bayes.scratch import scratch
+from metalearn.learners.pacoh import pacoh
 from metalearn.models import Metric
 from metalearn.tasks import Examples, Gaussian, PyTree, named_leaves
 
@@ -35,6 +36,7 @@ _HEADS: dict[str, Callable[..., Learner]] = {
     "linear": partial(maml, optimizer=_NO_TRAINING),
     "prototypes": partial(proto, optimizer=_NO_TRAINING),
     "attention": partial(matching, optimizer=_NO_TRAINING),
+    "gaussian process": lambda model, transductive: pacoh(_NO_TRAINING, num_tasks=1),
 }
 """For each way of getting outputs from features, a learner whose `predict` does so."""
 _HEAD_NAMES = {
@@ -46,6 +48,7 @@ _HEAD_NAMES = {
     "_Ridge": "linear",
     "_nearest_prototype": "prototypes",
     "_attention": "attention",
+    "Pacoh": "gaussian process",
 }
 """Each head, by the name of the class or the comparison that has it in a built-in method."""
 
@@ -86,7 +89,7 @@ class BuiltIn(
         balanced: Whether the classes counted equally in the fit.
     """
 
-    head: Literal["logistic", "posterior", "linear", "prototypes", "attention"]
+    head: Literal["logistic", "posterior", "linear", "prototypes", "attention", "gaussian process"]
     frozen: Module | None = None
     adapted: Module | None = None
     transductive: bool = False
@@ -129,6 +132,8 @@ class BuiltIn(
     def _fitted(self, saved: PyTree, ways: int) -> PyTree:
         if self.head == "logistic":
             return Fitted(**saved)
+        if self.head == "gaussian process":
+            return saved
         # A part with no arrays, such as a trunk that isn't adapted, leaves no trace in the file.
         empty: PyTree = {"trunk": {}}
         statistics, memory = saved.get("statistics", {}), saved.get("memory")

@@ -10,7 +10,7 @@ from jax import Array
 
 from metalearn.data.dataset import fingerprints
 from metalearn.data.encoder import rows_at_a_time
-from metalearn.evaluation.predicting import is_transductive, predict_each
+from metalearn.evaluation.predicting import is_transductive, predict_each, with_spread
 from metalearn.learners import Learner, LogisticRegression
 from metalearn.models.network import fixed_features
 from metalearn.platforms import whole_blocks
@@ -94,7 +94,7 @@ def _features_and_noise(
 def _logits(learner: Any, key: Array | None, weights: PyTree, rows: Array, hashes: Array) -> Array:
     adapted, inputs = weights["adapted"], _encoded(weights, rows)
     if key is None:
-        return predict_each(learner, adapted, inputs)
+        return with_spread(learner, adapted, inputs, predict_each(learner, adapted, inputs))
 
     def with_own_draw(row_and_hash: tuple[Array, Array]) -> Array:
         row, hash = row_and_hash

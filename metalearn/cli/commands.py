@@ -23,10 +23,12 @@ from metalearn.cli.report import Report
 from metalearn.cli.run import Run
 from metalearn.cli.score import Score
 from metalearn.cli.stopping import Stopped, StopRequest
-from metalearn.errors import InputError
+from metalearn.cli.sweep import Sweep
+from metalearn.errors import InputError, UnfinishedError
 
 COMMANDS: dict[str, Any] = {
     "run": Run,
+    "sweep": Sweep,
     "score": Score,
     "adapt": Adapt,
     "predict": Predict,
@@ -78,7 +80,7 @@ def execute(arguments: Sequence[str], stop: StopRequest, resumes: str) -> int:
         return _fail(stop.message, status=stop.status)
     except InputError as error:
         return _fail(str(error), status=2)
-    except FloatingPointError as error:
+    except (FloatingPointError, UnfinishedError) as error:
         return _fail(str(error), status=1)
     except BrokenPipeError:  # As in `metalearn predict ... | head`. Python flushes again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -40,6 +40,7 @@ class Run(schema.Main):
     meta_training: schema.MetaTraining
     learning: schema.Learning
     pac_bayes: schema.PacBayes
+    pacoh: schema.Pacoh
     centring: schema.Centring
     adaptation: schema.Adaptation
     inner_loop: schema.InnerLoop

@@ -6,7 +6,8 @@
   learn from (its *shots*) and some to score on (its *queries*). A `TaskSource` draws episodes from
   a `ClassPool`.
 - A *natural task* is the rows of one user, site or other source. `NaturalTasks` lists them.
-- `BernoulliTasks`, `LinearTasks`, `LogisticTasks` and `SinusoidTasks` are synthetic.
+- `BernoulliTasks`, `CauchyTasks`, `LinearTasks`, `LogisticTasks` and `SinusoidTasks` are synthetic.
+  `PermutedLabels` and `SwappedPixels` make many tasks of one set of images.
 - An `Encoder` turns raw inputs into the features and codes that a learner reads.
 """
 
@@ -17,8 +18,10 @@ from metalearn.data.readers.loading import load_dataset
 from metalearn.data.readers.splits import load_split
 from metalearn.data.tasks.episodes import ClassPool, Episodes, TaskSource, class_pool
 from metalearn.data.tasks.natural import NaturalTasks
+from metalearn.data.tasks.permuted import PermutedLabels, SwappedPixels
 from metalearn.data.tasks.synthetic import (
     BernoulliTasks,
+    CauchyTasks,
     Environment,
     LinearTasks,
     LogisticTasks,
@@ -27,6 +30,7 @@ from metalearn.data.tasks.synthetic import (
 
 __all__ = [
     "BernoulliTasks",
+    "CauchyTasks",
     "ClassPool",
     "Dataset",
     "Encoder",
@@ -36,8 +40,10 @@ __all__ = [
     "LinearTasks",
     "LogisticTasks",
     "NaturalTasks",
+    "PermutedLabels",
     "SinusoidTasks",
     "Split",
+    "SwappedPixels",
     "TaskSource",
     "class_pool",
     "dataset_from_arrays",

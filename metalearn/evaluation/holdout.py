@@ -20,7 +20,7 @@ from metalearn.evaluation.assumptions import (
 from metalearn.evaluation.balancing import fit_balanced
 from metalearn.evaluation.certificate import Certificate
 from metalearn.evaluation.posterior import split_support
-from metalearn.evaluation.predicting import predict_each
+from metalearn.evaluation.predicting import predict_each, with_spread
 from metalearn.evaluation.problems import BalancedClasses, HoldoutShape, Problem
 from metalearn.learners import Learner
 from metalearn.tasks import Examples, PyTree
@@ -203,5 +203,6 @@ def score_held_out(
 
 @jax.default_matmul_precision("highest")
 def logits_of(learner: Learner, fit: HoldoutFit, inputs: Array) -> Array:
-    """The certified classifier's logits."""
-    return predict_each(learner, fit.adapted, inputs) + fit.offsets
+    """The certified classifier's logits, or a regression's values and any spreads."""
+    outputs = predict_each(learner, fit.adapted, inputs) + fit.offsets
+    return with_spread(learner, fit.adapted, inputs, outputs)

@@ -1,11 +1,14 @@
 """Predicts as a guarantee needs: with no answer depending on another input."""
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from metalearn.learners import Learner
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.tasks import PyTree
+
+_LEAST_SPREAD = 1e-6
 
 
 def predict_each(learner: Learner, adapted: PyTree, inputs: Array) -> Array:
@@ -13,6 +16,14 @@ def predict_each(learner: Learner, adapted: PyTree, inputs: Array) -> Array:
     if is_transductive(learner):
         return learner.predict(adapted, inputs)
     return jax.vmap(lambda row: learner.predict(adapted, row[None])[0])(inputs)
+
+
+def with_spread(learner: Learner, adapted: PyTree, inputs: Array, outputs: Array) -> Array:
+    """The outputs and then, if the learner has `predict_spread`, a column of their spreads."""
+    if (predict_spread := getattr(learner, "predict_spread", None)) is None:
+        return outputs
+    spreads = jax.vmap(lambda row: predict_spread(adapted, row[None])[0])(inputs)
+    return jnp.column_stack([outputs, spreads.clip(min=_LEAST_SPREAD)])
 
 
 def is_transductive(learner: Learner) -> bool:

@@ -235,6 +235,8 @@ class ClassesAsTheyOccur(Problem, frozen=True, tag="classes as they occur"):
 class Regression(Problem, frozen=True, kw_only=True, tag="regression"):
     """One number to predict. Learners see it standardised, and errors are in its own units.
 
+    Outputs are `[examples, 1]`, or have a second column of spreads, which intervals are scaled by.
+
     Attributes:
         centre: The mean of the training targets.
         scale: Their standard deviation.
@@ -260,13 +262,18 @@ class Regression(Problem, frozen=True, kw_only=True, tag="regression"):
         return ((dataset.targets - self.centre) / self.scale).astype(np.float32)[:, None]
 
     def loss(self, outputs: Array, targets: Array) -> Array:
-        return self.scale**2 * jnp.square(jnp.subtract(outputs, targets)).sum(-1)
+        return self.scale**2 * jnp.square(jnp.subtract(outputs[..., :1], targets)).sum(-1)
 
     def nonconformity(self, outputs: Array, targets: Array) -> Array:
-        return jnp.abs(outputs - targets)[:, 0]
+        return jnp.abs(outputs[:, 0] - targets[:, 0]) / self.spreads(outputs)
 
     def set_sizes(self, outputs: Array, threshold: Any) -> Array:
-        return jnp.broadcast_to(2 * self.scale * threshold, len(outputs))
+        return 2 * self.scale * threshold * self.spreads(outputs)
+
+    @staticmethod
+    def spreads(outputs: Any) -> Any:
+        """Each output's spread. They are all 1 for a learner that predicts none."""
+        return outputs[:, 1] if outputs.shape[1] > 1 else np.ones(len(outputs), outputs.dtype)
 
     def limit(self) -> float:
         if not self.cap:

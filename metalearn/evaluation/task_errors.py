@@ -12,7 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
-from metalearn.evaluation.predicting import predict_each
+from metalearn.evaluation.predicting import predict_each, with_spread
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss, mean_loss
 from metalearn.platforms import whole_blocks
@@ -36,11 +36,12 @@ class Fitting:
 
     def outputs(
         self, key: Array, state: PyTree, support: Examples, uneven: bool, inputs: Array
-    ) -> Array:
-        """Of the fit to all of `support`, or NaN if one isn't finite."""
+    ) -> tuple[Array, Array]:
+        """Of the fit to all of `support`, without and with any spreads. Infinity becomes NaN."""
         adapted, offsets = fit_balanced(self.learner, uneven, key, state, support)
         outputs = predict_each(self.learner, adapted, inputs) + offsets
-        return jnp.where(jnp.isfinite(outputs), outputs, jnp.nan)
+        outputs = jnp.where(jnp.isfinite(outputs), outputs, jnp.nan)
+        return outputs, with_spread(self.learner, adapted, inputs, outputs)
 
 
 class Queries(NamedTuple):
@@ -176,9 +177,9 @@ def _measure(
         number, task = number_and_task
         assert task.query is not None
         query, own_key = task.query.zero_padding(), jax.random.fold_in(key, number)
-        outputs = fitting.outputs(own_key, state, task.support, uneven, query.inputs)
+        outputs, whole = fitting.outputs(own_key, state, task.support, uneven, query.inputs)
         error = mean_loss(fitting.loss, outputs, query)
-        return jnp.where(jnp.isnan(outputs).any(), jnp.nan, error), outputs
+        return jnp.where(jnp.isnan(whole).any(), jnp.nan, error), whole
 
     # Features are quicker side by side, and images would fill the memory.
     return jax.lax.map(
@@ -192,5 +193,5 @@ def _losses_without(
     fitting: Fitting, uneven: bool, key: Array, state: PyTree, support: Examples, left_out: Array
 ) -> Array:
     others = support.replace(mask=support.mask & ~left_out)
-    outputs = fitting.outputs(key, state, others, uneven, support.zero_padding().inputs)
+    outputs, _ = fitting.outputs(key, state, others, uneven, support.zero_padding().inputs)
     return fitting.loss(outputs, support.targets).reshape(len(outputs), -1).sum(-1)

@@ -11,6 +11,7 @@ from .pipeline import resolve as resolve
 from .pipeline import run as run
 from .reports.report import report as report
 from .settings import Config as Config
+from .sweeps.sweep import sweep as sweep
 from .transfer import score as score
 
 __all__: list[str]

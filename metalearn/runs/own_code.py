@@ -46,11 +46,15 @@ def imported(name: str, flag: str) -> Any:
         sys.path.remove(here)
 
 
-def made(factory: Any, flag: str) -> Any:
-    """What a class or a function gives when it is called with no arguments."""
+def made(factory: Any, flag: str, arguments: Mapping[str, Any] | None = None) -> Any:
+    """What a class or a function gives when it is called with these arguments, or with none."""
     try:
-        return factory()
+        return factory(**arguments or {})
     except Exception as error:
+        if arguments:
+            raise InputError(
+                f"{flag} can't be made with its {flag}-arguments: {in_one_line(error)}."
+            ) from error
         raise InputError(
             f"{flag} can't be made with no arguments: {in_one_line(error)}. Give an instance."
         ) from error

@@ -1,6 +1,7 @@
 """One run, from settings to `result.json`."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from os import PathLike
@@ -25,6 +26,7 @@ from metalearn.runs.stages.planning import Request, new_plan
 from metalearn.runs.stages.preflight import preflight
 from metalearn.runs.stages.resuming import check_resume, reusable_stages, scoring_changes
 from metalearn.runs.stages.scoring import Validation
+from metalearn.runs.stages.sharing import copy_same_training, same_result, shared_stages
 from metalearn.runs.store.curves import Events
 from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import PyTree, placed
@@ -98,6 +100,12 @@ class Sweep:
         Args:
             **settings: The arguments of `metalearn.runs.run`.
         """
+        return self._run(settings)
+
+    def _run(
+        self, settings: Mapping[str, Any], others: Sequence[RunFolder] | None = None
+    ) -> dict[str, Any]:
+        """Among the `others` of a study, nothing that is finished is done again."""
         request = Request.of(settings)
         if (folder := request.folders.get("out")) is None:
             raise InputError("The run needs a folder. Give one with --out.")
@@ -108,9 +116,15 @@ class Sweep:
         request = request.resuming(earlier)
         data = find_data(request.objects.get("data"), request.chosen)
         plan = new_plan(request, data, earlier)
-        shapes = preflight(plan, source := source_for(plan, data))
+        source = source_for(plan, data)
+        if others is not None and earlier and (result := same_result(folder, plan, source.record)):
+            return result
+        shapes = preflight(plan, source)
         devices = devices_for(plan.config, source, ("train", plan.config.evaluate_on))
         reuse = _stages_to_reuse(request.folders.get("reuse"), plan, source)
+        if others:
+            copy_same_training(folder, others, plan, source.record)
+            reuse = shared_stages(others, plan, source.record) | reuse
 
         with folder.locked(), ExitStack() as held:
             check_resume(folder, plan, source.record)

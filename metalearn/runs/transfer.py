@@ -131,7 +131,7 @@ def _test_tasks(
         dataset = replace(dataset, tasks=None, task_names=())
     else:
         _check_natural(dataset, changes, origin.plan.config)
-    plan = origin.plan.changed_to(**changes, data=dataset.name, evaluate_on="test")
+    plan = origin.plan.changed_to(**changes, data=dataset.name, evaluate_on="test", folds=0, fold=0)
     split = Split((), (), dataset.task_names or dataset.class_names)
     if plan.config.split != _ALL_CLASSES:
         split = split_of(dataset, plan.config.split, Reading.of(changes))

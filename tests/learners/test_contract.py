@@ -58,11 +58,12 @@ WITHOUT_TRUNK = {
         query_trained_lml, optax.sgd(0.05), adaptation=Adaptation(steps=30)
     ),
     "metric_learner": partial(metric_learner, **OUTER),
+    "pacoh": partial(metalearn.pacoh, optax.sgd(1e-3), num_tasks=6, mean_width=2, kernel_width=2),
     # These two have no map across tasks.
     "LogisticRegression": lambda map_tasks=None: LogisticRegression(),
     "ShrunkMean": lambda map_tasks=None: ShrunkMean(0.9),
 }
-REGRESSORS = {"biased_ridge", "ShrunkMean"}
+REGRESSORS = {"biased_ridge", "ShrunkMean", "pacoh"}
 # ML-A and ML-PL are LML and ML-AM with other arguments, so each of the four needs only one trunk.
 CASES = [
     "lml-frozen",

@@ -15,6 +15,7 @@ from metalearn.classifiers.decisions.chosen import (
 )
 from metalearn.classifiers.decisions.value import Value
 from metalearn.classifiers.evidence import Outputs
+from metalearn.evaluation.problems import Regression
 from metalearn.evaluation.thresholds import UnseenScores, nonconformity
 
 
@@ -69,7 +70,8 @@ class Intervals(_Covering):
 
     def decide(self, found: Outputs) -> np.ndarray:
         value = Value(self.record.problem, self.record.classes)
-        ends = (found.outputs - self.threshold, found.outputs + self.threshold)
+        centres, reach = found.outputs[:, :1], self._reach(found)[:, None]
+        ends = (centres - reach, centres + reach)
         return np.column_stack([value.decide(found.names, end).values for end in ends])
 
     def columns(self, found: Outputs) -> dict[str, list[str]]:
@@ -77,12 +79,15 @@ class Intervals(_Covering):
         return {"lower": _end_cells(lower, ROUND_FLOOR), "upper": _end_cells(upper, ROUND_CEILING)}
 
     def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
-        misses = np.abs(found.outputs - targets)[:, 0] > self.threshold
+        misses = np.abs(found.outputs[:, 0] - targets[:, 0]) > self._reach(found)
         widths = "width", np.diff(self.decide(found))[:, 0]
         return self._outcome("Intervals that miss the true value", misses, widths)
 
     def claim(self) -> str:
         return f"at least {percent(self.level)} of the intervals hold the true value"
+
+    def _reach(self, found: Outputs) -> np.ndarray:
+        return self.threshold * Regression.spreads(found.outputs)
 
 
 class TopK(ChosenDecision):

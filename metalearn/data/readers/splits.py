@@ -41,6 +41,17 @@ def split_of(dataset: Dataset, source: str, reading: Reading) -> Split:
     return _named_split(source, dataset.task_names or dataset.class_names, may_lack=is_filtered)
 
 
+def fold_split(dataset: Dataset, folds: int, fold: int) -> Split:
+    """One round of a cross-validation over a data set's natural tasks, or else its classes."""
+    names = sorted(dataset.task_names or dataset.class_names, key=name_hash)
+    if not 2 <= folds <= len(names):
+        kind = "tasks" if dataset.task_names else "classes"
+        raise InputError(f"--folds must be from 2 to the data's {len(names)} {kind}, not {folds}.")
+    start, end = (len(names) * x // folds for x in (fold, fold + 1))
+    others = names[end:] + names[:start]
+    return _cut(others + names[start:end], round(0.8 * len(others)), len(others))
+
+
 def _named_split(source: str, class_names: Sequence[str], *, may_lack: bool) -> Split:
     numbered = _caltech_classes(class_names)
     if source == "caltech-256" or (source == "default" and _is_caltech(numbered)):

@@ -148,3 +148,31 @@ class SinusoidTasks(_Synthetic):
         phase = jax.random.uniform(target_key, maxval=jnp.pi)
         inputs = jax.random.uniform(input_key, (count, 1), minval=-5, maxval=5)
         return inputs, amplitude * jnp.sin(inputs[:, 0] + phase)
+
+
+class CauchyTasks(_Synthetic):
+    """Regression tasks that share two peaks, and each add a smooth random function of their own.
+
+        y = 1 + 6/(π(1 + ‖x + 1‖²)) + 3/(π(1 + ‖x − 2‖²)) + g(x) + N(0, 0.05²)
+
+    g is a Gaussian process with the kernel 0.04·exp(−‖x − x′‖²). Each of the two entries of x is
+    2.5 times a standard normal that is cut to [−3, 2]. They are from Rothfuss, Fortuin, Josifoski
+    and Krause, *PACOH: Bayes-Optimal Meta-Learning with PAC-Guarantees*.
+
+    Attributes:
+        num_support: The number of examples that a task learns from.
+        num_query: The number of further examples that it is scored on.
+    """
+
+    @jax.default_matmul_precision("highest")
+    def _draw(
+        self, task_key: Array, input_key: Array, target_key: Array, count: int
+    ) -> tuple[Array, Array]:
+        inputs = 2.5 * jax.random.truncated_normal(input_key, -3, 2, (count, 2))
+
+        def peak(centre: float) -> Array:
+            return 1 / (jnp.pi * (1 + jnp.square(inputs - centre).sum(-1)))
+
+        kernel = 0.04 * jnp.exp(-jnp.square(inputs[:, None] - inputs).sum(-1))
+        mean, covariance = 1 + 6 * peak(-1) + 3 * peak(2), kernel + 0.05**2 * jnp.eye(count)
+        return inputs, jax.random.multivariate_normal(task_key, mean, covariance)

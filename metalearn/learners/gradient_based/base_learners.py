@@ -94,16 +94,21 @@ class FineTuning(OnTrunk):
     def init(self, key: Array, examples: Examples, trunk_params: PyTree) -> PyTree:
         weights = {"trunk": trunk_params}
         features, _ = jax.eval_shape(self._measure, weights, examples, None)
-        return weights | {
-            "head": jnp.zeros((examples.num_classes, features.shape[1] + self.head_bias))
-        }
+        weights["head"] = jnp.zeros((examples.num_classes, features.shape[1] + self.head_bias))
+        if self.inner.learn_step_sizes:
+            weights["step_factors"] = jax.tree.map(jnp.ones_like, weights)
+        return weights
 
     def fit(self, key: Array, weights: PyTree, support: Examples, *, training: bool) -> PyTree:
         def loss(weights: PyTree, dropout_key: Array | None = None) -> Array:
             features, _ = self._measure(weights, support, dropout_key)
             return mean_loss(self.loss, self._outputs(weights, features), support)
 
-        return self.inner.run(key, loss, weights, training=training, loss_key=self._key("fit"))
+        start = dict(weights)
+        factors, loss_key = start.pop("step_factors", None), self._key("fit")
+        return self.inner.run(
+            key, loss, start, training=training, loss_key=loss_key, factors=factors
+        )
 
     def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
         return self._outputs(adapted.weights, self._features(adapted, inputs, mask))

@@ -37,6 +37,9 @@ class InnerLoop:
         clip_norm: The longest that a gradient may be.
         noise_std: ρ, the standard deviation of the noise on each step. With `clip_norm`, it bounds
             what W reveals of the support, which a bound for joint sets needs.
+        learn_step_sizes: Whether each weight's gradient is multiplied by a factor of its own, which
+            starts at 1 and is meta-learned, as in Meta-SGD. They come before any clipping. Only
+            second-order MAML can learn them, and keeps them in `weights["step_factors"]`.
     """
 
     step_size: float = 0.1
@@ -48,6 +51,7 @@ class InnerLoop:
     pull: float = 0.0
     clip_norm: float | None = None
     noise_std: float = 0.0
+    learn_step_sizes: bool = False
 
     def __post_init__(self) -> None:
         if min(self.steps, self.num_steps(training=False), self.pull, self.noise_std) < 0:
@@ -71,6 +75,7 @@ class InnerLoop:
         *,
         training: bool,
         loss_key: Array | None = None,
+        factors: PyTree = None,
     ) -> PyTree:
         """The weights after descending `loss` from `start`. They are differentiable in `start`.
 
@@ -80,6 +85,7 @@ class InnerLoop:
             start: The first weights, as any pytree.
             training: True takes `steps` steps, and False `test_steps`.
             loss_key: If it is given, `loss` takes a second argument: a new key at each step.
+            factors: What each weight's gradient is multiplied by, in the form of `start`.
         """
         optimizer = self.optimizer or optax.sgd(self.step_size)
 
@@ -91,7 +97,9 @@ class InnerLoop:
 
         def update(carry: PyTree, _: None) -> tuple[PyTree, None]:
             number, weights, moments = carry
-            gradient = clip_to_norm(jax.grad(penalised)(weights, number), self.clip_norm)
+            gradient = jax.grad(penalised)(weights, number)
+            gradient = gradient if factors is None else optax.tree.mul(factors, gradient)
+            gradient = clip_to_norm(gradient, self.clip_norm)
             if self.noise_std:
                 noise = standard_normal_like(jax.random.fold_in(key, number), weights)
                 gradient = optax.tree.add_scale(gradient, -self.noise_std / self.step_size, noise)

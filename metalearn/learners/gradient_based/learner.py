@@ -10,7 +10,12 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from metalearn.learners.gradient_based.base_learners import Adapted, BaseLearner, OnTrunk
+from metalearn.learners.gradient_based.base_learners import (
+    Adapted,
+    BaseLearner,
+    FineTuning,
+    OnTrunk,
+)
 from metalearn.learners.gradient_based.outer_rules import OuterRule
 from metalearn.learners.interface import (
     Info,
@@ -53,6 +58,11 @@ class GradientLearner:
     outer: OuterRule
     joint: bool = False
     map_tasks: TaskMap = jax.vmap
+
+    def __post_init__(self) -> None:
+        has_factors = isinstance(self.base, FineTuning) and self.base.inner.learn_step_sizes
+        if has_factors and self.update is not through_adaptation:
+            raise ValueError("A first-order method can't learn step sizes. Use metalearn.maml.")
 
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
         """The state before any training. Its `weights` are the shared ones.

@@ -1,6 +1,7 @@
 """The table of methods."""
 
 import inspect
+import json
 from typing import Any
 
 from metalearn.errors import InputError
@@ -10,27 +11,37 @@ from metalearn.runs.methods.logistic import LOGISTIC
 from metalearn.runs.methods.method import Method
 from metalearn.runs.methods.own import method_around
 from metalearn.runs.methods.pac_bayes import LML, ML_A, ML_AM, ML_PL, SCRATCH
+from metalearn.runs.methods.pacoh import PACOH
 from metalearn.runs.own_code import imported, made
 
+_WITH_POSTERIORS = LML, ML_A, ML_AM, ML_PL, SCRATCH
 METHODS = {
     method.name: method
-    for method in (LML, ML_A, ML_AM, ML_PL, SCRATCH, LOGISTIC, *PLAIN, *NOISY, *METRIC, BIASED)
+    for method in (*_WITH_POSTERIORS, LOGISTIC, *PLAIN, *NOISY, *METRIC, BIASED, PACOH)
 }
 
 
-def find_method(choice: Any) -> tuple[Method, own_code.Description | None]:
-    """The method for a name, a `Method` or a learner, and its description if it is the user's."""
+def find_method(choice: Any, arguments: str = "") -> tuple[Method, own_code.Description | None]:
+    """The method for a name, a `Method` or a learner, and its description if it is the user's.
+
+    A class or a function is first called, with any `arguments` that `--method-arguments` gives.
+    """
     if isinstance(choice, str):
-        if choice in METHODS:
+        if choice in METHODS and not arguments:
             return METHODS[choice], None
-        if ":" not in choice:
+        if ":" not in choice and choice not in METHODS:
             raise InputError(
                 f"There is no method {choice!r}. Choose from: {', '.join(METHODS)}. "
                 "Or give your own, as pkg.module:name."
             )
-        choice = imported(choice, "--method")
+        choice = METHODS.get(choice) or imported(choice, "--method")
     if inspect.isclass(choice) or inspect.isfunction(choice):
-        choice = made(choice, "--method")
+        choice = made(choice, "--method", json.loads(arguments or "{}"))
+    elif arguments:
+        raise InputError(
+            "--method-arguments needs --method to name a class or a function of your own, which "
+            "is called with them."
+        )
     method = choice if isinstance(choice, Method) else method_around(choice)
     if method.name in METHODS:
         raise InputError(f"A built-in method is called {method.name}. Give yours another name.")

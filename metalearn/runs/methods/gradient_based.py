@@ -57,7 +57,7 @@ _ON_TARGETS = {
     "task_batch": 50,
 }
 _READS = (*OPTIMIZER, "transductive")
-_INNER_LOOP = (*(name for name in names_in(schema.InnerLoop) if name != "strength"), "remat")
+_INNER_LOOP = ("inner_steps", "test_inner_steps", "inner_lr", "inner_clip_norm", "inner_noise")
 
 
 def visited_counts(values: Settings, chosen: Settings, earlier: Settings | None) -> dict[str, int]:
@@ -93,6 +93,7 @@ def _build_with_inner_loop(
         remat=config.remat,
         clip_norm=config.inner_clip_norm or None,
         noise_std=config.inner_noise,
+        learn_step_sizes=config.learn_step_sizes,
     )
     return _build(
         factory,
@@ -182,10 +183,11 @@ def _metric(name: str, factory: Factory) -> Method:
 
 
 def _plain(name: str, factory: Factory) -> Method:
+    second_order = ("learn_step_sizes",) if factory is maml else ()
     return replace(
         _metric(name, factory),
         build=partial(_build_with_inner_loop, factory),
-        reads=(*_READS, *_INNER_LOOP),
+        reads=(*_READS, *_INNER_LOOP, *second_order, "remat"),
         fixes_ways=True,
         regression=_ON_TARGETS,
     )
@@ -193,9 +195,9 @@ def _plain(name: str, factory: Factory) -> Method:
 
 def _noisy(name: str, factory: Factory) -> Method:
     return replace(
-        _plain(f"noisy-{name}", factory),
+        plain := _plain(f"noisy-{name}", factory),
         build=partial(_build_noisy, factory),
-        reads=(*_READS, *_INNER_LOOP, *names_in(schema.Noise)),
+        reads=(*(plain.reads or ()), *names_in(schema.Noise)),
         defaults=_ON_FEATURES | {"task_batch": 100, "target_bound": 0.19},
         derive=_derive_noisy,
         check=_check_noisy,

@@ -2,9 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,23 +11,15 @@ from metalearn.errors import InputError
 from metalearn.evaluation import mean_interval
 from metalearn.runs.descriptions import describe_method, describe_tasks
 from metalearn.runs.evaluators import EVALUATORS
-from metalearn.runs.evaluators.evaluator import Measure, Result
+from metalearn.runs.evaluators.evaluator import Measure
 from metalearn.runs.records import DataRecord
-from metalearn.runs.settings import Config, flag
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.reports.grouping import Cell, Folds
+from metalearn.runs.settings import flag
 
 _TASK_SETTINGS = ("evaluate_on", "rotate_classes", "ways", "shots", "queries", "test_tasks", "seed")
 
 Row = dict[str, Any]
-
-
-class _Run(NamedTuple):
-    name: str
-    result: Result
-
-    @property
-    def seed(self) -> int:
-        return self.result["settings"]["seed"]
+Pairing = Literal["always", "where possible", "never"]
 
 
 def measures() -> dict[str, Measure]:
@@ -37,29 +27,30 @@ def measures() -> dict[str, Measure]:
     return {name: each for evaluator in EVALUATORS for name, each in evaluator.measures.items()}
 
 
-def compare(runs: Sequence[str | PathLike[str]], *, paired: bool = True) -> list[Row]:
-    """A row for each measure of each run, and then of each group that differs only in its seeds.
+def compare(
+    cells: Sequence[Cell], pairing: Pairing, *, named: bool, against: str | None
+) -> list[Row]:
+    """A row for each measure of each seed's runs, and then of each cell that has several seeds.
 
-    The first run and its group are the baseline.
+    The baseline is the first cell with the same value of the setting `against`.
     """
-    if isinstance(runs, str | PathLike) or not runs:
-        raise InputError("A report needs a list of one run folder or more.")
-    finished = [_finished(RunFolder(run)) for run in runs]
-    groups = _by_seed(finished)
-    rivals = {number: _rival(run, groups[0]) for number, run in enumerate(finished) if paired}
-    rows = {
-        (measure, number): _row(measure, run, None if number in groups[0] else rivals.get(number))
-        for measure in measures()
-        for number, run in enumerate(finished)
-        if measure in run.result
-    }
-    across_seeds = [
-        _across_seeds([rows[measure, number] for number in group])
-        for measure in measures()
-        for group in groups
-        if len(group) > 1 and all((measure, number) in rows for number in group)
-    ]
-    return [*rows.values(), *across_seeds]
+    rivals = [{seed: _rival(cell, seed, cells, pairing) for seed in cell.seeds} for cell in cells]
+    rows, across_seeds = [], []
+    for measure in measures():
+        by_place: dict[int, Row] = {}
+        for cell, rival_of in zip(cells, rivals, strict=True):
+            about = {"name": cell.name} if named else {}
+            about |= {"against": against, "value": cell.value} if against else {}
+            own = {
+                folds[0].place: _row(measure, folds, rival_of[seed]) | about
+                for seed, folds in cell.seeds.items()
+                if _has(folds, measure)
+            }
+            if len(own) == len(cell.seeds) > 1:
+                across_seeds.append(_across_seeds(list(own.values())))
+            by_place |= own
+        rows += [by_place[place] for place in sorted(by_place)]
+    return rows + across_seeds
 
 
 def task_differences(result: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
@@ -85,58 +76,53 @@ def task_differences(result: Mapping[str, Any], other: Mapping[str, Any]) -> lis
     return changes
 
 
-def _finished(folder: RunFolder) -> _Run:
-    result = folder.result()
-    # A setting that is newer than a run had its default there.
-    return _Run(str(folder.path), result | {"settings": asdict(Config()) | result["settings"]})
-
-
-def _by_seed(runs: Sequence[_Run]) -> list[dict[int, _Run]]:
-    """Groups of runs, by their place in the list. Those of a group differ in their seed alone."""
-
-    def all_but_seed(run: _Run) -> Any:
-        result, origin = run.result, run.result.get("trained_on", {}).get("name")
-        settings = result["settings"] | {"seed": None, "encoder_seed": None}
-        return settings, result["data"], result.get("own"), result.get("backbone"), origin
-
-    groups: list[dict[int, _Run]] = []
-    for number, run in enumerate(runs):
-        for group in groups:
-            if all(
-                all_but_seed(x) == all_but_seed(run) and x.seed != run.seed for x in group.values()
-            ):
-                group[number] = run
-                break
-        else:
-            groups.append({number: run})
-    return groups
-
-
-def _rival(run: _Run, baseline: Mapping[int, _Run]) -> _Run:
-    """The baseline's run with the same seed, which must have had the same tasks."""
-    rival = next((each for each in baseline.values() if each.seed == run.seed), baseline[0])
-    if changes := task_differences(run.result, rival.result):
+def _rival(cell: Cell, seed: int, cells: Sequence[Cell], pairing: Pairing) -> Folds | None:
+    """The baseline's runs with the same seed, which must have had the same tasks."""
+    baseline = next(each for each in cells if each.value == cell.value)
+    if pairing == "never" or baseline is cell:
+        return None
+    folds, rival = cell.seeds[seed], baseline.seeds.get(seed, next(iter(baseline.seeds.values())))
+    pairs = zip(folds, rival, strict=False)
+    changes = next(filter(None, (task_differences(x.result, y.result) for x, y in pairs)), [])
+    if len(folds) != len(rival):
+        changes = [f"they have {len(folds)} and {len(rival)} folds"]
+    if changes and pairing == "always":
         raise InputError(
-            f"{run.name} and {rival.name} were scored on different tasks: "
+            f"{folds[0].folder.path} and {rival[0].folder.path} were scored on different tasks: "
             f"{'; '.join(changes)}. Score them on the same ones, or give --no-paired."
         )
-    return rival
+    return None if changes else rival
 
 
-def _row(measure: str, run: _Run, baseline: _Run | None) -> Row:
-    entry, rival = run.result[measure], baseline and baseline.result.get(measure)
+def _has(folds: Folds, measure: str) -> bool:
+    return all(measure in run.result for run in folds)
+
+
+def _per_task(folds: Folds, measure: str) -> np.ndarray:
+    return np.concatenate([run.result[measure]["per_task"] for run in folds])
+
+
+def _row(measure: str, folds: Folds, rival: Folds | None) -> Row:
+    first, values = folds[0], _per_task(folds, measure)
+    entries = [run.result[measure] for run in folds]
+    settings = {**first.settings, "test_tasks": sum(run.settings["test_tasks"] for run in folds)}
     row = {
-        "run": run.name,
-        "method": describe_method(run.result),
-        "tasks": describe_tasks(run.result),
+        "run": str(first.folder.path),
+        "method": describe_method(first.result),
+        "tasks": describe_tasks({**first.result, "settings": settings}),
         "measure": measure,
-        **mean_interval(entry["per_task"])._asdict(),
-        **{key: entry[key] for key in ("delta", "vacuous_tasks", "caveat") if key in entry},
+        **mean_interval(values)._asdict(),
     }
-    # Certificates at different δ, or with different caps, make different claims.
-    caps = {x.result["settings"]["loss_cap"] for x in (run, baseline) if x and "delta" in entry}
-    if rival and rival.get("delta") == entry.get("delta") and len(caps) < 2:
-        row |= _difference(np.subtract(entry["per_task"], rival["per_task"]))
+    for key, join in {"delta": max, "vacuous_tasks": sum, "caveat": max}.items():
+        if found := [entry[key] for entry in entries if key in entry]:
+            row[key] = join(found)  # type: ignore[operator]
+    if total := first.settings["folds"]:
+        row["folds"] = f"{len(folds)} of {total}"
+    if rival and _has(rival, measure):
+        # Certificates at different δ, or with different caps, make different claims.
+        claims = {(x.result[measure].get("delta"), x.settings["loss_cap"]) for x in folds + rival}
+        if "delta" not in row or len(claims) == 1:
+            row |= _difference(values - _per_task(rival, measure))
     return row
 
 
@@ -148,6 +134,8 @@ def _across_seeds(rows: Sequence[Row]) -> Row:
     whole |= mean_interval([row["mean"] for row in rows])._asdict()
     if "vacuous_tasks" in whole:
         whole["vacuous_tasks"] = sum(row["vacuous_tasks"] for row in rows)
+    if "folds" in whole:
+        whole["folds"] = min((row["folds"] for row in rows), key=lambda x: int(x.split()[0]))
     if all("difference" in row for row in rows):
         whole |= _difference([row["difference"] for row in rows])
     for row in rows:

@@ -1,24 +1,32 @@
-"""A comparison of runs as a plot."""
+"""A comparison of runs as plots: of their scores, and of their learning curves."""
 
 import io
 import textwrap
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
 from metalearn.plot_labels import plot_labels
 from metalearn.runs.reports.comparison import Row, measures
-from metalearn.runs.reports.tables import qualifiers, shown_by_measure
+from metalearn.runs.reports.grouping import Cell
+from metalearn.runs.reports.tables import qualifiers, shared_tasks, shown_by_measure, swept_values
+from metalearn.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _LABEL_WIDTH = 44
+_CURVES = {
+    "Each method's own objective": ("meta", "objective"),
+    "Accuracy on validation tasks": ("validation", "accuracy"),
+    "Squared error on validation tasks": ("validation", "mse"),
+}
 
 
-def draw_comparison(rows: Sequence[Row]) -> bytes:
+def as_png(figure: "Figure") -> bytes:
     """The bytes of a PNG file."""
-    comparison_figure(rows).savefig(buffer := io.BytesIO(), format="png", dpi=120)
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=120)
     return buffer.getvalue()
 
 
@@ -27,6 +35,8 @@ def comparison_figure(rows: Sequence[Row]) -> "Figure":
     from matplotlib.figure import Figure
 
     groups = shown_by_measure(rows)
+    if "against" in rows[0]:
+        return _titled(_against_figure(groups), rows)
     heights = [1.1 + 0.6 * len(shown) for shown in groups.values()]
     figure = Figure(figsize=(11, sum(heights) + 0.5), layout="constrained")
     grid = figure.add_gridspec(len(groups), 2, height_ratios=heights)
@@ -41,16 +51,89 @@ def comparison_figure(rows: Sequence[Row]) -> "Figure":
             differences.axvline(0, color="grey", linewidth=1)
             title = "Less the first run's, paired"
             _draw_intervals(differences, shown, "difference", "difference_ci95", title=title)
-    tasks = {row["tasks"] for row in rows}
-    subject = tasks.pop() if len(tasks) == 1 else "Runs on different tasks"
-    title = textwrap.fill(f"{subject}. Bars are 95% intervals.", 130)
-    figure.suptitle(title, fontsize="medium", parse_math=False)
+    return _titled(figure, rows)
+
+
+def curves_figure(cells: Sequence[Cell], against: str | None) -> "Figure | None":
+    """Each cell's learning curves, as a mean over its runs. None if nothing was meta-trained."""
+    curves: dict[str, dict[str, list[tuple[int, float]]]] = {title: {} for title in _CURVES}
+    for cell in cells:
+        name = f"{cell.name}, {against} = {cell.value}" if against else cell.name
+        logs = [run.folder.metrics() for folds in cell.seeds.values() for run in folds]
+        for title, (stage, key) in _CURVES.items():
+            each = [
+                {x["step"]: x[key] for x in log if x["stage"] == stage and key in x} for log in logs
+            ]
+            if steps := sorted(set.intersection(*map(set, each))):
+                curves[title][name] = [(step, fmean(x[step] for x in each)) for step in steps]
+    if not (curves := {title: lines for title, lines in curves.items() if lines}):
+        return None
+    names = list(dict.fromkeys(name for lines in curves.values() for name in lines))
+    figure, panels = _panels(len(curves), len(names))
+    for axes, (title, lines) in zip(panels, curves.items(), strict=True):
+        for name, points in lines.items():
+            style = _style(names.index(name)) | {"marker": "." if len(points) < 20 else ""}
+            axes.plot(*zip(*points, strict=True), **style)
+        is_wide = 0 < 100 * axes.dataLim.ymin < axes.dataLim.ymax
+        axes.set(title=title, xlabel="meta-training step", yscale="log" if is_wide else "linear")
+    return _with_legend(figure, names)
+
+
+def _against_figure(groups: Mapping[str, Sequence[Row]]) -> "Figure":
+    """A panel for each measure, with a line for each name."""
+    rows = [row for shown in groups.values() for row in shown]
+    names, values = list(dict.fromkeys(row["name"] for row in rows)), swept_values(rows)
+    ticks, fonts = plot_labels(list(map(str, values)), _LABEL_WIDTH // 3)
+    figure, panels = _panels(len(groups), len(names))
+    for axes, (measure, shown) in zip(panels, groups.items(), strict=True):
+        for number, name in enumerate(names):
+            line = {values.index(row["value"]): row for row in shown if row["name"] == name}
+            places = sorted(line)
+            means, widths = ([line[x][key] or 0 for x in places] for key in ("mean", "ci95"))
+            axes.errorbar(places, means, widths, marker="o", capsize=3, **_style(number))
+        is_vacuous = any(row.get("vacuous_tasks") for row in shown)
+        axes.set_title(measures()[measure].label + " (some vacuous)" * is_vacuous, size="medium")
+        axes.set_xticks(range(len(values)), ticks, parse_math=False, family=fonts)
+        axes.set_xlabel(printable(rows[0]["against"]), parse_math=False)
+    return _with_legend(figure, names)
+
+
+def _panels(count: int, lines: int) -> tuple["Figure", list["Axes"]]:
+    from matplotlib.figure import Figure
+
+    columns = min(count, 3)
+    rows = -(-count // columns)
+    size = max(4.5 * columns, 8), 3.5 * rows + 0.6 + 0.12 * lines
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def _style(number: int) -> dict[str, Any]:
+    return {"color": f"C{number % 10}", "linestyle": ("-", "--", ":", "-.")[number // 10 % 4]}
+
+
+def _with_legend(figure: "Figure", names: Sequence[str]) -> "Figure":
+    from matplotlib.lines import Line2D
+
+    labels, fonts = plot_labels(names, _LABEL_WIDTH)
+    lines = [Line2D([], [], **_style(number)) for number in range(len(names))]
+    legend = figure.legend(lines, [" "] * len(names), loc="outside lower center", ncols=2)
+    # Matplotlib would leave out a label that begins with an underscore.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False, family=fonts)
+    return figure
+
+
+def _titled(figure: "Figure", rows: Sequence[Row]) -> "Figure":
+    title = f"{shared_tasks(rows) or 'Runs on different tasks'}. Bars are 95% intervals."
+    width = int(12 * figure.get_figwidth())
+    figure.suptitle(textwrap.fill(title, width), fontsize="medium", parse_math=False)
     return figure
 
 
 def _labels(rows: Sequence[Row]) -> tuple[list[str], list[str]]:
     """Each row's label, and the font families that can draw them."""
-    names, fonts = plot_labels([row["run"] for row in rows], _LABEL_WIDTH)
+    names, fonts = plot_labels([row.get("name", row["run"]) for row in rows], _LABEL_WIDTH)
     methods, more = plot_labels([row["method"] for row in rows], _LABEL_WIDTH)
     lines = zip(names, methods, map(qualifiers, rows), strict=True)
     return ["\n".join(x).strip() for x in lines], fonts + more

@@ -1,4 +1,4 @@
-"""A comparison of runs as a CSV file and a plot."""
+"""A comparison of runs as files: tables in CSV and LaTeX, and plots."""
 
 import io
 from collections.abc import Sequence
@@ -6,14 +6,17 @@ from os import PathLike
 
 from metalearn.errors import InputError
 from metalearn.files import local_path, write_whole
-from metalearn.runs.reports.comparison import Row, compare
-from metalearn.runs.reports.plot import draw_comparison
+from metalearn.runs.reports.comparison import Pairing, Row, compare
+from metalearn.runs.reports.grouping import cells_of
+from metalearn.runs.reports.plot import as_png, comparison_figure, curves_figure
+from metalearn.runs.reports.tables import comparison_in_latex
 from metalearn.text import write_csv
 
 _COLUMNS = (
     *("run", "method", "tasks", "measure", "caveat"),
     *("mean", "ci95", "difference", "difference_ci95", "delta", "vacuous_tasks", "seeds", "group"),
 )
+_COLUMNS_IF_USED = ("name", "against", "value", "folds")
 
 
 def report(
@@ -21,6 +24,8 @@ def report(
     *,
     out: str | PathLike[str] | None = None,
     paired: bool = True,
+    names: Sequence[str] | None = None,
+    against: str | None = None,
 ) -> list[Row]:
     """Compares finished runs, as `metalearn report` does, and returns the rows of its table.
 
@@ -29,17 +34,35 @@ def report(
 
     Runs that differ only in their seed name their `group`, and are paired with the baseline's run
     of the same seed. Each group's own rows come last, with the number of `seeds`. Their means and
-    intervals are across seeds.
+    intervals are across seeds. The `folds` of a cross-validation count as one run, with all their
+    tasks.
 
     Args:
         runs: Folders of finished runs. The first is the baseline.
-        out: A folder for `comparison.csv` and `comparison.png`. None writes nothing.
+        out: A folder for `comparison.csv`, `comparison.tex`, `comparison.png` and `curves.png`.
+            None writes nothing.
         paired: False gives no differences, and so takes runs that were scored on other tasks.
+        names: The `name` of each row, or else of each run. Runs of one name are then grouped.
+        against: A setting that was swept, such as `shots`. Rows also have its `value`, and each
+            value has its own baseline. The tables get a column for each, and the plot an axis.
 
     Raises:
         InputError: If a run isn't finished, or can't be paired.
     """
-    rows = compare(runs, paired=paired)
+    return paired_report(runs, out, "always" if paired else "never", names, against)
+
+
+def paired_report(
+    runs: Sequence[str | PathLike[str]],
+    out: str | PathLike[str] | None,
+    pairing: Pairing,
+    names: Sequence[str] | None,
+    against: str | None,
+) -> list[Row]:
+    """`report`, with a third choice of pairing."""
+    against = against and against.replace("-", "_")
+    cells = cells_of(runs, names, against)
+    rows = compare(cells, pairing, named=bool(names or against), against=against)
     if out is not None:
         try:
             (folder := local_path(out).expanduser()).mkdir(parents=True, exist_ok=True)
@@ -48,18 +71,24 @@ def report(
                 f"Can't write to {out}: {error.strerror}. Give another --out."
             ) from error
         write_whole(folder / "comparison.csv", _csv(rows))
-        write_whole(folder / "comparison.png", draw_comparison(rows))
+        write_whole(folder / "comparison.tex", comparison_in_latex(rows).encode())
+        write_whole(folder / "comparison.png", as_png(comparison_figure(rows)))
+        if curves := curves_figure(cells, against):
+            write_whole(folder / "curves.png", as_png(curves))
+        else:
+            (folder / "curves.png").unlink(missing_ok=True)  # It would be of an earlier report.
     return rows
 
 
 def _csv(rows: Sequence[Row]) -> bytes:
-    def cell(value: str | float | None) -> str:
-        if isinstance(value, str | None):
-            return value or ""
+    def cell(value: object) -> str:
+        if not isinstance(value, float):
+            return "" if value is None else str(value)
         if 0 < abs(value) < 1e-6:  # A squared error has the units of the user's target.
             return f"{value:.6g}"
         return f"{value:.9f}".rstrip("0").rstrip(".")
 
-    lines = [[cell(row.get(name)) for name in _COLUMNS] for row in rows]
-    write_csv(text := io.StringIO(), [_COLUMNS, *lines])
+    columns = [*_COLUMNS, *(x for x in _COLUMNS_IF_USED if any(x in row for row in rows))]
+    lines = [[cell(row.get(name)) for name in columns] for row in rows]
+    write_csv(text := io.StringIO(), [columns, *lines])
     return text.getvalue().encode()

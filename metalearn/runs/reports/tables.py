@@ -1,6 +1,7 @@
-"""A comparison of runs in words, for the terminal."""
+"""A comparison of runs in words: as tables for the terminal, and in LaTeX."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -10,25 +11,100 @@ from metalearn.evaluation.certificate import round_up
 from metalearn.runs.reports.comparison import Row, measures
 from metalearn.text import printable
 
+_DIFFERENCE = "Less the first run's"
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {character: f"{{{character}}}" for character in "[*"}  # They would be read as part of \\.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": "$<$", ">": "$>$", "|": "$|$", "±": r"$\pm$", "δ": r"$\delta$"}
+)
+
+
+class _Table(NamedTuple):
+    headers: list[str]
+    lines: list[list[str]]
+    caveats: list[str]
+
 
 def summarise_comparison(rows: Sequence[Row]) -> Group:
     """A table for each measure."""
-    tasks = dict.fromkeys(row["tasks"] for row in rows)
-    parts: list[RenderableType] = [Text(next(iter(tasks)))] if len(tasks) == 1 else []
+    parts: list[RenderableType] = [Text(tasks)] if (tasks := shared_tasks(rows)) else []
+    for headers, lines, caveats in _tables(rows):
+        table = Table(*(Column(Text(header), overflow="fold") for header in headers))
+        for line in lines:
+            table.add_row(*map(Text, line))
+        parts += [table, *map(Text, caveats)]
+    return Group(*parts, Text(_on_intervals(rows)))
+
+
+def comparison_in_latex(rows: Sequence[Row]) -> str:
+    """The same tables, for the package `booktabs`."""
+
+    def row_of(cells: Sequence[str]) -> str:
+        return " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
+
+    text, subject = [r"% These tables need \usepackage{booktabs}."], shared_tasks(rows)
+    for headers, lines, caveats in _tables(rows):
+        caption = " ".join([*([f"{subject}."] if subject else []), _on_intervals(rows), *caveats])
+        text += [r"\begin{table}", r"\centering", rf"\caption{{{caption.translate(_LATEX)}}}"]
+        text += [rf"\begin{{tabular}}{{l{'r' * (len(headers) - 1)}}}", r"\toprule", row_of(headers)]
+        text += [r"\midrule", *map(row_of, lines), r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n".join(text) + "\n"
+
+
+def shared_tasks(rows: Sequence[Row]) -> str:
+    """What all the rows were scored on, if that is one thing."""
+    tasks = {row["tasks"] for row in rows}
+    return tasks.pop() if len(tasks) == 1 else ""
+
+
+def swept_values(rows: Sequence[Row]) -> list[object]:
+    """The values of the swept setting: numbers in order, and others as they came."""
+    values = list({repr(row["value"]): row["value"] for row in rows}.values())
+    return sorted(values) if all(type(x) in {int, float} for x in values) else values
+
+
+def _tables(rows: Sequence[Row]) -> Iterator[_Table]:
     for measure, shown in shown_by_measure(rows).items():
+        label = measures()[measure].label
+        caveats = sorted({row["caveat"] for row in shown if "caveat" in row})
         is_paired = any("difference" in row for row in shown)
-        table = Table(Column(measures()[measure].label, overflow="fold"), "Mean")
-        if is_paired:
-            table.add_column("Less the first run's")
-        for row in shown:
-            name = f"{printable(row['run'])}: {row['method']}"
-            cells = [name if len(tasks) == 1 else f"{name} on {row['tasks']}", _mean(row)]
-            table.add_row(*map(Text, [*cells, _difference(row)] if is_paired else cells))
-        parts += [table, *map(Text, {row["caveat"] for row in shown if "caveat" in row})]
+        if "against" in shown[0]:
+            yield _against(label, shown, [_mean(row) for row in shown], caveats)
+            if is_paired:
+                paired = [row for row in shown if "difference" in row]
+                heading = f"{label}, less the first row's"
+                yield _against(heading, paired, list(map(_difference, paired)), caveats)
+            continue
+        on = "" if shared_tasks(rows) else " on {tasks}"
+        names = (printable(row.get("name") or f"{row['run']}: {row['method']}") for row in shown)
+        lines = [
+            [name + on.format(**row), _mean(row), _difference(row)][: 2 + is_paired]
+            for name, row in zip(names, shown, strict=True)
+        ]
+        yield _Table([label, "Mean", _DIFFERENCE][: 2 + is_paired], lines, caveats)
+
+
+def _against(label: str, rows: Sequence[Row], cells: Sequence[str], caveats: list[str]) -> _Table:
+    """A line for each name, and a column for each value."""
+    values = swept_values(rows)
+    lines: dict[str, dict[int, str]] = {row["name"]: {} for row in rows}
+    for row, cell in zip(rows, cells, strict=True):
+        lines[row["name"]][values.index(row["value"])] = cell
+    return _Table(
+        [label, *(printable(f"{rows[0]['against']} = {value}") for value in values)],
+        [[printable(x), *(lines[x].get(y, "") for y in range(len(values)))] for x in lines],
+        caveats,
+    )
+
+
+def _on_intervals(rows: Sequence[Row]) -> str:
     note = "A ± is a 95% interval over tasks. It leaves out the luck of training."
     if any("seeds" in row for row in rows):
         note = "A ± is a 95% interval across seeds where there are several, and else over tasks."
-    return Group(*parts, Text(note))
+    if any("folds" in row for row in rows):
+        note += " Folds share training tasks, so their pooled interval is somewhat too narrow."
+    return note
 
 
 def shown_by_measure(rows: Sequence[Row]) -> dict[str, list[Row]]:
@@ -48,6 +124,8 @@ def qualifiers(row: Row) -> str:
         notes.append(f"{row['vacuous_tasks']} vacuous")
     if "seeds" in row:
         notes.append(f"over {row['seeds']} seeds")
+    if "folds" in row:
+        notes.append(f"{row['folds']} folds")
     return ", ".join(notes)
 
 

@@ -40,8 +40,14 @@ class Main:
         "prior for all tasks. maml, fomaml and reptile learn starting weights; with noisy- in "
         "front, they also bound their generalisation gap. biased-regularisation learns weights "
         "that tasks are pulled toward. proto and matching learn features to compare examples by. "
-        "scratch and logistic meta-learn nothing. Give your own as pkg.module:name. A method may "
-        "change the defaults of other settings.",
+        "pacoh learns a Gaussian process, for regression. scratch and logistic meta-learn nothing. "
+        "Give your own as pkg.module:name. A method may change the defaults of other settings.",
+        trains="meta",
+    )
+    method_arguments: str = setting(
+        "",
+        "If --method names a class or a function of your own: what it is called with, as a JSON "
+        "object. In a config file or in Python, it may be a table.",
         trains="meta",
     )
     seed: int = setting(
@@ -74,6 +80,17 @@ class Data:
         "Which classes are for training, validation and testing: cifar-fs, fc100, caltech-256, a "
         "JSON file, or a folder with a list for each part. default takes the data's own parts, or "
         "else deals the classes out by their names.",
+    )
+    folds: int = setting(
+        0,
+        "For cross-validation, in place of --split: deal the natural tasks, or the classes, into "
+        "this many folds. `metalearn sweep` runs them all, and `metalearn report` pools them.",
+        least=0,
+    )
+    fold: int = setting(
+        0,
+        "The fold that is tested on, from 0. A fifth of the others' tasks are for validation.",
+        least=0,
     )
     rotate_classes: bool = setting(
         False, "After the split, add each quarter turn of a class's images as a new class."
@@ -410,7 +427,8 @@ class Learning:
     )
     head_lr: float = setting(
         0.1,
-        "Meta-training's learning rate for linear heads, and for what predicts their priors.",
+        "Meta-training's learning rate for linear heads, for what predicts their priors, and for "
+        "pacoh's particles.",
         trains="meta",
         above=0,
     )
@@ -435,7 +453,7 @@ class PacBayes:
     batch_size: int = setting(
         0,
         "How many of a task's examples each gradient step reads. 0 reads all. With --adapt-trunk "
-        "the default is 32.",
+        "the default is 32, and for pacoh it is 64.",
         trains="meta",
         least=0,
     )
@@ -494,6 +512,38 @@ class PacBayes:
         "Where scratch starts each task's head: at zero, or at the head that picks the nearest "
         "class mean.",
         needs="--method scratch and a frozen trunk",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pacoh:
+    """For pacoh, whose priors are Gaussian processes."""
+
+    particles: int = setting(
+        3, "The number of priors whose predictions are averaged.", trains="meta", least=1
+    )
+    mean_width: int = setting(
+        32,
+        "The units in each of two hidden layers of the prior's mean. 0 leaves the mean linear.",
+        trains="meta",
+        least=0,
+    )
+    kernel_width: int = setting(
+        0,
+        "The units in each of two hidden layers that give the kernel its features. With 0, it "
+        "compares the inputs.",
+        trains="meta",
+        least=0,
+    )
+    network_std: float = setting(
+        0.5,
+        "The hyperprior's standard deviation for those layers' weights. A smaller one keeps them "
+        "simpler.",
+        trains="meta",
+        above=0,
+    )
+    temperature: float = setting(
+        1.0, "τ: how much the training tasks count against the hyperprior.", trains="meta", above=0
     )
 
 
@@ -571,6 +621,12 @@ class InnerLoop:
         "have their own.",
         trains="meta",
         above=0,
+    )
+    learn_step_sizes: bool = setting(
+        False,
+        "Meta-learn a step size for each weight, from --inner-lr, as Meta-SGD does.",
+        trains="meta",
+        needs="--method maml or noisy-maml",
     )
     inner_clip_norm: float = setting(
         0.0,
@@ -784,6 +840,7 @@ class Config(
     InnerLoop,
     Adaptation,
     Centring,
+    Pacoh,
     PacBayes,
     Learning,
     MetaTraining,

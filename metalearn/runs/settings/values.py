@@ -1,6 +1,7 @@
 """Reads settings, and checks each one's type and range."""
 
 import difflib
+import json
 import math
 import operator
 import tomllib
@@ -12,6 +13,9 @@ from typing import Any, get_args
 
 from metalearn.errors import InputError
 from metalearn.runs.settings.schema import FIELDS, Config, Reading, names_in
+
+ARGUMENTS = "method_arguments"
+"""The one setting that may be given as a table."""
 
 _LIMITS = {
     "least": ("at least", operator.ge),
@@ -34,12 +38,21 @@ def flag(name: str) -> str:
 
 def read_config_file(path: str | PathLike[str]) -> dict[str, Any]:
     """The settings in a flat TOML file. Keys may be written with - or _."""
+    return with_underscores(read_toml(path, "config file"), path)
+
+
+def read_toml(path: str | PathLike[str], kind: str) -> dict[str, Any]:
+    """The content of a file, which messages call a `kind`."""
     try:
-        entries = tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"Can't read the config file {path}: {error.strerror}.") from error
+        raise InputError(f"Can't read the {kind} {path}: {error.strerror}.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+
+
+def with_underscores(entries: Mapping[str, Any], path: object) -> dict[str, Any]:
+    """Settings whose names were written with - or _, under their own names."""
     settings = {key.strip().replace("-", "_"): value for key, value in entries.items()}
     if len(settings) < len(entries):
         raise InputError(f"{path} gives a setting twice, once with - and once with _. Keep one.")
@@ -48,9 +61,14 @@ def read_config_file(path: str | PathLike[str]) -> dict[str, Any]:
 
 def all_checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, if each is known, has the right type and is in range."""
-    if unknown := [name for name in settings if name not in FIELDS]:
-        raise InputError(f"There is no setting {unknown[0]!r}. {_suggest(unknown[0], FIELDS)}")
+    check_known(settings)
     return {name: checked(name, value) for name, value in settings.items()}
+
+
+def check_known(names: Iterable[str]) -> None:
+    """Raises `InputError` for a name that is no setting."""
+    if unknown := [name for name in names if name not in FIELDS]:
+        raise InputError(f"There is no setting {unknown[0]!r}. {_suggest(unknown[0], FIELDS)}")
 
 
 def checked(name: str, value: Any) -> Any:
@@ -58,6 +76,7 @@ def checked(name: str, value: Any) -> Any:
     field = FIELDS[name]
     value = fspath(value) if isinstance(value, PathLike) else value
     value = value.strip() if isinstance(value, str) else value
+    value = _as_json_object(value) if name == ARGUMENTS else value
     if choices := get_args(field.type):
         if value not in choices:
             raise InputError(
@@ -78,6 +97,17 @@ def checked(name: str, value: Any) -> Any:
     if kind is str and value.encode(errors="replace").decode() != value:
         raise InputError(f"{flag(name)} is not valid Unicode: {value!r}. Rename it.")
     return type(getattr(Config, field.name))(value)
+
+
+def _as_json_object(value: Any) -> str:
+    """Equal arguments give equal text, however they were written."""
+    try:
+        arguments = json.loads(value or "{}") if isinstance(value, str) else value
+        return json.dumps({**arguments}, sort_keys=True, allow_nan=False) if arguments != {} else ""
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f'--method-arguments must be a JSON object, such as {{"strength": 0.1}}, not {value!r}.'
+        ) from error
 
 
 def _suggest(name: str, known: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from metalearn.data.dataset import InputKind
 from metalearn.data.readers.loading import holds_images, list_dataset
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import announce
-from metalearn.data.readers.splits import name_hash, split_of
+from metalearn.data.readers.splits import fold_split, name_hash, split_of
 from metalearn.defaults import DEFAULT_TEXT_TRUNK
 from metalearn.errors import InputError
 from metalearn.runs.inputs import ImageShape, Inputs
@@ -153,7 +153,16 @@ class Collection:
 
     def split(self, listed: Dataset) -> Split:
         """The split of the natural tasks, or else of the classes."""
-        return self.given_split or split_of(listed, self.options.split, self.reading)
+        if self.given_split:
+            return self.given_split
+        options = self.options
+        if options.fold >= max(options.folds, 1):
+            raise InputError(f"--fold {options.fold} needs --folds above {options.fold}.")
+        if not options.folds:
+            return split_of(listed, options.split, self.reading)
+        if options.split != "default":
+            raise InputError("--folds and --split each choose the split. Give only one.")
+        return fold_split(listed, options.folds, options.fold)
 
     @cached_property
     def _shows_images(self) -> bool:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
@@ -69,7 +70,8 @@ def new_plan(request: Request, data: Data | None, record: RunRecord | None = Non
     """
     earlier, saved_backbone = (record.settings, record.backbone) if record else (None, None)
     chosen = request.chosen | _fixed_by(data, request.chosen)
-    method, own_method = find_method(request.objects.get("method", chosen.get("method", "lml")))
+    choice = request.objects.get("method", chosen.get("method", "lml"))
+    method, own_method = find_method(choice, chosen.get("method_arguments", ""))
     method = with_objective(method, chosen.get("objective"))
     values = asdict(Config()) | all_checked(method.defaults)
     if data and data.default_trunk and values["trunk"] == Config.trunk:
@@ -110,7 +112,7 @@ def saved_plan(
     if backbone := record.backbone if isinstance(record, RunRecord) else None:
         backbone, trunk = backbone.moved_to(trunk, where), None
     for role, given, table, find in (
-        ("method", method, METHODS, find_method),
+        ("method", method, METHODS, partial(find_method, arguments=config.method_arguments)),
         ("trunk", trunk, TRUNKS, find_trunk),
     ):
         name = PREFIX + backbone.name if backbone and role == "trunk" else getattr(config, role)

@@ -1,0 +1,1 @@
+"""A whole study from one file: its grid of runs, their tuning, and where they are run."""

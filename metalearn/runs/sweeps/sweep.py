@@ -1,0 +1,94 @@
+"""Runs a whole study, and reports on it."""
+
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from metalearn.errors import InputError
+from metalearn.files import check_writable, local_path
+from metalearn.runs.pipeline import resolve
+from metalearn.runs.reports.report import paired_report
+from metalearn.runs.settings import FIELDS, Config, all_checked
+from metalearn.runs.stages.devices import find_devices
+from metalearn.runs.stages.plan import ENCODER_STAGES
+from metalearn.runs.sweeps.study import REPEATS, Point, Study, nested
+from metalearn.runs.sweeps.working import SweptRun, Worker
+
+_OF_THE_ENCODER = (
+    *("data", "split", "folds", "image_size"),
+    *(name for name, field in FIELDS.items() if field.metadata["trains"] in ENCODER_STAGES),
+)
+
+
+class SweptStudy(NamedTuple):
+    """What `sweep` gives.
+
+    Attributes:
+        runs: Each run's `name`, `settings` and `folder`, the candidates that it `tried`, and any
+            `failure`.
+        rows: What `report` gives for those that finished.
+    """
+
+    runs: list[SweptRun]
+    rows: list[dict[str, Any]]
+
+
+def sweep(
+    study: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str],
+    slurm: bool = False,
+) -> SweptStudy:
+    """Makes every run of a study and reports on them, as `metalearn sweep` does.
+
+    The same call resumes. A run that fails is logged and left out, and the others go on.
+
+    Args:
+        study: A TOML file, or a dict of what one would hold: settings, `grid`, `rows`, `tune`,
+            `against` and `slurm`.
+        out: The folder for the runs, and for the report's tables and plots.
+        slurm: Whether each run is a Slurm job. The call waits for them.
+
+    Returns:
+        The `runs`, and the `rows` of the report.
+
+    Raises:
+        InputError: For a mistake in the study, before any run.
+    """
+    points, against, options = Study.of(study)
+    check_writable((folder := local_path(out).expanduser()) / "runs")
+    if slurm:
+        from metalearn.runs.sweeps.slurm import executor_for, run_on_slurm
+
+        executor = executor_for(folder, options)
+        runs = run_on_slurm(executor, folder, points, _checked_encoders(points))
+    else:
+        # This comes before a user's code, which may start JAX.
+        devices = {x: y for x, y in points[0].settings.items() if x == "devices"}
+        find_devices(all_checked(devices).get("devices", Config.devices))
+        _checked_encoders(points)
+        runs = list(map(Worker(folder), points))
+    if not (finished := [run for run in runs if run.failure is None]):
+        return SweptStudy(runs, [])
+    folders, names = [run.folder for run in finished], [run.name for run in finished]
+    return SweptStudy(runs, paired_report(folders, folder, "where possible", names, against))
+
+
+def _checked_encoders(points: Sequence[Point]) -> list[Hashable]:
+    """Checks every run's settings, and gives what tells each one's encoder from the others'."""
+    configs: dict[str, dict[str, Any]] = {}
+    encoders: list[Hashable] = []
+    for point in points:
+        repeats = {name: point.settings[name] for name in point.settings.keys() & REPEATS}
+        for candidate in point.candidates or [{}]:
+            settings = {x: y for x, y in (point.settings | candidate).items() if x not in repeats}
+            try:
+                all_checked(repeats)
+                if (name := repr(settings)) not in configs:  # Each reads the data.
+                    configs[name] = asdict(resolve(**nested(settings)))
+            except InputError as error:
+                raise InputError(f"{point.title}: {error}") from error
+        seeds = settings.get("encoder_seed", repeats.get("seed")), repeats.get("fold")
+        encoders.append((*seeds, *(configs[name][x] for x in _OF_THE_ENCODER)))
+    return encoders
