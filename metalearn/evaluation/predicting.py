@@ -19,8 +19,9 @@ def predict_each(learner: Learner, adapted: PyTree, inputs: Array) -> Array:
 
 
 def with_spread(learner: Learner, adapted: PyTree, inputs: Array, outputs: Array) -> Array:
-    """The outputs and then, if the learner has `predict_spread`, a column of their spreads."""
-    if (predict_spread := getattr(learner, "predict_spread", None)) is None:
+    """The outputs and then, for one target and a learner with `predict_spread`, their spreads."""
+    predict_spread = getattr(learner, "predict_spread", None)
+    if predict_spread is None or outputs.shape[1:] != (1,):
         return outputs
     spreads = jax.vmap(lambda row: predict_spread(adapted, row[None])[0])(inputs)
     return jnp.column_stack([outputs, spreads.clip(min=_LEAST_SPREAD)])

@@ -29,6 +29,8 @@ CODE = "code, in Python {}.{}".format(*sys.version_info)
 
 _DEEPEST = 16
 _SAFE_TO_IGNORE_WHEN_OPENING = ("starting weights", "made by", CODE)
+_LATER_FIELDS = {"learn_step_sizes": "False"}
+"""Fields that the library's classes have gained, with the value that older folders imply."""
 _NNX_MODES = {"deterministic", "use_running_average"}
 
 
@@ -76,8 +78,14 @@ def in_one_line(error: Exception) -> str:
 
 def describe(subject: Any) -> Description:
     """The object's fields, down to the numbers that its functions close over, and its code."""
-    code = code_digest((part for _, part in _walk(subject, "", ())), _fields_in_words)
+    parts = (part for _, part in _walk(subject, "", ()))
+    code = code_digest(parts, lambda value: in_any_release(_fields_in_words(value)))
     return _fields_in_words(subject) | {CODE: code}
+
+
+def in_any_release(description: Description) -> Description:
+    """Less the fields that a release has added, while they have their default values."""
+    return {path: words for path, words in description.items() if words != _implied(path)}
 
 
 def holds_network(subject: Any) -> bool:
@@ -87,12 +95,15 @@ def holds_network(subject: Any) -> bool:
 
 def changes(role: str, now: Description, before: Description) -> list[str]:
     """In words, the first few differences. A path that only one has, as a new field, is none."""
-    paths = [path for path in now if before.get(path, now[path]) != now[path]]
+    paths = [path for path in now if before.get(path, _implied(path) or now[path]) != now[path]]
     if paths == [CODE]:
         return [f"the {role}'s code has changed"]
     paths = [path for path in paths if path != CODE]
     subjects = {path: f"the {role}'s `{path}`" if path else f"the {role}" for path in paths[:3]}
-    return [f"{text} was {before[path]} and is now {now[path]}" for path, text in subjects.items()]
+    return [
+        f"{text} was {before.get(path, _implied(path))} and is now {now[path]}"
+        for path, text in subjects.items()
+    ]
 
 
 def for_opening(description: Description) -> Description:
@@ -111,6 +122,10 @@ def digest_of(tree: Any) -> str:
         is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
     return digest.hexdigest()[:12]
+
+
+def _implied(path: str) -> str | None:
+    return _LATER_FIELDS.get(path.rpartition(".")[2])
 
 
 def _fields_in_words(subject: Any) -> Description:

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import signal
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from scipy.stats import ttest_1samp
 from metalearn import InputError, runs
 from metalearn.cli import main
 from metalearn.learners import LogisticRegression
+from metalearn.runs import own_code
 from metalearn.runs.reports import plot
 from metalearn.runs.sweeps.study import Study
 from tests import processes
@@ -151,6 +153,7 @@ def test_tuning_takes_what_did_best_on_validation_tasks(shared, tmp_path):
     fixed = {x: y for x, y in shared.items() if x != "adapt_steps"}
     fixed |= {"method": "scratch", "shots": 20}
     (run,) = runs.sweep(fixed | {"tune": {"adapt_steps": [0, 5]}}, out=tmp_path / "study").runs
+    del fixed["test_tasks"]
     on_validation = runs.run(out=tmp_path / "val", **fixed, adapt_steps=5, evaluate_on="val")
     assert run.tried == [
         {"adapt_steps": 0, "score": 0.5},
@@ -158,6 +161,53 @@ def test_tuning_takes_what_did_best_on_validation_tasks(shared, tmp_path):
     ]
     config = runs.load(run.folder).config
     assert (config.adapt_steps, config.evaluate_on) == (5, "test")
+    scored = runs.score(run.folder, data=fixed["data"], out=tmp_path / "all", test_tasks=1)
+    split = on_validation["data"]["classes"]
+    assert scored["data"]["seen_in_training"] == 30 * len(split["train"] + split["val"])
+
+
+@pytest.mark.slow
+def test_bounds_on_the_training_tasks_allow_for_the_choice_among_settings(shared, tmp_path):
+    def bound(**changes):
+        settings = shared | {"certify": True, "forecast": False, "environment_draws": 20}
+        settings |= {"method": "ml-a", "train_tasks": 30}
+        found = runs.run(out=tmp_path / "ml-a", **settings, **changes)["environment_certificates"]
+        return found["environment_kl_kl"]["bound"], found["environment_kl_kl"]["delta"]
+
+    assert bound(delta=0.2, chosen_among=4) == (bound(delta=0.05)[0], 0.2)
+    noisy = runs.run(out=tmp_path / "noisy", **shared, method="noisy-maml", chosen_among=2)
+    assert "information" not in noisy
+    assert "chosen by their score" in noisy["no_information"]
+
+
+def test_data_and_objects_can_be_swept_and_only_the_first_row_is_a_baseline(shared, tmp_path):
+    other = str(write_clusters(tmp_path / "other.npz", classes=15, seed=1))
+    rows = {"a": {"method": "logistic", "data": shared["data"]}}
+    rows["b"] = {"grid": {"method": [LogisticRegression(1.0), LogisticRegression(9.0)]}}
+    study = {x: y for x, y in shared.items() if x != "data"} | {"steps": 0, "rows": rows}
+    found = runs.sweep(study | {"grid": {"data": [shared["data"], other]}}, out=tmp_path)
+    assert [(row["name"], row["value"], "difference" in row) for row in found.rows] == [
+        ("a", shared["data"], False),
+        *(
+            (f"b, LogisticRegression {n}", x, x != other)
+            for x in (shared["data"], other)
+            for n in "12"
+        ),
+    ]
+
+
+def test_a_field_that_the_inner_loop_gained_is_no_change_while_it_is_off():
+    @dataclass(frozen=True)
+    class InnerLoop:
+        steps: int = 1
+
+    before = own_code.describe(InnerLoop())
+    gained = make_dataclass("InnerLoop", ["steps", "learn_step_sizes"], frozen=True)
+    off, on = (own_code.describe(gained(1, x)) for x in (False, True))
+    assert own_code.in_any_release(off).keys() == before.keys()
+    del before[own_code.CODE]
+    assert own_code.changes("method", off, before) == []
+    assert "was False and is now True" in own_code.changes("method", on, before)[0]
 
 
 def test_cross_validation_tests_each_natural_task_once(tmp_path):

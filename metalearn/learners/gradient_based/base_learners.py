@@ -105,9 +105,10 @@ class FineTuning(OnTrunk):
             return mean_loss(self.loss, self._outputs(weights, features), support)
 
         start = dict(weights)
-        factors, loss_key = start.pop("step_factors", None), self._key("fit")
+        # A subclass of the inner loop needs this argument only if it learns its step sizes.
+        more = {"factors": start.pop("step_factors")} if "step_factors" in start else {}
         return self.inner.run(
-            key, loss, start, training=training, loss_key=loss_key, factors=factors
+            key, loss, start, training=training, loss_key=self._key("fit"), **more
         )
 
     def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:

@@ -103,10 +103,13 @@ def _training_environment(judged: Evaluation, result: Result) -> Certificate:
     config, (learner, tasks) = judged.run.config, _learner_and_tasks(judged)
     _, key = jax.random.split(stream_key(config, "certificate"))
     options, draws = _base_learner(config), config.environment_draws
+    # Every candidate was trained on these tasks, so all their bounds must hold at once.
+    options = replace(options, delta=config.delta / config.chosen_among)
     with progress("environment", 0, draws) as show:
-        return evaluation.certify_environment(
+        found = evaluation.certify_environment(
             key, learner, judged.state, tasks, options, draws=draws, progress=show
         )
+    return replace(found, delta=config.delta)
 
 
 def _learner_and_tasks(judged: Evaluation) -> tuple[PacBayesLearner, TaskSource]:

@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from metalearn.evaluation import gap_bounds, mean_interval
+from metalearn.evaluation import NoCertificateError, gap_bounds, mean_interval
 from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.gap import task_loss
 from metalearn.evaluation.information import is_noisy
@@ -36,6 +36,11 @@ def _is_joint(judged: Evaluation, tasks: Tasks) -> bool:
 
 def _evaluate(judged: Evaluation, result: Result) -> Result:
     assert judged.training is not None
+    if judged.run.config.chosen_among > 1:
+        raise NoCertificateError(
+            "Its settings were chosen by their score, which reveals more of the training tasks "
+            "than the bounds allow for. Fix them, and train on another seed."
+        )
     run, learner, source = judged.run, judged.learner, judged.training.tasks
     limit, loss = run.problem.limit(), run.problem.bounded_loss
     states = judged.training.first_state(), judged.state

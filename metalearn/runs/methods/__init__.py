@@ -43,7 +43,9 @@ def find_method(choice: Any, arguments: str = "") -> tuple[Method, own_code.Desc
             "is called with them."
         )
     method = choice if isinstance(choice, Method) else method_around(choice)
-    if method.name in METHODS:
+    if method.name in METHODS.keys() - {
+        PACOH.name
+    }:  # Users could take that name before it was ours.
         raise InputError(f"A built-in method is called {method.name}. Give yours another name.")
     return method, own_code.describe(choice)
 

@@ -32,7 +32,7 @@ def compare(
 ) -> list[Row]:
     """A row for each measure of each seed's runs, and then of each cell that has several seeds.
 
-    The baseline is the first cell with the same value of the setting `against`.
+    The baseline is the first row's cell with the same value of the setting `against`.
     """
     rivals = [{seed: _rival(cell, seed, cells, pairing) for seed in cell.seeds} for cell in cells]
     rows, across_seeds = [], []
@@ -78,7 +78,7 @@ def task_differences(result: Mapping[str, Any], other: Mapping[str, Any]) -> lis
 
 def _rival(cell: Cell, seed: int, cells: Sequence[Cell], pairing: Pairing) -> Folds | None:
     """The baseline's runs with the same seed, which must have had the same tasks."""
-    baseline = next(each for each in cells if each.value == cell.value)
+    baseline = next((x for x in cells if (x.name, x.value) == (cells[0].name, cell.value)), cell)
     if pairing == "never" or baseline is cell:
         return None
     folds, rival = cell.seeds[seed], baseline.seeds.get(seed, next(iter(baseline.seeds.values())))

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from metalearn.errors import InputError
 from metalearn.runs.descriptions import describe_method
 from metalearn.runs.evaluators.evaluator import Result
+from metalearn.runs.own_code import in_any_release
 from metalearn.runs.settings import FIELDS, Config, flag
 from metalearn.runs.settings.values import ARGUMENTS, check_known
+from metalearn.runs.stages.plan import LOCAL_SETTINGS
 from metalearn.runs.store.folder import RunFolder
 
 _SET_BY_THE_FOLD = ("fold", "train_tasks", "test_tasks", "train_shots", "target_tasks")
@@ -55,7 +57,7 @@ def cells_of(
         raise InputError("A report needs a list of one run folder or more.")
     if against:
         check_known([against.partition(".")[0]])
-    finished = [_finished(place, RunFolder(run)) for place, run in enumerate(runs)]
+    finished = [_finished(place, RunFolder(run), against) for place, run in enumerate(runs)]
     rows = _unnamed_rows(finished, against)
     if names is None:
         names = _usual_names(rows)
@@ -85,10 +87,13 @@ def value_of(settings: Mapping[str, Any], name: str | None) -> Any:
     return settings.get(setting)
 
 
-def _finished(place: int, folder: RunFolder) -> Finished:
+def _finished(place: int, folder: RunFolder, against: str | None) -> Finished:
     result = folder.result()
     # A setting that is newer than a run had its default there.
-    return Finished(place, folder, result | {"settings": asdict(Config()) | result["settings"]})
+    settings = asdict(Config()) | result["settings"]
+    if against in LOCAL_SETTINGS:  # A result leaves these out.
+        settings[against] = folder.required_record().settings.get(against, settings[against])
+    return Finished(place, folder, result | {"settings": settings})
 
 
 def _add(cell: Cell, run: Finished) -> None:
@@ -111,11 +116,16 @@ def _unnamed_rows(runs: Sequence[Finished], against: str | None) -> list[list[Fi
     def position(run: Finished) -> tuple[Any, ...]:
         return value_of(run.settings, against), run.settings["seed"], run.settings["fold"]
 
+    def may_join(run: Finished, other: Finished) -> bool:
+        (value, seed, fold), (other_value, other_seed, other_fold) = position(run), position(other)
+        agrees = all(run.settings[x] == other.settings[x] for x in _SET_BY_THE_FOLD)
+        return (value, fold) != (other_value, other_fold) or (seed != other_seed and agrees)
+
     rows: list[tuple[Any, list[Finished]]] = []
     for run in runs:
         shared = _shared_in_a_row(run.result, against)
         for other, row in rows:
-            if other == shared and position(run) not in map(position, row):
+            if other == shared and all(may_join(run, each) for each in row):
                 row.append(run)
                 break
         else:
@@ -134,7 +144,7 @@ def _shared_in_a_row(result: Result, against: str | None) -> Any:
     behind = {
         "data": result["data"]["digest"] if swept or settings["folds"] else result["data"],
         "trunk": (own.get("trunk"), result.get("backbone")),
-        ARGUMENTS: own.get("method"),
+        ARGUMENTS: in_any_release(own.get("method", {})),
     }
     return (
         {

@@ -12,6 +12,7 @@ from metalearn.runs.reports.plot import as_png, comparison_figure, curves_figure
 from metalearn.runs.reports.tables import comparison_in_latex
 from metalearn.text import write_csv
 
+REPORT_FILES = ("comparison.csv", "comparison.tex", "comparison.png", "curves.png")
 _COLUMNS = (
     *("run", "method", "tasks", "measure", "caveat"),
     *("mean", "ci95", "difference", "difference_ci95", "delta", "vacuous_tasks", "seeds", "group"),

@@ -721,6 +721,12 @@ class Guarantees:
         least=0,
         follows="test_tasks",
     )
+    chosen_among: int = setting(
+        1,
+        "How many settings were compared on validation tasks, to choose these. The guarantees "
+        "allow for that choice. A study's [tune] sets it.",
+        least=1,
+    )
     delta: float = setting(
         0.05, "δ: the chance that a certificate or a forecast is wrong.", above=0, below=1
     )

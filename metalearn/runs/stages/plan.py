@@ -140,7 +140,8 @@ class Plan:
 
     def parts_learned_from(self, data: DataRecord) -> tuple[str, ...]:
         """The parts of the data that shape or choose the state or the encoder."""
-        return ("train", "val") if self.tunes or data.encoder_tasks is not None else ("train",)
+        is_chosen = self.tunes or self.config.chosen_among > 1
+        return ("train", "val") if is_chosen or data.encoder_tasks is not None else ("train",)
 
     def settings_of(self, stage: str) -> list[str]:
         """The settings that a stage's result depends on."""

@@ -47,7 +47,8 @@ def run_on_slurm(
             with executor.batch():
                 jobs = {place: executor.submit(_Job(), out, points[place]) for place in wave}
         except submitit.core.utils.FailedJobError as error:
-            raise InputError(f"Slurm refused the jobs: {error}. Change [slurm].") from error
+            reason = str(error).strip().rpartition("\n")[2]
+            raise InputError(f"Slurm refused the jobs ({reason}). Change [slurm].") from error
         logger.info(
             "Waiting for %s. Their logs are in %s.", counted(len(jobs), "job"), out / "slurm"
         )

@@ -9,12 +9,20 @@ from itertools import islice, product
 from typing import Any, NamedTuple, Self
 
 from metalearn.errors import InputError
+from metalearn.runs.own_code import describe
 from metalearn.runs.settings import checked
-from metalearn.runs.settings.values import ARGUMENTS, check_known, read_toml, with_underscores
+from metalearn.runs.settings.values import (
+    ARGUMENTS,
+    check_known,
+    read_config_file,
+    read_toml,
+    with_underscores,
+)
 
 Settings = dict[str, Any]
 
 _MOST_RUNS = 10_000
+_CHOOSE_THE_TASKS = ("data", "split", "folds", "evaluate_on", "ways", "shots", "queries")
 REPEATS = ("seed", "fold")
 """Runs that differ only in these make one cell of the table."""
 
@@ -42,7 +50,9 @@ class Point(NamedTuple):
 
     def folder_name(self, *more: Settings) -> str:
         """Other settings get another folder, so that a study can be edited and run again."""
-        content = json.dumps([self.settings, self.candidates, *more], sort_keys=True, default=_text)
+        content = json.dumps(
+            [self.settings, self.candidates, *more], sort_keys=True, default=_identity
+        )
         words = re.sub(r"[^a-z0-9]+", "-", self.title.lower()).strip("-")[:60] or "run"
         return f"{words}-{hashlib.sha256((self.title + content).encode()).hexdigest()[:8]}"
 
@@ -122,7 +132,7 @@ def _section(entries: Settings, where: str) -> _Section:
             raise InputError(f"{where} gives {name} a list. Put it under [grid] or [tune].")
     if twice := (settings.keys() & (grid | tune)) | (grid.keys() & tune):
         raise InputError(f"{where} gives {min(twice)} twice. Fix it, sweep it or tune it.")
-    if unfair := tune.keys() & {*REPEATS, "folds", "split", "evaluate_on"}:
+    if unfair := tune.keys() & {*REPEATS, *_CHOOSE_THE_TASKS}:
         raise InputError(f"{min(unfair)} chooses the tasks, so it can't be tuned. Use [grid].")
     return _Section(settings, grid, tune)
 
@@ -146,18 +156,32 @@ def _flat(entries: Settings, where: str) -> Settings:
 
 def _points(row: str, section: _Section, against: str) -> Iterator[Point]:
     candidates = list(islice(_combinations(section.tune), _MOST_RUNS + 1)) if section.tune else []
-    for varied in _combinations(section.grid):
-        settings = section.settings | varied
-        named = {x: y for x, y in varied.items() if x not in {against, *REPEATS}}
-        words = [row, _text(named.pop("method", "" if row else settings.get("method", "lml")))]
-        name = ", ".join([*filter(None, words), *(f"{x} {_text(y)}" for x, y in named.items())])
-        folds = 0 if "fold" in settings else checked("folds", settings.get("folds", 0))
+    method = "tuned" if "method" in section.tune else section.settings.get("method", "lml")
+    for labelled in _combinations({x: _labelled(y) for x, y in section.grid.items()}):
+        settings = section.settings | (varied := {x: y for x, (y, _) in labelled.items()})
+        named = {x: text for x, (_, text) in labelled.items() if x not in {against, *REPEATS}}
+        words = [row, named.pop("method", "" if row else _text(varied.get("method", method)))]
+        name = ", ".join([*filter(None, words), *(f"{x} {y}" for x, y in named.items())])
+        given = (read_config_file(settings["config"]) if "config" in settings else {}) | settings
+        folds = 0 if "fold" in given else checked("folds", given.get("folds", 0))
         for fold in ({"fold": x} for x in range(folds)) if folds else [{}]:
             yield Point(name, varied | fold, settings | fold, candidates)
 
 
 def _combinations(axes: Mapping[str, Sequence[Any]]) -> Iterator[Settings]:
     return (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+
+
+def _labelled(values: Sequence[Any]) -> list[tuple[Any, str]]:
+    """Each value with its words. Objects are numbered if some go by one name."""
+    texts = list(map(_text, values := values[: _MOST_RUNS + 1]))
+    if len(set(texts)) < len(texts):
+        texts = [f"{text} {number}" for number, text in enumerate(texts, 1)]
+    return list(zip(values, texts, strict=True))
+
+
+def _identity(value: Any) -> object:
+    return str(value) if isinstance(value, os.PathLike) else describe(value)
 
 
 def _text(value: Any) -> str:

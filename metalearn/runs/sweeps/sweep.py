@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from metalearn.errors import InputError
 from metalearn.files import check_writable, local_path
 from metalearn.runs.pipeline import resolve
-from metalearn.runs.reports.report import paired_report
+from metalearn.runs.reports.report import REPORT_FILES, paired_report
 from metalearn.runs.settings import FIELDS, Config, all_checked
 from metalearn.runs.stages.devices import find_devices
 from metalearn.runs.stages.plan import ENCODER_STAGES
@@ -70,6 +70,8 @@ def sweep(
         _checked_encoders(points)
         runs = list(map(Worker(folder), points))
     if not (finished := [run for run in runs if run.failure is None]):
+        for path in map(folder.joinpath, REPORT_FILES):
+            path.unlink(missing_ok=True)  # They would be of an earlier study.
         return SweptStudy(runs, [])
     folders, names = [run.folder for run in finished], [run.name for run in finished]
     return SweptStudy(runs, paired_report(folders, folder, "where possible", names, against))

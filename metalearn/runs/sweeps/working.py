@@ -65,11 +65,12 @@ class Worker:
 
     def _tuned(self, point: Point, tried: list[Settings]) -> Settings:
         """The best candidate on the run's own validation tasks. Each one joins those `tried`."""
-        ranked = []
+        # There may be fewer validation tasks than the test tasks that were asked for.
+        ranked, fixed = [], {x: y for x, y in point.settings.items() if x != "test_tasks"}
         for place, candidate in enumerate(point.candidates):
             folder = self._out / "tuning" / point._replace(candidates=[]).folder_name(candidate)
             try:
-                result = self._run(folder, point.settings | candidate | _ONLY_SCORES)
+                result = self._run(folder, fixed | candidate | _ONLY_SCORES)
             except FloatingPointError:
                 tried.append(candidate | {"score": None})
                 continue
@@ -82,7 +83,7 @@ class Worker:
         logger.info(
             "Chosen on validation tasks: %s.", ", ".join(f"{x} {chosen[x]}" for x in chosen)
         )
-        return chosen
+        return chosen | {"chosen_among": len(point.candidates)}
 
     def _run(self, folder: Path, settings: Settings) -> dict[str, Any]:
         self._count += 1
