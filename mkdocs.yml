@@ -56,6 +56,7 @@ nav:
       - docs/data.md
       - docs/backbones.md
       - docs/running.md
+      - docs/studies.md
       - docs/run-folder.md
       - docs/natural-tasks.md
       - docs/metric.md

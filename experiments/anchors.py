@@ -13,7 +13,7 @@ from typing import Literal
 import tyro
 
 from experiments.figures import RESULTS, Row, draw_intervals, panels, save
-from experiments.study import Result, Settings, Study, paired, pooled
+from experiments.study import Settings, Study, paired, pooled
 
 _PAPER_PENALTIES = {"hyper_penalty": 0.01, "task_penalty": 0.01, "adapt_penalty": 0.01}
 VARIANTS: dict[str, Settings] = {
@@ -63,24 +63,28 @@ def main(
 ) -> Row:
     """Writes `NAME_anchors.json` and its plot."""
     size = SCALES[scale]
-    study = Study(run, runs, certify=False, **size.settings)
-    default = study.result()
+    methods = {"lml": "LML", "ml-a": "ML-A"}
+    points: dict[object, Settings] = {
+        "default": {},
+        **dict(VARIANTS.items()),
+        **{(x, n): {"method": x, "train_tasks": n} for x in methods for n in size.train_tasks},
+        **{count: {"anchors": count} for count in size.anchors},
+    }
+    results = Study(run, runs, certify=False, **size.settings).results(points)
+    default = results["default"]
 
-    def measured(result: Result) -> Row:
+    def measured(point: object) -> Row:
         names = ("accuracy", "prior_accuracy", "prior_distance")
-        return {name: pooled([result], name) for name in names} | {
-            "lead_over_default": paired([result], [default])
+        return {name: pooled([results[point]], name) for name in names} | {
+            "lead_over_default": paired([results[point]], [default])
         }
 
     by_tasks = {
-        label: [
-            {"train_tasks": n, **measured(study.result(method=method, train_tasks=n))}
-            for n in size.train_tasks
-        ]
-        for method, label in {"lml": "LML", "ml-a": "ML-A"}.items()
+        label: [{"train_tasks": n, **measured((method, n))} for n in size.train_tasks]
+        for method, label in methods.items()
     }
-    by_anchors = [{"anchors": c, **measured(study.result(anchors=c))} for c in size.anchors]
-    variants = {label: measured(study.result(**changes)) for label, changes in VARIANTS.items()}
+    by_anchors = [{"anchors": count, **measured(count)} for count in size.anchors]
+    variants = {name: measured(name) for name in VARIANTS}
 
     title = f"{name}, frozen trunk: {default['settings']['test_tasks']} test tasks, 95% intervals"
     figure, (left, right) = panels(2, title)

@@ -44,13 +44,13 @@ def main(
     }
     grid = [{"adapt_penalty": penalty} for penalty in PENALTIES]
     found = {name: study.tuned(grid, **settings) for name, settings in contenders.items()}
-    results = {name: [study.result(**contenders[name] | found[name]["chosen"])] for name in found}
+    results = study.results({name: contenders[name] | found[name]["chosen"] for name in found})
     for name, result in results.items():
         found[name] |= {
-            "accuracy": pooled(result),
-            "prior_accuracy": pooled(result, "prior_accuracy"),
-            "lead_over_scratch": paired(result, results["scratch"]),
-            "lead_over_nearest_mean": paired(result, results["nearest mean"]),
+            "accuracy": pooled([result]),
+            "prior_accuracy": pooled([result], "prior_accuracy"),
+            "lead_over_scratch": paired([result], [results["scratch"]]),
+            "lead_over_nearest_mean": paired([result], [results["nearest mean"]]),
         }
     numbers = {"scale": scale, "shots": shots, "attempts": attempts, "test": found}
     write_json(out / "better_priors.json", numbers)

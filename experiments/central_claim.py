@@ -91,10 +91,10 @@ def measure(
         for penalties, changes in {"ours": {}, "paper": PAPER_PENALTIES}.items()
     }
     study = Study(run, runs, seed=_SEED, certify=True, forecast=False, theorems=False)
-    curves = {
-        label: [_row(study.result(**_settings(path) | {"train_tasks": n})) for n in train_tasks]
-        for label, path in METHODS.items()
-    }
+    curves = {}
+    for label, path in METHODS.items():
+        results = study.results({n: _settings(path) | {"train_tasks": n} for n in train_tasks})
+        curves[label] = list(map(_row, results.values()))
     numbers = {"theorems": theorems, "certificates": curves, "rivals": _rivals(study)}
 
     figure, axes = panels(2, "Certificates for new episodes of the training classes")

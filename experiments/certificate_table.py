@@ -35,7 +35,7 @@ def main(run: Path, out: Path, tuning: Path = TUNING, results: Path = RESULTS) -
     """
     study = Study(run, out)
     priors = json.loads(tuning.read_bytes())["priors"]
-    found = {name: study.result(**prior["chosen"]) for name, prior in priors.items()}
+    found = study.results({name: prior["chosen"] for name, prior in priors.items()})
     numbers = {
         name: {
             "prior_fraction": result["settings"]["prior_fraction"],

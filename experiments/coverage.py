@@ -24,7 +24,8 @@ def main(run: Path, out: Path, tasks: int = 1000, results: Path = RESULTS) -> di
     It also writes `coverage.json` into `results`.
     """
     study = Study(run, out, test_tasks=tasks, certify=True)
-    found = {name: study.result(method=name)["certificate"] for name in ("lml", "scratch")}
+    results_by_method = study.results({name: {"method": name} for name in ("lml", "scratch")})
+    found = {name: result["certificate"] for name, result in results_by_method.items()}
     report: dict[str, Any] = {"tasks": tasks, "delta": found["lml"]["delta"]}
     for name, certificate in found.items():
         risks = np.array(certificate["gibbs_risk_per_task"])

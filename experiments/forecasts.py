@@ -21,7 +21,7 @@ import optax
 import tyro
 
 from experiments.figures import RESULTS, Row, panels, save, write_json
-from experiments.study import Settings, write_split
+from experiments.study import Settings, Study, write_split
 from metalearn import Task, calibrate_forecast, runs
 from metalearn.data import TaskSource, load_dataset
 from metalearn.evaluation import mean_interval, score_task, zero_one_loss
@@ -171,12 +171,13 @@ def main(name: str, data: Path, work: Path, /, out: Path = RESULTS) -> Row:
     for shots in case.shots:
         found = []
         for seed in range(case.splits):
-            folder = work / f"{name}-{seed}"
             if not (saved := work / f"{name}-{seed}-{shots}.json").exists():
-                split = write_split(folder.with_suffix(".json"), names, seed, case.ends)
+                split = write_split(work / f"{name}-{seed}.json", names, seed, case.ends)
                 settings: Any = fixed | {"shots": shots, "train_shots": shots if columns else 5}
-                runs.run(out=folder, data=data, split=split, seed=seed, **settings | case.settings)
-                write_json(saved, measure(runs.load(folder), case.partitions))
+                study = Study(None, work, data=data, split=split, seed=seed)
+                write_json(
+                    saved, measure(study.trained(**settings | case.settings), case.partitions)
+                )
             found.append(json.loads(saved.read_text()))
         exceeded = mean_interval([x.pop("exceeded_by_partition") for x in found])
         means = {key: float(np.mean([x[key] for x in found])) for key in found[0]}

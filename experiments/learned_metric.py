@@ -51,7 +51,7 @@ def main(
     config = read_settings(CONFIGS / "lml_backbone.toml")
     shared = {name: value for name, value in config.items() if name not in _LEARNER}
     shared |= FEATURES[features] | {"data": data, "test_tasks": tasks, "certify": False}
-    study = Study(None, work / features, **shared, method="scratch").with_encoder()
+    study = Study(None, work / features, **shared, method="scratch")
     numbers: Row = {}
     for count in shots:
         results, rows = {}, {}

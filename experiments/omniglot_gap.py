@@ -12,9 +12,8 @@ import numpy as np
 import tyro
 
 from experiments.figures import RESULTS, Row, draw, panels, save
-from experiments.study import CONFIGS
+from experiments.study import CONFIGS, Study
 from metalearn.evaluation import Mean
-from metalearn.runs import Sweep
 
 CONFIG = CONFIGS / "omniglot_noisy_maml.toml"
 BOUNDS = {
@@ -36,28 +35,11 @@ def main(
     noise_against_tasks: float = 0.3,
 ) -> Row:
     """Varies the noise γ/β at the largest number of tasks, and the tasks at one noise."""
-    sweep, trunk = Sweep(), runs / "trunk"
-    shared: Row = {
-        "config": config,
-        "data": data,
-        "split": split,
-        "encoder_seed": 0,
-        "certify": False,
-    }
-    sweep.run(out=trunk, steps=0, noise=1.0, gap_tasks=1, **shared)
+    study = Study(None, runs, config=config, data=data, split=split, encoder_seed=0, certify=False)
 
     def point(noise: float, num_tasks: int) -> Row:
-        results = [
-            sweep.run(
-                out=runs / f"{noise}-{num_tasks}-{seed}",
-                reuse=trunk,
-                noise=noise,
-                train_tasks=num_tasks,
-                seed=seed,
-                **shared,
-            )
-            for seed in range(seeds)
-        ]
+        settings = {"noise": noise, "train_tasks": num_tasks}
+        results = study.results({x: settings | {"seed": x} for x in range(seeds)}).values()
         found = [result["information"] for result in results]
         row: Row = {"noise": noise, "num_tasks": found[0]["num_tasks"]}
         row["test_class_accuracy"] = float(

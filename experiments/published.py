@@ -55,10 +55,8 @@ def main(
         settings |= {"steps": SETTINGS[name].cpu_steps, "trunk_lr": CPU_RATE, "head_lr": CPU_RATE}
     last = int(settings.pop("steps"))
     study = Study(None, runs, **settings, schedule_steps=last)
-    rows = [
-        {"steps": steps, "accuracy": pooled([study.result(steps=steps)])}
-        for steps in (last >> halvings for halvings in reversed(range(points)))
-    ]
+    results = study.results({last >> x: {"steps": last >> x} for x in reversed(range(points))})
+    rows = [{"steps": steps, "accuracy": pooled([result])} for steps, result in results.items()]
 
     earlier = out / "published.json"
     curves = json.loads(earlier.read_bytes()) if earlier.exists() else {}

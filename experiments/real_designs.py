@@ -16,7 +16,7 @@ import optax
 import tyro
 
 from experiments.figures import RESULTS, Row, write_json
-from experiments.study import write_split
+from experiments.study import Study, write_split
 from metalearn import Examples, Task, calibrate_forecast, data, runs
 from metalearn.evaluation import mean_interval, score_task
 from metalearn.learners import Learner, LogisticRegression
@@ -83,12 +83,10 @@ def time(path: Path, work: Path, /, shots: int = 4, splits: int = 5, out: Path =
     for seed in range(splits):
         split = write_split(work / f"split-{seed}.json", patients, seed)
         shared: Any = columns | {"data": path, "split": split, "seed": seed, "shots": shots}
-        for name, order in {"ordered": "hours", "random": ""}.items():
-            folder = work / f"{name}-{seed}"
-            runs.run(out=folder, method="biased-regularisation", order_column=order, **shared)
-        in_order = runs.load(work / f"ordered-{seed}").tasks("test")
+        study = Study(None, work, method="biased-regularisation", **shared)
+        trained = {"random": study.trained(), "ordered": study.trained(order_column="hours")}
         for name, found in rows.items():
-            found.append(_in_time_order(runs.load(work / f"{name}-{seed}"), in_order))
+            found.append(_in_time_order(trained[name], trained["ordered"].tasks("test")))
     numbers = {name: _means(found) for name, found in rows.items()}
     write_json(out / "time_order.json", numbers)
     return numbers

@@ -1,85 +1,78 @@
 """What the experiment scripts share: many runs that vary one finished run."""
 
-import hashlib
 import json
 import tomllib
-from collections.abc import Container, Sequence
-from contextlib import suppress
-from dataclasses import asdict, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from experiments.figures import write_json
 from metalearn.evaluation import mean_interval
-from metalearn.runs import Config, Sweep, TrainedRun, load, resolve
+from metalearn.runs import Config, TrainedRun, load, resolve, sweep
 
 Settings = dict[str, Any]
 Result = dict[str, Any]
+Name = TypeVar("Name")
 
 CONFIGS = Path(__file__).with_name("configs")
 _STAGE_OF = {field.name: field.metadata["trains"] for field in fields(Config)}
 _LEADER_OF = {field.name: field.metadata["follows"] for field in fields(Config)}
 _ENCODER = {"encoder_seed", *(name for name in _STAGE_OF if _STAGE_OF[name] not in {None, "meta"})}
-_TRAINING = {"data", "split", "train_queries", *_ENCODER, *filter(_STAGE_OF.get, _STAGE_OF)}
 
 
 class Study:
-    """Runs with `shared` settings. They live in `out`, and resume from it.
+    """Sweeps with `shared` settings. They live in `out`, and resume from it.
 
     Given a finished LML `run`, they vary its settings and reuse its encoder.
     """
 
     def __init__(self, run: Path | None, out: Path, **shared: Any) -> None:
-        self.settings = (_chosen_settings(run) if run else {}) | shared
-        self._run, self._out, self._sweep = run, out, Sweep()
+        inherited: Settings = _chosen_settings(run) | {"reuse": run} if run else {}
+        self.settings = inherited | shared
+        self._out = out
+
+    def results(self, variants: Mapping[Name, Settings]) -> dict[Name, Result]:
+        """The content of each variant's `result.json`."""
+        return dict(zip(variants, map(result_of, self._runs([*variants.values()])), strict=True))
 
     def result(self, **changes: Any) -> Result:
-        """The content of a variant's `result.json`."""
-        settings = self.settings | changes
-        saved = self._out / f"{_name(settings)}.json"
-        with suppress(FileNotFoundError, json.JSONDecodeError):  # A kill may have cut it short.
-            result = json.loads(saved.read_bytes())
-            if result["settings"].items() <= asdict(_resolved(settings)).items():
-                return result
-        result = self._sweep.run(out=self._folder(settings), reuse=self._run, **settings)
-        return json.loads(write_json(saved, result))
+        """The same for one variant."""
+        return result_of(*self._runs([changes]))
 
     def trained(self, **changes: Any) -> TrainedRun:
         """A variant's learner and state."""
-        settings = self.settings | changes
-        self._sweep.run(out=(folder := self._folder(settings)), reuse=self._run, **settings)
-        return load(folder)
+        return load(folder_of(*self._runs([changes])))
 
-    def with_encoder(self, **changes: Any) -> "Study":
-        """A study on a new trunk and anchors, which are trained once for all its variants."""
-        shared, untrained = self.settings | changes, {"steps": 0, "test_tasks": 1, "certify": False}
-        study = Study(None, self._out, **shared)
-        study.result(**untrained)
-        study._run = self._folder(shared | untrained)
-        return study
-
-    def _folder(self, settings: Settings) -> Path:
-        """Variants that differ only in their evaluation, or in steps done, share their training."""
-        return self._out / _name(settings, _TRAINING)
-
-    def tuned(self, grid: Sequence[Settings], **fixed: Any) -> Settings:
-        """The `chosen` point of the grid by validation accuracy, and all that were `tried`."""
-
-        def accuracy(point: Settings) -> float | None:
-            try:
-                return self.result(**fixed | point, evaluate_on="val")["accuracy"]["mean"]
-            except FloatingPointError:
-                return None
-
-        scores = [accuracy(point) for point in grid]
+    def tuned(self, grid: Sequence[Settings], measure: str = "accuracy", **fixed: Any) -> Settings:
+        """The `chosen` point of the grid on validation tasks, and all that were `tried`."""
+        tries = self._runs([fixed | point | {"evaluate_on": "val"} for point in grid])
+        scores = [None if run.failure else result_of(run)[measure]["mean"] for run in tries]
+        best = (max if measure == "accuracy" else min)(x for x in scores if x is not None)
         return {
-            "chosen": grid[int(np.argmax([score or 0 for score in scores]))],
-            "tried": [
-                point | {"accuracy": score} for point, score in zip(grid, scores, strict=True)
-            ],
+            "chosen": grid[scores.index(best)],
+            "tried": [point | {measure: score} for point, score in zip(grid, scores, strict=True)],
         }
+
+    def _runs(self, variants: Sequence[Settings]) -> Sequence[Any]:
+        names = [", ".join(f"{x} {y}" for x, y in each.items()) or "default" for each in variants]
+        rows = dict(zip(names, variants, strict=True))
+        found = sweep(self.settings | {"rows": rows}, out=self._out).runs
+        return [found[list(rows).index(name)] for name in names]
+
+
+def folder_of(run: Any) -> Path:
+    """That of one of a sweep's `runs`, which must have finished."""
+    if run.failure:
+        raise SystemExit(f"{run.name} failed: {run.failure}")
+    return run.folder
+
+
+def result_of(run: Any) -> Result:
+    """The content of its `result.json`."""
+    return json.loads((folder_of(run) / "result.json").read_bytes())
 
 
 def pooled(results: Sequence[Result], name: str = "accuracy") -> dict[str, float | None]:
@@ -117,13 +110,6 @@ def _tasks_of(result: Result) -> tuple[Any, ...]:
     return result["data"], result["first_task"], settings["evaluate_on"], settings["queries"]
 
 
-def _resolved(settings: Settings) -> Config:
-    """Without the data, which would be read for each variant."""
-    return replace(
-        resolve(**settings | {"data": None}), data=str(settings.get("data", Config.data))
-    )
-
-
 def _chosen_settings(run: Path) -> Settings:
     """A run's encoder, and what else differs from the defaults. Each method has its own."""
     saved = read_settings(run / "config.toml")
@@ -135,15 +121,3 @@ def _chosen_settings(run: Path) -> Settings:
         for name, value in saved.items()
         if name in _ENCODER or name in {"ways", "shots"} or value != defaults[name]
     }
-
-
-def _name(settings: Settings, counted: Container[str] = _STAGE_OF) -> str:
-    """The same for all settings that resolve alike, and after a release adds a setting."""
-    config = _resolved(settings)
-    changed = {
-        name: value
-        for name, value in asdict(config).items()
-        if name in counted and value != getattr(Config, name)
-    }
-    digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()
-    return f"{config.method}-{digest[:10]}"

@@ -10,7 +10,7 @@ trunk and LML's anchors have seen all the training images, whatever n is. The sa
 is given `--settings tuned`.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -55,6 +55,8 @@ class Scale:
     Episodic methods then keep their best step, and on the pre-trained trunk the others are checked
     by doubling their steps.
     """
+    methods: tuple[str, ...] | None = None
+    """None runs them all."""
     settings: Settings = field(default_factory=dict)
     random_trunk: Settings | None = field(default_factory=dict)
     """Further settings without pre-training. None leaves that half out."""
@@ -85,6 +87,9 @@ SCALES = {
         least_steps=100, seeds=1, tries=2, val_tasks=50, test_tasks=200, random_trunk=None,
     ),
 }  # fmt: skip
+SCALES["frozen", "retuned"] = replace(
+    SCALES["frozen", "reduced"], tries=4, thorough=True, methods=("scratch", "ml-am", "ml-pl")
+)
 
 
 def _grid(name: str, *values: float) -> list[Settings]:
@@ -132,12 +137,12 @@ def main(
     run: Path,
     runs: Path,
     trunk: Literal["adapted", "frozen"],
-    scale: Literal["cpu", "reduced", "paper"] = "cpu",
+    scale: Literal["cpu", "reduced", "retuned", "paper"] = "cpu",
     name: str = "cifar",
     out: Path = RESULTS,
     settings: Literal["tuned", "paper"] | None = None,
 ) -> Row:
-    """Writes `NAME_TRUNK.json` and its plot. The reduced scale is for a frozen trunk on 96×96."""
+    """Writes `NAME_TRUNK.json` and its plot. Reduced and retuned are for frozen trunks."""
     if (size := SCALES.get((trunk, scale))) is None:
         raise SystemExit(f"There is no {scale} scale for the {trunk} trunk.")
     settings = settings or ("paper" if scale == "paper" else "tuned")
@@ -146,10 +151,9 @@ def main(
     found = {}
     for start in ("pre-trained", "random")[: 1 if size.random_trunk is None else 2]:
         shared = shared_settings(trunk, start, size, settings)
-        if (start, settings) == ("pre-trained", "tuned"):
-            study = Study(run, runs, **base.settings | shared)
-        else:
-            study = base.with_encoder(**shared)
+        study = Study(None, runs, **base.settings | shared)
+        if (start, settings) != ("pre-trained", "tuned"):
+            del study.settings["reuse"]
         found[start] = _compare(study, grids, size, doubles=size.thorough and start != "random")
 
     title = f"{name}, {trunk} trunk: 95% intervals over {size.seeds} × {size.test_tasks} test tasks"
@@ -186,17 +190,16 @@ def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale, *, dou
     found: Row = {}
     results: Row = {}
     middle = size.train_tasks[len(size.train_tasks) // 2]
-    for method in LABELS:
+    for method in size.methods or LABELS:
         rows = []
         for n in size.train_tasks:
             settings = _training(study, method, n, size)
             tuned_at = settings if size.thorough else _training(study, method, middle, size)
             tuning = study.tuned(grids[method][: size.tries], **tuned_at, test_tasks=size.val_tasks)
             chosen = settings | tuning["chosen"]
-            seeds = results[method] = [
-                study.result(**chosen, test_tasks=size.test_tasks, seed=seed)
-                for seed in range(size.seeds)
-            ]
+            tested = chosen | {"test_tasks": size.test_tasks}
+            by_seed = study.results({seed: tested | {"seed": seed} for seed in range(size.seeds)})
+            seeds = results[method] = list(by_seed.values())
             row = {
                 "train_tasks": n,
                 "steps": chosen.get("steps", 0),
@@ -217,8 +220,8 @@ def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale, *, dou
 def _gain_from_doubling(study: Study, chosen: Settings, size: Scale) -> Row:
     """In validation accuracy, from training for twice as many steps."""
     validated = chosen | {"evaluate_on": "val", "test_tasks": size.val_tasks}
-    longer = study.result(**validated | {"steps": 2 * chosen["steps"]})
-    return paired([longer], [study.result(**validated)])
+    results = study.results({x: validated | {"steps": x * chosen["steps"]} for x in (1, 2)})
+    return paired([results[2]], [results[1]])
 
 
 def _training(study: Study, method: str, n: int, size: Scale) -> Settings:

@@ -63,12 +63,8 @@ def main(
     )
 
     def search(fixed: dict[str, Any], grid: list[dict[str, Any]], score: str) -> dict[str, Any]:
-        tried = [
-            {**point, score: study.result(**fixed | point)[score]["mean"]} for point in grid[:tries]
-        ]
-        means = [point[score] for point in tried]
-        best = means.index(max(means) if score == "accuracy" else min(means))
-        return {"chosen": fixed | grid[best], "tried": tried}
+        found = study.tuned(grid[:tries], score, **fixed)
+        return found | {"chosen": fixed | found["chosen"]}
 
     methods = {
         name: search({"method": name, "certify": False}, grid, "accuracy")

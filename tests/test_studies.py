@@ -4,23 +4,26 @@ import json
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import tomli_w
 
 from experiments import (
     anchors,
     better_priors,
+    cauchy,
     central_claim,
     certificate_table,
     coverage,
     forecast_shift,
     forecasts,
     learned_metric,
+    natural_tasks,
     omniglot_gap,
+    permuted,
     prior_attempts,
     published,
     record,
-    schools,
     training_tasks,
     tune,
 )
@@ -29,6 +32,8 @@ from experiments.tables import cells, certificates
 from metalearn.data import load_dataset
 from metalearn.runs import run
 from metalearn.runs.evaluators import results
+from metalearn.runs.settings import all_checked
+from metalearn.runs.sweeps.study import Study as StudyFile
 from tests.helpers import (
     TINY_RUN,
     plan_for,
@@ -146,7 +151,7 @@ def test_a_published_setting(tmp_path, monkeypatch):
     data = str(write_images(tmp_path / "stripes.npz"))
     curve = published.main(name, data, tmp_path / "runs", points=2, out=tmp_path)[name]
     assert [row["steps"] for row in curve["rows"]] == [10, 20]
-    (saved,) = tmp_path.glob("runs/*/result.json")
+    (saved,) = tmp_path.glob("runs/runs/steps-20-*/result.json")
     result = json.loads(saved.read_text())
     assert "rotations" in result["environment_certificates"]["unseen_classes"]["no_certificate"]
 
@@ -198,13 +203,43 @@ def test_a_study_does_not_pair_other_tasks(folders):
 
 @pytest.mark.slow
 def test_the_study_of_natural_tasks(tmp_path, monkeypatch):
-    monkeypatch.setattr(schools, "GRIDS", {"scratch": [{}], "biased-regularisation": [{}]})
-    data = write_sites(tmp_path / "sites.csv")
-    found = schools.main(
-        data, tmp_path, task="site", target="price", shots=3, splits=2, out=tmp_path
-    )
-    assert found["biased-regularisation"]["ratio_to_scratch"]["mean"] < 0.8
-    assert found["pooled"]["mse"]["mean"] < found["scratch"]["mse"]["mean"]
+    study = {"task_column": "site", "target_column": "price", "shots": 3, "folds": 2}
+    study |= {"certify": False, "grid": {"method": ["scratch", "biased-regularisation"]}}
+    (tmp_path / "sites.toml").write_text(tomli_w.dumps(study))
+    monkeypatch.setattr(natural_tasks, "STUDIES", tmp_path)
+    monkeypatch.setitem(natural_tasks.RIVALS, "mixed model", natural_tasks.pooled)
+    found = natural_tasks.main("sites", write_sites(tmp_path / "sites.csv"), tmp_path, out=tmp_path)
+    errors = {name: row["mse"]["mean"] for name, row in found.items()}
+    assert errors["biased-regularisation"] < 0.8 * errors["scratch"]
+    assert errors["pooled"] < errors["scratch"] < errors["training mean"]
+
+
+@pytest.mark.parametrize("path", sorted(natural_tasks.STUDIES.glob("*.toml")), ids=lambda x: x.stem)
+def test_a_study_file_has_only_valid_settings(path):
+    for point in StudyFile.of(path).points:
+        for candidate in point.candidates or [{}]:
+            assert all_checked(point.settings | candidate) == point.settings | candidate
+
+
+@pytest.mark.slow
+def test_the_cauchy_environment(tmp_path, monkeypatch):
+    monkeypatch.setattr(cauchy, "FAMILIES", {"linear mean": cauchy.FAMILIES["linear mean"]})
+    found = cauchy.main(seeds=2, steps=100, tasks=20, out=tmp_path)
+    assert 0.171 < found["chosen"]["rmse"]["mean"] < 0.3  # The first is the true prior's.
+
+
+@pytest.mark.slow
+def test_the_permuted_environments(tmp_path, monkeypatch):
+    labels = np.arange(120) // 2 % 3
+    images = 255 * (np.arange(16) % 3 == labels[:, None]).reshape(-1, 4, 4)
+    np.savez(tmp_path / "x.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    methods = {name: (permuted.METHODS[name][0], (0.01,)) for name in ("ml-am", "maml")}
+    monkeypatch.setattr(permuted, "METHODS", methods)
+    scale = permuted.Scale(2, 128, 30, 8, steps=5, head_factor=30, validation_tasks=1, test_tasks=2)
+    found = permuted.main("pixels", tmp_path / "x.npz", tmp_path, scale, out=tmp_path)
+    am, maml = found["pixels"]["methods"].values()
+    assert max(am["error"]["mean"], maml["error"]["mean"]) < 0.1
+    assert len(am["log_variances"]["mean"]) == 4
 
 
 @pytest.mark.slow

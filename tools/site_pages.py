@@ -68,7 +68,10 @@ def method_defaults() -> Iterator[str]:
     usual = asdict(runs.Config())
     yield "| `--method` | Its own defaults |\n|---|---|"
     for method in METHODS:
-        own = asdict(runs.resolve(method=method)) | {"method": usual["method"]}
+        table = {"task_column": "task", "target_column": "y", "trunk": "none"}
+        columns = table if method == "pacoh" else {}
+        own = asdict(runs.resolve(method=method, **columns))
+        own |= {name: usual[name] for name in ("method", *columns)}
         flags = [f"`{_with_value(name, x)}`" for name, x in own.items() if x != usual[name]]
         yield f"| `{method}` | {', '.join(flags) or 'None'} |"
 

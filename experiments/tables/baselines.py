@@ -1,4 +1,4 @@
-"""The table of `docs/results/baselines.md`."""
+"""The tables of `docs/results/baselines.md`."""
 
 from experiments.published import SETTINGS
 from experiments.study import CONFIGS, read_settings
@@ -23,3 +23,26 @@ def published() -> Table:
             last, config = curves[name]["rows"][-1], read_settings(CONFIGS / f"{name}.toml")
             here = percent(last["accuracy"]), f"{last['steps']:,} of {config['steps']:,}"
         yield label, *here, f"{SETTINGS[name].published:.1%}", reproduced
+
+
+_METHODS = {
+    "scratch": "`scratch`",
+    "ml-am": "ML-AM",
+    "ml-am without the dimension": "ML-AM, as in its own code: untuned, and without the dimension",
+    "ml-pl": "ML-PL",
+    "maml": "MAML",
+    "lml": "LML",
+}
+
+
+def permuted() -> Table:
+    found = [load("permuted")[name]["methods"] for name in ("labels", "pixels")]
+    share = "As a share of `scratch`'s"
+    yield "Error", "Permuted labels", share, "Setting", "Swapped pixels", share, "Setting"
+    for name, label in _METHODS.items():
+        cells = [label]
+        for methods in found:
+            row, scratch = methods[name], methods["scratch"]["error"]["mean"]
+            ratio = "" if name == "scratch" else f"{row['error']['mean'] / scratch:.2f}"
+            cells += percent(row["error"]), ratio, f"{row['chosen']:g}"
+        yield cells

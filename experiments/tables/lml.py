@@ -105,6 +105,9 @@ def caltech() -> Table:
     yield "Accuracy of `scratch`", *(percent(row["accuracy"]) for row in scratch)
     for method, entry in methods.items():
         yield f"Lead of {LABELS[method]}", *(points(row["lead"]) for row in entry["rows"])
+    for method in ("ml-am", "ml-pl"):
+        rows = load("caltech-101-retuned_frozen")["pre-trained"][method]["rows"]
+        yield f"Lead of {LABELS[method]}, tuned at each n", *(points(row["lead"]) for row in rows)
 
 
 def _settings() -> dict[str, Row]:

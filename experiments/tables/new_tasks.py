@@ -74,20 +74,30 @@ def forecast_shift() -> Table:
             yield names[home], names[new], *(f"{share:.1%}" for share in shares), f"{caught:.0%}"
 
 
-def schools() -> Table:
-    found = load("schools")
-    yield "Method", "Mean squared error", "As a share of `scratch`'s", "Less the pooled model's"
-    methods = "biased-regularisation", "ml-a", "maml", "ml-am", "ml-pl", "noisy-maml"
-    for name in ("scratch", "pooled", *methods):
-        row = found[name]
-        yield (
-            "Pooled: one ridge regression on all training schools"
-            if name == "pooled"
-            else f"`{name}`",
-            interval(row["mse"]),
-            "" if name == "scratch" else interval(row["ratio_to_scratch"], 2),
-            difference(row["less_pooled"]),
-        )
+_RIVALS = {
+    "training mean": "The training tasks' mean",
+    "pooled": "One ridge regression on all training tasks",
+    "mixed model": "A mixed model: statsmodels' `MixedLM`",
+}
+
+
+def natural_tasks() -> Table:
+    found = load("schools"), load("hematocrit")
+    yield "Method", "Schools", "Less the mixed model's", "Patients", "Less the mixed model's"
+    for name in _RIVALS | found[0]:
+        cells = [_RIVALS.get(name, f"`{name}`")]
+        for row in (each.get(name) for each in found):
+            cells += (
+                (interval(row["mse"]), difference(row["less_mixed"])) if row else ("Not run", "")
+            )
+        yield cells
+
+
+def cauchy() -> Table:
+    yield "PACOH's prior", "Root mean squared error"
+    for name, row in load("cauchy").items():
+        label = "Chosen among all these" if name == "chosen" else f"A {name}"
+        yield label, interval(row["rmse"], 3)
 
 
 def related_classes() -> Table:

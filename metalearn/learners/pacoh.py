@@ -119,7 +119,8 @@ class Pacoh:
         """Minus the hyperprior's log-density, but for a constant."""
         offsets = optax.tree.sub(prior, self._centre(len(prior["weights"]) - 1))
         stds = {x: self.network_std if x in process.NETWORKS else _WIDE_STD for x in offsets}
-        return sum(optax.tree.norm(offsets[x], squared=True) / (2 * stds[x] ** 2) for x in offsets)
+        terms = [optax.tree.norm(offsets[x], squared=True) / (2 * stds[x] ** 2) for x in offsets]
+        return jnp.stack(terms).sum()
 
 
 def pacoh(

@@ -103,9 +103,9 @@ class Sweep:
         return self._run(settings)
 
     def _run(
-        self, settings: Mapping[str, Any], others: Sequence[RunFolder] | None = None
+        self, settings: Mapping[str, Any], study: Sequence[RunFolder] | None = None
     ) -> dict[str, Any]:
-        """Among the `others` of a study, nothing that is finished is done again."""
+        """Given the other folders of a `study`, nothing that is finished is done again."""
         request = Request.of(settings)
         if (folder := request.folders.get("out")) is None:
             raise InputError("The run needs a folder. Give one with --out.")
@@ -117,14 +117,14 @@ class Sweep:
         data = find_data(request.objects.get("data"), request.chosen)
         plan = new_plan(request, data, earlier)
         source = source_for(plan, data)
-        if others is not None and earlier and (result := same_result(folder, plan, source.record)):
+        if study is not None and earlier and (result := same_result(folder, plan, source.record)):
             return result
         shapes = preflight(plan, source)
         devices = devices_for(plan.config, source, ("train", plan.config.evaluate_on))
         reuse = _stages_to_reuse(request.folders.get("reuse"), plan, source)
-        if others:
-            copy_same_training(folder, others, plan, source.record)
-            reuse = shared_stages(others, plan, source.record) | reuse
+        if study:
+            copy_same_training(folder, study, plan, source.record)
+            reuse = shared_stages(study, plan, source.record) | reuse
 
         with folder.locked(), ExitStack() as held:
             check_resume(folder, plan, source.record)

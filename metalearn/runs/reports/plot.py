@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_Curve = list[tuple[int, float]]
+
 _LABEL_WIDTH = 44
 _CURVES = {
     "Each method's own objective": ("meta", "objective"),
@@ -56,27 +58,36 @@ def comparison_figure(rows: Sequence[Row]) -> "Figure":
 
 def curves_figure(cells: Sequence[Cell], against: str | None) -> "Figure | None":
     """Each cell's learning curves, as a mean over its runs. None if nothing was meta-trained."""
-    curves: dict[str, dict[str, list[tuple[int, float]]]] = {title: {} for title in _CURVES}
-    for cell in cells:
-        name = f"{cell.name}, {against} = {cell.value}" if against else cell.name
-        logs = [run.folder.metrics() for folds in cell.seeds.values() for run in folds]
-        for title, (stage, key) in _CURVES.items():
-            each = [
-                {x["step"]: x[key] for x in log if x["stage"] == stage and key in x} for log in logs
-            ]
-            if steps := sorted(set.intersection(*map(set, each))):
-                curves[title][name] = [(step, fmean(x[step] for x in each)) for step in steps]
+    curves: dict[str, dict[str, _Curve]] = {title: {} for title in _CURVES}
+    found = [_curves_of(cell) for cell in cells]
+    for cell, own in zip(cells, found, strict=True):
+        # A row's cells may share their training, and then one line stands for them all.
+        is_shared = all(x == own for y, x in zip(cells, found, strict=True) if y.name == cell.name)
+        name = f"{cell.name}, {against} = {cell.value}" if against and not is_shared else cell.name
+        for title, points in own.items():
+            curves[title][name] = points
     if not (curves := {title: lines for title, lines in curves.items() if lines}):
         return None
     names = list(dict.fromkeys(name for lines in curves.values() for name in lines))
     figure, panels = _panels(len(curves), len(names))
     for axes, (title, lines) in zip(panels, curves.items(), strict=True):
         for name, points in lines.items():
-            style = _style(names.index(name)) | {"marker": "." if len(points) < 20 else ""}
-            axes.plot(*zip(*points, strict=True), **style)
+            marker = "." if len(points) < 20 else ""
+            axes.plot(*zip(*points, strict=True), marker=marker, **_style(names.index(name)))
         is_wide = 0 < 100 * axes.dataLim.ymin < axes.dataLim.ymax
         axes.set(title=title, xlabel="meta-training step", yscale="log" if is_wide else "linear")
     return _with_legend(figure, names)
+
+
+def _curves_of(cell: Cell) -> dict[str, _Curve]:
+    logs, curves = [run.folder.metrics() for folds in cell.seeds.values() for run in folds], {}
+    for title, (stage, key) in _CURVES.items():
+        each = [
+            {x["step"]: x[key] for x in log if x["stage"] == stage and key in x} for log in logs
+        ]
+        if steps := sorted(set.intersection(*map(set, each))):
+            curves[title] = [(step, fmean(x[step] for x in each)) for step in steps]
+    return curves
 
 
 def _against_figure(groups: Mapping[str, Sequence[Row]]) -> "Figure":
@@ -125,7 +136,10 @@ def _with_legend(figure: "Figure", names: Sequence[str]) -> "Figure":
 
 
 def _titled(figure: "Figure", rows: Sequence[Row]) -> "Figure":
-    title = f"{shared_tasks(rows) or 'Runs on different tasks'}. Bars are 95% intervals."
+    unshared = (
+        "Each measure against a setting" if "against" in rows[0] else "Runs on different tasks"
+    )
+    title = f"{shared_tasks(rows) or unshared}. Bars are 95% intervals."
     width = int(12 * figure.get_figwidth())
     figure.suptitle(textwrap.fill(title, width), fontsize="medium", parse_math=False)
     return figure
@@ -133,7 +147,7 @@ def _titled(figure: "Figure", rows: Sequence[Row]) -> "Figure":
 
 def _labels(rows: Sequence[Row]) -> tuple[list[str], list[str]]:
     """Each row's label, and the font families that can draw them."""
-    names, fonts = plot_labels([row.get("name", row["run"]) for row in rows], _LABEL_WIDTH)
+    names, fonts = plot_labels([row.get("name") or row["run"] for row in rows], _LABEL_WIDTH)
     methods, more = plot_labels([row["method"] for row in rows], _LABEL_WIDTH)
     lines = zip(names, methods, map(qualifiers, rows), strict=True)
     return ["\n".join(x).strip() for x in lines], fonts + more

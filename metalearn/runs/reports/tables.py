@@ -70,7 +70,10 @@ def _tables(rows: Sequence[Row]) -> Iterator[_Table]:
         caveats = sorted({row["caveat"] for row in shown if "caveat" in row})
         is_paired = any("difference" in row for row in shown)
         if "against" in shown[0]:
-            yield _against(label, shown, [_mean(row) for row in shown], caveats)
+            # What holds for every cell is said once, to keep the columns narrow.
+            common = notes.pop() if len(notes := set(map(qualifiers, shown))) == 1 else ""
+            means = [_mean(row).removesuffix(common).strip() for row in shown]
+            yield _against(f"{label}, {common}".removesuffix(", "), shown, means, caveats)
             if is_paired:
                 paired = [row for row in shown if "difference" in row]
                 heading = f"{label}, less the first row's"
