@@ -14,7 +14,8 @@ from tests.models.own_trunks import Stock
 
 IMAGES = stripes(2, 2).reshape(4, 16, 16, 1)
 CASES = [
-    *({"method": name} for name in METHODS),
+    *({"method": name} for name in METHODS if name != "pacoh"),
+    {"method": "pacoh", "target_column": "price", "task_column": "site", "adapt_trunk": False},
     *({"method": "scratch", "trunk": name} for name in TRUNKS),
     {"method": "scratch", "metric": True},
     {"method": "ml-a", "trunk": "conv4", "adapt_trunk": True, "transductive": True},

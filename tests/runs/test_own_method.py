@@ -169,8 +169,10 @@ def test_the_librarys_learners_keep_their_guarantees(on_vectors, tmp_path):
     "method", [each for main in METHODS.values() for each in (main, *main.objectives.values())]
 )
 def test_a_built_in_method_declares_what_it_reads(method):
-    coder = {"coder": "non-negative"}
-    plan = plan_for({"method": method.name, "objective": method.defaults["objective"]} | coder)
+    needed = {"coder": "non-negative", "objective": method.defaults.get("objective")}
+    if method.name == "pacoh":
+        needed = {"task_column": "site", "target_column": "price", "trunk": "none"}
+    plan = plan_for({"method": method.name} | needed)
     values, read = asdict(plan.config), set()
 
     class Spy:

@@ -22,7 +22,7 @@ def trunk(tmp_path_factory):
         *(
             pytest.param(x, marks=pytest.mark.slow)
             for x in runs.methods.METHODS
-            if x not in {"lml", "maml"}
+            if x not in {"lml", "maml", "pacoh"}  # The last takes no classes.
         ),
     ],
 )
