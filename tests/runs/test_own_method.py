@@ -181,7 +181,8 @@ def test_a_built_in_method_declares_what_it_reads(method):
             return values[name]
 
     method.build(Spy(), None, jax.vmap)
-    switches = {"class_means", "class_names", "sgld"}  # Other methods refuse these.
+    # Other methods refuse these.
+    switches = {"class_means", "class_names", "learn_step_sizes", "sgld"}
     assert read - switches <= plan.settings_read
 
 
