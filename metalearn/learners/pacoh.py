@@ -11,6 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
+from metalearn.bounds.divergences import sq_distance
 from metalearn.errors import InputError
 from metalearn.learners.interface import Info, task_keys, with_own_buffers
 from metalearn.learners.optimizers import descend
@@ -117,9 +118,9 @@ class Pacoh:
 
     def _penalty(self, prior: PyTree) -> Array:
         """Minus the hyperprior's log-density, but for a constant."""
-        offsets = optax.tree.sub(prior, self._centre(len(prior["weights"]) - 1))
-        stds = {x: self.network_std if x in process.NETWORKS else _WIDE_STD for x in offsets}
-        terms = [optax.tree.norm(offsets[x], squared=True) / (2 * stds[x] ** 2) for x in offsets]
+        centre = self._centre(len(prior["weights"]) - 1)
+        stds = {x: self.network_std if x in process.NETWORKS else _WIDE_STD for x in prior}
+        terms = [sq_distance(prior[x], centre[x]) / (2 * stds[x] ** 2) for x in sorted(prior)]
         return jnp.stack(terms).sum()
 
 

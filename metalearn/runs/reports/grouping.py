@@ -58,15 +58,15 @@ def cells_of(
     if against:
         check_known([against.partition(".")[0]])
     finished = [_finished(place, RunFolder(run), against) for place, run in enumerate(runs)]
-    rows = _unnamed_rows(finished, against)
-    if names is None:
-        names = _usual_names(rows)
-    elif len(names) == len(finished):
+    if names is not None and len(names) == len(finished):
         by_name = defaultdict(list)
         for name, run in zip(names, finished, strict=True):
             by_name[name].append(run)
         names, rows = list(by_name), list(by_name.values())
-    elif len(names) != len(rows):
+    else:
+        rows = _unnamed_rows(finished, against)
+        names = _usual_names(rows) if names is None else names
+    if len(names) != len(rows):
         raise InputError(
             f"Give a name for each of the {len(rows)} rows, or for each of the {len(finished)} "
             f"runs, and not {len(names)}."

@@ -112,7 +112,7 @@ class _Section(NamedTuple):
     tune: dict[str, Sequence[Any]]
 
     def over(self, other: "_Section") -> "_Section":
-        """A setting that this names is no longer fixed, swept or tuned as the other has it."""
+        """This section, with whatever the other fixes, sweeps or tunes that it doesn't name."""
         own = {name for part in self for name in part}
         kept = ({x: y for x, y in part.items() if x not in own} for part in other)
         return _Section(*(old | new for old, new in zip(kept, self, strict=True)))
