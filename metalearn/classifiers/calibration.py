@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from metalearn.compiling import UNOPTIMISED, ByIdentity
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.predicting import predict_each
 from metalearn.learners import Learner
@@ -43,21 +44,21 @@ class OutOfFold(NamedTuple):
         As by Laplace's rule, one more example is taken to be of its runner-up class. With no
         mistakes to go by, the temperature would otherwise fall to zero.
         """
-        from scipy.optimize import minimize_scalar
-
         rows, logits = np.arange(len(self.targets)), self.logits
         rivals = np.where(np.arange(logits.shape[1]) == self.targets[:, None], -np.inf, logits)
         doubt = 1 / (len(rows) + 2)
         own = (1 - doubt) * logits[rows, self.targets] + doubt * rivals.max(1)
         below = logits - (top := logits.max(1))[:, None]
 
-        def loss(log_temperature: float) -> float:
-            sharpness = np.exp(-log_temperature)
-            totals = np.exp(sharpness * below).sum(1)
-            return float(self.weights @ (sharpness * (top - own) + np.log(totals)))
-
-        best = minimize_scalar(loss, bounds=_LOG_TEMPERATURES, options={"xatol": 0.01})
-        return float(np.exp(best.x)), float(best.fun)
+        # The loss is convex in 1/temperature, so the sign of its slope says which half to keep.
+        low, high = _LOG_TEMPERATURES
+        while high - low > 0.005:
+            sharpness = np.exp(-(middle := (low + high) / 2))
+            totals = (odds := np.exp(sharpness * below)).sum(1)
+            slope = self.weights @ (top - own + (odds * below).sum(1) / totals)
+            low, high = (middle, high) if slope > 0 else (low, middle)
+        loss = self.weights @ (sharpness * (top - own) + np.log(totals))
+        return float(1 / sharpness), float(loss)
 
 
 class Fit(NamedTuple):
@@ -79,7 +80,7 @@ class Fit(NamedTuple):
 
 def folds_of(key: Array, examples: Examples, count: int) -> np.ndarray:
     """Each example's fold, with classes spread and groups kept whole."""
-    return np.asarray(_folds(key, examples.replace(inputs=None, codes=None), count), int)
+    return np.asarray(_folds(examples.replace(inputs=None, codes=None), key, count), int)
 
 
 def without_lone_classes(folds: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -108,7 +109,7 @@ def calibrated_fit(
 ) -> Fit:
     """Any learner's fit, with a temperature if it classifies."""
     uneven = examples.balanced and bool(is_uneven(examples))
-    fit = partial(jax.jit(partial(_fit_and_score, learner, uneven)), key, state)
+    fit = partial(_fit_and_score, ByIdentity(learner), uneven, key, state)
     adapted, offsets, _ = jax.device_get(fit(examples))
     if examples.targets.dtype.kind == "f":
         return Fit(adapted, offsets)
@@ -121,12 +122,14 @@ def calibrated_fit(
     return Fit(adapted, offsets, found.calibrated()[0] if found else 1.0, found)
 
 
-_folds = jax.jit(lambda key, labels, count: labels.folds(key, count), static_argnums=2)
+_folds = jax.jit(Examples.folds, static_argnums=2, compiler_options=UNOPTIMISED)
 
 
+@partial(jax.jit, static_argnums=(0, 1))
 @jax.default_matmul_precision("highest")
 def _fit_and_score(
-    learner: Learner, uneven: bool, key: Array, state: PyTree, examples: Examples
+    held: ByIdentity, uneven: bool, key: Array, state: PyTree, examples: Examples
 ) -> tuple[PyTree, Array, Array]:
+    learner = held.value
     adapted, offsets = fit_balanced(learner, uneven, key, state, examples)
     return adapted, offsets, predict_each(learner, adapted, examples.inputs) + offsets

@@ -23,6 +23,7 @@ from metalearn.classifiers.names import Names
 from metalearn.classifiers.networks import Network
 from metalearn.classifiers.predictor import Predictor
 from metalearn.classifiers.starting_point import StartingPoint, Support
+from metalearn.compiling import UNOPTIMISED
 from metalearn.data.dataset import class_sizes, example_fingerprints
 from metalearn.evaluation import Certificate, CertificateOptions, NoCertificateError
 from metalearn.evaluation.assumptions import check_certifiable
@@ -109,9 +110,9 @@ def _certified(
     lesson: Lesson, shape: HoldoutShape, options: CertificateOptions, caveat: str
 ) -> Classifier:
     """The fit to some of the examples, with the certificates that the others give it."""
-    split_key, fit_key = jax.random.split(lesson.key)
+    holding_key, fit_key = lesson.keys[:2]
     labels = lesson.examples.replace(inputs=None, codes=None)
-    is_held_out = np.asarray(_held_out_mask(shape, split_key, labels))
+    is_held_out = np.asarray(_held_out_mask(shape, holding_key, labels))
     held_out, fitted = np.flatnonzero(is_held_out), np.flatnonzero(~is_held_out)
     lesson, fit = lesson.learned(fit_key, fitted)
     tested, share = held_out, 1.0
@@ -119,7 +120,7 @@ def _certified(
         # Either may be kept, so each has half of δ. The held-out examples don't choose.
         share, alone = 0.5, _by_names(lesson, fitted)
         if _error(alone.out_of_fold) <= _error(fit.out_of_fold):
-            ranks = np.asarray(labels.class_ranks(split_key))
+            ranks = np.asarray(labels.class_ranks(holding_key))
             fit, tested = alone, np.flatnonzero(ranks <= np.bincount(labels.targets).min())
     try:
         posterior, gibbs = _pac_bayes(lesson, options, caveat)
@@ -274,4 +275,4 @@ def _record(
     )
 
 
-_held_out_mask = jax.jit(held_out_mask, static_argnums=0)
+_held_out_mask = jax.jit(held_out_mask, static_argnums=0, compiler_options=UNOPTIMISED)

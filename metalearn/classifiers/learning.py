@@ -13,6 +13,7 @@ from metalearn.classifiers.calibration import UNSCORED, Fit, calibrated_fit, fol
 from metalearn.classifiers.names import Names
 from metalearn.classifiers.starting_point import StartingPoint, Support
 from metalearn.classifiers.tuned_head import FOLDS, tuned_fit
+from metalearn.compiling import split_key
 from metalearn.data import Encoder
 from metalearn.data.dataset import as_texts
 from metalearn.platforms import whole_blocks
@@ -37,6 +38,11 @@ class Lesson:
         """The root of all the random streams."""
         return jax.random.key(self.seed)
 
+    @property
+    def keys(self) -> tuple[Array, ...]:
+        """The keys of the hold-out, of the fit, of its folds and of fine-tuning."""
+        return split_key(self.key, 4)
+
     @cached_property
     def examples(self) -> Examples:
         """All the examples, as the learner reads them."""
@@ -57,7 +63,7 @@ class Lesson:
 
     def learned(self, key: Array, rows: np.ndarray) -> tuple[Self, Fit]:
         """The fit to some rows, and the same lesson with any encoder that they have changed."""
-        start, (fold_key, tuning_key) = self.start, jax.random.split(self.key, 4)[2:]
+        start, (fold_key, tuning_key) = self.start, self.keys[2:]
         if start.tuning is None:
             with progress("fit", 0, 1):
                 fit = calibrated_fit(key, fold_key, start.learner, start.state, self._some(rows))

@@ -47,6 +47,8 @@ def draw_pictures(
 
 def _confusion(confusion: Confusion, title: str) -> "Figure":
     from matplotlib.figure import Figure
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
 
     shown = list(range(len(confusion.names)))
     if len(shown) > _MOST_CLASSES:
@@ -57,11 +59,17 @@ def _confusion(confusion: Confusion, title: str) -> "Figure":
     for true, predicted, count in confusion.cells:
         if true in shown and predicted in shown:
             counts[shown.index(true), shown.index(predicted)] = count
-    figure = Figure(figsize=(4 + 0.3 * len(shown),) * 2, layout="constrained")
-    axes = figure.subplots()
-    axes.imshow(counts, cmap="Blues", vmin=0)
-    axes.set(title=title, xlabel="predicted", ylabel="true class")
     names, fonts = plot_labels([confusion.names[x] for x in shown], _LABEL_WIDTH)
+    # An automatic layout would measure every label several times, which is slower than drawing.
+    font = FontProperties(fonts)
+    widest = max(text_to_path.get_text_width_height_descent(x, font, False)[0] for x in names)
+    margin, side = 0.6 + widest / 72, 2.5 + 0.3 * len(shown)
+    figure = Figure(figsize=(size := margin + side + 0.5, size))
+    axes = figure.add_axes((margin / size, margin / size, side / size, side / size))
+    axes.imshow(counts, cmap="Blues", vmin=0)
+    axes.set_title(title, y=1)
+    figure.supxlabel("predicted", x=(margin + side / 2) / size, size="medium")
+    figure.supylabel("true class", y=(margin + side / 2) / size, size="medium")
     style: dict[str, Any] = {"parse_math": False, "family": fonts}
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", **style)
     axes.set_yticks(range(len(shown)), names, **style)
@@ -77,9 +85,9 @@ def _confidence(odds: np.ndarray, is_wrong: np.ndarray, title: str) -> "Figure":
     from matplotlib.ticker import PercentFormatter
     from scipy.special import expit
 
-    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    figure = Figure(figsize=(10, 4.6))
     figure.suptitle(f"Measured on {title}. These curves are no guarantee.")
-    left, right = figure.subplots(1, 2)
+    left, right = figure.subplots(1, 2, gridspec_kw={"left": 0.08, "right": 0.97, "top": 0.86})
     probabilities = expit(odds)
     bins = np.unique_inverse(np.minimum(_BINS * probabilities, _BINS - 1).astype(int))[1]
     sizes = np.bincount(bins)

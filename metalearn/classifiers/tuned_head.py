@@ -1,11 +1,11 @@
 """The head for when there is no run: logistic regression, tuned within the fitted examples."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from metalearn.classifiers.calibration import (
     UNSCORED,
@@ -15,6 +15,7 @@ from metalearn.classifiers.calibration import (
     without_lone_classes,
 )
 from metalearn.classifiers.names import Names
+from metalearn.classifiers.small_fit import fit_on_the_host
 from metalearn.evaluation.balancing import EVEN_ENOUGH, evening_offsets
 from metalearn.learners.logistic import Fitted, fit_logistic
 from metalearn.tasks import Examples
@@ -25,6 +26,8 @@ _STEP, _MOST_STEPS = 5.0, 5
 _LEAST_GAIN = 1.0
 """The fall in the total log loss, in nats, that is worth leaving the usual choice for."""
 _ENOUGH_SCORED, _MOST_SCORED = 1000, 2000
+_SMALL_FIT, _MORE_CLASSES = 2**27, 32
+"""Examples × classes × features. Reading the inputs costs as much as some more classes would."""
 
 
 class _Trial(NamedTuple):
@@ -101,11 +104,11 @@ def _logits(fitted: Fitted, inputs: np.ndarray) -> np.ndarray:
 
 @dataclass(eq=False)
 class _Fitter:
-    """Fits parts of one set of examples, in one compiled program."""
+    """Fits parts of one set of examples: a small one in NumPy, and a large one in one program."""
 
     examples: Examples
     names: Names | None
-    _starts: dict[bytes, Array] = field(default_factory=dict)
+    _starts: dict[bytes, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         inputs, targets = np.asarray(self.examples.inputs), np.asarray(self.examples.targets)
@@ -116,23 +119,33 @@ class _Fitter:
             targets = np.concatenate([targets, np.arange(ways, dtype=targets.dtype)])
         elif self.names:
             self._prior = self.names.weights
-        # With or without names, and for tasks of about this size, the shape is the same.
-        unit = max(2 ** ((count + ways).bit_length() - 4), 32)
-        rows = np.arange(count + ways + -(count + ways) % unit)
-        padded = jax.device_put([x[rows.clip(max=len(inputs) - 1)] for x in (inputs, targets)])
-        padded.append(rows < len(inputs))
-        self._padded = Examples(*padded, num_classes=ways, balanced=True)
+        self._inputs, self._targets = inputs, targets
+        self._is_small = count * (ways + _MORE_CLASSES) * inputs.shape[1] <= _SMALL_FIT
 
     def fit(self, penalty: float, left_out: np.ndarray) -> Fitted:
         """The fit to the other examples."""
-        mask = self._padded.mask & ~np.pad(left_out, (0, len(self._padded.mask) - len(left_out)))
+        kept = ~np.pad(left_out, (0, len(self._targets) - len(left_out)))
         # A start from another fold's fit would have seen this fold's examples.
-        start = self._starts.get(
-            key := left_out.tobytes(), 0 * np.pad(self._prior, [(0, 0), (0, 1)])
-        )
-        fitted = _fit(self._padded.replace(mask=mask), np.float32(penalty), self._prior, start)
-        self._starts[key] = fitted.head
+        start = self._starts.get(key := left_out.tobytes())
+        if self._is_small:
+            examples = self._inputs[kept], self._targets[kept]
+            fitted = fit_on_the_host(*examples, penalty, self._prior, start)
+        else:
+            mask = np.pad(kept, (0, len(self._padded.mask) - len(kept)))
+            start = 0 * np.pad(self._prior, [(0, 0), (0, 1)]) if start is None else start
+            fitted = _fit(self._padded.replace(mask=mask), np.float32(penalty), self._prior, start)
+        self._starts[key] = (fitted := jax.device_get(fitted)).head
         return fitted
+
+    @cached_property
+    def _padded(self) -> Examples:
+        """With or without names, and for tasks of about this size, the shape is the same."""
+        count, ways = len(self.examples.mask), self.examples.num_classes
+        unit = max(2 ** ((count + ways).bit_length() - 4), 32)
+        rows = np.arange(count + ways + -(count + ways) % unit)
+        last = len(self._targets) - 1
+        padded = jax.device_put([x[rows.clip(max=last)] for x in (self._inputs, self._targets)])
+        return Examples(*padded, rows <= last, num_classes=ways, balanced=True)
 
 
 _evening_offsets = jax.jit(evening_offsets)

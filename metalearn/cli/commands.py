@@ -1,5 +1,6 @@
 """The table of commands, and what becomes of their notes and failures."""
 
+import atexit
 import errno
 import gc
 import importlib
@@ -68,6 +69,7 @@ def execute(arguments: Sequence[str], stop: StopRequest, resumes: str) -> int:
     try:
         command = parse(arguments)
         gc.set_threshold(50_000)  # Importing and tracing make many objects, and few are garbage.
+        atexit.register(gc.freeze)  # Python would spend half a second on them as it exits.
         # A library can crash if `Stopped` is raised while it loads. This takes in the main ones.
         importlib.import_module("metalearn.classifiers")
         from metalearn.cli.compilation_cache import compiled_programs_kept

@@ -25,7 +25,7 @@ def kmeans_anchors(key: Array, points: Array, num_anchors: int) -> Array:
     from threadpoolctl import threadpool_limits
 
     seed = int(jax.random.bits(key, dtype=jnp.uint32))
-    scale = safe_divisor(points)
+    scale = jax.jit(safe_divisor)(points)
     # Threads add their partial sums in any order, which would change the last bits.
     with threadpool_limits(1):
         clusters = KMeans(num_anchors, max_iter=50, random_state=seed).fit(

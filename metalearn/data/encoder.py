@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax import nnx, struct
+from flax import struct
 from jax import Array
 
 from metalearn.coding import closed_form_codes
@@ -21,6 +21,9 @@ from metalearn.models.network import (
 )
 from metalearn.platforms import by_platform
 from metalearn.tasks import PyTree
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 
 class FrozenTrunk(struct.PyTreeNode):
@@ -39,7 +42,7 @@ class FrozenTrunk(struct.PyTreeNode):
     @classmethod
     def measured_on(
         cls,
-        module: nn.Module | nnx.Module,
+        module: "nn.Module | nnx.Module",
         params: PyTree,
         images: Array,
         statistics: PyTree = None,

@@ -7,6 +7,7 @@ is fitted to cross-validated logits.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +24,11 @@ EVEN_ENOUGH = 1.5
 
 def is_uneven(examples: Examples) -> Array:
     """Whether one task's classes need offsets."""
-    sizes = class_counts(examples)
+    return are_uneven(class_counts(examples))
+
+
+def are_uneven(sizes: Any) -> Any:
+    """Whether classes of these sizes need offsets."""
     return (sizes.min() > 0) & (sizes.max() > EVEN_ENOUGH * sizes.min())
 
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from metalearn import bounds
 from metalearn.bounds.divergences import sq_distance
+from metalearn.compiling import UNOPTIMISED
 from metalearn.data import TaskSource
 from metalearn.data.tasks.episodes import support_of
 from metalearn.errors import InputError
@@ -140,7 +141,8 @@ def certify_environment(
     if draws < 1:
         raise InputError(f"draws must be at least 1, not {draws}.")
     if isinstance(tasks, TaskSource):
-        count, supports = learner.num_tasks or 1, tasks.tasks(jnp.arange(1)).support
+        draw = jax.jit(TaskSource.tasks, compiler_options=UNOPTIMISED)
+        count, supports = learner.num_tasks or 1, to_host(draw(tasks, np.arange(1)).support)
     else:
         count, supports = len(tasks.id), tasks.support
     learner = check_certifiable(learner, state, supports, options)

@@ -4,6 +4,7 @@ Any rule gives a valid forecast, and a better one gives a tighter forecast.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from metalearn.compiling import QUICKLY
 from metalearn.models.network import fixed_features, to_unit_length
 from metalearn.tasks import Examples
 
@@ -42,7 +44,7 @@ class ErrorPredictor:
         return statistics.clip(self.low, self.high) @ self.weights + self.offset
 
 
-@jax.jit
+@partial(jax.jit, compiler_options=QUICKLY)
 @jax.vmap
 @jax.default_matmul_precision("highest")
 def support_statistics(support: Examples) -> Array:

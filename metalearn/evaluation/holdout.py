@@ -11,6 +11,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from metalearn.compiling import UNOPTIMISED
 from metalearn.errors import InputError
 from metalearn.evaluation.assumptions import (
     check_classes,
@@ -18,7 +19,7 @@ from metalearn.evaluation.assumptions import (
     check_unseen,
 )
 from metalearn.evaluation.balancing import fit_balanced
-from metalearn.evaluation.certificate import Certificate
+from metalearn.evaluation.certificate import Certificate, reporting_precision
 from metalearn.evaluation.posterior import split_support
 from metalearn.evaluation.predicting import predict_each, with_spread
 from metalearn.evaluation.problems import BalancedClasses, HoldoutShape, Problem
@@ -86,7 +87,9 @@ class HeldOutScores(struct.PyTreeNode):
 
     def certificate(self, delta: float) -> Certificate:
         """The bound on the fit's mean loss on new examples."""
-        problem, losses = self.problem, np.asarray(self.losses(), np.float64)
+        with reporting_precision():  # Logits that tie in float32 may differ as `predict` has them.
+            losses = jax.jit(HeldOutScores.losses, compiler_options=UNOPTIMISED)(self)
+        problem, losses = self.problem, np.asarray(losses, np.float64)
         if not np.isfinite(losses).all():
             raise FloatingPointError(
                 "The fit isn't finite. Check the inputs, or lower the learning rates."

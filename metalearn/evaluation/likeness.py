@@ -1,11 +1,13 @@
 """What a forecast's calibration tasks were like, which a new task must be too."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import jax
 import numpy as np
 
+from metalearn.compiling import QUICKLY
 from metalearn.data import NaturalTasks
 from metalearn.data.tasks.natural import support_in_words
 from metalearn.data.tasks.sized_episodes import SizedEpisodes, classes_in_words
@@ -112,17 +114,14 @@ def _check_queries(count: int, noun: str) -> None:
         )
 
 
+@partial(jax.jit, static_argnums=1, compiler_options=QUICKLY)
 def _labels(tasks: Any, count: int) -> Task:
     """A list's first tasks, without their inputs."""
-
-    def labels(tasks: Any, ids: jax.Array) -> Task:
-        batch = tasks.tasks(ids)
-        support, query = (
-            x and x.replace(inputs=None, codes=None) for x in (batch.support, batch.query)
-        )
-        return Task(batch.id, support, query)
-
-    return jax.jit(labels)(tasks, np.arange(count, dtype=np.int32))
+    batch = tasks.tasks(np.arange(count, dtype=np.int32))
+    support, query = (
+        x and x.replace(inputs=None, codes=None) for x in (batch.support, batch.query)
+    )
+    return Task(batch.id, support, query)
 
 
 def _has_classes(examples: Examples) -> bool:

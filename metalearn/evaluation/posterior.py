@@ -16,8 +16,9 @@ import optax
 from jax import Array
 
 from metalearn import bounds
+from metalearn.compiling import UNOPTIMISED
 from metalearn.errors import InputError
-from metalearn.evaluation.balancing import class_offsets, is_uneven
+from metalearn.evaluation.balancing import are_uneven, class_offsets
 from metalearn.evaluation.gibbs import RIVALS, drawn_features, head_errors
 from metalearn.learners import PacBayesLearner
 from metalearn.learners.optimizers import descend
@@ -150,11 +151,16 @@ def split_support(
     A random permutation certifies equally many of each class, and the prior gets all the rest. That
     part is `balanced`, because the certified error is.
     """
-    smallest = class_counts(support).min()
-    withheld = jnp.clip(jnp.round(prior_fraction * smallest), prior_fraction > 0, smallest - 1)
-    certified = support.mask & (support.class_ranks(key) <= smallest - withheld)
+    each = _certified_of_each(class_counts(support), prior_fraction)
+    certified = support.mask & (support.class_ranks(key) <= each)
     prior_part = support.replace(mask=support.mask & ~certified, balanced=True)
     return prior_part.zero_padding(), support.replace(mask=certified, balanced=False).zero_padding()
+
+
+def _certified_of_each(sizes: Array, prior_fraction: float) -> Array:
+    smallest = sizes.min()
+    withheld = jnp.clip(jnp.round(prior_fraction * smallest), prior_fraction > 0, smallest - 1)
+    return smallest - withheld
 
 
 class SplitShape(NamedTuple):
@@ -183,13 +189,14 @@ class SplitShape(NamedTuple):
         return prior_part.compact(others), certified.compact(self.most_certified)
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(jax.jit, static_argnums=1, compiler_options=UNOPTIMISED)
 @partial(jax.vmap, in_axes=(0, None))
 def _measure_splits(labels: Examples, prior_fraction: float) -> tuple[Array, Array]:
-    _, certified = split_support(jax.random.key(0), labels, prior_fraction)
+    sizes = class_counts(labels)
+    certified = jnp.minimum(sizes, _certified_of_each(sizes, prior_fraction))
     # With no prior part, it is the hold-out bound's half that is fitted.
-    fitted, _ = split_support(jax.random.key(0), labels, prior_fraction or 0.5)
-    return certified.mask.sum(), is_uneven(fitted)
+    fitted = sizes - _certified_of_each(sizes, prior_fraction or 0.5)
+    return certified.astype(int).sum(), are_uneven(fitted)
 
 
 def prior_centre(

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from metalearn.compiling import QUICKLY
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.predicting import predict_each, with_spread
 from metalearn.learners import Learner
@@ -82,7 +83,9 @@ def measure_tasks(
         if batch.query is None:
             raise ValueError("A forecast is calibrated on tasks with queries.")
         uneven = _needs_offsets(batch.support)
-        found, outputs = _measure(fitting, uneven, key, state, ids, batch)
+        effort = QUICKLY if batch.support.inputs.ndim == 3 else None  # Images take far longer.
+        measure = jax.jit(_measure, static_argnums=(0, 1), compiler_options=effort)
+        found, outputs = measure(fitting, uneven, key, state, ids, batch)
         blocks.append((found, describe(batch.support)))
         if keep_queries:
             kept.append((outputs, batch.query.targets, batch.query.mask))
@@ -161,14 +164,13 @@ def _any_is_uneven(labels: Examples) -> Array:
     return jax.vmap(is_uneven)(jax.tree.map(jnp.atleast_2d, labels)).any()
 
 
-@jax.jit
+@partial(jax.jit, compiler_options=QUICKLY)
 def _batch(tasks: Any, ids: Array) -> Task:
     if isinstance(tasks, Task):
         return jax.tree.map(lambda leaf: leaf[ids], tasks)
     return tasks.tasks(ids)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 @jax.default_matmul_precision("highest")
 def _measure(
     fitting: Fitting, uneven: bool, key: Array, state: PyTree, ids: Array, tasks: Task

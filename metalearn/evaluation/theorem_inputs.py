@@ -1,7 +1,6 @@
 """Measures what the theorems of *Localized Meta-Learning* read of a trained state."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -43,7 +42,6 @@ class TheoremInputs(NamedTuple):
     locality: Any = None
 
 
-@partial(jax.jit, static_argnums=1)
 @jax.default_matmul_precision("highest")
 def measure_training_tasks(
     key: Array,

@@ -14,6 +14,7 @@ from jax import Array
 
 from metalearn import bounds
 from metalearn.bounds.divergences import sq_distance
+from metalearn.compiling import QUICKLY, UNOPTIMISED
 from metalearn.data import TaskSource
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
@@ -89,8 +90,10 @@ def evaluate_theorems(
         raise NoTheoremError(_OTHER_PRIOR)
     if anchors is not None and len(anchors) != len(predictor):
         anchors = None
-    each = measure_training_tasks(key, learner, state, tasks, anchors, points)
-    if not each.is_the_papers_prior.all():
+    effort = QUICKLY if learner.model is None else None
+    measure = jax.jit(measure_training_tasks, static_argnums=1, compiler_options=effort)
+    each = measure(key, learner, state, tasks, anchors, points)
+    if not np.asarray(each.is_the_papers_prior).all():
         raise NoTheoremError(_OTHER_PRIOR)
     each, shared, centre, anchors = jax.tree.map(
         lambda leaf: np.asarray(leaf, np.float64), (each, state.shared, state.centre, anchors)
@@ -139,7 +142,9 @@ def _theorem_2(
     coding_errors = lipschitz * each.reconstruction + smoothness * each.locality
     lemma: dict[str, Any] = {"lipschitz": lipschitz, "diameter": float(each.point_diameter.max())}
     of_one_task = partial(bounds.prior_predictor_error, **lemma, delta=common["delta"])
-    lemma_2 = jax.jit(jax.vmap(of_one_task))(class_counts=counts, coding_errors=coding_errors)
+    lemma_2 = jax.jit(jax.vmap(of_one_task), compiler_options=UNOPTIMISED)(
+        class_counts=counts, coding_errors=coding_errors
+    )
     common = common | {"class_counts": counts, "row_dim": row_dim}
     printed = partial(bounds.lml_printed, **common, **lemma, coding_errors=coding_errors)
     repair: dict[str, Any] = {
@@ -170,7 +175,7 @@ def _three_forms(
     each: TheoremInputs, printed: Callable[..., Breakdown], repaired: Callable[..., Breakdown]
 ) -> dict[str, Any]:
     def values(form: Callable[..., Breakdown]) -> dict[str, Any]:
-        both = jax.jit(jax.vmap(lambda errors: form(errors=errors)))
+        both = jax.jit(jax.vmap(lambda errors: form(errors=errors)), compiler_options=UNOPTIMISED)
         found = jax.device_get(both(np.stack([each.zero_one_error, each.clipped_loss])))
         return {
             "total": float(found.total[0]),

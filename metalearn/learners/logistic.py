@@ -15,8 +15,8 @@ from metalearn.models.network import linear_head, measure_features
 from metalearn.tasks import Examples, PyTree, Task, safe_divisor
 
 DEFAULT_PENALTY = 1.0
-_MOST_STEPS = 200
-_TOLERANCE = 1e-4
+MOST_STEPS = 200
+TOLERANCE = 1e-4
 _LOGITS_AT_A_TIME = 2**22
 
 
@@ -179,7 +179,7 @@ def _minimised(objective: PyTree, start: Array) -> Array:
         return number + 1, weights + change, state, jnp.linalg.norm(slope)
 
     return jax.lax.while_loop(
-        lambda carry: (carry[0] < _MOST_STEPS) & (carry[3] > _TOLERANCE),
+        lambda carry: (carry[0] < MOST_STEPS) & (carry[3] > TOLERANCE),
         improve,
         (0, start, solver.init(start), jnp.inf),
     )[1]

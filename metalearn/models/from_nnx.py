@@ -11,11 +11,6 @@ from metalearn.models.calling import BATCH_STATS, wanted_arguments
 from metalearn.tasks import PyTree
 
 
-def as_linen(trunk: Any) -> nn.Module:
-    """The trunk itself, unless it is an NNX module."""
-    return FromNNX(trunk) if isinstance(trunk, nnx.Module) else trunk
-
-
 class FromNNX(nn.Module):
     """Starts from the module's own weights and statistics, and never changes the module."""
 

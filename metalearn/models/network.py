@@ -5,24 +5,25 @@ what `MaskedBatchNorm` has measured, and any stored collections, such as stock b
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from metalearn.models.calling import BATCH_STATS, stock_layers, wanted_arguments
-from metalearn.models.from_nnx import as_linen
 from metalearn.models.normalisation import STATISTICS
 from metalearn.models.tracing import reads_bytes
 from metalearn.tasks import PyTree, safe_divisor
 
-Model: TypeAlias = nn.Module | nnx.Module | None
+if TYPE_CHECKING:
+    from flax import nnx
+
+Model: TypeAlias = Union[nn.Module, "nnx.Module", None]
 """A Linen or NNX module from a batch of inputs to features, or None for the inputs themselves."""
 
 _STORED = "stored collections"
@@ -155,7 +156,16 @@ def as_variables(params: PyTree, statistics: PyTree) -> PyTree:
     return {"params": params, **statistics[_STORED]} if stored_part(statistics) else params
 
 
-def unbound(trunk: nn.Module | nnx.Module) -> tuple[nn.Module, PyTree]:
+def as_linen(trunk: Any) -> nn.Module:
+    """The trunk itself, unless it is an NNX module. NNX is slow to import, so that waits."""
+    if isinstance(trunk, nn.Module):
+        return trunk
+    from metalearn.models.from_nnx import FromNNX, nnx
+
+    return FromNNX(trunk) if isinstance(trunk, nnx.Module) else trunk
+
+
+def unbound(trunk: "nn.Module | nnx.Module") -> tuple[nn.Module, PyTree]:
     """The trunk as a plain Linen module, and the variables that it was bound to or None."""
     module = as_linen(trunk)
     return (module, None) if module.scope is None else module.unbind()

@@ -8,8 +8,7 @@ from jax.typing import DTypeLike
 
 from metalearn.models.calling import wanted_arguments
 from metalearn.models.convolution import convolve
-from metalearn.models.from_nnx import as_linen
-from metalearn.models.network import as_float, flatten, to_unit_length
+from metalearn.models.network import as_float, as_linen, flatten, to_unit_length
 from metalearn.models.normalisation import PooledBatchNorm, measured_mean
 
 

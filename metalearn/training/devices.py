@@ -10,14 +10,17 @@ from joblib import cpu_count
 
 _MOST_CPU_DEVICES = 8
 """Each has its own copy of the data, and a step has too few tasks to fill dozens of them."""
+_NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
+"""Unrolling the many short loops takes two fifths of the compiling, and no workload gains by it."""
 
 
 def default_devices() -> list[Any]:
     """The devices that a run takes by default, for `sharded`. They are all that JAX has.
 
     Call it before JAX starts: it then makes a CPU device of each core that the process may use, up
-    to eight. It leaves the CPU as it is if you have set the number of its devices, or joined other
-    processes, whose numbers must agree.
+    to eight, and adds a flag to `XLA_FLAGS` that shortens compiling for the CPU. It leaves the CPU
+    as it is if you have set the number of its devices, or joined other processes, whose numbers
+    must agree.
     """
     is_chosen = jax.config.values[
         "jax_num_cpu_devices"
@@ -36,6 +39,8 @@ def split_cpu(count: int) -> None:
     # A batch of `linalg.solve` waits for threads of XLA's pool. With none to spare, it hangs.
     threads = max(2 * count, cpu_count())
     os.environ.setdefault("PJRT_NPROC", str(threads))
+    if "xla_backend_extra_options" not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} {_NO_UNROLLING}".strip()
     with _new_threads_wait_their_turn() if threads > cpu_count() else nullcontext():
         jax.devices()
 

@@ -40,11 +40,9 @@ class TopClass(Decision):
     """Gives one class for each input."""
 
     def decide(self, names: list[str], outputs: np.ndarray) -> Predictions:
-        from scipy.special import softmax
-
-        class_names = list(self.classes)
+        class_names, odds = list(self.classes), np.exp(outputs - outputs.max(1, keepdims=True))
         labels = [class_names[number] for number in predicted_class(outputs)]
-        return Predictions(names, labels, softmax(outputs, axis=1).astype(np.float32))
+        return Predictions(names, labels, (odds / odds.sum(1, keepdims=True)).astype(np.float32))
 
     @staticmethod
     def columns(answers: Predictions) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """Episodes whose classes have given sizes, and a list of them in which no two share a class."""
 
+from functools import partial
 from typing import Self
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from metalearn.compiling import UNOPTIMISED
 from metalearn.data.tasks.episodes import gather_examples
 from metalearn.errors import InputError
 from metalearn.tasks import Task
@@ -59,15 +61,14 @@ class SizedEpisodes(struct.PyTreeNode):
                 f"These tasks need {ways} classes or more, each with {max(sizes)} examples and at "
                 f"least {max(queries, 1)} more for queries."
             )
-        class_key, row_key = jax.random.split(key)
-        draws = jax.random.uniform(class_key, (count or 1, len(held)), jnp.float32)
+        draws, row_key = _draws_and_key(key, (count or 1, len(held)))
         order = np.argsort(np.asarray(draws), kind="stable")
         related, groups = groups is not None, np.zeros(len(held), int) if groups is None else groups
         if not has_episodes(groups, ways):
             raise InputError(f"These tasks need a group of {ways} classes or more.")
         classes = [_episodes_of(shuffled, groups, ways, 1 if count else None) for shuffled in order]
         arrays = np.concatenate(classes), members, inputs, codes
-        listed, members, inputs, codes = jax.tree.map(jnp.asarray, arrays)
+        listed, members, inputs, codes = jax.device_put(arrays)
         return cls(row_key, listed, members, inputs, codes, sizes, queries, related)
 
     @property
@@ -91,6 +92,12 @@ class SizedEpisodes(struct.PyTreeNode):
         kept = np.flatnonzero(np.arange(largest) < np.array(self.sizes)[:, None])
         query = gather_examples(rows[:, largest:], self.inputs, self.codes)
         return Task(task_id, support.take(jnp.asarray(kept)).replace(balanced=True), query)
+
+
+@partial(jax.jit, static_argnums=1, compiler_options=UNOPTIMISED)
+def _draws_and_key(key: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
+    class_key, row_key = jax.random.split(key)
+    return jax.random.uniform(class_key, shape, jnp.float32), row_key
 
 
 def has_episodes(groups: np.ndarray, ways: int) -> bool:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from metalearn.compiling import UNOPTIMISED
 from metalearn.data import Dataset, Encoder, Split, TaskSource, class_pool
 from metalearn.data.tasks.augmentation import with_rotated_classes
 from metalearn.encoders import VectorEncoder, array_encoder
@@ -57,8 +58,8 @@ class Episodes(DatasetSource):
         return replace(self._dataset.select(getattr(self._split, part)), groups=None)
 
     def first_task_digest(self, tasks: TaskSource) -> str:
-        rows = jax.jit(lambda tasks: tasks.episodes(np.zeros(1, np.int32)).support)(tasks)
-        return digest_of_rows(rows)
+        draw = jax.jit(TaskSource.episodes, compiler_options=UNOPTIMISED)
+        return digest_of_rows(draw(tasks, np.zeros(1, np.int32)).support)
 
     def task_population(self, problem: Problem) -> str:
         return "the class-balanced error on all the examples of its classes that weren't fitted"

@@ -9,6 +9,7 @@ import jax
 from jax import Array
 from jax.tree_util import Partial
 
+from metalearn.compiling import QUICKLY
 from metalearn.evaluation.problems import Problem
 from metalearn.platforms import by_platform
 from metalearn.runs.settings import Config
@@ -22,6 +23,8 @@ from metalearn.training.progress import progress
 
 _ROWS_THAT_FILL_A_CACHE = 200
 """A CPU learns tasks of this many examples fastest one at a time."""
+_ROWS_OF_A_BRIEF_SCORING = 50_000
+"""Fitting heads to this many examples in all takes about as long as compiling the fit."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,15 @@ class RunContext:
     def mapped(self, function: Callable[..., PyTree], *shared: PyTree) -> Callable[..., PyTree]:
         """Compiles `function(*shared, *one task's arguments)`, for the arguments of many tasks."""
         map_tasks = self.map_tasks
-        compiled = jax.jit(lambda shared, *batch: map_tasks(Partial(function, *shared))(*batch))
+        compiled = self.jit(lambda shared, *batch: map_tasks(Partial(function, *shared))(*batch))
         return partial(compiled, placed(map_tasks, shared))
+
+    def jit(self, function: Callable[..., PyTree]) -> Any:
+        """`jax.jit` for a program that scores tasks, with as much effort as they will repay."""
+        config, (ways, shots, _) = self.config, self.plan.shape("test")
+        is_brief = config.test_tasks * ways * shots <= _ROWS_OF_A_BRIEF_SCORING
+        is_brief &= not (config.adapt_trunk or self.plan.validates)
+        return jax.jit(function, compiler_options=QUICKLY if is_brief else None)
 
     def across_devices(self, on_each: TaskMap) -> TaskMap:
         """Splits the work among the devices, and maps each device's share with `on_each`."""

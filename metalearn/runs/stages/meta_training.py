@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from metalearn.compiling import QUICKLY
 from metalearn.data import Episodes, TaskSource
 from metalearn.data.tasks.episodes import gather_tasks
 from metalearn.learners import Learner, PacBayesState
@@ -70,7 +71,7 @@ def meta_train(
     )
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(jax.jit, static_argnums=1, compiler_options=QUICKLY)
 def _first_episodes(source: TaskSource, count: int) -> Episodes:
     """One at a time, as a draw scores every example of its classes."""
     episodes = jax.lax.map(source.episodes, jnp.arange(count)[:, None])

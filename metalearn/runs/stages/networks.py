@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from metalearn.compiling import UNOPTIMISED, split_key
 from metalearn.data import Dataset, FrozenTrunk
 from metalearn.data.encoder import mean_over_batches
 from metalearn.data.tasks.augmentation import augment
@@ -41,8 +42,9 @@ _UNIT_SCALE = 5.0
 def train_trunk(run: RunContext, module: nn.Module, train: Dataset) -> FrozenTrunk:
     """Pre-trains the trunk, if it is to be, and measures its statistics."""
     key, sample = _key_and_sample(run, "trunk", train)
-    init_key, training_key = jax.random.split(key)
-    params, statistics = jax.jit(partial(init_trunk, trunk=module))(
+    init_key, training_key = split_key(key)
+    init = jax.jit(partial(init_trunk, trunk=module), compiler_options=UNOPTIMISED)
+    params, statistics = init(
         init_key, inputs=train.inputs[:2], variables=starting_variables(run.plan)
     )
     if "trunk" in run.plan.own and mixes_examples(module, params, statistics, sample):
@@ -65,8 +67,9 @@ def train_autoencoder(run: RunContext, module: nn.Module, train: Dataset) -> Fro
 
 
 def _key_and_sample(run: RunContext, stage: str, train: Dataset) -> tuple[Array, Array]:
-    training_key, sample_key = jax.random.split(stream_key(run.config, stage))
-    rows = jax.random.permutation(sample_key, len(train.labels))[:_IMAGES_FOR_STATISTICS]
+    training_key, sample_key = split_key(stream_key(run.config, stage))
+    shuffled = jax.jit(jax.random.permutation, static_argnums=1, compiler_options=UNOPTIMISED)
+    rows = np.asarray(shuffled(sample_key, len(train.labels)))[:_IMAGES_FOR_STATISTICS]
     return training_key, jnp.asarray(train.inputs[rows])
 
 
@@ -118,7 +121,7 @@ def _pretrain_trunk(
 
 def _fit_autoencoder(run: RunContext, key: Array, module: nn.Module, train: Dataset) -> PyTree:
     config = run.config
-    init_key, training_key = jax.random.split(key)
+    init_key, training_key = split_key(key)
     variables = jax.jit(partial(module.init, method="reconstruct"))(init_key, train.inputs[:2])
     params = _fit_on_images(
         run,
@@ -148,7 +151,7 @@ def _fit_on_images(
     batch_size: int,
     steps: int,
 ) -> PyTree:
-    order_key, loop_key = jax.random.split(key)
+    order_key, loop_key = split_key(key)
     order = batch_order(order_key, size=len(train.labels), batch_size=batch_size, steps=steps)
     mask = jnp.ones(len(train.labels), bool)
     images, labels = jnp.asarray(train.inputs), jnp.asarray(train.labels)
@@ -166,7 +169,7 @@ def _fit_on_images(
     # Side by side, groups make a grouped convolution, which misses cuDNN's kernel gradient.
     map_groups = replace(run, devices=devices).across_devices(chunked(1))
     step = pretraining_step(loss, optimizer, map_groups)
-    state = placed(map_groups, PretrainingState(params, optimizer.init(params)))
+    state = placed(map_groups, PretrainingState(params, jax.jit(optimizer.init)(params)))
     state = run.train(
         stage, loop_key, step, state, sample=sample, data=(examples, order), steps=steps
     )

@@ -31,7 +31,7 @@ class Scorer:
             return run.problem.scores(jax.random.fold_in(key, task.id), learner, state, task)
 
         # This is slow to compile. As it holds no data or seed, one cached program serves a sweep.
-        @jax.jit
+        @run.jit
         def score_block(key: Array, state: PyTree, tasks: Task) -> dict[str, Array]:
             return self._map_tasks(Partial(score, key, state))(tasks)
 
@@ -51,7 +51,7 @@ class Scorer:
 
 def block_drawer(run: RunContext, tasks: Tasks) -> Callable[[np.ndarray], Task]:
     """From ids to those tasks. All who draw blocks of one size share a compiled program."""
-    return Partial(jax.jit(type(tasks).tasks), placed(run.map_tasks, tasks))
+    return Partial(run.jit(type(tasks).tasks), placed(run.map_tasks, tasks))
 
 
 class Validation:
