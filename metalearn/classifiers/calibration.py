@@ -18,6 +18,7 @@ UNSCORED = -1
 """The fold of an example that is in every fit."""
 
 _FOLDS_AFTER_A_RUN = 3
+_FEWEST_ROWS = 2048
 _LOG_TEMPERATURES = (-7.0, 7.0)
 
 
@@ -80,7 +81,18 @@ class Fit(NamedTuple):
 
 def folds_of(key: Array, examples: Examples, count: int) -> np.ndarray:
     """Each example's fold, with classes spread and groups kept whole."""
+    if examples.groups is None:
+        return ranks_of(key, examples) % count
     return np.asarray(_folds(examples.replace(inputs=None, codes=None), key, count), int)
+
+
+def ranks_of(key: Array, examples: Examples) -> np.ndarray:
+    """`Examples.class_ranks`, padded so that one program serves tasks of many sizes."""
+    count = len(examples.mask)
+    spare = max(1 << count.bit_length(), _FEWEST_ROWS) - count
+    labels = examples.replace(inputs=None, codes=None, groups=None, balanced=False)
+    padded = jax.tree.map(lambda leaf: np.pad(leaf, (0, spare)), labels)
+    return np.asarray(_class_ranks(padded, key), int)[:count]
 
 
 def without_lone_classes(folds: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -122,6 +134,7 @@ def calibrated_fit(
     return Fit(adapted, offsets, found.calibrated()[0] if found else 1.0, found)
 
 
+_class_ranks = jax.jit(Examples.class_ranks, compiler_options=UNOPTIMISED)
 _folds = jax.jit(Examples.folds, static_argnums=2, compiler_options=UNOPTIMISED)
 
 

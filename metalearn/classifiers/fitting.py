@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from metalearn import evaluation
-from metalearn.classifiers.calibration import Fit, OutOfFold
+from metalearn.classifiers.calibration import Fit, OutOfFold, ranks_of
 from metalearn.classifiers.classifier import Classifier
 from metalearn.classifiers.decisions import default_decision
 from metalearn.classifiers.evidence import ClassMeans, Confidences, Evidence, OtherTasks
@@ -112,7 +112,10 @@ def _certified(
     """The fit to some of the examples, with the certificates that the others give it."""
     holding_key, fit_key = lesson.keys[:2]
     labels = lesson.examples.replace(inputs=None, codes=None)
-    is_held_out = np.asarray(_held_out_mask(shape, holding_key, labels))
+    if shape.balanced and not shape.groups:  # As in `held_out_mask`, with the folds' program.
+        is_held_out = ranks_of(holding_key, labels) <= shape.held_out // labels.num_classes
+    else:
+        is_held_out = np.asarray(_held_out_mask(shape, holding_key, labels))
     held_out, fitted = np.flatnonzero(is_held_out), np.flatnonzero(~is_held_out)
     lesson, fit = lesson.learned(fit_key, fitted)
     tested, share = held_out, 1.0
@@ -120,7 +123,7 @@ def _certified(
         # Either may be kept, so each has half of δ. The held-out examples don't choose.
         share, alone = 0.5, _by_names(lesson, fitted)
         if _error(alone.out_of_fold) <= _error(fit.out_of_fold):
-            ranks = np.asarray(labels.class_ranks(holding_key))
+            ranks = ranks_of(holding_key, labels)
             fit, tested = alone, np.flatnonzero(ranks <= np.bincount(labels.targets).min())
     try:
         posterior, gibbs = _pac_bayes(lesson, options, caveat)

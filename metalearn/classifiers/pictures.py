@@ -40,7 +40,9 @@ def draw_pictures(
         figures[MISTAKES] = _mistakes(listed, rows[is_wrong], predicted[is_wrong], title)
     pictures = {}
     for name, figure in figures.items():
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+        figure.savefig(
+            buffer := io.BytesIO(), format="png", dpi=100, pil_kwargs={"compress_level": 3}
+        )
         pictures[name] = buffer.getvalue()
     return pictures
 
@@ -66,7 +68,8 @@ def _confusion(confusion: Confusion, title: str) -> "Figure":
     margin, side = 0.6 + widest / 72, 2.5 + 0.3 * len(shown)
     figure = Figure(figsize=(size := margin + side + 0.5, size))
     axes = figure.add_axes((margin / size, margin / size, side / size, side / size))
-    axes.imshow(counts, cmap="Blues", vmin=0)
+    axes.pcolormesh(*[range(len(shown))] * 2, counts, cmap="Blues", vmin=0)
+    axes.invert_yaxis()
     axes.set_title(title, y=1)
     figure.supxlabel("predicted", x=(margin + side / 2) / size, size="medium")
     figure.supylabel("true class", y=(margin + side / 2) / size, size="medium")
@@ -96,13 +99,15 @@ def _confidence(odds: np.ndarray, is_wrong: np.ndarray, title: str) -> "Figure":
     left.plot(claimed, accuracy, "o-", label="measured, with the count in each bin")
     for size, *point in zip(sizes, claimed, accuracy, strict=True):
         left.annotate(size, tuple(point), (5, -10), textcoords="offset points", size="small")
-    left.set(title="Reliability", xlabel="probability of the top class", ylabel="share right")
+    left.set_title("Reliability", y=1)
+    left.set(xlabel="probability of the top class", ylabel="share right")
     left.legend(loc="lower right")
     # Inputs that tie are answered together.
     levels = np.unique_inverse(-odds)[1]
     answered, wrong = np.bincount(levels).cumsum(), np.bincount(levels, is_wrong).cumsum()
     right.plot(answered / len(odds), wrong / answered, marker=".", markevery=[-1])
-    right.set(title="Answering the surest first", xlabel="share answered", xlim=(0, 1.02))
+    right.set_title("Answering the surest first", y=1)
+    right.set(xlabel="share answered", xlim=(0, 1.02))
     right.set(ylabel="error among the answers", ylim=(-0.002, max(right.get_ylim()[1], 0.05)))
     for axis in (left.xaxis, left.yaxis, right.xaxis, right.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from metalearn.compiling import QUICKLY
+from metalearn.compiling import UNOPTIMISED
 from metalearn.models.network import fixed_features, to_unit_length
 from metalearn.tasks import Examples
 
@@ -44,7 +44,7 @@ class ErrorPredictor:
         return statistics.clip(self.low, self.high) @ self.weights + self.offset
 
 
-@partial(jax.jit, compiler_options=QUICKLY)
+@partial(jax.jit, compiler_options=UNOPTIMISED)
 @jax.vmap
 @jax.default_matmul_precision("highest")
 def support_statistics(support: Examples) -> Array:

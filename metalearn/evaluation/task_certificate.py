@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from metalearn import bounds
+from metalearn.compiling import QUICKLY
 from metalearn.evaluation.assumptions import (
     check_certifiable,
     check_precision,
@@ -205,7 +206,7 @@ def conclude(evidence: Evidence, options: CertificateOptions) -> TaskCertificate
     )
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(jax.jit, static_argnums=1, compiler_options=QUICKLY)
 def _bound_and_kl(evidence: Evidence, options: CertificateOptions) -> PyTree:
     prior, posterior, certified = evidence.prior, evidence.posterior, evidence.certified
     if sampled := evidence.drawn_errors is not None:

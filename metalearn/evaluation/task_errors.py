@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from metalearn.compiling import QUICKLY
+from metalearn.compiling import QUICKLY, UNOPTIMISED
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.predicting import predict_each, with_spread
 from metalearn.learners import Learner
@@ -164,7 +164,7 @@ def _any_is_uneven(labels: Examples) -> Array:
     return jax.vmap(is_uneven)(jax.tree.map(jnp.atleast_2d, labels)).any()
 
 
-@partial(jax.jit, compiler_options=QUICKLY)
+@partial(jax.jit, compiler_options=UNOPTIMISED)
 def _batch(tasks: Any, ids: Array) -> Task:
     if isinstance(tasks, Task):
         return jax.tree.map(lambda leaf: leaf[ids], tasks)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from metalearn.compiling import QUICKLY
+from metalearn.compiling import UNOPTIMISED
 from metalearn.tasks import PyTree
 from metalearn.training.checkpoints import Checkpoints
 from metalearn.training.mapping import placed_beside
@@ -142,7 +142,7 @@ def batch_order(key: Array, *, size: int, batch_size: int, steps: int) -> Array:
     return jax.lax.map(shuffle, epochs).reshape(-1, batch_size)[:steps]
 
 
-@partial(jax.jit, compiler_options=QUICKLY)
+@partial(jax.jit, compiler_options=UNOPTIMISED)
 def _is_sound(state: PyTree) -> Array:
     """A loss can be finite when its gradient isn't. Scalars, such as sums, may be infinite."""
     leaves = jax.tree.leaves(state)

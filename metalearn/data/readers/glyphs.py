@@ -5,7 +5,10 @@ Only NumPy's frozen legacy stream and exactly rounded arithmetic are used, so th
 draws the same pixels and a run can be resumed anywhere.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+from joblib import cpu_count
 
 from metalearn.data.dataset import Dataset
 
@@ -25,7 +28,9 @@ def draw_glyphs() -> Dataset:
         strokes = tuple(sorted(random.permutation(_STOCK_SIZE)[:_STROKES_PER_GLYPH]))
         if strokes not in alphabet:
             alphabet.append(strokes)
-    images = [_draw_class(random, stock[list(glyph)], _EXAMPLES_PER_CLASS) for glyph in alphabet]
+    draws = [_draw_class(random, stock[list(glyph)], _EXAMPLES_PER_CLASS) for glyph in alphabet]
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        images = list(pool.map(_painted, *zip(*draws, strict=True)))
     return Dataset(
         name="glyphs",
         inputs=np.concatenate(images)[..., None],
@@ -35,17 +40,19 @@ def draw_glyphs() -> Dataset:
     )
 
 
-def _draw_class(random: np.random.RandomState, strokes: np.ndarray, count: int) -> np.ndarray:
-    """`strokes` is [strokes, 3 corners, 2], in a canvas that runs from -1 to 1."""
+def _draw_class(random: np.random.RandomState, strokes: np.ndarray, count: int) -> tuple:
+    """What `_painted` needs. `strokes` is [strokes, 3 corners, 2], in a canvas from -1 to 1."""
     bent = strokes + random.uniform(-0.2, 0.2, (count, *strokes.shape))
     corners = np.concatenate([bent, random.uniform(-0.8, 0.8, (count, 1, 3, 2))], axis=1)
     shear = np.eye(2) + random.uniform(-0.18, 0.18, (count, 1, 1, 2, 2))
     corners = shear[..., 0] * corners[..., :1] + shear[..., 1] * corners[..., 1:]
     corners += random.uniform(-0.15, 0.15, (count, 1, 1, 2))
+    widths = random.uniform(0.04, 0.08, (count, 1, 1))
+    return corners.astype(np.float32), widths, random.uniform(0, 0.2, (count, _SIDE, _SIDE))
 
-    distance = _distance_to_strokes(corners.astype(np.float32))
-    ink = np.clip(1.3 - distance / random.uniform(0.04, 0.08, (count, 1, 1)), 0, 1)
-    grey = 0.8 * ink + random.uniform(0, 0.2, ink.shape)
+
+def _painted(corners: np.ndarray, widths: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    grey = 0.8 * np.clip(1.3 - _distance_to_strokes(corners) / widths, 0, 1) + noise
     return np.round(255 * grey).astype(np.uint8)
 
 

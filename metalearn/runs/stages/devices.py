@@ -1,6 +1,8 @@
 """Which devices a run takes, and how they share the encoding of its examples."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ from jax.tree_util import Partial
 
 from metalearn.data.memory import machine_memory
 from metalearn.errors import InputError
+from metalearn.platforms import whole_blocks
 from metalearn.runs.settings import Config
 from metalearn.runs.sources import Source
 from metalearn.tasks import PyTree
@@ -18,7 +21,7 @@ from metalearn.training.devices import default_devices, split_cpu
 from metalearn.training.hosts import has_peers, to_host
 
 _MEMORY_FOR_COPIES = 1 / 3
-_ROWS_WORTH_SHARING = 2000
+_ROWS_WORTH_SHARING, _ROWS_FOR_A_DEVICE = 1000, 256
 
 
 def find_devices(count: int) -> list[Any]:
@@ -54,8 +57,17 @@ def encoded(encoder: Any, inputs: Any, devices: Sequence[Any] = ()) -> PyTree:
     """`encoder(inputs)`, for any map of single rows. Many rows are shared among the devices."""
     if len(devices) < 2 or len(inputs) < _ROWS_WORTH_SHARING:
         return jax.block_until_ready(jax.jit(type(encoder).__call__)(encoder, inputs))
-    rows = np.arange(len(inputs) + -len(inputs) % len(devices)).clip(max=len(inputs) - 1)
-    on_each = sharded(devices, chunked(1))
-    encode = jax.jit(lambda encoder, x: on_each(Partial(type(encoder).__call__, encoder))(x))
-    shares = to_host(encode(to_host(encoder), inputs[rows.reshape(len(devices), -1)]))
-    return jax.tree.map(lambda leaf: jnp.asarray(np.concatenate(leaf)[: len(inputs)]), shares)
+    # Blocks of one size let one program serve all the parts of the data.
+    encoder, size = to_host(encoder), _ROWS_FOR_A_DEVICE * len(devices)
+    blocks = [
+        to_host(_in_shares(tuple(devices), encoder, inputs[rows.reshape(len(devices), -1)]))
+        for rows in whole_blocks(len(inputs), size)
+    ]
+    return jax.tree.map(
+        lambda *parts: jnp.asarray(np.concatenate([*chain(*parts)])[: len(inputs)]), *blocks
+    )
+
+
+@partial(jax.jit, static_argnums=0)
+def _in_shares(devices: Sequence[Any], encoder: Any, shares: Any) -> PyTree:
+    return sharded(devices, chunked(1))(Partial(type(encoder).__call__, encoder))(shares)

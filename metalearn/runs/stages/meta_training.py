@@ -10,7 +10,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from metalearn.compiling import QUICKLY
+from metalearn.compiling import QUICKLY, UNOPTIMISED
 from metalearn.data import Episodes, TaskSource
 from metalearn.data.tasks.episodes import gather_tasks
 from metalearn.learners import Learner, PacBayesState
@@ -84,6 +84,7 @@ def visited_tasks(config: Config) -> np.ndarray:
     return np.unique(task_order(order_key, replace(config, steps=max(config.steps, 1))))
 
 
+@partial(jax.jit, static_argnums=1, compiler_options=UNOPTIMISED)
 def task_order(key: Array, config: Config) -> Array:
     """[steps, batch] task ids: epochs over the fixed set or, if there is none, ever new ones."""
     batch_size = tasks_per_step(config)

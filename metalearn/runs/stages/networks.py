@@ -152,7 +152,8 @@ def _fit_on_images(
     steps: int,
 ) -> PyTree:
     order_key, loop_key = split_key(key)
-    order = batch_order(order_key, size=len(train.labels), batch_size=batch_size, steps=steps)
+    shuffles = partial(batch_order, size=len(train.labels), batch_size=batch_size, steps=steps)
+    order = jax.jit(shuffles, compiler_options=UNOPTIMISED)(order_key)
     mask = jnp.ones(len(train.labels), bool)
     images, labels = jnp.asarray(train.inputs), jnp.asarray(train.labels)
     examples = Examples(images, labels, mask, num_classes=len(train.class_names))
