@@ -1,10 +1,11 @@
-"""Options of `jax.jit` for programs that would take longer to compile than to run.
+"""Ways to spend less time compiling programs that run only briefly.
 
-JAX refuses them in a function that is called inside another's `jit`, so no public step has them.
+JAX refuses compiler options in a function that another's `jit` calls, so no public step has them.
 """
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -20,10 +21,16 @@ UNOPTIMISED: dict[str, Any] = QUICKLY | {"xla_backend_optimization_level": 0}
 """For one pass over a few labels, keys or weights. Loops run many times slower."""
 
 
-@dataclass(frozen=True, eq=False)
-class ByIdentity:
-    """Any object as a static argument, so that calls with that very object share a program."""
+def jitted_for(function: Callable[..., Any], subject: Any, *static: Hashable) -> Callable[..., Any]:
+    """`jax.jit` with the first arguments bound. Calls for that very `subject` share its programs.
 
+    Only the last few subjects are kept, since a process can hold only so many programs.
+    """
+    return _jitted(function, _ByIdentity(subject), static)
+
+
+@dataclass(frozen=True, eq=False)
+class _ByIdentity:
     value: Any
 
     def __hash__(self) -> int:
@@ -31,6 +38,11 @@ class ByIdentity:
 
     def __eq__(self, other: Any) -> bool:
         return self.value is other.value
+
+
+@lru_cache(32)
+def _jitted(function: Any, subject: _ByIdentity, static: tuple) -> Callable[..., Any]:
+    return jax.jit(partial(function, subject.value, *static))
 
 
 @partial(jax.jit, static_argnums=1, compiler_options=UNOPTIMISED)

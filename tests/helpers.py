@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import flax.linen as nn
@@ -192,3 +193,18 @@ def write_outside_code(folder):
     (folder / "ridge.py").write_text(re.search(r"# ridge.py\n.*?(?=```)", guide, re.DOTALL)[0])
     shutil.copy(Path(__file__).parent / "runs/outside/anil.py", folder)
     return folder
+
+
+@contextmanager
+def compiled_programs():
+    """Yields a list that gets the name of each program that is compiled, or read from the cache."""
+
+    def listen(event, seconds, **details):
+        names.extend([details["fun_name"]] if "backend_compile" in event else [])
+
+    names = []
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -11,10 +11,13 @@ import pytest
 
 import metalearn
 from metalearn import coding
+from metalearn.backbones import load_backbone
 from metalearn.data import Encoder, FrozenTrunk
+from metalearn.data.dataset import as_texts
 from metalearn.evaluation import accuracy, score_task
 from metalearn.evaluation.balancing import fit_balanced
 from metalearn.evaluation.gap import task_loss
+from metalearn.learners.fine_tuning import Batch, FineTuned, fine_tuning_step
 from metalearn.models import Conv4, init_trunk
 from metalearn.models.decisions import zero_one_loss
 from metalearn.models.pooling import pool
@@ -22,6 +25,7 @@ from metalearn.runs import run
 from metalearn.runs.stages.context import RunContext
 from tests import processes
 from tests.backbones.tiny import write_checkpoint
+from tests.check_device.checks import tiny_checkpoint
 from tests.helpers import (
     ANCHORS,
     TINY_RUN,
@@ -84,6 +88,47 @@ def test_encoding_coding_and_scoring_ask_for_full_precision(name):
     program = lowered(*FULL_PRECISION[name]())
     assert products(program)
     assert not is_rounded(program)
+
+
+def exported(function, *arguments):
+    found = jax.export.export(jax.jit(function), platforms=("cuda", "tpu"))(*arguments)
+    assert found.platforms == ("cuda", "tpu")
+    program = found.mlir_module()
+    assert "lapack" not in program  # Those kernels are the CPU's.
+    return program
+
+
+def readers_of(name, folder):
+    """Each module of a tiny checkpoint, with its variables and a block of what it reads."""
+    backbone = load_backbone(tiny_checkpoint(folder, name))
+    for embedder in filter(None, [backbone._embedder, backbone._captions]):
+        inputs = IMAGES if embedder.noun == "image" else as_texts(["my card", "new song"])
+        _, data, take = embedder.batches(inputs, [np.arange(2)], 2)
+        yield embedder.module, embedder.variables(), take(data, 0)
+
+
+@pytest.mark.parametrize("name", ["bert", "mpnet", "siglip", "dinov2", "bottleneck"])
+def test_a_backbone_and_its_fine_tuning_export_for_both_accelerators(name, tmp_path):
+    for module, variables, block in readers_of(name, tmp_path):
+        forward = exported(module.apply, variables, block)
+        count, width = jax.eval_shape(module.apply, variables, block).shape
+        weights = {"trunk": variables["params"], "head": np.ones((2, width), np.float32)}
+        state = FineTuned(weights, jax.eval_shape((optimizer := optax.sgd(0.1)).init, weights))
+        batch = Batch(variables, block, np.zeros(count, int), np.ones(count, np.float32))
+        step = exported(fine_tuning_step(module, optimizer), KEY, state, batch)
+        assert len(products(step)) > len(products(forward)) > 0
+
+
+def test_pacoh_exports_for_both_accelerators():
+    learner, points = metalearn.pacoh(optax.sgd(0.1), num_tasks=2), np.ones((2, 4, 1), np.float32)
+    support = metalearn.Examples(points, points, np.ones((2, 4), bool), num_classes=1)
+    tasks = metalearn.Task(np.arange(2), support)
+
+    def train_and_predict(state):
+        adapted = learner.adapt(KEY, learner.step(KEY, state, tasks)[0], pick(support, 0))
+        return learner.predict(adapted, points[0]), learner.predict_spread(adapted, points[0])
+
+    assert products(exported(train_and_predict, jax.eval_shape(learner.init, KEY, tasks)))
 
 
 def dump_programs(folder):

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = {
     "metalearn": [
         {"errors", "text", "defaults"},
-        {"files", "platforms", "plot_labels", "records", "tasks"},
+        {"compiling", "files", "platforms", "plot_labels", "records", "tasks"},
         {"bounds", "models", "coding"},
         {"learners", "data", "training"},
         {"evaluation", "backbones", "migrations"},

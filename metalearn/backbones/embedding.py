@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -91,7 +92,7 @@ class Embedder(ABC):
             if device not in self._placed:
                 self._placed[device] = jax.device_put(self.variables(), device)
             if (device, shape) not in self._programs:
-                lowered = jax.jit(self.module.apply).lower(self._placed[device], block)
+                lowered = _apply.lower(self.module, self._placed[device], block)
                 self._programs[device, shape] = lowered.compile()
         features = np.asarray(self._programs[device, shape](self._placed[device], block))
         if not np.isfinite(features).all():
@@ -229,6 +230,12 @@ class ImageEmbedder(Embedder):
         rows["features"][places], rows["fingerprint"][places] = features, fingerprints(block)
         cache.put({keys[place]: rows[place].tobytes() for place in places})
         return len(places)
+
+
+@partial(jax.jit, static_argnums=0)
+def _apply(module: nn.Module, variables: PyTree, block: PyTree) -> Any:
+    """A backbone that is loaded again has an equal module, and so finds its programs here."""
+    return module.apply(variables, block)
 
 
 def _content(image: Any) -> bytes:

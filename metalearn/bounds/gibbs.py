@@ -86,9 +86,7 @@ def _integrated_error(margins: Array, stds: Array, label: Array, nodes: int | No
     # The nodes lie along the last axis, since a few classes would not fill a CPU's vectors.
     rivals = (label.astype(int) + jnp.arange(1, len(margins))) % len(margins)
     leads = (stds[label] * points + margins[rivals, None]) / stds[rivals, None]
-    wins = jax.lax.erfc(leads * -math.sqrt(0.5)) / 2
-    # In logarithms, as a product's gradient is slow to compile.
-    correct = jnp.exp(jnp.log(wins.clip(min=1e-30)).sum(0))
+    correct = (jax.lax.erfc(leads * -math.sqrt(0.5)) / 2).prod(0)
     return jnp.minimum((weights * (1 - correct)).sum(), 1)
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from metalearn.compiling import UNOPTIMISED, ByIdentity
+from metalearn.compiling import UNOPTIMISED, jitted_for
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.predicting import predict_each
 from metalearn.learners import Learner
@@ -121,7 +121,7 @@ def calibrated_fit(
 ) -> Fit:
     """Any learner's fit, with a temperature if it classifies."""
     uneven = examples.balanced and bool(is_uneven(examples))
-    fit = partial(_fit_and_score, ByIdentity(learner), uneven, key, state)
+    fit = partial(jitted_for(_fit_and_score, learner, uneven), key, state)
     adapted, offsets, _ = jax.device_get(fit(examples))
     if examples.targets.dtype.kind == "f":
         return Fit(adapted, offsets)
@@ -138,11 +138,9 @@ _class_ranks = jax.jit(Examples.class_ranks, compiler_options=UNOPTIMISED)
 _folds = jax.jit(Examples.folds, static_argnums=2, compiler_options=UNOPTIMISED)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 @jax.default_matmul_precision("highest")
 def _fit_and_score(
-    held: ByIdentity, uneven: bool, key: Array, state: PyTree, examples: Examples
+    learner: Learner, uneven: bool, key: Array, state: PyTree, examples: Examples
 ) -> tuple[PyTree, Array, Array]:
-    learner = held.value
     adapted, offsets = fit_balanced(learner, uneven, key, state, examples)
     return adapted, offsets, predict_each(learner, adapted, examples.inputs) + offsets

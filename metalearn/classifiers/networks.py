@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal, Self
 
 import flax.linen as nn
@@ -29,9 +29,10 @@ from metalearn.tasks import Examples, Gaussian, PyTree, named_leaves
 Arrays = Mapping[str, np.ndarray]
 """A classifier's weights, by their paths in its pytree."""
 
+LOGISTIC = LogisticRegression()
 _NO_TRAINING = optax.set_to_zero()
 _HEADS: dict[str, Callable[..., Learner]] = {
-    "logistic": lambda model, transductive: LogisticRegression(),
+    "logistic": lambda model, transductive: LOGISTIC,
     "posterior": scratch,
     "linear": partial(maml, optimizer=_NO_TRAINING),
     "prototypes": partial(proto, optimizer=_NO_TRAINING),
@@ -120,7 +121,7 @@ class BuiltIn(
         for name in {"adapted", "posterior"} & saved.keys():
             weights[name] = self._fitted(saved[name], ways)
         model = self.adapted and self.adapted.build()
-        return Network(self, _HEADS[self.head](model, transductive=self.transductive), weights)
+        return Network(self, _learner(self.head, model, self.transductive), weights)
 
     def _frozen(self, saved: PyTree) -> FrozenTrunk | MappedTrunk | None:
         if self.frozen is None:
@@ -185,6 +186,12 @@ class Network:
         frozen, balanced = self.weights["frozen"], self.description.balanced
         built_in = BuiltIn.of(self.learner, frozen, balanced=balanced)
         return self if built_in is None else built_in.build(self.arrays, ways)
+
+
+@lru_cache(32)
+def _learner(head: str, model: nn.Module | None, transductive: bool) -> Learner:
+    """Like classifiers get the very same one, and so share their compiled programs."""
+    return _HEADS[head](model, transductive=transductive)
 
 
 def _single(leaf: Any) -> np.ndarray:

@@ -1,17 +1,17 @@
 """A saved classifier's logits, computed as its certificate computed them."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
+from metalearn.compiling import jitted_for
 from metalearn.data.dataset import fingerprints
 from metalearn.data.encoder import rows_at_a_time
 from metalearn.evaluation.predicting import is_transductive, predict_each, with_spread
-from metalearn.learners import Learner, LogisticRegression
+from metalearn.learners import Learner
 from metalearn.models.network import fixed_features
 from metalearn.platforms import whole_blocks
 from metalearn.tasks import Gaussian, PyTree, standard_normal_like
@@ -41,9 +41,7 @@ class Predictor:
         self._weights = {name: weights[name] for name in ("frozen", "adapted")}
         self._offsets, self._exact_head, self._temperature = offsets, exact_head, temperature
         self._together = is_transductive(learner)
-        self._compute = jax.jit(partial(_features_and_noise if exact_head else _logits, learner))
-        if type(learner) is LogisticRegression:  # It has no state, so all share one program.
-            self._compute = _logistic_logits
+        self._compute = jitted_for(_features_and_noise if exact_head else _logits, learner)
 
     def outputs(self, rows: np.ndarray, key: Array | None = None) -> np.ndarray:
         """[rows, outputs] in float64.
@@ -102,9 +100,6 @@ def _logits(learner: Any, key: Array | None, weights: PyTree, rows: Array, hashe
         return learner.predict(drawn, row[None])[0]
 
     return jax.lax.map(with_own_draw, (inputs, hashes))
-
-
-_logistic_logits = jax.jit(partial(_logits, LogisticRegression()))
 
 
 def _encoded(weights: PyTree, rows: Array) -> Array:

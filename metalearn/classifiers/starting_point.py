@@ -13,7 +13,7 @@ import numpy as np
 from metalearn.backbones import load_backbone
 from metalearn.backbones.backbone import PREFIX
 from metalearn.classifiers.names import Names
-from metalearn.classifiers.networks import BuiltIn, FromRun
+from metalearn.classifiers.networks import LOGISTIC, BuiltIn, FromRun
 from metalearn.data import Dataset, Encoder
 from metalearn.data.dataset import InputKind, class_name, class_names_from, class_sizes
 from metalearn.data.memory import check_memory
@@ -24,7 +24,7 @@ from metalearn.encoders import DEFAULT_ENCODERS, AnyEncoder, BackboneEncoder, Ve
 from metalearn.errors import InputError
 from metalearn.evaluation.balancing import EVEN_ENOUGH
 from metalearn.evaluation.problems import AnyProblem, BalancedClasses
-from metalearn.learners import Learner, LogisticRegression
+from metalearn.learners import Learner
 from metalearn.tasks import PyTree
 
 _TFDS_SIDE = 224
@@ -143,7 +143,7 @@ def _logistic(
         encoder=encoder,
         problem=BalancedClasses(ways=ways),
         columns=columns,
-        learner=LogisticRegression(),
+        learner=LOGISTIC,
         description=BuiltIn(head="logistic", balanced=True),
         tuning=tuning,
     )

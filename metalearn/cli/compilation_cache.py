@@ -1,6 +1,7 @@
 """Keeps compiled programs between commands."""
 
 import glob
+import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -29,6 +30,10 @@ def compiled_programs_kept(*, has_peers: bool) -> Iterator[None]:
     folder = cache_folder() / "programs"
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
+        # Whoever can write a program here can run code as this user.
+        if folder.stat().st_uid != os.getuid():
+            raise PermissionError
+        folder.chmod(0o700)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         _trim(folder)
@@ -42,7 +47,8 @@ def _trim(folder: Path) -> None:
     JAX's own limit reads the whole folder for each new program. On JAX 0.10, a kill at the wrong
     moment also makes it store no program again.
     """
-    files, total = {path: path.stat() for path in folder.iterdir()}, 0
+    # On a GPU, JAX keeps its autotuning results in a folder among the programs.
+    files, total = {path: path.stat() for path in folder.rglob("*") if path.is_file()}, 0
     for path in sorted(files, key=lambda path: -files[path].st_atime):
         if (total := total + files[path].st_size) > _MOST_BYTES:
             path.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from jax import Array
 from metalearn.compiling import UNOPTIMISED
 from metalearn.tasks import PyTree
 from metalearn.training.checkpoints import Checkpoints
-from metalearn.training.mapping import placed_beside
+from metalearn.training.mapping import compiler_options, map_that_placed, placed_beside
 from metalearn.training.signals import HeldSignals
 
 Step = Callable[[Array, PyTree, PyTree], tuple[PyTree, dict[str, Array]]]
@@ -72,7 +72,7 @@ def train(
         return step(step_key, state, sample(sample_key, number, data))
 
     # The bounds are arguments, so one program serves every length and gives the same bits.
-    @partial(jax.jit, donate_argnums=1)
+    @partial(jax.jit, donate_argnums=1, compiler_options=compiler_options(map_that_placed(state)))
     def advance(key: Array, state: PyTree, data: PyTree, first: Array, stop: Array) -> PyTree:
         # The inner jit lets the loop reuse the trace that found the shape of the info.
         traced_step = jax.jit(one_step)

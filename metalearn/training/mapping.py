@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
+from joblib import cpu_count
 
 from metalearn.tasks import PyTree, TaskMap, map_task_rows
 from metalearn.training.hosts import to_host
@@ -49,6 +50,9 @@ def sharded(devices: Sequence[Any], on_each: TaskMap = jax.vmap) -> TaskMap:
     To map a function of your own, bind what all tasks share with `jax.tree_util.Partial`. JAX fails
     on some operations with an array that is closed over and lies on several devices.
 
+    The map's `compiler_options` are for `jax.jit`, and `train` passes them itself. If every core of
+    a CPU is a device, they keep each device's arithmetic on its own thread, which is faster.
+
     Args:
         devices: The JAX devices to share the work.
         on_each: Maps across one device's tasks: `jax.vmap`, or `chunked(size)`.
@@ -72,18 +76,35 @@ def split_across_devices(map_tasks: TaskMap, tasks: PyTree) -> PyTree:
     return jax.lax.with_sharding_constraint(tasks, NamedSharding(map_tasks.mesh, _BY_TASK))
 
 
-def placed_beside(state: PyTree, tree: PyTree) -> PyTree:
-    """The arrays on the devices that hold `state`, so that no call has to copy them there."""
+def map_that_placed(state: PyTree) -> "_Sharded | None":
+    """A map over the devices that hold `state`, if a `sharded` one has laid it out."""
     for leaf in jax.tree.leaves(state):
         if isinstance(sharding := getattr(leaf, "sharding", None), NamedSharding):
-            return _copy_to_all(tree, sharding.mesh)
-    return jax.device_put(tree)
+            return _Sharded(cast(Mesh, sharding.mesh), jax.vmap)
+    return None
+
+
+def placed_beside(state: PyTree, tree: PyTree) -> PyTree:
+    """The arrays on the devices that hold `state`, so that no call has to copy them there."""
+    found = map_that_placed(state)
+    return _copy_to_all(tree, found.mesh) if found else jax.device_put(tree)
+
+
+def compiler_options(map_tasks: TaskMap | None) -> dict[str, Any]:
+    """What suits a program that uses this map, for `jax.jit`."""
+    return getattr(map_tasks, "compiler_options", {})
 
 
 @dataclass(frozen=True)
 class _Sharded:
     mesh: Mesh
     on_each: TaskMap
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        devices = self.mesh.local_devices
+        fills_the_cpu = devices[0].platform == "cpu" and len(devices) >= cpu_count()
+        return {"xla_cpu_multi_thread_eigen": False} if fills_the_cpu else {}
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         shared = function if isinstance(function, Partial) else Partial(function)

@@ -14,6 +14,8 @@ from metalearn import runs
 from metalearn.backbones import load_backbone
 from metalearn.data.readers.glyphs import draw_glyphs
 from metalearn.runs.store.folder import RunFolder
+from metalearn.tasks import named_leaves
+from tests.backbones import tiny_texts
 from tests.backbones.tiny import write_checkpoint
 
 # Training is in the platform's own precision, and a GPU may add in any order.
@@ -33,9 +35,12 @@ FAMILIES = {
     "proto": _ADAPTED,
     "noisy-reptile": {"trunk": "none", "adapt_trunk": False, "certify": True, "gap_tasks": 16},
     "biased-regularisation": {"trunk": "none", "adapt_trunk": False},
+    "pacoh": {"trunk": "none", "task_column": "site", "target_column": "price", "certify": True}
+    | {"loss_cap": 4, "train_tasks": None},
 }
-BACKBONES = ("dinov2", "bottleneck")
-_SCORED = ("accuracy", "prior_accuracy", "holdout_certificate", "certificate", "forecast")
+BACKBONES = ("dinov2", "bottleneck", "bert", "mpnet", "siglip")
+FINE_TUNED = {"fine-tuning-texts": "bert", "fine-tuning-images": "dinov2"}
+_SCORED = ("accuracy", "mse", "prior_accuracy", "holdout_certificate", "certificate", "forecast")
 
 
 class Comparison(NamedTuple):
@@ -58,12 +63,21 @@ def write_data(path):
     glyphs = draw_glyphs()
     kept = (glyphs.labels < 40) & (np.arange(len(glyphs.labels)) % 2 == 0)
     np.savez(path, x=glyphs.inputs[kept], y=glyphs.labels[kept])
+    random, sites = np.random.RandomState(0), np.repeat(np.arange(60), 20)
+    sizes, slopes = random.normal(size=len(sites)), random.normal(1, 0.5, 60)
+    table = np.column_stack(
+        [sites, sizes, slopes[sites] * sizes + random.normal(0, 0.3, len(sites))]
+    )
+    np.savetxt(path.with_suffix(".csv"), table, "%g", ",", header="site,size,price", comments="")
     return path
 
 
 def check_family(method, data, device, cpu):
     """Both sides train. The device resumes and scores, and the CPU scores the device's state."""
     settings, curves = _SMALL | FAMILIES[method] | {"method": method, "data": data}, []
+    settings = {name: value for name, value in settings.items() if value is not None}
+    if "target_column" in settings:
+        settings["data"] = data.with_suffix(".csv")
     for side in (device, cpu):
         side.run(method, settings, killed_at=f"checkpoints/meta/{_STEPS}")
         curves.append(_curves(side.home / method))
@@ -92,9 +106,25 @@ def check_family(method, data, device, cpu):
 
 def check_backbone(name, data, device, cpu):
     """A tiny checkpoint with random weights."""
-    folder = write_checkpoint(data.with_name(name), name)
+    folder = tiny_checkpoint(data.with_name(name), name)
     found, expected = (side.call(_embedded, folder, data) for side in (device, cpu))
-    yield Comparison("features", _relative(found, expected), FEATURES)
+    for what in expected:
+        yield Comparison(what, _relative(found[what], expected[what]), FEATURES)
+
+
+def check_fine_tuning(name, data, device, cpu):
+    """Both sides fine-tune a tiny checkpoint. Then both apply the device's classifier."""
+    folder, saved = tiny_checkpoint(data.with_name(name), FINE_TUNED[name]), device.home / name
+    found, expected = (side.call(_moved, folder, data, side.home / name) for side in (device, cpu))
+    difference = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    yield Comparison("change in the weights", difference, TRAINING)
+    found, expected = (side.call(_probabilities, saved, folder, data) for side in (device, cpu))
+    yield Comparison("probabilities", np.abs(found - expected).mean(), SCORES)
+
+
+def tiny_checkpoint(folder, name):
+    write = tiny_texts.write_text_checkpoint if name in tiny_texts.CONFIGS else write_checkpoint
+    return write(folder, name)
 
 
 def time_workload(name, version, sides):
@@ -130,8 +160,30 @@ def _encoded(folder, data):
     return jax.device_get(jax.jit(runs.load(folder).encoder.__call__)(_images(data)))
 
 
+def _examples(backbone, data):
+    if backbone.image_size:
+        return tuple(np.load(data)[name][:120:4] for name in "xy")
+    return tiny_texts.tickets(10)
+
+
 def _embedded(folder, data):
-    return load_backbone(folder).embed(_images(data))
+    backbone = load_backbone(folder)
+    found = {"features": backbone.embed(_examples(backbone, data)[0])}
+    names = backbone.embed_names(tiny_texts.TOPICS)
+    return found if names is None else found | {"names' features": names}
+
+
+def _moved(folder, data, out):
+    backbone = load_backbone(folder)
+    options = {"trunk": f"hf:{folder}", "fine_tune": True, "out": out}
+    tuned = runs.adapt(support=_examples(backbone, data), **options)._record.encoder.arrays
+    before = named_leaves(backbone.variables["params"])
+    return np.concatenate([np.ravel(tuned[path] - before[path]) for path in sorted(tuned)])
+
+
+def _probabilities(saved, folder, data):
+    inputs, _ = _examples(load_backbone(folder), data)
+    return runs.Classifier.load(saved).predict(inputs).probabilities
 
 
 def _seconds(name, version):

@@ -14,7 +14,8 @@ from tests.check_device.report import Report, cells
 from tests.check_device.sides import Side
 
 # That one workload would download a model.
-NAMES = (*checks.FAMILIES, *checks.BACKBONES, *(name for name in VERSIONS if name != "backbone"))
+_TIMED = (name for name in VERSIONS if name != "backbone")
+NAMES = (*checks.FAMILIES, *checks.BACKBONES, *checks.FINE_TUNED, *_TIMED)
 
 
 def main(out: Path = Path("runs/check-device.md"), only: tuple[str, ...] = NAMES) -> int:
@@ -52,6 +53,8 @@ def _findings(name, data, device, cpu, timed):
             yield from checks.check_family(name, data, device, cpu)
         elif name in checks.BACKBONES:
             yield from checks.check_backbone(name, data, device, cpu)
+        elif name in checks.FINE_TUNED:
+            yield from checks.check_fine_tuning(name, data, device, cpu)
         else:
             yield from checks.time_workload(name, VERSIONS[name]["jax"][-1], timed)
     except Exception:

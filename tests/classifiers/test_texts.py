@@ -17,7 +17,7 @@ from metalearn.cli import main
 from metalearn.training import Checkpoints
 from tests.backbones.tiny import write_checkpoint
 from tests.backbones.tiny_texts import TOPICS, tickets, write_text_checkpoint
-from tests.helpers import flags, refusal, stripes
+from tests.helpers import compiled_programs, flags, refusal, stripes
 
 NEW, TRUTH = tickets(30, seed=9)
 
@@ -132,6 +132,13 @@ def test_photos_keep_good_names_alone_and_pay_for_the_choice(tmp_path, monkeypat
     found = runs.adapt(support=support, trunk=siglip)
     assert "ignores them" in str(found)
     assert found.error_bound == pytest.approx(stats.beta.ppf(1 - 0.025, 1, 9))
+
+
+def test_other_texts_compile_nothing(trunk):
+    runs.adapt(support=tickets(10), trunk=trunk).predict(["my card"])
+    with compiled_programs() as names:
+        runs.adapt(support=tickets(10, seed=5), trunk=trunk, seed=1).predict(["the old loan"])
+    assert not names
 
 
 def test_fine_tuning_never_sees_the_held_out_texts_and_is_saved(trunk, tmp_path, monkeypatch):

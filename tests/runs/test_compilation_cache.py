@@ -72,6 +72,26 @@ def test_the_programs_that_were_used_longest_ago_make_room(programs, command, mo
     assert sorted(stamps(programs)) == ["a", "c"]
 
 
+def test_the_autotuning_folder_of_a_gpu_is_trimmed_too(programs, command, monkeypatch):
+    monkeypatch.setattr(compilation_cache, "_MOST_BYTES", 25)
+    (tuning := programs / "xla_gpu_per_fusion_autotune_cache_dir").mkdir(parents=True)
+    for used, path in enumerate([programs / "a", tuning / "b", programs / "c", tuning / "d"]):
+        path.write_bytes(bytes(10))
+        os.utime(path, (used, 0))
+    command()
+    assert sorted(path.name for path in programs.rglob("?")) == ["c", "d"]
+
+
+def test_the_programs_are_private_and_another_users_are_not_run(programs, command, monkeypatch):
+    programs.mkdir(0o777)
+    command(3)
+    assert programs.stat().st_mode & 0o777 == 0o700
+    monkeypatch.setattr(os, "getuid", lambda: programs.stat().st_uid + 1)
+    command(4)
+    assert jax.config.jax_compilation_cache_dir is None
+    assert len(stamps(programs)) == 1
+
+
 def test_several_processes_keep_no_cache(programs, command, monkeypatch):
     monkeypatch.setattr("metalearn.cli.launch.join_processes", lambda *details: None)
     command(3, distributed=True)

@@ -9,7 +9,7 @@ import pytest
 
 from metalearn import data, runs
 from metalearn.cli import main
-from tests.helpers import flags, refusal, write_clusters, write_sites
+from tests.helpers import compiled_programs, flags, refusal, write_clusters, write_sites
 
 SETTINGS = {
     **{"method": "lml", "objective": "queries", "class_means": True, "anchors": 4, "steps": 10},
@@ -105,6 +105,17 @@ def test_a_task_that_is_unlike_the_runs_gets_a_warning(folder):
         folder, support=data.dataset_from_arrays(x, np.arange(40) % 2), forecast=True
     )
     assert "Warning: your own leave-one-out error" in str(classifier)
+
+
+@pytest.mark.parametrize("options", [{"forecast": True}, {"certify": True}])
+def test_another_task_of_the_same_shape_compiles_nothing(folder, tmp_path, options):
+    support, _ = new_task(tmp_path, (2, 9, 4))
+    runs.adapt(folder, support=support, **options).predict(support.inputs)
+    with compiled_programs() as names:
+        other = (-support.inputs, support.labels)
+        runs.adapt(folder, support=other, seed=1, **options).predict(support.inputs)
+        jax.jit(lambda x: x)(1)
+    assert names == ["jit(<lambda>)"]
 
 
 def test_what_cannot_be_forecast_is_refused(folder, settings, tmp_path, capsys):

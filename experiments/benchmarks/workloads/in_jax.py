@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -30,6 +31,11 @@ def build(workload: str, version: str, *, exact: bool) -> Job:
     make, chunk = _WORKLOADS[workload]
     map_tasks = sharded(devices, chunked(chunk)) if len(devices) > 1 else chunked(chunk)
     return Job(make(common.inputs(workload, exact=exact), map_tasks, exact))
+
+
+def _jit(function: Callable[..., Any], map_tasks: TaskMap, **options: Any) -> Callable[..., Any]:
+    """As `train` and a run's scoring compile it."""
+    return jax.jit(function, compiler_options=getattr(map_tasks, "compiler_options", {}), **options)
 
 
 def _lml_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], np.ndarray]:
@@ -76,7 +82,7 @@ def _frozen_tasks(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[
         logits = learner.predict(adapted, task.query.inputs)
         return optax.softmax_cross_entropy_with_integer_labels(logits, task.query.targets).mean()
 
-    score = jax.jit(lambda state, tasks: map_tasks(Partial(query_loss, state))(tasks))
+    score = _jit(lambda state, tasks: map_tasks(Partial(query_loss, state))(tasks), map_tasks)
     state, tasks = placed(map_tasks, (state, tasks))
     return lambda: np.asarray(score(state, tasks))
 
@@ -105,7 +111,10 @@ def _noisy_runs(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[],
         sums = [state.information[name] for name in ("second_moment", "task_variance")]
         return jnp.append(state.weights["head"], 1e-5 * jnp.array(sums))
 
-    run_all, runs = jax.jit(map_tasks(run)), placed(map_tasks, _tasks(arrays, num_classes=1))
+    run_all, runs = (
+        _jit(map_tasks(run), map_tasks),
+        placed(map_tasks, _tasks(arrays, num_classes=1)),
+    )
     return lambda: np.asarray(run_all(runs))
 
 
@@ -118,7 +127,7 @@ def _pretraining_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callab
         logits = features @ params["head"][:, :-1].T + params["head"][:, -1]
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
-    @jax.jit
+    @partial(_jit, map_tasks=map_tasks)
     def step(params: Any, moments: Any, groups: tuple[Array, Array]) -> tuple[Any, Any, Array]:
         results = map_tasks(Partial(jax.value_and_grad(loss), params))(*groups)
         value, gradient = jax.tree.map(lambda leaf: leaf.mean(0), results)
@@ -182,7 +191,8 @@ def _stepper(
 ) -> Callable[[], np.ndarray]:
     """Gives the objective of each of its steps, which depends on all the updates before it."""
     key, tasks, params = jax.random.key(0), _tasks(arrays), _conv4_params(arrays)
-    state, step = jax.jit(learner.init)(key, tasks, params), jax.jit(learner.step, donate_argnums=1)
+    state = jax.jit(learner.init)(key, tasks, params)
+    step = _jit(learner.step, map_tasks, donate_argnums=1)
     key, tasks = placed(map_tasks, (key, tasks))
 
     def advance() -> float:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import flax.linen as nn
@@ -54,7 +54,7 @@ class Components(struct.PyTreeNode):
             return Encoder(trunk)
         codes_its_inputs = config.embedding == "trunk" and not config.adapt_trunk
         embedder = None if codes_its_inputs else stages[config.embedding]
-        return Encoder(trunk, embedder, stages["anchors"], _coder(config))
+        return Encoder(trunk, embedder, stages["anchors"], _coder(config.coder, config.locality))
 
     def example_shapes(self, *, ways: int, count: int) -> Examples:
         """The shapes of `count` encoded examples."""
@@ -194,8 +194,9 @@ def _adapts_trunk(plan: Plan) -> bool:
     return plan.config.adapt_trunk and not plan.trunk.is_empty
 
 
-def _coder(config: Config) -> Callable[[Array, Array], Array]:
-    if config.coder == "closed-form":
-        return partial(coding.closed_form_codes, locality=config.locality)
-    non_negative = config.coder == "non-negative"
-    return partial(coding.sparse_codes, locality=config.locality, non_negative=non_negative)
+@cache
+def _coder(name: str, locality: float) -> Callable[[Array, Array], Array]:
+    """Equal settings give the very same function, or else `jit` would compile again."""
+    if name == "closed-form":
+        return partial(coding.closed_form_codes, locality=locality)
+    return partial(coding.sparse_codes, locality=locality, non_negative=name == "non-negative")

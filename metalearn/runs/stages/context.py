@@ -19,6 +19,7 @@ from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import PyTree, TaskMap, placed
 from metalearn.training import chunked, sharded, train
 from metalearn.training.loop import Sampler, Step
+from metalearn.training.mapping import compiler_options
 from metalearn.training.progress import progress
 
 _ROWS_THAT_FILL_A_CACHE = 200
@@ -81,7 +82,8 @@ class RunContext:
         config, (ways, shots, _) = self.config, self.plan.shape("test")
         is_brief = config.test_tasks * ways * shots <= _ROWS_OF_A_BRIEF_SCORING
         is_brief &= not (config.adapt_trunk or self.plan.validates)
-        return jax.jit(function, compiler_options=QUICKLY if is_brief else None)
+        options = compiler_options(self.map_tasks) | (QUICKLY if is_brief else {})
+        return jax.jit(function, compiler_options=options)
 
     def across_devices(self, on_each: TaskMap) -> TaskMap:
         """Splits the work among the devices, and maps each device's share with `on_each`."""
