@@ -35,7 +35,7 @@ LAYERS = {
         {"__init__"},
     ],
     "metalearn.classifiers": [
-        {"calibration", "confusion", "extent", "fine_tuning", "networks", "predictor"},
+        {"calibration", "confusion", "extent", "fine_tuning", "networks", "predictor"} | {"small_fit"},
         {"evidence", "guarantees", "names"},
         {"pictures", "starting_point", "tuned_head"},
         {"folder", "learning"},

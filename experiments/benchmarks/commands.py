@@ -69,7 +69,7 @@ def write_inputs(intents: Path, data: Path) -> None:
     np.savez(data / "vectors.npz", x=vectors, y=some.labels)
     np.savez(data / "row.npz", x=vectors[:1])
     old, new = few_shot(intents / "hwu64", 10), Texts.read(intents / "hwu64" / "test.csv")
-    tables = {
+    tables: dict[str, list[tuple]] = {
         "texts": [("text", "label"), *zip(*old, strict=True)],
         "new": [("text",), *zip(new.texts[:_NEW_TEXTS])],
     }

@@ -63,7 +63,7 @@ def _confusion(confusion: Confusion, title: str) -> "Figure":
             counts[shown.index(true), shown.index(predicted)] = count
     names, fonts = plot_labels([confusion.names[x] for x in shown], _LABEL_WIDTH)
     # An automatic layout would measure every label several times, which is slower than drawing.
-    font = FontProperties(fonts)
+    font = FontProperties(family=fonts)
     widest = max(text_to_path.get_text_width_height_descent(x, font, False)[0] for x in names)
     margin, side = 0.6 + widest / 72, 2.5 + 0.3 * len(shown)
     figure = Figure(figsize=(size := margin + side + 0.5, size))

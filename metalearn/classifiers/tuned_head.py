@@ -145,7 +145,8 @@ class _Fitter:
         rows = np.arange(count + ways + -(count + ways) % unit)
         last = len(self._targets) - 1
         padded = jax.device_put([x[rows.clip(max=last)] for x in (self._inputs, self._targets)])
-        return Examples(*padded, rows <= last, num_classes=ways, balanced=True)
+        padded.append(rows <= last)
+        return Examples(*padded, num_classes=ways, balanced=True)
 
 
 _evening_offsets = jax.jit(evening_offsets)

@@ -79,7 +79,8 @@ def test_threads_that_jax_starts_get_the_batch_policy_and_the_caller_keeps_its_o
         monkeypatch.setattr(cpu, "cpu_count", lambda cores=cores: cores)
         cpu.split_cpu(4)
     assert policies == [os.SCHED_BATCH if own == os.SCHED_OTHER else own, own]
-    assert (os.sched_getscheduler(0), os.environ) == (own, {"PJRT_NPROC": "8"})
+    assert (os.sched_getscheduler(0), os.environ["PJRT_NPROC"]) == (own, "8")
+    assert os.environ["XLA_FLAGS"].count("disable_loop_unrolling") == 1
 
 
 @pytest.mark.slow
