@@ -1,5 +1,6 @@
 import gc
 import ipaddress
+import logging
 import os
 import socket
 
@@ -18,6 +19,7 @@ import hypothesis
 import jax
 import pytest
 
+logging.getLogger("metalearn.training.progress").setLevel(logging.INFO)  # Tests read the bars.
 gc.set_threshold(50_000)  # Tracing makes many objects, and the default collects far too often.
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_traceback_in_locations_limit", 0)  # It makes lowering quicker.

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = {
     "metalearn": [
         {"errors", "text", "defaults"},
-        {"compiling", "files", "platforms", "plot_labels", "records", "tasks"},
+        {"compiling", "files", "platforms", "plot_labels", "records", "tasks", "web_page"},
         {"bounds", "models", "coding"},
         {"learners", "data", "training"},
         {"evaluation", "backbones", "migrations"},
@@ -35,9 +35,10 @@ LAYERS = {
         {"__init__"},
     ],
     "metalearn.classifiers": [
-        {"calibration", "confusion", "extent", "fine_tuning", "networks", "predictor"} | {"small_fit"},
+        {"calibration", "confusion", "extent", "fine_tuning", "networks", "predictor"}
+        | {"small_fit"},
         {"evidence", "guarantees", "names"},
-        {"pictures", "starting_point", "tuned_head"},
+        {"pictures", "report_page", "starting_point", "tuned_head"},
         {"folder", "learning"},
         {"decisions", "scorecard"},
         {"scoring"},

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from metalearn.cli import main
@@ -83,6 +84,56 @@ def check_that_it_learned(variables):
     assert (variables["logits"].argmax(-1) == query.targets).mean() > 1.5 / query.num_classes
 
 
+def check_answers(found):
+    truth, is_confident = found["truth"], found["act"]
+    is_wrong = np.int32(found["classifier"].predict(found["new"]).labels) != truth
+    assert is_confident.mean() > 0.5
+    assert is_wrong[is_confident].mean() <= 0.1
+    assert found["sets"][np.arange(len(truth)), truth].mean() > 0.9
+
+
+def check_classifiers(found):
+    assert found["model"].error_bound_ < 0.2
+    assert found["model"].score(found["X"][300:], found["y"][300:]) > 0.7
+
+
+def check_devices(found):
+    _, first = found["step"](
+        found["key"], found["learner"].init(found["key"], found["tasks"]), found["tasks"]
+    )
+    assert found["info"]["objective"] < first["objective"]
+    assert len(found["state"].posteriors.mean["head"]) == 50
+
+
+def check_extending(found):
+    for name, method in {"lion": "lion-fomaml", "tasks": "proto"}.items():
+        result = json.loads(Path("runs", name, "result.json").read_text())
+        assert result["method"] == method
+        assert result["accuracy"]["mean"] > 0.3
+
+
+def check_information(variables):
+    found, noisy = variables["found"], variables["noisy"]
+    bound = variables["gap_bounds"](noisy, found.state, found.example_tasks, num_tasks=500)
+    assert abs(found.gap.value) < bound["lemma_4"].value == pytest.approx(0.2, abs=0.005)
+
+
+def check_metric(found):
+    assert found["chosen"].accuracy > found["chosen"].plain_accuracy
+    np.testing.assert_allclose(np.linalg.norm(found["mapped"], axis=1), 1, atol=1e-4)
+
+
+CHECKS = {
+    "docs/answers.md": check_answers,
+    "docs/classifiers.md": check_classifiers,
+    "docs/devices.md": check_devices,
+    "docs/extending.md": check_extending,
+    "docs/information.md": check_information,
+    "docs/metric.md": check_metric,
+}
+"""Any other page must end with a `task` and its `logits`."""
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -91,9 +142,8 @@ def check_that_it_learned(variables):
         if page not in WALKTHROUGHS
     ],
 )
-def test_a_page_runs_and_its_predictions_beat_chance(page):
-    if "logits" in (variables := follow(page)):
-        check_that_it_learned(variables)
+def test_a_page_runs_and_gives_what_it_says(page):
+    CHECKS.get(page, check_that_it_learned)(follow(page))
 
 
 def test_no_page_uses_a_name_that_it_does_not_define(tmp_path):

@@ -60,10 +60,15 @@ class ClassMeans(NamedTuple):
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """How far each input is from the nearest mean."""
-        from scipy.spatial.distance import cdist
+        # SciPy's `cdist` would take longer to import than a small task takes to fit.
+        means = self.means - (centre := self.means.mean(0, np.float64))
+
+        def nearest(block: np.ndarray) -> np.ndarray:
+            own = (np.square(means).sum(1) - 2 * block @ means.T).argmin(1)
+            return np.linalg.norm(block - means[own], axis=1)
 
         blocks = np.split(features, range(_ROWS_AT_A_TIME, len(features), _ROWS_AT_A_TIME))
-        return np.concatenate([cdist(block, self.means).min(1) for block in blocks])
+        return np.concatenate([nearest(block - centre) for block in blocks])
 
 
 class OtherTasks(NamedTuple):

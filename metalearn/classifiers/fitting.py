@@ -22,6 +22,7 @@ from metalearn.classifiers.learning import Lesson, finite
 from metalearn.classifiers.names import Names
 from metalearn.classifiers.networks import Network
 from metalearn.classifiers.predictor import Predictor
+from metalearn.classifiers.report_page import Tested, report_page
 from metalearn.classifiers.starting_point import StartingPoint, Support
 from metalearn.compiling import UNOPTIMISED
 from metalearn.data.dataset import class_sizes, example_fingerprints
@@ -32,7 +33,9 @@ from metalearn.evaluation.independence import IN_TIME_ORDER, check_new
 from metalearn.evaluation.posterior import has_random_trunk
 from metalearn.evaluation.problems import HoldoutShape
 from metalearn.tasks import Examples, PyTree
+from metalearn.text import counted
 from metalearn.training.progress import progress
+from metalearn.web_page import REPORT
 
 Forecaster = Callable[[Array, Examples], tuple[Forecasted, OtherTasks]]
 """From a key and the encoded examples to the forecast for the fit to all of them."""
@@ -76,7 +79,8 @@ def fit_classifier(
         caveat = " ".join(filter(None, [*support.listed.doubts, repeats, start.caveat]))
         if shape is None:
             every = np.arange(start.problem.ways)
-            return _tested(lesson, _by_names(lesson, every), every, options.delta, caveat)[0]
+            found, scores = _tested(lesson, _by_names(lesson, every), every, options.delta, caveat)
+            return _with_page(found, Tested(support.listed, every, scores.outputs))
         return _certified(lesson, shape, options, caveat)
 
 
@@ -87,7 +91,7 @@ def names_classifier(start: StartingPoint, classes: Sequence[str], names: Names)
     record = _record(
         start, dict.fromkeys(classes, 0), 0, network := _network(start, fit), fit, none
     )
-    return Classifier(record, network, Evidence(), dict)
+    return _with_page(Classifier(record, network, Evidence(), dict))
 
 
 def _fitted_to_all(
@@ -103,7 +107,7 @@ def _fitted_to_all(
     record = _record(
         start, class_sizes(embedded), lesson.seed, network, fit, forecast or none, none
     )
-    return Classifier(record, network, _evidence(lesson, other_tasks=others), dict)
+    return _with_page(Classifier(record, network, _evidence(lesson, other_tasks=others), dict))
 
 
 def _certified(
@@ -131,10 +135,29 @@ def _certified(
         posterior, gibbs = {}, NoGuarantee(reason=str(refusal))
     found, scores = _tested(lesson, fit, tested, options.delta, caveat, share, posterior)
     record = msgspec.structs.replace(found._record, gibbs_guarantee=gibbs)
+    shown = Tested(lesson.support.listed, tested, scores.outputs)
     if tested is not held_out:
         scores = _scores(lesson, found._network, fit, held_out)
     evidence = _evidence_for_answers(lesson, found._network, fit, scores, is_held_out)
-    return replace(found, _record=record, _evidence=evidence)
+    return _with_page(replace(found, _record=record, _evidence=evidence), shown)
+
+
+def _with_page(found: Classifier, tested: Tested | None = None) -> Classifier:
+    """The same classifier, which writes its `report.html` when it is saved."""
+    record = found._record
+    examples = counted(sum(record.classes.values()), "example")
+    has_classes = record.problem.has_classes
+    what = f"A classifier of {len(record.classes):,} classes" if has_classes else "A regression"
+
+    def files() -> dict[str, bytes]:
+        # The lists of classes are indented under a colon, and the page has tables for them.
+        summary = [x for x in str(found).split("\n") if not (x[:2] == "  " or x[-1:] == ":")]
+        words = summary, found.details().split("\n")
+        pictures = found._pictures()
+        title, shown = f"{what}, from {examples}", tested if has_classes else None
+        return pictures | {REPORT: report_page(title, *words, shown, pictures)}
+
+    return replace(found, _pictures=files)
 
 
 def _evidence(lesson: Lesson, **more: Any) -> Evidence:

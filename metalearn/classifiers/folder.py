@@ -17,6 +17,7 @@ from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation.problems import AnyProblem
 from metalearn.files import appearing_whole, append, check_writable, local_path
 from metalearn.records import as_json, json_bytes, sealed, typed
+from metalearn.web_page import REPORT
 
 _RECORD, _ARRAYS = "classifier.json", "arrays.safetensors"
 
@@ -60,7 +61,7 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
 
 
 class Saved(NamedTuple):
-    """The content of a classifier's folder. Its pictures are PNG files, by their names."""
+    """The content of a classifier's folder. The pictures, by name, include its page."""
 
     record: ClassifierRecord
     arrays: Arrays
@@ -116,7 +117,8 @@ def read_folder(folder: Path) -> Saved:
         raise InputError(f"The weights in {folder} are damaged. Adapt again.") from error
     if arrays is None:
         raise InputError(f"{folder} has lost its weights. Copy the whole folder.")
-    pictures = {name: (folder / name).read_bytes() for name in NAMES if (folder / name).is_file()}
+    shown = (name for name in (*NAMES, REPORT) if (folder / name).is_file())
+    pictures = {name: (folder / name).read_bytes() for name in shown}
     return Saved(record, arrays, pictures)
 
 

@@ -10,6 +10,7 @@ from metalearn.defaults import DEFAULT_TEXT_TRUNK, DEFAULT_TRUNK
 from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 from metalearn.text import printable
+from metalearn.web_page import REPORT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +93,6 @@ class Adapt:
     reading: schema.Reading
 
     def execute(self, typed: dict[str, Any]) -> None:
-        from metalearn.classifiers.pictures import NAMES
         from metalearn.runs import adapt
         from metalearn.training import default_devices
 
@@ -103,7 +103,5 @@ class Adapt:
         lines = str(classifier).split("\n")
         if self.details:
             lines += classifier.details().split("\n")
-        lines.append(f"Saved the classifier in {self.out}.")
-        if pictures := [name for name in NAMES if Path(self.out, name).expanduser().exists()]:
-            lines[-1] += f" To see where it errs, open its pictures: {', '.join(pictures)}."
+        lines.append(f"Saved the classifier in {self.out}. Open {Path(self.out, REPORT)} for more.")
         print(*map(printable, lines), sep="\n")

@@ -30,6 +30,7 @@ class Run(schema.Main):
         "Another run's folder. Its finished trunk, metric, auto-encoder and anchors are copied and "
         "not trained again, where their settings match.",
     )
+    details: bool = setting(False, "End with every table and term, and not with a summary.")
     data: schema.Data
     reading: schema.Reading
     tasks: schema.Tasks
@@ -59,10 +60,13 @@ class Run(schema.Main):
 
         from metalearn.cli.launch import join_processes
         from metalearn.runs import run
-        from metalearn.runs.evaluators.results import summarise
+        from metalearn.runs.evaluators.summary import closing_words
+        from metalearn.runs.stages.planning import Request
         from metalearn.training.hosts import is_first_host
 
         if self.joins_others:
             join_processes(self.hosts.coordinator, self.hosts.processes, self.hosts.process_id)
-        result = run(**{name: typed[name] for name in typed if name not in names_in(_Hosts)})
-        Console(quiet=not is_first_host()).print(summarise(result))
+        settings = {x: typed[x] for x in typed if x not in {"details", *names_in(_Hosts)}}
+        result, folder = run(**settings), Request.of(settings).folders["out"]
+        words = closing_words(result, str(folder.path), details=self.details)
+        Console(quiet=not is_first_host()).print(words)

@@ -23,7 +23,9 @@ class Score:
     """Labelled examples that are new to it. Images are brought to its size."""
     out: str | None = None
     """A folder for the scores and plots. A run needs one, which `metalearn report` takes."""
-    details: bool = setting(False, "For a classifier: list every class, however many there are.")
+    details: bool = setting(
+        False, "List every class of a classifier, or every table and term of a run."
+    )
     answers: Answers
     split: str | None = setting(
         None,
@@ -83,10 +85,12 @@ class Score:
         from rich.console import Console
 
         from metalearn.runs import score
-        from metalearn.runs.evaluators.results import summarise
+        from metalearn.runs.evaluators.summary import closing_words
 
-        if others := typed.keys() & {"details", *vars(self.answers)} - {"coverage"}:
+        if others := typed.keys() & vars(self.answers).keys() - {"coverage"}:
             raise InputError(f"{flag(min(others))} is for a classifier, and {self.run} is none.")
         if self.out is None:
             raise InputError(f"{self.run} is not a classifier. To score a run, give --out too.")
-        Console().print(summarise(score(self.run, data=self.data, out=self.out, **typed)))
+        typed.pop("details", None)
+        result = score(self.run, data=self.data, out=self.out, **typed)
+        Console().print(closing_words(result, self.out, details=self.details))

@@ -4,7 +4,7 @@
   those for training, validation and testing.
 - An *episode* is a task made by drawing some classes (its *ways*) and, from each, some examples to
   learn from (its *shots*) and some to score on (its *queries*). A `TaskSource` draws episodes from
-  a `ClassPool`.
+  a `ClassPool`, and `task_sources` makes one for training and one for testing.
 - A *natural task* is the rows of one user, site or other source. `NaturalTasks` lists them.
 - `BernoulliTasks`, `CauchyTasks`, `LinearTasks`, `LogisticTasks` and `SinusoidTasks` are synthetic.
   `PermutedLabels` and `SwappedPixels` make many tasks of one set of images.
@@ -19,6 +19,7 @@ from metalearn.data.readers.splits import load_split
 from metalearn.data.tasks.episodes import ClassPool, Episodes, TaskSource, class_pool
 from metalearn.data.tasks.natural import NaturalTasks
 from metalearn.data.tasks.permuted import PermutedLabels, SwappedPixels
+from metalearn.data.tasks.sources import task_sources
 from metalearn.data.tasks.synthetic import (
     BernoulliTasks,
     CauchyTasks,
@@ -49,4 +50,5 @@ __all__ = [
     "dataset_from_arrays",
     "load_dataset",
     "load_split",
+    "task_sources",
 ]

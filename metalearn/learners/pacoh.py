@@ -178,9 +178,10 @@ def pacoh(
         >>> import jax, optax, metalearn
         >>> keys = jax.random.split(jax.random.key(0), 4)
         >>> source = metalearn.data.CauchyTasks(num_support=20, num_query=5)
-        >>> tasks = source.sample(keys[0], jax.numpy.arange(2))
+        >>> tasks = jax.jit(lambda key: source.sample(key, jax.numpy.arange(2)))(keys[0])
         >>> learner = metalearn.pacoh(optax.adam(0.02), num_tasks=2, mean_width=0)
-        >>> state, info = jax.jit(learner.step)(keys[2], learner.init(keys[1], tasks), tasks)
+        >>> state = jax.jit(learner.init)(keys[1], tasks)
+        >>> state, info = jax.jit(learner.step)(keys[2], state, tasks)
         >>> task = jax.tree.map(lambda leaf: leaf[0], tasks)
         >>> adapted = jax.jit(learner.adapt)(keys[3], state, task.support)
         >>> jax.jit(learner.predict_spread)(adapted, task.query.inputs).shape

@@ -30,8 +30,7 @@ from metalearn.runs.stages.sharing import copy_same_training, same_result, share
 from metalearn.runs.store.curves import Events
 from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import PyTree, placed
-from metalearn.text import printable
-from metalearn.training.progress import notes_console
+from metalearn.training.progress import note
 
 logger = logging.getLogger(__name__)
 
@@ -194,7 +193,7 @@ def _stages_to_reuse(other: RunFolder | None, plan: Plan, source: Source) -> dic
         return {}
     reusable, reasons = reusable_stages(other, plan, source.record)
     for reason in reasons:
-        notes_console().print(printable(f"Not reused, {reason}."))
+        note(f"Not reused, {reason}.")
     return dict.fromkeys(reusable, other)
 
 

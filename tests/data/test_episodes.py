@@ -8,7 +8,14 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from metalearn import InputError
-from metalearn.data import Dataset, TaskSource, class_pool
+from metalearn.data import (
+    Dataset,
+    TaskSource,
+    class_pool,
+    dataset_from_arrays,
+    load_split,
+    task_sources,
+)
 from metalearn.data.tasks.augmentation import augment
 
 LABELS = np.random.RandomState(0).permutation(np.repeat(np.arange(5), [6, 7, 9, 6, 12]))
@@ -71,3 +78,19 @@ def test_augmentation_shifts_and_mirrors():
 
     assert places(shift=0, flip=True) == {(3, 1), (3, 5)}
     assert places(shift=1, flip=False) == {(row, col) for row in (2, 3, 4) for col in (0, 1, 2)}
+
+
+def test_task_sources_share_no_class_and_find_their_anchors_among_the_training_ones():
+    labels = np.arange(25).repeat(4)
+    inputs = np.float32(np.random.RandomState(0).normal(size=(100, 3)))
+    split = load_split("default", [str(x) for x in range(25)])
+    is_old = np.isin(labels, np.int32(split.train))
+    shape = {"ways": 2, "shots": 2, "queries": 1, "anchors": 3}
+    (old, new), (moved, _) = (
+        task_sources(jax.random.key(0), dataset_from_arrays(x, labels), **shape)
+        for x in (inputs, inputs + 5 * ~is_old[:, None])
+    )
+    for source, names in ((old, split.train), (new, split.test)):
+        assert {*labels[np.ravel(source.pool.members)]} == {*map(int, names)}
+    np.testing.assert_array_equal(old.codes[is_old], moved.codes[is_old])
+    np.testing.assert_allclose(old.codes.sum(1), 1, atol=1e-5)

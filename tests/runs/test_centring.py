@@ -42,7 +42,7 @@ def test_a_run_that_is_not_centred_makes_no_draw_and_says_what_to_do(
 ):
     monkeypatch.delattr(environment, "_draws")
     settings = on_vectors | {"certify": True, "forecast": False, "theorems": True}
-    assert main(flags(out=tmp_path, **settings)) == 0
+    assert main(flags(out=tmp_path, details=True, **settings)) == 0
     printed, trained = capsys.readouterr().out, runs.load(tmp_path)
     entry = trained.result["environment_certificates"]["environment_kl_kl"]
     assert (entry["bound"], entry["vacuous"]) == (1, True)

@@ -1,11 +1,14 @@
 import json
+import re
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from metalearn.cli import main
+from metalearn.evaluation.certificate import round_up
 from metalearn.runs import run
+from metalearn.runs.evaluators.summary import in_brief
 from tests.helpers import flags
 
 
@@ -13,7 +16,9 @@ from tests.helpers import flags
 def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
     finished, settings, capsys
 ):
-    assert main(flags(out=finished, **settings | {"certify": True, "delta": 0.01})) == 0
+    assert (
+        main(flags(out=finished, details=True, **settings | {"certify": True, "delta": 0.01})) == 0
+    )
     result, printed = json.loads((finished / "result.json").read_text()), capsys.readouterr().out
     certificate, environment = result["certificate"], result["environment_certificates"]
     assert (certificate["delta"], certificate["num_samples"]) == (0.01, 4)
@@ -39,6 +44,22 @@ def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
     ):
         assert words in printed
     assert (finished / "certificate.png").exists()
+
+    page, brief = (finished / "report.html").read_text(), in_brief(result)
+    assert page.count("<img") == len([*finished.glob("*.png")])
+    assert (
+        f"<td>Hold-out certificate (vacuous on 3 of 3 tasks)</td><td>{round_up(holdout['mean'])}"
+        in page
+    )
+    [each_task] = [line for line in brief if line.startswith("Each task's")]
+    tightest = min(holdout["mean"], certificate["mean"])
+    assert 0 <= float(re.search(r"at most (.*?)%", each_task)[1]) - 100 * tightest < 0.1
+    assert ("hold-out" in each_task) == (tightest == holdout["mean"])
+    [vacuous] = [line for line in brief if line.startswith("Vacuous")]
+    assert "PAC-Bayes certificate of 3 of 3 tasks" in vacuous
+    assert "new tasks of the training classes" in vacuous
+    assert len(brief) <= 10
+    assert "_" not in "".join(brief)
 
 
 @pytest.mark.parametrize(

@@ -26,21 +26,21 @@ def fail_with(number):
 
 
 def test_a_run_prints_and_records_its_platform_and_goes_on_from_another(
-    finished, settings, capsys, monkeypatch
+    finished, settings, capsys, caplog, monkeypatch
 ):
     monkeypatch.setattr(platforms, "_cpu_model", lambda: "Another")
     result = run(out=finished, **settings | {"devices": 1})
     assert result["platform"] == {"name": "cpu", "model": "Another", "devices": 1, "processes": 1}
     printed = capsys.readouterr().err
-    assert "Platform: CPU (Another), 1 device.\n" in printed
+    assert "Platform: CPU (Another), 1 device." in caplog.messages
     assert "test: at 3 of 3" in printed
 
 
-def test_an_accelerator_is_named_by_its_kind(capsys):
+def test_an_accelerator_is_named_by_its_kind(caplog):
     announce_platform(
         [SimpleNamespace(platform="tpu", device_kind="v4", process_index=i // 4) for i in range(8)]
     )
-    assert capsys.readouterr().err == "Platform: TPU (v4), 8 devices in 2 processes.\n"
+    assert caplog.messages == ["Platform: TPU (v4), 8 devices in 2 processes."]
 
 
 @pytest.mark.parametrize(

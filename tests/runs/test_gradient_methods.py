@@ -37,7 +37,7 @@ def test_a_noisy_run_meets_its_target_and_its_sums_survive_a_resume(
     original, settings, tmp_path, capsys
 ):
     shared = settings | NOISY | {"reuse": original, "target_bound": 0.3, "schedule_steps": 20}
-    assert main(flags(out=tmp_path / "unbroken", **shared)) == 0
+    assert main(flags(out=tmp_path / "unbroken", details=True, **shared)) == 0
     printed = " ".join(capsys.readouterr().out.split())
     for words in ("Lemma 4 bound", "estimate, from one run", "the expected gap", "is not covered"):
         assert words in printed
@@ -84,7 +84,7 @@ def test_a_noisy_run_meets_its_target_and_its_sums_survive_a_resume(
     ],
 )
 def test_joint_sets_add_the_within_task_term(original, settings, tmp_path, capsys, change, finite):
-    assert main(flags(out=tmp_path, reuse=original, **settings | NOISY | change)) == 0
+    assert main(flags(out=tmp_path, reuse=original, details=True, **settings | NOISY | change)) == 0
     information = json.loads((tmp_path / "result.json").read_text())["information"]
     assert information["sets"] == "joint"
     for bound in information["bounds"].values():

@@ -24,7 +24,7 @@ from metalearn.data import dataset_from_arrays
 from metalearn.learners import Adaptation, InnerLoop
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluator import Evaluator, Measure
-from metalearn.runs.evaluators.results import summarise
+from metalearn.runs.evaluators.summary import summarise
 from metalearn.runs.methods import METHODS
 from metalearn.runs.own_code import changes, describe
 from tests import processes

@@ -37,6 +37,14 @@ def test_the_run_folder_holds_what_is_promised(original):
     )
 
 
+def test_a_library_call_is_silent_unless_routine_lines_are_logged(
+    finished, settings, capsys, caplog
+):
+    with caplog.at_level("WARNING", "metalearn.training.progress"):
+        run(out=finished, **settings)
+    assert (capsys.readouterr(), caplog.messages) == (("", ""), [])
+
+
 def test_the_saved_config_repeats_the_run_and_the_table_goes_to_stdout(original, tmp_path, capsys):
     assert main(flags(config=original / "config.toml", out=tmp_path, checkpoint_every=7)) == 0
     assert fingerprint(tmp_path) == fingerprint(original)
@@ -97,11 +105,11 @@ def test_reused_stages_give_the_same_run_without_training(original, settings, tm
 
 
 @pytest.mark.slow
-def test_only_matching_stages_are_reused(original, settings, tmp_path, capsys):
+def test_only_matching_stages_are_reused(original, settings, tmp_path, capsys, caplog):
     message = refusal(capsys, out=tmp_path, reuse=original, **settings | {"filters": 3})
     assert "--filters was 2 and is now 3" in message
     run(out=tmp_path, reuse=original, **settings | {"anchors": 4, "seed": 5, "encoder_seed": 0})
-    printed = capsys.readouterr().err
+    printed = caplog.text
     assert "trunk: reused" in printed
     assert "Not reused, anchors: --anchors was 3" in printed
 

@@ -55,13 +55,13 @@ def table(folder):
 
 
 def test_a_grid_gives_a_table_of_what_single_runs_give_and_is_not_done_twice(
-    grid, shared, tmp_path, capsys
+    grid, shared, tmp_path, capsys, caplog
 ):
     found = runs.sweep(grid, out=tmp_path / "study")
     assert [(run.name, run.settings["shots"]) for run in found.runs[::2]] == [
         (method, shots) for method in METHODS for shots in SHOTS
     ]
-    assert capsys.readouterr().err.count("meta: reused") == len(SEEDS)
+    assert caplog.text.count("meta: reused") == len(SEEDS)
     alone = [
         runs.run(out=tmp_path / str(seed), **shared | {"method": "ml-a", "shots": 1, "seed": seed})
         for seed in SEEDS

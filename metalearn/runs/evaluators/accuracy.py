@@ -9,6 +9,7 @@ from metalearn.evaluation import mean_interval
 from metalearn.runs.evaluators.evaluator import (
     Evaluation,
     Evaluator,
+    Finding,
     Measure,
     Metrics,
     Result,
@@ -35,6 +36,15 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
         name: {**mean_interval(values)._asdict(), "per_task": values.tolist()}
         for name, values in scores.items()
     }
+
+
+def _brief(result: Result) -> list[Finding]:
+    main = "mse" if "mse" in result else "accuracy"
+    measure, (mean, ci95) = _MEASURES[main], (result[main][x] for x in ("mean", "ci95"))
+    interval = "" if ci95 is None else f" ± {measure.shown(ci95)}"
+    return [
+        Finding(f"{measure.label}: {measure.shown(mean)}{interval}, as measured on new examples.")
+    ]
 
 
 def _show(result: Result) -> list[Table]:
@@ -64,4 +74,4 @@ def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
     return {f"{main}.png": figure}
 
 
-ACCURACY = Evaluator(evaluate=_evaluate, show=_show, draw=_draw, measures=_COMPARED)
+ACCURACY = Evaluator(evaluate=_evaluate, brief=_brief, show=_show, draw=_draw, measures=_COMPARED)

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Result
+from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, Result
 
 
 def _evaluate(judged: Evaluation, result: Result) -> Result:
@@ -13,6 +13,10 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
         "validation_accuracy": float(chosen.accuracy),
         "plain_validation_accuracy": float(chosen.plain_accuracy),
     }
+
+
+def _brief(result: Result) -> list[Finding]:
+    return [Finding(note.plain) for note in _show(result)]
 
 
 def _show(result: Result) -> list[Text]:
@@ -30,5 +34,9 @@ def _show(result: Result) -> list[Text]:
 
 
 METRIC = Evaluator(
-    entry="metric", applies=lambda judged: judged.run.config.metric, evaluate=_evaluate, show=_show
+    entry="metric",
+    applies=lambda judged: judged.run.config.metric,
+    evaluate=_evaluate,
+    brief=_brief,
+    show=_show,
 )

@@ -5,7 +5,14 @@ from typing import Any
 
 from rich.text import Text
 
-from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Metrics, Result, new_figure
+from metalearn.runs.evaluators.evaluator import (
+    Evaluation,
+    Evaluator,
+    Finding,
+    Metrics,
+    Result,
+    new_figure,
+)
 from metalearn.text import printable
 
 _TITLES = {
@@ -20,6 +27,10 @@ _TITLES = {
 def _evaluate(judged: Evaluation, result: Result) -> Result:
     validation = judged.training and judged.training.validation
     return {"validation": validation} if validation else {}
+
+
+def _brief(result: Result) -> list[Finding]:
+    return [Finding(note.plain) for note in _show(result)]
 
 
 def _show(result: Result) -> list[Text]:
@@ -76,4 +87,4 @@ def _validation(validation: Result) -> Any:
     return figure
 
 
-CURVES = Evaluator(evaluate=_evaluate, show=_show, draw=_draw)
+CURVES = Evaluator(evaluate=_evaluate, brief=_brief, show=_show, draw=_draw)

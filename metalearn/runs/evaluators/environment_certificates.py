@@ -25,7 +25,7 @@ from metalearn.evaluation.environment import drawn_state
 from metalearn.evaluation.posterior import SplitShape
 from metalearn.learners import PacBayesLearner, PacBayesState
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
-from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Result
+from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, Result, at_most
 from metalearn.runs.evaluators.task_certificates import examine_task
 from metalearn.runs.settings import Config
 from metalearn.runs.settings.judging import certificate_options
@@ -37,6 +37,11 @@ _TO_CENTRE = (
     "environment_kl_kl pays for all that meta-training learned. To lower it, first train on "
     "other tasks with --centre-tasks, as experiments/configs/lml_certified.toml does."
 )
+_POPULATIONS = {
+    "heldout_tasks": "new tasks like the test tasks",
+    "unseen_classes": "tasks of unseen classes",
+    "environment_kl_kl": "new tasks of the training classes",
+}
 _UNLESS_SEEN = "; void if the backbone was trained on these images"
 _NO_CLASSES = "This certificate needs episodes: tasks that are drawn from a pool of classes."
 
@@ -141,6 +146,27 @@ def _measured_risk(judged: Evaluation) -> Interval:
     return mean_interval(scores["risk"])
 
 
+def _brief(result: Result) -> list[Finding]:
+    """Each covers other tasks, so none stands in for another."""
+    found = []
+    for name, entry in result["environment_certificates"].items():
+        tasks = _POPULATIONS[name]
+        if (
+            name == "heldout_tasks"
+            and result["data"]["classes"]["test"]
+            and "tasks" not in result["data"]
+        ):
+            tasks = "more tasks of these classes"
+        if entry.get("vacuous"):
+            found.append(Finding("", vacuous=f"the certificate for {tasks}"))
+        elif "bound" in entry:
+            level, error, bound = at_most(result, entry["bound"], entry["delta"])
+            what = f"Capped {error}" if "mse" in result else f"Mean {error}"
+            words = f"{what} on {tasks}: at most {bound} (certificate, {level})."
+            found.append(Finding(words, bound=entry["bound"]))
+    return found
+
+
 def _show(result: Result) -> list[RenderableType]:
     table = Table(
         f"Mean error of tasks to come, at δ = {result['settings']['delta']:g}",
@@ -173,5 +199,6 @@ ENVIRONMENT_CERTIFICATES = Evaluator(
     needs_new_examples=True,
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
+    brief=_brief,
     show=_show,
 )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,7 @@ from metalearn.evaluation.independence import check_new
 from metalearn.evaluation.problems import Problem
 from metalearn.learners import Learner
 from metalearn.runs.records import RunRecord
+from metalearn.runs.settings.judging import problem_type
 from metalearn.runs.sources.source import Source
 from metalearn.runs.stages.components import Components
 from metalearn.runs.stages.context import RunContext
@@ -171,6 +173,21 @@ class Measure(NamedTuple):
         return f"{value:{sign}.{digits}%}" if self.is_share else f"{value:{sign}.4g}"
 
 
+class Finding(NamedTuple):
+    """A line of a run's closing summary.
+
+    Attributes:
+        words: The line. It is empty for what is only to be named as vacuous.
+        kind: Of the guarantees that share one, only that with the least `bound` is said.
+        vacuous: Its name, if it is vacuous.
+    """
+
+    words: str
+    kind: str = ""
+    bound: float = math.inf
+    vacuous: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluator:
     """One entry of the table.
@@ -181,7 +198,8 @@ class Evaluator:
         needs_new_examples: Whether it gives a guarantee that copies among the examples would void.
         applies: Whether it has anything to say of this run.
         evaluate: Its entry. It is also given the entries of the evaluators before it.
-        show: Its tables and notes for the terminal, from a result that has its entry.
+        brief: Its lines in the closing summary, from a result that has its entry.
+        show: Its tables and notes, for `--details` and the page, from such a result.
         draw: Its plots by file name, from such a result and the logged metrics.
         measures: Its entries that `report` compares.
     """
@@ -191,6 +209,7 @@ class Evaluator:
     needs_new_examples: bool = False
     applies: Callable[[Evaluation], bool] = lambda judged: True
     evaluate: Callable[[Evaluation, Result], Result]
+    brief: Callable[[Result], Sequence[Finding]] = lambda result: []
     show: Callable[[Result], Sequence[RenderableType]] = lambda result: []
     draw: Callable[[Result, Metrics], Mapping[str, "Figure"]] = lambda result, metrics: {}
     measures: Mapping[str, Measure] = field(default_factory=dict)
@@ -238,6 +257,26 @@ def bound_table(
     table = Table(heading, "Mean")
     table.add_row(label, round_up(entry["mean"]), style="bold")
     return table
+
+
+def at_most(result: Result, bound: float, delta: float) -> tuple[str, str, str]:
+    """A bound's confidence, its kind of error and its value, in words."""
+    problem = problem_type(result["settings"])
+    return (
+        f"{math.floor(round(1e6 * (1 - delta), 6)) / 1e4:g}%",
+        problem.error_name,
+        problem.shown(bound),
+    )
+
+
+def each_tasks_finding(result: Result, entry: Result, name: str, of: str = "") -> Finding:
+    """The line for a certificate that each test task has, `of` some predictor."""
+    level, error, bound = at_most(result, entry["mean"], entry["delta"])
+    capped, count = "capped " * ("mse" in result), len(entry["per_task"])
+    kind = f"{name} certificate, {level}"
+    words = f"Each task's {capped}{error}{of}: at most {bound} on average ({kind})."
+    vacuous = f"the {name} certificate of {entry['vacuous_tasks']} of {count} tasks"
+    return Finding(words, "each task", entry["mean"], vacuous * bool(entry["vacuous_tasks"]))
 
 
 def add_set_rows(table: Table, entry: Result, problem: type[Problem], source: str) -> list[str]:

@@ -17,9 +17,11 @@ from metalearn.evaluation.thresholds import UnseenScores, nonconformity
 from metalearn.runs.evaluators.evaluator import (
     Evaluation,
     Evaluator,
+    Finding,
     Measure,
     Result,
     add_set_rows,
+    at_most,
     bound_table,
 )
 from metalearn.runs.settings.judging import problem_type
@@ -105,6 +107,14 @@ def _for_test_supports(judged: Evaluation, calibration: Calibration) -> np.ndarr
     return np.concatenate(values)[: config.test_tasks]
 
 
+def _brief(result: Result) -> list[Finding]:
+    entry = result["forecast"]
+    level, error, bound = at_most(result, entry["mean"], entry["delta"])
+    words = f"A similar task's measured {error}: at most {bound} on average (forecast, {level})."
+    vacuous = f"the forecast of {entry['vacuous_tasks']} of {len(entry['per_task'])} tasks"
+    return [Finding(words, bound=entry["mean"], vacuous=vacuous * bool(entry["vacuous_tasks"]))]
+
+
 def _show(result: Result) -> list[RenderableType]:
     entry = result["forecast"]
     heading = f"A new task's error, at δ = {entry['delta']:.3g}"
@@ -134,6 +144,7 @@ FORECAST = Evaluator(
     needs_new_examples=True,
     applies=lambda judged: judged.run.config.forecast,
     evaluate=_evaluate,
+    brief=_brief,
     show=_show,
     measures={"forecast": Measure("Forecast of a new task's error", is_bound=True)},
 )

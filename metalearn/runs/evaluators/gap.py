@@ -15,7 +15,7 @@ from metalearn.evaluation import NoCertificateError, gap_bounds, mean_interval
 from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.gap import task_loss
 from metalearn.evaluation.information import is_noisy
-from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Result
+from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, Result
 from metalearn.runs.sources.source import Tasks
 from metalearn.runs.stages.meta_training import visited_tasks
 from metalearn.runs.stages.plan import stream_key
@@ -95,6 +95,14 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     }
 
 
+def _brief(result: Result) -> list[Finding]:
+    gap, bound = result["information"]["gap"]["mean"], result["information"]["bounds"]["lemma_4"]
+    words = f"The error on fresh tasks less that on the training tasks: {gap:.4f}, as measured."
+    if bound["vacuous"]:
+        return [Finding(words, vacuous="the bound on that gap")]
+    return [Finding(f"{words} On average over runs, it is at most {round_up(bound['value'])}.")]
+
+
 def _show(result: Result) -> list[RenderableType]:
     information = result["information"]
     heading = f"On the training pool: N = {information['num_tasks']:,}, {information['sets']} sets"
@@ -140,5 +148,6 @@ GAP = Evaluator(
     refusal="No bound on the gap.",
     applies=_applies,
     evaluate=_evaluate,
+    brief=_brief,
     show=_show,
 )

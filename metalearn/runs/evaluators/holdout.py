@@ -17,6 +17,7 @@ from metalearn.runs.evaluators.evaluator import (
     add_set_rows,
     bound_table,
     caveats,
+    each_tasks_finding,
 )
 from metalearn.runs.settings.judging import problem_type
 from metalearn.runs.stages.plan import stream_key
@@ -95,6 +96,7 @@ HOLDOUT = Evaluator(
     needs_new_examples=True,
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
+    brief=lambda result: [each_tasks_finding(result, result["holdout_certificate"], "hold-out")],
     show=_show,
     measures={"holdout_certificate": Measure("Hold-out certificate", is_bound=True)},
 )

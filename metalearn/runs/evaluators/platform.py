@@ -6,7 +6,7 @@ from typing import Any
 
 from metalearn.platforms import describe_platform, leaves_a_gpu_idle
 from metalearn.runs.evaluators.evaluator import Evaluator
-from metalearn.training.progress import notes_console
+from metalearn.training.progress import note
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ def announce_platform(devices: Sequence[Any]) -> None:
     count = f"{found['devices']} device{'s' * (found['devices'] > 1)}"
     if found["processes"] > 1:
         count += f" in {found['processes']} processes"
-    notes_console().print(f"Platform: {found['name'].upper()} ({found['model']}), {count}.")
+    note(f"Platform: {found['name'].upper()} ({found['model']}), {count}.")
     if leaves_a_gpu_idle():
         logger.warning(
             "This machine has a GPU, but JAX can't use it, so the run is on the CPU. For NVIDIA's, "

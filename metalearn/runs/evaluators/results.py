@@ -1,18 +1,16 @@
-"""Puts a result together from the evaluators, and shows it as tables and plots."""
+"""Puts a result together from the evaluators, and writes it with its plots and its page."""
 
 import io
 import textwrap
 from typing import Any
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
 from metalearn.runs.descriptions import describe_run
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluator import Evaluation, Metrics, Result
+from metalearn.runs.evaluators.summary import report_page
 from metalearn.runs.store.folder import RunFolder
-from metalearn.text import printable
 from metalearn.training.hosts import on_first_host
+from metalearn.web_page import REPORT
 
 
 def evaluate(judged: Evaluation) -> dict[str, Any]:
@@ -22,20 +20,6 @@ def evaluate(judged: Evaluation) -> dict[str, Any]:
         if evaluator.applies(judged):
             result |= evaluator.entries(judged, result)
     return _write(judged.run.folder, result)
-
-
-def summarise(result: Result) -> Group:
-    """The closing tables: what was measured, and apart from it what is certified."""
-    shown: list[RenderableType] = [Text(describe_run(result))]
-    reasons = set()
-    for evaluator in EVALUATORS:
-        if evaluator.is_in(result):
-            shown += evaluator.show(result)
-        elif reason := result.get(f"no_{evaluator.entry}"):
-            said = "The reason is the same." if reason in reasons else reason
-            shown.append(Text(printable(f"{evaluator.refusal} {said}")))
-            reasons.add(reason)
-    return Group(*shown)
 
 
 def draw_plots(result: Result, metrics: Metrics) -> dict[str, bytes]:
@@ -53,6 +37,7 @@ def draw_plots(result: Result, metrics: Metrics) -> dict[str, bytes]:
 
 @on_first_host
 def _write(folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
-    for name, image in draw_plots(result, folder.metrics()).items():
-        folder.write(name, image)
+    plots = draw_plots(result, folder.metrics())
+    for name, content in (plots | {REPORT: report_page(result, plots)}).items():
+        folder.write(name, content)
     return folder.write_result(result)

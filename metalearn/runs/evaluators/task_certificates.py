@@ -27,6 +27,7 @@ from metalearn.runs.evaluators.evaluator import (
     Result,
     bound_table,
     caveats,
+    each_tasks_finding,
     new_figure,
 )
 from metalearn.runs.settings.judging import certificate_options
@@ -171,6 +172,9 @@ TASK_CERTIFICATES = Evaluator(
     needs_new_examples=True,
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
+    brief=lambda result: [
+        each_tasks_finding(result, result["certificate"], "PAC-Bayes", " with random weights")
+    ],
     show=_show,
     draw=_draw,
     measures={"certificate": Measure("PAC-Bayes certificate", is_bound=True)},

@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
-from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Result
+from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, Result
 from metalearn.runs.stages.theorems import theorems_of
 
 _FORMS = {"printed": "As printed", "repaired": "As repaired"}
@@ -26,6 +26,11 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     assert judged.training is not None
     learner, state, tasks = judged.learner, judged.state, judged.training.tasks
     return theorems_of(judged.components, judged.source, learner, state, tasks)
+
+
+def _brief(result: Result) -> list[Finding]:
+    is_vacuous = min(result["theorems"][form]["total"] for form in _FORMS) >= 1
+    return [Finding("", vacuous="the LML paper's theorem" * is_vacuous)]
 
 
 def _show(result: Result) -> list[RenderableType]:
@@ -51,5 +56,6 @@ THEOREMS = Evaluator(
     refusal="No value for the LML paper's theorems.",
     applies=_applies,
     evaluate=_evaluate,
+    brief=_brief,
     show=_show,
 )

@@ -20,10 +20,9 @@ from metalearn.runs.stages.networks import train_autoencoder, train_trunk
 from metalearn.runs.stages.plan import ENCODER_STAGES, Plan, stream_key, tasks_key
 from metalearn.runs.store.folder import RunFolder, restore_or_discard
 from metalearn.tasks import Examples
-from metalearn.text import printable
 from metalearn.training import batch_order
 from metalearn.training.hosts import has_peers
-from metalearn.training.progress import notes_console, progress
+from metalearn.training.progress import note, progress
 
 Encodings = dict[str, tuple[Array, Array | None]]
 """Encoded inputs and their codes, under a name for all that they depend on."""
@@ -47,7 +46,7 @@ def train_stages(
             stages[stage] = saved[1]
             continue
         if (other := reuse.get(stage)) and (saved := other.finished(stage).restore(template)):
-            notes_console().print(printable(f"{stage}: reused from {other.path}"))
+            note(f"{stage}: reused from {other.path}")
             run.rewind(stage, 0)
             run.log([line for line in other.metrics() if line["stage"] == stage])
             stages[stage] = saved[1]

@@ -12,8 +12,7 @@ from metalearn.runs.records import DataRecord
 from metalearn.runs.stages.plan import ENCODER_STAGES, Plan
 from metalearn.runs.stages.resuming import check_resume, reusable_stages
 from metalearn.runs.store.folder import RunFolder
-from metalearn.text import printable
-from metalearn.training.progress import notes_console
+from metalearn.training.progress import note
 
 
 def same_result(folder: RunFolder, plan: Plan, data: DataRecord) -> dict[str, Any] | None:
@@ -36,9 +35,9 @@ def copy_same_training(
     if not steps:
         return
     with appearing_whole(folder.path) as copy:
-        results = shutil.ignore_patterns("result.json", "*.png", ".lock", "*.partial")
+        results = shutil.ignore_patterns("result.json", "*.png", "*.html", ".lock", "*.partial")
         shutil.copytree(furthest := max(steps, key=steps.__getitem__), copy, ignore=results)
-    notes_console().print(printable(f"meta: reused from {furthest}"))
+    note(f"meta: reused from {furthest}")
 
 
 def shared_stages(
