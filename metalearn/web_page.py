@@ -23,6 +23,7 @@ img { max-width: 100%; display: block; margin: 1rem 0 } input { width: 100% }
 div { overflow-x: auto } table { border-collapse: collapse; margin: 1rem 0 }
 th, td { text-align: left; vertical-align: top; padding: .3rem .7rem .3rem 0;
          border-bottom: 1px solid #ddd; white-space: pre-wrap; max-width: 32rem }
+@media (max-width: 40rem) { th, td { font-size: .8rem; overflow-wrap: anywhere; min-width: 3rem } }
 """
 
 

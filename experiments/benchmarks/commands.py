@@ -9,6 +9,7 @@ download are in place. Our own cache, of compiled programs and features, starts 
 """
 
 import csv
+import json
 import os
 import statistics
 import subprocess
@@ -40,8 +41,9 @@ _OURS = {
 }
 _PEERS = {
     "adapt": """
-import pickle, numpy
+import pickle, numpy, threadpoolctl
 from sklearn.linear_model import LogisticRegressionCV
+threadpoolctl.threadpool_limits(1)  # That halves its time.
 data = numpy.load("{data}/vectors.npz")
 pickle.dump(LogisticRegressionCV().fit(data["x"], data["y"]), open("{out}/model", "wb"))
 """,
@@ -50,15 +52,32 @@ import pickle, numpy
 print(pickle.load(open("{out}/../adapt/model", "rb")).predict(numpy.load("{data}/row.npz")["x"]))
 """,
     "texts": f"""
-import csv
+import csv, threadpoolctl
 from sentence_transformers import SentenceTransformer
 from sklearn.linear_model import LogisticRegressionCV
 old, new = (list(csv.DictReader(open(f"{{data}}/{{{{x}}}}.csv"))) for x in ("texts", "new"))
 encode = SentenceTransformer("{MINILM}").encode
-head = LogisticRegressionCV().fit(encode([x["text"] for x in old]), [x["label"] for x in old])
-print(*head.predict(encode([x["text"] for x in new])), sep="\\n")
+features, inputs = (encode([x["text"] for x in rows]) for rows in (old, new))
+threadpoolctl.threadpool_limits(1)
+print(*LogisticRegressionCV().fit(features, [x["label"] for x in old]).predict(inputs), sep="\\n")
 """,
 }
+_SECOND_CALL = """
+import json, sys, time, jax, numpy
+from metalearn import data, runs
+glyphs, events, found = data.load_dataset("glyphs"), [], {}
+jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+for name, options in {"certified": {}, "forecast": {"forecast": True}}.items():
+    for task in range(2):
+        rows = (80 * (5 * task + numpy.arange(5))[:, None] + numpy.arange(10)).ravel()
+        support = data.dataset_from_arrays(glyphs.inputs[rows] ^ 1, glyphs.labels[rows])
+        events.clear()
+        start = time.perf_counter()
+        runs.adapt(sys.argv[1], support=support, **options)
+    programs = sum("backend_compile" in event for event in events)
+    found[name] = {"seconds": time.perf_counter() - start, "programs": programs}
+print(json.dumps(found))
+"""
 
 
 def write_inputs(intents: Path, data: Path) -> None:
@@ -112,6 +131,13 @@ def one_turn(task: str, version: str, checkout: Path, data: Path) -> Row:
     return found
 
 
+def second_call(checkout: Path, run: Path) -> Row:
+    """The time of `runs.adapt` on another task of the same shape, and the programs it compiles."""
+    return json.loads(
+        subprocess.check_output([sys.executable, "-c", _SECOND_CALL, run], cwd=checkout)
+    )
+
+
 def main(
     intents: Path,
     before: Path,
@@ -138,6 +164,11 @@ def main(
                 for name in versions
             }
             print(task, results[task], file=sys.stderr)
+        if "demo" in tasks:
+            results["second_call"] = {
+                name: second_call(checkout, data / name / "demo/run")
+                for name, checkout in {"now": ROOT, "before": before}.items()
+            }
     write_json(out / "commands.json", results)
 
 
