@@ -17,6 +17,8 @@ theme:
   font: false  # It would fetch its fonts from the network.
   features: [content.code.copy, navigation.sections, navigation.top]
 
+extra_css: [docs/site.css]
+
 markdown_extensions:
   - attr_list
   - pymdownx.highlight
