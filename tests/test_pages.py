@@ -56,19 +56,19 @@ def run_command(line):
 
 
 def blocks_of(page):
-    return re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return re.findall(r"```(python|sh|toml)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def follow(page):
     """Does as a reader would: a block that starts with a file's name is saved, and not run."""
     variables = {"__name__": __name__}
     for language, block in blocks_of(page):
-        if named := re.match(r"# (\w+\.py)\n", block):
+        if named := re.match(r"# (\w+\.\w+)\n", block):
             Path(named[1]).write_text(block)
         elif language == "python":
             exec(block, variables)
         elif page in WALKTHROUGHS:
-            for line in block.splitlines():
+            for line in block.replace("\\\n", "").splitlines():
                 if not line.startswith(INSTALLING):
                     run_command(line)
     return variables
@@ -181,7 +181,7 @@ def test_in_the_research_tutorial_meta_learning_beats_scratch(monkeypatch):
     assert variables["accuracies"].mean() > scratch + 0.05
     assert mine > scratch + 0.25
     assert not variables["certificate"].vacuous
-    assert Path("report/comparison.csv").is_file()
+    assert "my_method" in Path("runs/study/comparison.csv").read_text()
 
 
 @pytest.mark.slow
