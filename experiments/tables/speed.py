@@ -4,6 +4,12 @@ from typing import Any
 
 from experiments.tables.cells import Table, load
 
+_COMMANDS = {
+    "adapt": "`adapt`, on 770 vectors in 77 classes",
+    "predict": "`predict`, on one row",
+    "texts": "Both, from 640 labelled texts to 1,000 new labels",
+    "demo": "The run of `make demo`",
+}
 _WORKLOADS = {
     "lml_step": "LML step, adapted Conv4, 8 tasks × 32 images",
     "maml_step": "Second-order MAML step, 4 tasks, 5 shots, 5 inner steps",
@@ -14,15 +20,30 @@ _WORKLOADS = {
 }
 
 
+def commands() -> Table:
+    found = load("commands")
+    yield "Command", "Seconds", "Again, with its cache", "At 987d0cd", "Speed against it", "The peer"
+    for name, label in _COMMANDS.items():
+        now, before, peer = (found[name].get(version) for version in ("now", "before", "peer"))
+        yield (
+            label,
+            *(f"{now[kind]:.1f}" for kind in ("seconds", "again")),
+            f"{before['seconds']:.1f}" if before else "",
+            f"{before['seconds'] / now['seconds']:.2f}×" if before else "",
+            f"{peer['seconds']:.1f}" if peer else "",
+        )
+
+
+def second_call() -> Table:
+    found = load("commands")["second_call"]
+    yield "A second `runs.adapt`", "Seconds", "Programs compiled", "Seconds at 987d0cd", "Programs"
+    for name, label in {"certified": "With a certificate", "forecast": "With a forecast"}.items():
+        calls = (found[version][name] for version in ("now", "before"))
+        yield label, *(cell for x in calls for cell in (f"{x['seconds']:.1f}", f"{x['programs']}"))
+
+
 def against_pytorch() -> Table:
-    return _workloads(load("against_pytorch"))
-
-
-def against_pytorch_amd() -> Table:
-    return _workloads(load("against_pytorch_amd"))
-
-
-def _workloads(found: dict[str, Any]) -> Table:
+    found = load("against_pytorch")
     yield (
         f"Workload, on {found['cores']} cores of an {found['cpu']}",
         "Ours",
