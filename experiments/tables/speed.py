@@ -1,7 +1,5 @@
 """The tables of `docs/results/speed.md`."""
 
-from typing import Any
-
 from experiments.tables.cells import Table, load
 
 _COMMANDS = {
@@ -22,7 +20,14 @@ _WORKLOADS = {
 
 def commands() -> Table:
     found = load("commands")
-    yield "Command", "Seconds", "Again, with its cache", "At 987d0cd", "Speed against it", "The peer"
+    yield (
+        "Command",
+        "Seconds",
+        "Again, with its cache",
+        "At 987d0cd",
+        "Speed against it",
+        "The peer",
+    )
     for name, label in _COMMANDS.items():
         now, before, peer = (found[name].get(version) for version in ("now", "before", "peer"))
         yield (

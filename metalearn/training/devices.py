@@ -11,7 +11,7 @@ from joblib import cpu_count
 _MOST_CPU_DEVICES = 8
 """Each has its own copy of the data, and a step has too few tasks to fill dozens of them."""
 _NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
-"""Unrolling the many short loops takes two fifths of the compiling, and no workload gains by it."""
+"""Unrolling the many short loops takes two fifths of the compiling, and saves a tenth at most."""
 
 
 def default_devices() -> list[Any]:
