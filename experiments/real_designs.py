@@ -3,7 +3,8 @@
     python -m experiments.real_designs related clinc150_domains.npz
     python -m experiments.real_designs time hematocrit.csv runs/time
 
-The first file is CLINC150's features, with each intent's domain in an array `domain`.
+The first file is CLINC150's features, with each intent's domain in an array `domain`. The
+domains are in `data/domains.json` of the repository `clinc/oos-eval`.
 """
 
 from functools import partial
