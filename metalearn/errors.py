@@ -9,6 +9,10 @@ class DamagedError(InputError):
     """A folder has checkpoints, but none is whole."""
 
 
+class OtherRunError(InputError):
+    """A folder holds a run that was made from other data, code or settings."""
+
+
 class NoClassesError(InputError):
     """Data that should be labelled has only inputs."""
 

@@ -126,7 +126,9 @@ class Classifier:
             lines.append(f"Penalty {penalty:.3g}, and temperature {self._record.temperature:.3g}.")
         if self.certificate and self.error_bound is not None:
             lines.append(ONE_OF_TWO)
-        return "\n".join([*lines, f"predict --gibbs: {self.guarantee(gibbs=True)}"])
+        return "\n".join(
+            [*lines, f"Only if you predict with --gibbs: {self.guarantee(gibbs=True)}"]
+        )
 
     def predict(
         self,

@@ -84,7 +84,7 @@ def tuned_fit(
 
 def _of_names(*, is_used: bool) -> str:
     if is_used:
-        return "It learned from the classes' names too."
+        return "It learned from the words in the classes' names too."
     return "The classes' names didn't help to tell these examples apart, so it ignores them."
 
 

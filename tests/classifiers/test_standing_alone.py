@@ -17,12 +17,13 @@ from scipy.special import softmax
 
 import metalearn
 from metalearn.classifiers import Classifier
+from metalearn.classifiers.decisions.top_class import advice
 from metalearn.classifiers.fitting import fit_classifier
 from metalearn.classifiers.networks import BuiltIn, FromRun
 from metalearn.classifiers.starting_point import StartingPoint, Support
 from metalearn.data import dataset_from_arrays
 from metalearn.encoders import VectorEncoder
-from metalearn.evaluation import CertificateOptions
+from metalearn.evaluation import Certificate, CertificateOptions
 from metalearn.evaluation.problems import BalancedClasses
 from metalearn.learners import Adaptation
 from metalearn.records import sealed
@@ -152,3 +153,14 @@ def test_a_folder_cannot_name_code_to_run(saved, tmp_path):
     (copy / "classifier.json").write_text(json.dumps(sealed(record)))
     with pytest.raises(metalearn.InputError, match="is damaged"):
         Classifier.load(copy)
+
+
+@pytest.mark.parametrize(("errors", "count"), [(0, 27), (3, 90), (26, 148), (7, 33)])
+def test_the_printed_margin_is_the_printed_bound_less_the_printed_error(errors, count):
+    bound, error = stats.beta.ppf(0.95, errors + 1, count - errors), errors / count
+    terms = {"empirical": error, "margin": bound - error}
+    certificate = Certificate(
+        bound=bound, delta=0.05, terms=terms, predictor="", population="", vacuous=False
+    )
+    points = float(BalancedClasses.shown(bound)[:-1]) - float(f"{error:.1%}"[:-1])
+    assert f"is {points:.1f} points" in advice(certificate, {"a": count, "b": count})

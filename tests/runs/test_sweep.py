@@ -131,6 +131,27 @@ def test_a_failed_run_loses_no_other_and_is_tried_again(shared, tmp_path, monkey
     assert table(tmp_path / "out")[-1]["seeds"] == "3"
 
 
+def from_the_environment():
+    return fussy(float(os.environ["PENALTY"]))
+
+
+def test_an_edited_method_gets_a_new_run_and_its_old_one_is_kept(shared, tmp_path, monkeypatch):
+    study = shared | {"method": f"{__name__}:from_the_environment", "grid": {"seed": [0]}}
+
+    def folder_with(penalty):
+        monkeypatch.setenv("PENALTY", str(penalty))
+        (run,) = runs.sweep(study, out=tmp_path).runs
+        assert run.failure is None
+        assert runs.load(run.folder, method=from_the_environment).learner.penalty == penalty
+        return run.folder
+
+    before = contents(first := folder_with(7))
+    second = folder_with(8)
+    assert contents(first) == before
+    assert (folder_with(8), folder_with(7)) == (second, first)
+    assert sorted((tmp_path / "runs").glob("[!.]*")) == [first, second]
+
+
 def test_a_method_takes_arguments_from_a_file_and_they_can_be_swept(shared, tmp_path):
     own = shared | {"method": f"{__name__}:fussy"}
     runs.run(

@@ -52,7 +52,10 @@ class Confident(ChosenDecision):
             evidence = np.exp(_GROWTHS[:, None, None] * logs).mean(-1).max(-1)
         if (passes := evidence * self.delta >= 1).any():
             wanted = max(round(count * _GROWTHS[passes.argmax()]), self._fewest)
-            remedy = f"At the same accuracy, it would take about {self._support_for(wanted)}."
+            remedy = (
+                "Choosing answers takes more examples than bounding the error of all. At the same "
+                f"accuracy, it would take about {self._support_for(wanted)}."
+            )
         else:
             remedy = (
                 "Even its surest answers err too often. Allow more, or give more examples: with no "

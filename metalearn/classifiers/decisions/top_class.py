@@ -96,8 +96,10 @@ def advice(certificate: Certificate, sizes: Mapping[str, int]) -> str:
         more = f"{wanted} examples in each class"
     else:
         more = ", ".join(f"{count} more of {printable(name)}" for name, count in lacking.items())
+    # The bound is printed rounded up, and this is the difference of the printed figures.
+    points = np.ceil(1000 * certificate.bound) / 10 - round(100 * terms["empirical"], 1)
     return (
-        f"The bound is {100 * terms['margin']:.1f} points above the measured error. "
+        f"The bound is {points:.1f} points above the measured error. "
         f"About {more} would halve that. Choose the number first: if you add examples until the "
         "bound looks good, it no longer holds."
     )

@@ -51,7 +51,7 @@ def comparison_figure(rows: Sequence[Row]) -> "Figure":
         if is_paired:
             differences = figure.add_subplot(grid[place, 1], yticks=[])
             differences.axvline(0, color="grey", linewidth=1)
-            title = "Less the first run's, paired"
+            title = "Difference from the first, paired"
             _draw_intervals(differences, shown, "difference", "difference_ci95", title=title)
     return _titled(figure, rows)
 

@@ -11,7 +11,7 @@ from metalearn.evaluation.certificate import round_up
 from metalearn.runs.reports.comparison import Row, measures
 from metalearn.text import printable
 
-_DIFFERENCE = "Less the first run's"
+_DIFFERENCE = "Difference from the first"
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
     | {character: f"{{{character}}}" for character in "[*"}  # They would be read as part of \\.

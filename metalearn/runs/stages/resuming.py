@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from metalearn.errors import InputError
+from metalearn.errors import InputError, OtherRunError
 from metalearn.runs import own_code
 from metalearn.runs.records import DataRecord, RunRecord
 from metalearn.runs.settings import FIELDS, Config, flag, names_in, schema
@@ -34,7 +34,7 @@ def check_resume(folder: RunFolder, plan: Plan, data: DataRecord) -> None:
         advice = f"{_to_score(folder)} {advice}"
     elif not (other_data or _changes("trunk", plan, record)):
         advice += f", and --reuse {folder.path} to share its stages"
-    raise InputError(
+    raise OtherRunError(
         f"{folder.path} holds a run that differs from this one: "
         f"{'; '.join(dict.fromkeys(changes))}. To resume it, change that back. {advice}."
     )

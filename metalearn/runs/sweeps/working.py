@@ -1,12 +1,13 @@
 """Tunes and makes one run of a study. Its failure is returned, so that the others go on."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
-from metalearn.errors import InputError
+from metalearn.errors import InputError, OtherRunError
 from metalearn.runs.own_code import in_one_line
 from metalearn.runs.pipeline import Sweep
 from metalearn.runs.settings.judging import problem_type
@@ -49,7 +50,7 @@ class Worker:
         tried: list[Settings] = []
         try:
             chosen = self._tuned(point, tried) if point.candidates else {}
-            self._run(folder := self._folder(point), point.settings | chosen)
+            folder, _ = self._run(self._folder(point), point.settings | chosen)
         except Exception as error:  # A user's own code may raise anything.
             is_explained = isinstance(error, InputError | FloatingPointError)
             return self.failed(point, str(error) if is_explained else in_one_line(error), tried)
@@ -70,7 +71,7 @@ class Worker:
         for place, candidate in enumerate(point.candidates):
             folder = self._out / "tuning" / point._replace(candidates=[]).folder_name(candidate)
             try:
-                result = self._run(folder, fixed | candidate | _ONLY_SCORES)
+                _, result = self._run(folder, fixed | candidate | _ONLY_SCORES)
             except FloatingPointError:
                 tried.append(candidate | {"score": None})
                 continue
@@ -85,7 +86,18 @@ class Worker:
         )
         return chosen | {"chosen_among": len(point.candidates)}
 
-    def _run(self, folder: Path, settings: Settings) -> dict[str, Any]:
+    def _run(self, first: Path, settings: Settings) -> tuple[Path, dict[str, Any]]:
+        """A folder's name misses an edit to the code or the data, so those runs are numbered."""
+        folder, number = first, 1
+        while folder.exists():
+            with suppress(OtherRunError):
+                return folder, self._run_in(folder, settings)
+            number += 1
+            logger.info("%s is of other code or data, and is kept as it is.", folder)
+            folder = first.with_name(f"{first.name}-{number}")
+        return folder, self._run_in(folder, settings)
+
+    def _run_in(self, folder: Path, settings: Settings) -> dict[str, Any]:
         self._count += 1
         if self._count % _RUNS_BETWEEN_CLEARING == 0:  # Programs and features would fill memory.
             jax.clear_caches()
