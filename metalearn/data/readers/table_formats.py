@@ -134,7 +134,8 @@ def _of_spreadsheet(path: Path, known: Collection[str]) -> Grid:
 
     try:
         with CalamineWorkbook.from_path(str(path)) as book:
-            sheets = [x for x in map(book.get_sheet_by_name, book.sheet_names) if x.height]
+            every = (book.get_sheet_by_name(x, load_merged_cells=False) for x in book.sheet_names)
+            sheets = [sheet for sheet in every if sheet.height]
     except CalamineError as error:
         raise ValueError(error) from error
     # A cover or a page of notes may come first.
