@@ -251,8 +251,10 @@ def are_numbered(headers: Sequence[str]) -> bool:
 
 def numbers_the_rows(values: np.ndarray) -> bool:
     """Whether a column counts the rows, though they may since have been shuffled or thinned out."""
-    if len(values) < _FEWEST_NUMBERED or not np.isfinite(values).all() or (values % 1).any():
-        return False
+    # The first few values rule out most columns of a wide table, without a pass over its rows.
+    for some in (values[:_FEWEST_NUMBERED], values):
+        if len(some) < _FEWEST_NUMBERED or not np.isfinite(some).all() or (some % 1).any():
+            return False
     steps = np.diff(values.astype(np.float64))
     is_in_order = (steps > 0).all() or (steps < 0).all()
     gaps = np.diff(np.sort(values.astype(np.float64)))

@@ -71,7 +71,9 @@ def test_a_table_as_it_is_saved(tmp_path, name, text):
         {"e0": X[:, 0], "e1": X[:, 1], "__index_level_0__": range(8)},
     ],
 )
-def test_parquet(tmp_path, columns):
+@pytest.mark.parametrize("rows_at_once", [3, 8192])
+def test_parquet(tmp_path, monkeypatch, columns, rows_at_once):
+    monkeypatch.setattr(table_formats, "_ROWS_AT_ONCE", rows_at_once)
     pq.write_table(pa.table({"label": LABELS} | columns), tmp_path / "t.parquet")
     assert_right(load_dataset(tmp_path / "t.parquet"))
 
@@ -130,7 +132,7 @@ def test_a_table_that_is_wrong_or_ambiguous_names_the_cause(tmp_path, text, mess
         load(tmp_path, text)
 
 
-@pytest.mark.parametrize("last", [[1.0], [1.0, None], None])
+@pytest.mark.parametrize("last", [[1.0], [1.0, None], None, [np.inf, -np.inf], [1e39, 0.0]])
 def test_a_vector_that_is_not_whole_is_named(tmp_path, last):
     pq.write_table(pa.table({"x": [[1.0, 2.0], last], "label": [0, 1]}), tmp_path / "t.parquet")
     with pytest.raises(InputError, match="row 2 needs 2 finite numbers"):

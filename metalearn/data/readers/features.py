@@ -1,7 +1,7 @@
 """Turns a table's columns of numbers and categories, or its column of vectors, into one array."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -113,15 +113,20 @@ def vectors_of(table: Table, header: str) -> np.ndarray:
     width = max(len(vector_in(cells[0].as_py())), 1)
     check_memory(4 * len(cells) * width, f"The rows of {table.path}", FEWER)
     values = np.full((len(cells), width), np.nan, np.float32)
-    for row, cell in enumerate(cells):
-        found = getattr(cell, "values", None)
-        vector = vector_in(cell.as_py()) if found is None else found.to_numpy(zero_copy_only=False)
-        with np.errstate(over="ignore"), suppress(ValueError):
-            values[row] = vector if len(vector) == width else np.nan
-        if not np.isfinite(values[row]).all():
-            raise InputError(
-                f"In {table.path}, row {row + 1:,} needs {width} finite numbers under {header!r}, "
-                "as many as the first has. Mend or remove it. NumPy writes a long one with ... in "
-                "its middle, so save lists."
-            )
+    with np.errstate(over="ignore", invalid="ignore"):
+        for row, vector in enumerate(map(_vector, cells)):
+            with suppress(ValueError):
+                values[row] = vector if len(vector) == width else np.nan
+        is_finite = np.isfinite(values.sum(1, np.float64))  # It needs no second array of this size.
+    if not is_finite.all():
+        raise InputError(
+            f"In {table.path}, row {is_finite.argmin() + 1:,} needs {width} finite numbers under "
+            f"{header!r}, as many as the first has. Mend or remove it. NumPy writes a long one "
+            "with ... in its middle, so save lists."
+        )
     return values
+
+
+def _vector(cell: Any) -> Any:
+    found = getattr(cell, "values", None)
+    return vector_in(cell.as_py()) if found is None else found.to_numpy(zero_copy_only=False)

@@ -25,6 +25,7 @@ from metalearn.data.readers.table_files import JSON_LINES, SPREADSHEETS, ending_
 from metalearn.errors import InputError
 from metalearn.text import listed
 
+_ROWS_AT_ONCE = 8192
 _SEPARATORS = "\t;|, "
 """Where two fit equally well, the first is taken. A comma may be a decimal mark."""
 
@@ -114,12 +115,13 @@ def _of_frame(frame: Any) -> Grid:
 def _of_parquet(path: Path) -> tuple[Grid, dict[str, list[str]]]:
     from pyarrow import parquet
 
-    with parquet.ParquetFile(path) as file:
+    with parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
         values = sum(x.column(n).num_values for x in groups for n in range(x.num_columns))
         size = max(4 * values, sum(group.total_byte_size for group in groups))
         check_memory(size, f"The rows of {path}", FEWER)
-        table = file.read()
+        # Decoding a whole row group at once takes several times the memory of its values.
+        table = pa.Table.from_batches(file.iter_batches(_ROWS_AT_ONCE), file.schema_arrow)
     about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features", {})
     names = {header: x["names"] for header, x in features.items() if "names" in x}
