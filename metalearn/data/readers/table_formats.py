@@ -120,8 +120,12 @@ def _of_parquet(path: Path) -> tuple[Grid, dict[str, list[str]]]:
         values = sum(x.column(n).num_values for x in groups for n in range(x.num_columns))
         size = max(4 * values, sum(group.total_byte_size for group in groups))
         check_memory(size, f"The rows of {path}", FEWER)
-        # Decoding a whole row group at once takes several times the memory of its values.
-        table = pa.Table.from_batches(file.iter_batches(_ROWS_AT_ONCE), file.schema_arrow)
+        # A whole column of lists takes several times its size to decode, so it is read in batches.
+        # Those keep a decoder open for each column, which would double a wide table's memory.
+        if values > file.metadata.num_rows * file.metadata.num_columns:
+            table = pa.Table.from_batches(file.iter_batches(_ROWS_AT_ONCE), file.schema_arrow)
+        else:
+            table = file.read()
     about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features", {})
     names = {header: x["names"] for header, x in features.items() if "names" in x}
