@@ -26,8 +26,8 @@ def verdicts() -> Table:
     yield "The paper's claim", "Verdict", "Evidence"
     yield (
         "Figure 3: every method gains from more training tasks",
-        "Reproduced for ML-A, ML-AM and ML-PL on an adapted trunk, and for LML on a frozen random "
-        "one. Elsewhere the gains are small.",
+        "Reproduced for ML-AM and ML-PL on an adapted trunk, and for LML on a random one. "
+        "Elsewhere the gains are small.",
         f"From the fewest tasks to the most, LML gains {_gains(['lml'])} over the four settings, "
         f"ML-A {_gains(['ml-a'])}, and the other two {_gains(['ml-am', 'ml-pl'])}.",
     )
@@ -38,7 +38,7 @@ def verdicts() -> Table:
     )
     yield (
         "Figure 3: LML clearly beats those three",
-        "Reproduced in two settings of four, by a point or two",
+        "It leads in every setting, but mostly by under a point, which is often within the noise.",
         f"Its lead over the best one. {_leads(['lml'], _GLOBAL)}",
     )
     trained, random = settings["Adapted, pre-trained"], settings["Adapted, random"]
