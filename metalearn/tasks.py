@@ -33,6 +33,9 @@ class Examples(struct.PyTreeNode):
             then minimises the class-balanced loss. It is static under `jit`.
         groups: `[examples]` numbers, if some examples belong together, as the rows of one patient
             do. Holding out and cross-validation then keep each group whole.
+        class_mask: `[classes]` booleans, True for a class that the task has. The others are
+            padding, which gives tasks of unequal ways one shape, and are never predicted. None
+            stands for all.
     """
 
     inputs: Array
@@ -42,6 +45,7 @@ class Examples(struct.PyTreeNode):
     num_classes: int = struct.field(pytree_node=False, kw_only=True)
     balanced: bool = struct.field(pytree_node=False, kw_only=True, default=False)
     groups: Array | None = struct.field(kw_only=True, default=None)
+    class_mask: Array | None = struct.field(kw_only=True, default=None)
 
     def take(self, rows: Array) -> Self:
         """The given rows of one task's examples.
@@ -49,7 +53,7 @@ class Examples(struct.PyTreeNode):
         Args:
             rows: The positions to keep, as an array of integers.
         """
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], self)
+        return map_rows(lambda leaf: jnp.asarray(leaf)[rows], self)
 
     def subsample(self, key: Array, size: int | None) -> Self:
         """Some of one task's examples, drawn without replacement. Padding is drawn last.
@@ -81,7 +85,7 @@ class Examples(struct.PyTreeNode):
             mask = jnp.expand_dims(self.mask, range(self.mask.ndim, leaf.ndim))
             return jnp.where(mask, leaf, jnp.zeros_like(jnp.asarray(leaf)))
 
-        return jax.tree.map(zeroed, self)
+        return map_rows(zeroed, self)
 
     def memberships(self) -> Array:
         """[examples, classes]: one where an example is real and belongs to the class."""
@@ -187,11 +191,13 @@ class Gaussian(struct.PyTreeNode):
             trunk is frozen.
         std: Standard deviations, with the structure and shapes of `mean`.
         statistics: The trunk's normalisation statistics. They are not random.
+        class_mask: The classes that its task has, as in `Examples`.
     """
 
     mean: PyTree
     std: PyTree
     statistics: PyTree = None
+    class_mask: Array | None = None
 
     def sample(self, key: Array) -> PyTree:
         """Weights drawn by reparameterisation, so that gradients reach `mean` and `std`.
@@ -231,6 +237,18 @@ class TaskCount:
     """A number of tasks that is a part of a pytree's structure, and not a leaf."""
 
     value: int
+
+
+def map_rows(function: Callable[..., Any], examples: Any, *others: Examples) -> Any:
+    """`jax.tree.map` over the arrays of `Examples` that have a row for each example."""
+    rows = (each.replace(class_mask=None) for each in (examples, *others))
+    return jax.tree.map(function, *rows).replace(class_mask=examples.class_mask)
+
+
+def mask_logits(logits: Array, class_mask: Array | None) -> Array:
+    """One task's `[..., classes]` logits, with no probability on the classes that it lacks."""
+    # It is finite, so that a loss may multiply it by a one-hot zero.
+    return logits if class_mask is None else jnp.where(class_mask, logits, -1e9)
 
 
 def map_task_rows(function: Callable[[Any, int], Any], tree: PyTree) -> PyTree:

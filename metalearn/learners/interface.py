@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from metalearn.tasks import Examples, PyTree, Task
+from metalearn.tasks import Examples, PyTree, Task, mask_logits
 
 Info: TypeAlias = dict[str, Array]
 """A step's `objective`, and each of its terms by name."""
@@ -120,7 +120,7 @@ def _with_last_field(kind: Any) -> Any:
 
 def mean_loss(loss: Loss, outputs: Array, examples: Examples) -> Array:
     """The mean loss of the real examples. For one output, targets may be [examples] too."""
-    targets = examples.targets
+    targets, outputs = examples.targets, mask_logits(outputs, examples.class_mask)
     if _pairs_every_row_with_every_target(loss, outputs, targets):
         if outputs.shape != (*targets.shape, 1):
             raise ValueError(

@@ -34,11 +34,14 @@ def check_labels(examples: Examples | None) -> Array:
         raise ValueError(f"Targets of shape {targets.shape} don't fit a mask of {mask.shape}.")
     if ways == 1 or targets.ndim > mask.ndim or not jnp.issubdtype(targets.dtype, jnp.integer):
         return jnp.array(True)
-    strays = jnp.logical_and(mask, (targets < 0) | (targets >= ways))
+    is_class = (targets >= 0) & (targets < ways)
+    if examples.class_mask is not None:
+        is_class &= jnp.take_along_axis(examples.class_mask, targets, -1, mode="clip")
+    strays = jnp.logical_and(mask, ~is_class)
     if _is_known_false(valid := ~strays.any()):
         raise ValueError(
-            f"Labels must run from 0 to {ways - 1}, as num_classes is {ways}, "
-            f"but one is {targets[strays][0]}."
+            f"Labels must run from 0 to {ways - 1}, as num_classes is {ways}, and be in any "
+            f"class_mask, but one is {targets[strays][0]}."
         )
     return valid
 
