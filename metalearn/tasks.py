@@ -251,8 +251,8 @@ def mask_logits(logits: Array, class_mask: Array | None) -> Array:
     return logits if class_mask is None else jnp.where(class_mask, logits, -1e9)
 
 
-def map_task_rows(function: Callable[[Any, int], Any], tree: PyTree) -> PyTree:
-    """Applies `function(leaf, n)` to each leaf that has a row for each of n training tasks.
+def map_task_rows(function: Callable[[Any, int, int], Any], tree: PyTree) -> PyTree:
+    """Applies `function(leaf, n, axis)` to each leaf that has a row for each of n training tasks.
 
     A state says which those are with a method of this name. On several devices, spare rows follow.
     """
@@ -269,7 +269,7 @@ def map_task_rows(function: Callable[[Any, int], Any], tree: PyTree) -> PyTree:
 
 def without_rows(state: PyTree) -> PyTree:
     """The state without what it stores for each training task, which no new task reads."""
-    return map_task_rows(lambda leaf, count: None, state)
+    return map_task_rows(lambda *_: None, state)
 
 
 def placed(map_tasks: TaskMap, tree: PyTree) -> PyTree:

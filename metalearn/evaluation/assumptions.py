@@ -13,7 +13,6 @@ from metalearn.evaluation.posterior import CertificateOptions, has_random_trunk
 from metalearn.evaluation.predicting import is_transductive
 from metalearn.learners import GradientLearner, Learner, PacBayesLearner
 from metalearn.learners.gradient_based.base_learners import OnTrunk
-from metalearn.learners.interface import statistics_of
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.models.network import measure_features, mixes_examples
 from metalearn.models.tracing import narrow_floats
@@ -76,7 +75,7 @@ def check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) 
     inputs = support.inputs[:2]
     if jnp.issubdtype(inputs.dtype, jnp.floating):  # The trunk is handed them so.
         inputs = inputs.astype(float)
-    measure = partial(measure_features, learner.model, statistics=statistics_of(state))
+    measure = partial(measure_features, learner.model, statistics=state.statistics)
     if narrow := narrow_floats(measure, state.shared.mean["trunk"], inputs):
         raise NoCertificateError(
             f"The trunk computes in {' and '.join(narrow)}. Certify the same state with a float32 "
@@ -93,7 +92,9 @@ def check_rows_apart(learner: Learner, state: PyTree, support: Examples) -> None
     else:
         return
     inputs = np.asarray(support.inputs)[np.asarray(support.mask)]
-    if model is not None and mixes_examples(model, params, statistics_of(state), inputs):
+    if model is not None and mixes_examples(
+        model, params, getattr(state, "statistics", None), inputs
+    ):
         raise NoCertificateError(
             "The trunk's features for one input depend on the others in its batch, so errors are "
             "not independent. Normalise with nn.BatchNorm or MaskedBatchNorm instead."

@@ -101,7 +101,10 @@ class Checkpoints:
             OSError: If the files can't be read just now. Nothing is renamed.
         """
         without_spare_rows = map_task_rows(
-            lambda leaf, count: jax.ShapeDtypeStruct((count, *leaf.shape[1:]), leaf.dtype), template
+            lambda leaf, count, axis: jax.ShapeDtypeStruct(
+                (*leaf.shape[:axis], count, *leaf.shape[axis + 1 :]), leaf.dtype
+            ),
+            template,
         )
         if (newest := self._read_newest(_describe(named_leaves(without_spare_rows)))) is None:
             return None
@@ -257,7 +260,7 @@ def _like(template: Any, array: np.ndarray) -> Any:
     if not isinstance(sharding := getattr(template, "sharding", None), jax.NamedSharding):
         return jax.numpy.array(array)
     if array.shape != template.shape:
-        array = array[np.arange(template.shape[0]).clip(max=len(array) - 1)]
+        array = np.pad(array, [(0, n) for n in np.subtract(template.shape, array.shape)], "edge")
     return jax.make_array_from_callback(array.shape, sharding, lambda index: np.array(array[index]))
 
 

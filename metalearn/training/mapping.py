@@ -66,7 +66,9 @@ def gathered(tree: PyTree) -> PyTree:
     Args:
         tree: Any pytree of arrays, which may lie on several devices or hosts.
     """
-    return map_task_rows(lambda leaf, count: leaf[:count], to_host(tree))
+    return map_task_rows(
+        lambda leaf, count, axis: leaf[(slice(None),) * axis + (slice(count),)], to_host(tree)
+    )
 
 
 def split_across_devices(map_tasks: TaskMap, tasks: PyTree) -> PyTree:
@@ -131,16 +133,21 @@ class _Sharded:
     @partial(jax.jit, static_argnums=0, inline=True)
     def place(self, tree: PyTree) -> PyTree:
         """Deals out the arrays that have a row for each task, and copies the others."""
-        copied, by_task = (NamedSharding(self.mesh, spec) for spec in (PartitionSpec(), _BY_TASK))
-        shardings = map_task_rows(lambda *_: by_task, jax.tree.map(lambda _: copied, tree))
+        specs = map_task_rows(lambda _, count, axis: PartitionSpec(*[None] * axis, "tasks"), tree)
+        shardings = jax.tree.map(
+            lambda x: NamedSharding(
+                self.mesh, x if isinstance(x, PartitionSpec) else PartitionSpec()
+            ),
+            specs,
+        )
         return jax.lax.with_sharding_constraint(map_task_rows(self._padded, tree), shardings)
 
-    def _padded(self, leaf: Array, count: int) -> Array:
+    def _padded(self, leaf: Array, count: int, axis: int = 0) -> Array:
         """Copies of the last task fill the last devices. Nothing reads their results."""
         size = count + -count % self.mesh.size
-        return (
-            leaf if len(leaf) == size else jnp.asarray(leaf)[jnp.arange(size).clip(max=count - 1)]
-        )
+        if leaf.shape[axis] == size:
+            return leaf
+        return jnp.take(leaf, jnp.arange(size).clip(max=count - 1), axis)
 
 
 def _copy_to_all(tree: PyTree, mesh: Any) -> PyTree:

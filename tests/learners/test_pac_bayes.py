@@ -18,6 +18,7 @@ from metalearn.learners import (
     trunk_and_head,
 )
 from metalearn.models import Conv4
+from metalearn.training import Checkpoints, gathered
 from tests.helpers import WIDTH, NormalisedTrunk, cluster_tasks, pick, randomised
 
 KEY = jax.random.key(0)
@@ -263,3 +264,13 @@ def test_misuse_is_explained():
     learner = metalearn.ml_a(None, optax.sgd(1.0), num_tasks=4)
     with pytest.raises(ValueError, match="3 classes can't serve 2"):
         learner.prior(learner.init(KEY, tasks), pick(cluster_tasks(ways=2).support, 0))
+
+
+def test_a_checkpoint_of_more_seeds_than_tasks_keeps_every_seed(tmp_path):
+    learner = metalearn.ml_a(NormalisedTrunk(), optax.adam(0.1), num_tasks=4)
+    init = jax.jit(jax.vmap(learner.init, (0, None)))
+    states = init(jax.random.split(KEY, 6), cluster_tasks())
+    chex.assert_trees_all_equal(gathered(states), states)
+    Checkpoints(tmp_path).save(1, states)
+    template = jax.tree.map(jnp.zeros_like, states)
+    chex.assert_trees_all_equal(Checkpoints(tmp_path).restore(template)[1], states)

@@ -21,10 +21,8 @@ from metalearn.learners.interface import (
     Loss,
     dropout_keys,
     mean_loss,
-    statistics_of,
     task_keys,
     with_own_buffers,
-    with_statistics,
     zero_support,
 )
 from metalearn.learners.optimizers import descend, minimise_with_draws, trunk_and_head
@@ -64,9 +62,8 @@ class Parameters(NamedTuple):
 class PacBayesState(NamedTuple):
     """The meta-learned parameters of a `PacBayesLearner`, and what training needs to go on.
 
-    A learner that stores no posteriors has None for the last three fields. On several devices their
-    rows are split up, and spare ones make the shares equal. If the trunk stores statistics, as
-    stock batch norm does, they follow in a field `statistics`, which nothing changes.
+    A learner that stores no posteriors has None for them, their moments and their number. On
+    several devices their rows are split up, and spare ones make the shares equal.
 
     Attributes:
         centre: Where the shared parameters started, which is the mean of their own prior, the
@@ -77,6 +74,7 @@ class PacBayesState(NamedTuple):
         posteriors: Each training task's posterior, with one row for each task.
         posterior_moments: The optimiser's state for each of those.
         num_tasks: The number of training tasks, in its `value`.
+        statistics: What the trunk stores, as stock batch norm does, or None. Nothing changes them.
     """
 
     centre: Parameters
@@ -85,17 +83,19 @@ class PacBayesState(NamedTuple):
     posteriors: PyTree
     posterior_moments: PyTree
     num_tasks: TaskCount | None
+    statistics: PyTree = None
 
-    def map_task_rows(self, function: Callable[[Any, int], Any]) -> Self:
+    def map_task_rows(self, function: Callable[[Any, int, int], Any]) -> Self:
         """This state, with a function applied to each array that has a row for each training task.
 
         Args:
-            function: From such an array and the number of tasks to its replacement.
+            function: From such an array, the number of tasks and their axis, to its replacement.
         """
-        if (count := self.num_tasks) is None:
+        if (count := self.num_tasks) is None or not jax.tree.leaves(self.posteriors):
             return self
+        axis = self.posteriors.mean["head"].ndim - 3  # Any before it are a vmap's, as over seeds.
         posteriors, moments = jax.tree.map(
-            lambda leaf: function(leaf, count.value),
+            lambda leaf: function(leaf, count.value, axis),
             (self.posteriors, self.posterior_moments),
         )
         return self._replace(posteriors=posteriors, posterior_moments=moments)
@@ -209,7 +209,7 @@ class PacBayesLearner:
         posterior = self._parameters(Gaussian(weights, _filled(weights, self.weight_std)))
         shared = Parameters({"trunk": trunk_params, "head": predictor}, posterior.log_variance)
         moments, rows = self.optimizer.init(shared), self._first_rows(posterior)
-        state = with_statistics(PacBayesState(shared, shared, moments, *rows), statistics)
+        state = PacBayesState(shared, shared, moments, *rows, statistics)
         return placed(self.map_tasks, with_own_buffers(state))
 
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
@@ -244,9 +244,7 @@ class PacBayesLearner:
         def objective(shared: Parameters, posteriors: Parameters, losses: Array) -> PyTree:
             noise = standard_normal_like(shared_key, shared)
             drawn = optax.tree.add_scale(shared, self.hyper_std, noise)
-            predict_priors = jax.vmap(
-                partial(self._predicted_prior, statistics_of(state)), (None, 0)
-            )
+            predict_priors = jax.vmap(partial(self._predicted_prior, state.statistics), (None, 0))
             batch = self._objective_inputs(
                 state._replace(shared=shared),
                 losses=losses,
@@ -259,7 +257,7 @@ class PacBayesLearner:
 
         # Each loss is differentiated inside the map, so that no task's activations outlive it.
         # The chain rule then joins those gradients to the objective, whatever its form.
-        loss_and_slope = Partial(jax.value_and_grad(sampled_loss, argnums=1), statistics_of(state))
+        loss_and_slope = Partial(jax.value_and_grad(sampled_loss, argnums=1), state.statistics)
         losses, slopes = self.map_tasks(loss_and_slope)(
             posteriors, support, keys, dropout_keys(key, ids)
         )
@@ -293,7 +291,7 @@ class PacBayesLearner:
             examples: The labelled examples to predict the prior from.
         """
         valid, examples = check_labels(examples), examples.zero_padding()
-        prior = flagged(self._predicted_prior(statistics_of(state), state.shared, examples), valid)
+        prior = flagged(self._predicted_prior(state.statistics, state.shared, examples), valid)
         return self._with_statistics(state, prior, examples)
 
     def fit(
@@ -323,7 +321,7 @@ class PacBayesLearner:
             weight_key, batch_key = jax.random.split(key)
             return standard_normal_like(weight_key, prior.mean), batch_key
 
-        loss_of = self._loss_on(examples, statistics_of(state), reused=True)
+        loss_of = self._loss_on(examples, state.statistics, reused=True)
 
         def objective(params: Parameters, drawn: tuple[PyTree, Array]) -> Array:
             posterior, (noise, batch_key) = gaussian(params), drawn
@@ -422,7 +420,7 @@ class PacBayesLearner:
     def _with_statistics(
         self, state: PacBayesState, gaussian: Gaussian, examples: Examples
     ) -> Gaussian:
-        measure = partial(measure_features, self.model, statistics=statistics_of(state))
+        measure = partial(measure_features, self.model, statistics=state.statistics)
         _, statistics = measure(gaussian.mean["trunk"], examples.inputs, examples.mask)
         return gaussian.replace(statistics=statistics)
 
