@@ -98,6 +98,17 @@ class Backbone:
         captions = as_texts(map(_CAPTION.format, words))
         return self._captions(captions)[0] if self._captions else None
 
+    def unknown_shares(self, texts: Sequence[str] | np.ndarray) -> np.ndarray:
+        """For each text, the share of it that the model can't read, from 0 to 1.
+
+        Args:
+            texts: The texts. A model that reads no text can read none of them.
+        """
+        reader = self._captions or self._embedder
+        if not isinstance(reader, TextEmbedder):
+            return np.ones(len(texts))
+        return reader.tokeniser.unknown_shares(texts)
+
     def _with_params(self, changed: Mapping[str, np.ndarray]) -> Self:
         """The same model, with other values for the parameters at some paths."""
         whole = hashlib.sha256(self.digest.encode())

@@ -78,9 +78,12 @@ class Embedder(ABC):
 
     @abstractmethod
     def __call__(
-        self, inputs: np.ndarray, progress: Progress = lambda done, new: None
+        self, inputs: np.ndarray, progress: Progress = lambda *_: None, *, cache: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The features, and the `fingerprints` of what they came from."""
+        """The features, and the `fingerprints` of what they came from.
+
+        Without the `cache`, no feature is read from the disk or written to it.
+        """
 
     @abstractmethod
     def batches(self, inputs: np.ndarray, orders: Sequence[np.ndarray], size: int) -> Batches:
@@ -105,11 +108,11 @@ class Embedder(ABC):
         return np.empty(count, [("fingerprint", "<u8"), ("features", "<f4", width)])
 
     @contextmanager
-    def _workers(self) -> Iterator[tuple[FeatureCache, ThreadPoolExecutor]]:
-        with closing(FeatureCache(f"{self.name}-{_VERSION}")) as cache:
+    def _workers(self, cache: bool) -> Iterator[tuple[FeatureCache, ThreadPoolExecutor]]:
+        with closing(FeatureCache(f"{self.name}-{_VERSION}" if cache else None)) as kept:
             pool = ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS))
             try:
-                yield cache, pool
+                yield kept, pool
             finally:
                 pool.shutdown(cancel_futures=True)
 
@@ -123,16 +126,16 @@ class TextEmbedder(Embedder):
     tokeniser: Tokeniser
 
     def __call__(
-        self, inputs: np.ndarray, progress: Progress = lambda done, new: None
+        self, inputs: np.ndarray, progress: Progress = lambda *_: None, *, cache: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
         features, tokens = self._rows(len(inputs))["features"].copy(), self.tokeniser(inputs)
         copies = defaultdict(list)
         for row, own in enumerate(tokens):
             copies[_key(np.array(own, "<i4").tobytes())].append(row)
         keys, by_length, new = {rows[0]: key for key, rows in copies.items()}, defaultdict(list), 0
-        with self._workers() as (cache, pool):
+        with self._workers(cache) as (kept, pool):
             for row, key in keys.items():
-                if (cached := cache.get(key)) is None:
+                if (cached := kept.get(key)) is None:
                     by_length[row_length(len(tokens[row]), self.tokeniser.limit)].append(row)
                 else:
                     features[copies[key]] = np.frombuffer(cached, "<f4")
@@ -149,7 +152,7 @@ class TextEmbedder(Embedder):
                 values = dict(zip(map(keys.__getitem__, block.members), rows_found, strict=False))
                 for key, value in values.items():
                     features[copies[key]], new = value, new + len(copies[key])
-                cache.put({key: value.astype("<f4").tobytes() for key, value in values.items()})
+                kept.put({key: value.astype("<f4").tobytes() for key, value in values.items()})
                 progress(done + new, new)
         return features, fingerprints(inputs)
 
@@ -174,18 +177,18 @@ class ImageEmbedder(Embedder):
     preprocessing: Preprocessing
 
     def __call__(
-        self, inputs: np.ndarray, progress: Progress = lambda done, new: None
+        self, inputs: np.ndarray, progress: Progress = lambda *_: None, *, cache: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
         rows, new = self._rows(len(inputs)), 0
         if InputKind.of(inputs) is InputKind.IMAGE_FILES:
             check_files([(_name(place, file), file) for place, file in enumerate(inputs)])
         starts = range(0, len(inputs), self._block)
         devices = jax.local_devices()[: max(1, len(inputs) // _IMAGES_FOR_A_DEVICE)]
-        with self._workers() as (cache, pool):
+        with self._workers(cache) as (kept, pool):
 
             def fill(start: int, device: Any) -> int:
                 block = slice(start, start + self._block)
-                return self._fill(rows[block], inputs[block], cache, device)
+                return self._fill(rows[block], inputs[block], kept, device)
 
             for start, encoded in zip(starts, pool.map(fill, starts, cycle(devices)), strict=True):
                 progress(min(start + self._block, len(inputs)), new := new + encoded)

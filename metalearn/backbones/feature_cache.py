@@ -1,4 +1,4 @@
-"""Keeps each image's features between commands. It may be deleted at any time."""
+"""Keeps each input's features between commands. It may be deleted at any time."""
 
 import logging
 import sqlite3
@@ -9,18 +9,28 @@ from contextlib import contextmanager
 
 from metalearn.data.cache import cache_folder
 
+_MOST_BYTES = 2**31
 _SECONDS_TO_WAIT = 30
+_MAKE_ROOM = """DELETE FROM rows WHERE rowid < (SELECT min(rowid) + 16 FROM rows) AND ? < (
+    SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size)"""
 
 logger = logging.getLogger(__name__)
 
 
 class FeatureCache:
-    """Bytes by key, for many threads and processes. If it fails, it warns and holds nothing."""
+    """Bytes by key, for many threads and processes. If it fails, it warns and holds nothing.
 
-    def __init__(self, name: str) -> None:
-        self._path = cache_folder() / "features" / f"{name}.sqlite"
+    All names share one file, whose oldest rows make room for new ones. With no name, it leaves the
+    disk alone.
+    """
+
+    def __init__(self, name: str | None) -> None:
+        self._path, self._name = cache_folder() / "features" / "all.sqlite", f"{name} ".encode()
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
+        if name is None:
+            return
         with self._guarded():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(self._path, _SECONDS_TO_WAIT, check_same_thread=False)
@@ -30,7 +40,7 @@ class FeatureCache:
     def get(self, key: bytes) -> bytes | None:
         """What was put under this key, if it is still whole."""
         with self._guarded():
-            query = "SELECT value, crc FROM rows WHERE key = ?"
+            query, key = "SELECT value, crc FROM rows WHERE key = ?", self._name + key
             for value, crc in self._database.execute(query, (key,)) if self._database else ():
                 if isinstance(value, bytes) and zlib.crc32(key + value) == crc:
                     return value
@@ -38,11 +48,14 @@ class FeatureCache:
 
     def put(self, values: Mapping[bytes, bytes]) -> None:
         """Stores them all, or if it is killed none."""
-        rows = [(key, value, zlib.crc32(key + value)) for key, value in values.items()]
+        named = {self._name + key: value for key, value in values.items()}
+        rows = [(key, value, zlib.crc32(key + value)) for key, value in named.items()]
         with self._guarded():
             if self._database:
                 with self._database:
                     self._database.executemany("REPLACE INTO rows VALUES (?, ?, ?)", rows)
+                    while self._database.execute(_MAKE_ROOM, (_MOST_BYTES,)).rowcount:
+                        pass
 
     def close(self) -> None:
         """Lets go of the file."""

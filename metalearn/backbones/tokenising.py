@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from metalearn.backbones.checkpoint import Checkpoint
 from metalearn.errors import InputError
 from metalearn.text import counted
@@ -65,8 +67,7 @@ class Tokeniser:
     def __call__(self, texts: Iterable[str]) -> list[list[int]]:
         """Each text's tokens. It warns of those that are cut short."""
         most, texts = _LETTERS_IN_A_TOKEN * self.limit, [text.strip() for text in texts]
-        starts = [text[:most].lower() if self.lower_case else text[:most] for text in texts]
-        tokens = [self._tokenizer.encode(start).ids for start in starts]
+        tokens = [self._encoded(text).ids for text in texts]
         if cut := sum(
             len(x) > self.limit or len(y) > most for x, y in zip(tokens, texts, strict=True)
         ):
@@ -78,6 +79,24 @@ class Tokeniser:
         tokens = [[*x[:-1][: self.limit - 1], *x[-1:]] for x in tokens]
         filler = [] if self.padding is None else [self._tokenizer.token_to_id(self.padding)]
         return [x + filler * (self.limit - len(x)) for x in tokens]
+
+    def unknown_shares(self, texts: Iterable[str]) -> np.ndarray:
+        """For each text, the share of its letters and signs that become the unknown token.
+
+        One token may stand for a whole sentence in an unknown script, so tokens aren't counted.
+        """
+        name = getattr(self._tokenizer.model, "unk_token", None) or "<unk>"
+        unknown, shares = self._tokenizer.token_to_id(name), []
+        for text in texts:
+            found = self._encoded(text)
+            sizes = np.array([end - start for start, end in found.offsets[: self.limit]])
+            is_unknown = np.array([x == unknown for x in found.ids[: self.limit]], bool)
+            shares.append(sizes[is_unknown].sum() / max(sizes.sum(), 1))
+        return np.array(shares)
+
+    def _encoded(self, text: str) -> Any:
+        start = text.strip()[: _LETTERS_IN_A_TOKEN * self.limit]
+        return self._tokenizer.encode(start.lower() if self.lower_case else start)
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -1,6 +1,7 @@
 """Text models give PyTorch's features, whatever else is packed beside a text."""
 
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -8,11 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metalearn import InputError
-from metalearn.backbones import load_backbone
+from metalearn.backbones import feature_cache, load_backbone
 from metalearn.backbones.backbone import in_words
+from metalearn.backbones.feature_cache import FeatureCache
 from metalearn.backbones.packing import packed_blocks
 from tests.backbones.tiny import write_pictures
 from tests.backbones.tiny_texts import RECORDED, TEXTS, TOPICS, tickets, write_text_checkpoint
+from tests.helpers import stripes
 
 EXPECTED = json.loads(RECORDED.read_text())["features"]
 
@@ -45,6 +48,35 @@ def test_a_text_has_the_same_features_alone_and_from_the_cache(tmp_path, monkeyp
     monkeypatch.setenv("METALEARN_CACHE", str(tmp_path / "other"))
     for row in (7, 100, 179):
         np.testing.assert_allclose(backbone.embed([texts[row]])[0], together[row], atol=1e-6)
+
+
+def test_embedding_without_the_cache_leaves_nothing_on_the_disk(tmp_path):
+    texts = load_backbone(write_text_checkpoint(tmp_path / "t")), np.array(TEXTS, object)
+    images = (
+        load_backbone(write_text_checkpoint(tmp_path / "i", "siglip")),
+        stripes(1, 2)[0, ..., None],
+    )
+    found = [backbone._embedder(inputs, cache=False)[0] for backbone, inputs in (texts, images)]
+    assert not (tmp_path / "cache").exists()
+    for (backbone, inputs), features in zip((texts, images), found, strict=True):
+        np.testing.assert_array_equal(backbone.embed(inputs), features)
+
+
+def test_the_cache_drops_its_oldest_rows_at_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(feature_cache, "_MOST_BYTES", 200_000)
+    with closing(FeatureCache("a")) as first, closing(FeatureCache("b")) as second:
+        for number in range(300):
+            first.put({b"%d" % number: b"a" * 1500})
+            second.put({b"%d" % number: b"b" * 1500})
+        assert first.get(b"0") is None
+        assert (first.get(b"280"), second.get(b"280")) == (b"a" * 1500, b"b" * 1500)
+    assert sum(x.stat().st_size for x in tmp_path.glob("cache/features/*")) < 220_000
+
+
+def test_the_unknown_share_of_a_text_counts_its_letters(tmp_path):
+    backbone = load_backbone(write_text_checkpoint(tmp_path / "m"))
+    shares = backbone.unknown_shares(["my card", "", "บัตร", "card abcdefghijkl", "雨 雨"])
+    assert shares.tolist() == [0, 0, 1, 0.75, 1]
 
 
 @given(st.lists(st.integers(1, 16), min_size=1, max_size=80), st.integers(1, 4))
