@@ -94,3 +94,50 @@ def test_task_sources_share_no_class_and_find_their_anchors_among_the_training_o
         assert {*labels[np.ravel(source.pool.members)]} == {*map(int, names)}
     np.testing.assert_array_equal(old.codes[is_old], moved.codes[is_old])
     np.testing.assert_allclose(old.codes.sum(1), 1, atol=1e-5)
+
+
+def test_ranges_give_each_task_its_own_ways_and_shots_uniformly():
+    tasks = jax.device_get(source(ways=(2, 5), shots=(1, 3), queries=3).tasks(jnp.arange(2400)))
+    ways = tasks.support.class_mask.sum(1)
+    shots, queries = (x.mask.reshape(2400, 5, 3).sum(2) for x in (tasks.support, tasks.query))
+    has_class = np.arange(5) < ways[:, None]
+    np.testing.assert_array_equal(tasks.query.class_mask, has_class)
+    np.testing.assert_array_equal(shots, has_class * shots[:, :1])
+    np.testing.assert_array_equal(queries, has_class * 3)
+    pairs, counts = np.unique(np.stack([ways, shots[:, 0]], 1), axis=0, return_counts=True)
+    assert pairs.tolist() == [[way, shot] for way in range(2, 6) for shot in range(1, 4)]
+    assert chisquare(counts).pvalue > 0.01
+    for support, query in zip(
+        *(rows_by_label(x) for x in (tasks.support, tasks.query)), strict=True
+    ):
+        assert not {*np.concatenate(support)} & {*np.concatenate(query)}
+        classes = [{*LABELS[np.concatenate(rows)]} for rows in zip(support, query, strict=True)]
+        assert all(len(each) == 1 for each in classes)
+        assert len(set.union(*classes)) == len(classes)
+
+
+def rows_by_label(examples):
+    for rows, targets, mask in zip(examples.inputs, examples.targets, examples.mask, strict=True):
+        yield [rows[mask & (targets == label), 0] for label in np.unique(targets[mask])]
+
+
+def test_new_draws_keep_to_the_classes_that_a_task_has():
+    varied = source(ways=[2, 5])
+    tasks = jax.vmap(lambda i: varied.task_with_new_draws(jax.random.key(1), i, 7))(jnp.arange(9))
+    np.testing.assert_array_equal(tasks.query.class_mask, tasks.support.class_mask)
+    np.testing.assert_array_equal(tasks.query.mask, tasks.support.class_mask.repeat(7, axis=1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "words"),
+    [
+        ({"ways": (4, 2)}, "range of ways"),
+        ({"shots": (0, 2)}, "range of shots"),
+        ({"ways": (2, 3, 4)}, "range of ways"),
+        ({"ways": (2, 6)}, "need 6 classes"),
+        ({"shots": (1, 3)}, "3 shots and 4 queries"),
+    ],
+)
+def test_a_range_that_cannot_be_drawn_is_refused(shape, words):
+    with pytest.raises(InputError, match=words):
+        source(**shape).task(0)

@@ -12,6 +12,14 @@ from metalearn.data.dataset import Dataset
 from metalearn.errors import InputError
 from metalearn.tasks import Examples, Task
 
+Count = int | tuple[int, int]
+"""A number, or the least and the most of a range."""
+
+
+def extremes(count: Count) -> tuple[int, int]:
+    """The least and the most that a count can be."""
+    return count if isinstance(count, tuple) else (count, count)
+
 
 class ClassPool(struct.PyTreeNode):
     """The classes that episodes are drawn from, and their rows. Make one with `class_pool`.
@@ -26,14 +34,18 @@ class ClassPool(struct.PyTreeNode):
     class_names: tuple[str, ...] = struct.field(pytree_node=False)
     sizes: tuple[int, ...] = struct.field(pytree_node=False)
 
-    def check(self, *, ways: int, shots: int, queries: int) -> None:
+    def check(self, *, ways: Count, shots: Count, queries: int) -> None:
         """Raises `InputError` unless such episodes can be drawn.
 
         Args:
-            ways: The number of classes in a task.
-            shots: The number of examples of each class that a task learns from.
+            ways: The number of classes in a task, or its range.
+            shots: The number of examples of each class that a task learns from, or its range.
             queries: The number of further examples of each class that it is scored on.
         """
+        for name, count in (("ways", ways), ("shots", shots)):
+            if isinstance(count, tuple) and not (len(count) == 2 and 1 <= count[0] <= count[1]):
+                raise InputError(f"A range of {name} is (least, most), from 1 up, not {count}.")
+        ways, shots = extremes(ways)[1], extremes(shots)[1]
         if len(self.sizes) < ways:
             raise InputError(
                 f"{ways}-way tasks need {ways} classes, but there are {len(self.sizes)}. "
@@ -53,14 +65,16 @@ class Episodes(struct.PyTreeNode):
     Attributes:
         ids: `[tasks]`, each task's id.
         classes: `[tasks, ways]`, each class's position in the pool.
-        support: `[tasks, ways, shots]`, the rows to learn from.
-        query: `[tasks, ways, queries]`, the rows to score on.
+        support: `[tasks, ways, shots]`, the rows to learn from, with -1 for padding.
+        query: `[tasks, ways, queries]`, the rows to score on, with -1 for padding.
+        class_mask: `[tasks, ways]`, the classes that each task has, if the ways are a range.
     """
 
     ids: Array
     classes: Array
     support: Array
     query: Array
+    class_mask: Array | None = None
 
 
 def class_pool(dataset: Dataset, class_names: Sequence[str] | None = None) -> ClassPool:
@@ -86,7 +100,7 @@ def padded_rows(classes: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def sample_episodes(
-    key: Array, pool: ClassPool, ids: Array, *, ways: int, shots: int, queries: int = 0
+    key: Array, pool: ClassPool, ids: Array, *, ways: Count, shots: Count, queries: int = 0
 ) -> Episodes:
     """One episode for each id, with classes in random order and disjoint support and queries.
 
@@ -94,26 +108,37 @@ def sample_episodes(
     ids 0 to n − 1 under one key are a fixed, finite set of tasks, and new ids are fresh episodes.
     """
     pool.check(ways=ways, shots=shots, queries=queries)
+    least, (most_ways, most_shots) = zip(extremes(ways), extremes(shots), strict=True)
+    varies = isinstance(ways, tuple) or isinstance(shots, tuple)
 
     def sample(task_id: Array) -> Episodes:
-        class_key, row_key = jax.random.split(jax.random.fold_in(key, task_id))
-        _, classes = jax.lax.top_k(_uniform(class_key, (len(pool.sizes),)), ways)
-        members = pool.members[classes]
-        scores = jnp.where(members >= 0, _uniform(row_key, members.shape), -1)
-        rows = jnp.take_along_axis(members, jax.lax.top_k(scores, shots + queries)[1], axis=1)
-        return Episodes(task_id, classes, rows[:, :shots], rows[:, shots:])
+        keys = jax.random.split(jax.random.fold_in(key, task_id), 3 if varies else 2)
+        _, classes = jax.lax.top_k(_uniform(keys[0], (len(pool.sizes),)), most_ways)
+        members = jnp.asarray(pool.members)[classes]
+        scores = jnp.where(members >= 0, _uniform(keys[1], members.shape), -1)
+        rows = jnp.take_along_axis(members, jax.lax.top_k(scores, most_shots + queries)[1], axis=1)
+        support, query = rows[:, :most_shots], rows[:, most_shots:]
+        if not varies:
+            return Episodes(task_id, classes, support, query)
+        stops = np.array([most_ways, most_shots]) + 1
+        own_ways, own_shots = jax.random.randint(keys[2], (2,), np.array(least), stops, jnp.int32)
+        has_class = jnp.arange(most_ways) < own_ways
+        support = jnp.where(has_class[:, None] & (jnp.arange(most_shots) < own_shots), support, -1)
+        query = jnp.where(has_class[:, None], query, -1)
+        class_mask = has_class if isinstance(ways, tuple) else None
+        return Episodes(task_id, classes, support, query, class_mask)
 
     return jax.vmap(sample)(jnp.asarray(ids))
 
 
 def gather_tasks(episodes: Episodes, inputs: Array, codes: Array | None = None) -> Task:
     """The batch of tasks that the episodes point to, in the pool's data set."""
-    has_queries = episodes.query.shape[-1] > 0
-    return Task(
-        id=episodes.ids,
-        support=gather_examples(episodes.support, inputs, codes),
-        query=gather_examples(episodes.query, inputs, codes) if has_queries else None,
-    )
+
+    def examples(rows: Array) -> Examples:
+        return gather_examples(rows, inputs, codes).replace(class_mask=episodes.class_mask)
+
+    query = examples(episodes.query) if episodes.query.shape[-1] else None
+    return Task(episodes.ids, examples(episodes.support), query)
 
 
 def gather_examples(rows: Array, inputs: Array, codes: Array | None = None) -> Examples:
@@ -137,15 +162,17 @@ def _uniform(key: Array, shape: tuple[int, ...]) -> Array:
 class TaskSource(struct.PyTreeNode):
     """An endless numbered list of episodes. Task i is the same whenever it is asked for.
 
-    The last three fields are static under `jit`.
+    The last three fields are static under `jit`. Given a range `(least, most)` of ways or shots,
+    each task draws its own number, uniformly and with both ends included. It is then padded to the
+    most, and `Examples.class_mask` marks its classes, which are the first ones.
 
     Attributes:
         key: Fixes the list.
         pool: The classes to draw from, as `class_pool` gives.
         inputs: The whole data set's inputs, which the pool's rows refer to.
         codes: Their codes, for LML, or None.
-        ways: The number of classes in a task.
-        shots: The number of examples of each class that a task learns from.
+        ways: The number of classes in a task, or its range.
+        shots: The number of examples of each class that a task learns from, or its range.
         queries: The number of further examples of each class that it is scored on.
     """
 
@@ -153,9 +180,14 @@ class TaskSource(struct.PyTreeNode):
     pool: ClassPool
     inputs: Array
     codes: Array | None = None
-    ways: int = struct.field(pytree_node=False, kw_only=True)
-    shots: int = struct.field(pytree_node=False, kw_only=True)
+    ways: Count = struct.field(pytree_node=False, kw_only=True)
+    shots: Count = struct.field(pytree_node=False, kw_only=True)
     queries: int = struct.field(pytree_node=False, kw_only=True, default=0)
+
+    def __post_init__(self) -> None:
+        for name in ("ways", "shots"):
+            if isinstance(count := getattr(self, name), list):  # `jit` needs to hash it.
+                object.__setattr__(self, name, tuple(count))
 
     def episodes(self, ids: Array) -> Episodes:
         """Some tasks, as row numbers in `inputs`.
@@ -194,12 +226,13 @@ class TaskSource(struct.PyTreeNode):
             task_id: The number of the task.
             queries: How many to draw from each class.
         """
-        classes = self.episodes(task_id[None]).classes[0, :, None]
-        picks = jax.random.randint(
-            key, (self.ways, queries), 0, jnp.array(self.pool.sizes)[classes]
-        )
-        query = gather_examples(self.pool.members[classes, picks], self.inputs, self.codes)
-        return self.task(task_id).replace(query=query)
+        task, classes = self.task(task_id), self.episodes(task_id[None]).classes[0, :, None]
+        sizes = jnp.array(self.pool.sizes)[classes]
+        rows = self.pool.members[classes, jax.random.randint(key, (len(sizes), queries), 0, sizes)]
+        if (class_mask := task.support.class_mask) is not None:
+            rows = jnp.where(class_mask[:, None], rows, -1)
+        query = gather_examples(rows, self.inputs, self.codes)
+        return task.replace(query=query.replace(class_mask=class_mask))
 
     def task(self, task_id: Array | int) -> Task:
         """One task, with no batch axis.

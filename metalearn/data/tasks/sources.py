@@ -9,13 +9,13 @@ from metalearn.data.dataset import Dataset, InputKind
 from metalearn.data.encoder import Encoder
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.splits import split_of
-from metalearn.data.tasks.episodes import TaskSource, class_pool
+from metalearn.data.tasks.episodes import Count, TaskSource, class_pool
 from metalearn.errors import InputError
 from metalearn.models import fixed_features
 
 
 def task_sources(
-    key: Array, dataset: Dataset, *, ways: int, shots: int, queries: int = 15, anchors: int = 0
+    key: Array, dataset: Dataset, *, ways: Count, shots: Count, queries: int = 15, anchors: int = 0
 ) -> tuple[TaskSource, TaskSource]:
     """The episodes of a data set's training classes, and those of its test classes.
 
@@ -24,8 +24,8 @@ def task_sources(
     Args:
         key: Fixes the episodes, and any anchors.
         dataset: Vectors or images, as `load_dataset` gives them.
-        ways: The number of classes in a task.
-        shots: The examples of each class that a task learns from.
+        ways: The number of classes in a task, or its range `(least, most)`.
+        shots: The examples of each class that a task learns from, or their range.
         queries: The further examples of each class that it is scored on.
         anchors: How many anchors to find among the training classes' inputs, by k-means. Each
             input then has its code, which LML needs. Images are coded by their pixels.
