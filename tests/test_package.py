@@ -12,7 +12,7 @@ from tests.surface import surface
 ROOT = Path(__file__).parents[1]
 LAYERS = {
     "metalearn": [
-        {"errors", "text", "defaults"},
+        {"errors", "text", "defaults", "meshes"},
         {"compiling", "files", "platforms", "plot_labels", "records", "tasks", "web_page"},
         {"bounds", "models", "coding"},
         {"learners", "data", "training"},

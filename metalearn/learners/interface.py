@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from metalearn.meshes import replicated
 from metalearn.tasks import Examples, PyTree, Task, mask_logits
 
 Info: TypeAlias = dict[str, Array]
@@ -96,7 +97,7 @@ def zero_support(example_tasks: Task) -> Examples:
 
 def with_own_buffers(state: PyTree) -> PyTree:
     """Gives each leaf its own buffer and a firm dtype, so `step` can donate it and traces once."""
-    return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf), copy=True), state)
+    return replicated(jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x), copy=True), state))
 
 
 def with_statistics(state: PyTree, statistics: PyTree) -> PyTree:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from metalearn.meshes import replicated
 from metalearn.tasks import Examples, PyTree
 
 
@@ -15,7 +16,7 @@ def check_ids(ids: Array, num_tasks: int | None = None) -> Array:
     """Whether a batch's ids are distinct and in range."""
     if ids.ndim != 1:
         raise ValueError(f"`step` takes a batch of tasks, but the ids have shape {ids.shape}.")
-    ordered = jnp.sort(ids)
+    ordered = jnp.sort(replicated(ids))
     valid = (ordered[0] >= 0) & (jnp.diff(ordered) > 0).all()
     if num_tasks is not None:
         valid &= ordered[-1] < num_tasks
@@ -46,6 +47,17 @@ def check_labels(examples: Examples | None) -> Array:
     return valid
 
 
+def require(condition: Array | bool, message: str) -> None:
+    """Raises `ValueError` for a bad setting. One that is a tracer has no value to check."""
+    if _is_known_false(condition):
+        raise ValueError(message)
+
+
+def is_zero(setting: Array | float) -> bool:
+    """Whether a setting is known to be zero, so that its term can be left out."""
+    return _is_known_false(setting != 0)
+
+
 def all_finite(tree: PyTree) -> Array:
     """Whether no entry is NaN or infinite. A gradient can be, while its loss is finite."""
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)], bool).all()
@@ -61,5 +73,5 @@ def flagged(tree: PyTree, valid: Array) -> PyTree:
     return jax.tree.map(flag, tree)
 
 
-def _is_known_false(value: Array) -> bool:
+def _is_known_false(value: Array | bool) -> bool:
     return not isinstance(value, jax.core.Tracer) and not value

@@ -5,6 +5,7 @@ what `MaskedBatchNorm` has measured, and any stored collections, such as stock b
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import flax
@@ -15,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
+from metalearn.meshes import with_automatic_axes
 from metalearn.models.calling import BATCH_STATS, stock_layers, wanted_arguments
 from metalearn.models.normalisation import STATISTICS
 from metalearn.models.tracing import reads_bytes
@@ -51,9 +53,14 @@ def init_trunk(
     if variables is None:
         variables = own
     if variables is None:
-        arguments = wanted_arguments(module, mask=jnp.ones(len(inputs), bool), train=False)
-        with stock_layers(dropout=False):
-            variables = {"params": {}} | dict(module.init(key, inputs, **arguments))
+
+        @with_automatic_axes
+        def init(key: Array, inputs: Array) -> PyTree:
+            arguments = wanted_arguments(module, mask=jnp.ones(len(inputs), bool), train=False)
+            with stock_layers(dropout=False):
+                return module.init(key, inputs, **arguments)
+
+        variables = {"params": {}} | dict(init(key, inputs))
     if not (isinstance(variables, Mapping) and "params" in variables):
         return variables, None
     stored = dict(flax.core.unfreeze(dict(variables)))
@@ -186,17 +193,18 @@ def _apply(
     stored = (statistics or {}).get(_STORED, {})
     variables = {"params": params, STATISTICS: measured_part(statistics), **stored}
     mask = jnp.ones(len(inputs), bool) if mask is None else mask
-    arguments = wanted_arguments(module, mask=mask, train=dropout_key is not None)
-    if dropout_key is not None:  # Flax serves a stream of any other name from "params".
-        streams = jax.random.split(dropout_key)
-        arguments["rngs"] = {"dropout": streams[0], "params": streams[1]}
 
-    def apply(inputs: Array) -> PyTree:
+    @with_automatic_axes
+    def apply(variables: PyTree, mask: Array, dropout_key: Array | None, inputs: Array) -> PyTree:
+        arguments = wanted_arguments(module, mask=mask, train=dropout_key is not None)
+        if dropout_key is not None:  # Flax serves a stream of any other name from "params".
+            streams = jax.random.split(dropout_key)
+            arguments["rngs"] = {"dropout": streams[0], "params": streams[1]}
         with stock_layers(dropout=dropout_key is not None):
             return module.apply(variables, inputs, mutable=mutable, **arguments)
 
     try:
-        features, measured = _on_floats(apply, inputs)
+        features, measured = _on_floats(partial(apply, variables, mask, dropout_key), inputs)
     except flax.errors.ScopeCollectionNotFound as error:
         error.add_note("Give a pre-trained trunk all its variables, and not only its params.")
         raise

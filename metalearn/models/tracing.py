@@ -14,6 +14,7 @@ _REARRANGING = {
     "broadcast_in_dim",
     "convert_element_type",
     "reshape",
+    "reshard",
     "slice",
     "squeeze",
     "transpose",

@@ -13,10 +13,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 from joblib import cpu_count
 
+from metalearn.meshes import replicated
 from metalearn.tasks import PyTree, TaskMap, map_task_rows
 from metalearn.training.hosts import to_host
-
-_BY_TASK = PartitionSpec("tasks")
 
 
 def chunked(size: int) -> TaskMap:
@@ -32,13 +31,15 @@ def chunked(size: int) -> TaskMap:
 
     def map_tasks(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *tasks: jax.lax.map(
-            lambda task: function(*task), tasks, batch_size=None if size == 1 else size
+            lambda task: function(*task), replicated(tasks), batch_size=None if size == 1 else size
         )
 
     return map_tasks
 
 
-def sharded(devices: Sequence[Any], on_each: TaskMap = jax.vmap) -> TaskMap:
+def sharded(
+    devices: Mesh | Sequence[Any], on_each: TaskMap = jax.vmap, *, axis: str = "data"
+) -> TaskMap:
     """Deals the tasks out to `devices`, and maps each device's share with `on_each`.
 
     A learner that is given this map also deals out its stored posteriors, and copies the rest of
@@ -54,10 +55,14 @@ def sharded(devices: Sequence[Any], on_each: TaskMap = jax.vmap) -> TaskMap:
     a CPU is a device, they keep each device's arithmetic on its own thread, which is faster.
 
     Args:
-        devices: The JAX devices to share the work.
+        devices: The JAX devices to share the work, or a mesh of your own.
         on_each: Maps across one device's tasks: `jax.vmap`, or `chunked(size)`.
+        axis: The mesh's axis that the tasks are dealt along. Its others are left to you.
     """
-    return _Sharded(Mesh(np.array(devices), ("tasks",)), on_each)
+    mesh = devices if isinstance(devices, Mesh) else Mesh(np.array(devices), (axis,))
+    if axis not in mesh.axis_names:
+        raise ValueError(f"The mesh has no axis {axis!r}. Give one of {mesh.axis_names} as axis.")
+    return _Sharded(mesh, axis, on_each)
 
 
 def gathered(tree: PyTree) -> PyTree:
@@ -75,14 +80,14 @@ def split_across_devices(map_tasks: TaskMap, tasks: PyTree) -> PyTree:
     """A batch split among the map's devices, so that even a plain `vmap` over it uses them all."""
     if not isinstance(map_tasks, _Sharded):
         return tasks
-    return jax.lax.with_sharding_constraint(tasks, NamedSharding(map_tasks.mesh, _BY_TASK))
+    return map_tasks.constrained(tasks, PartitionSpec(map_tasks.axis))
 
 
 def map_that_placed(state: PyTree) -> "_Sharded | None":
     """A map over the devices that hold `state`, if a `sharded` one has laid it out."""
     for leaf in jax.tree.leaves(state):
         if isinstance(sharding := getattr(leaf, "sharding", None), NamedSharding):
-            return _Sharded(cast(Mesh, sharding.mesh), jax.vmap)
+            return _Sharded(cast(Mesh, sharding.mesh), sharding.mesh.axis_names[-1], jax.vmap)
     return None
 
 
@@ -100,6 +105,7 @@ def compiler_options(map_tasks: TaskMap | None) -> dict[str, Any]:
 @dataclass(frozen=True)
 class _Sharded:
     mesh: Mesh
+    axis: str
     on_each: TaskMap
 
     @property
@@ -116,35 +122,40 @@ class _Sharded:
             return jax.shard_map(
                 lambda shared, tasks: self.on_each(shared)(*tasks),
                 mesh=self.mesh,
-                in_specs=(PartitionSpec(), _BY_TASK),
-                out_specs=_BY_TASK,
+                in_specs=(PartitionSpec(), PartitionSpec(self.axis)),
+                out_specs=PartitionSpec(self.axis),
                 check_vma=False,
             )(shared, tasks)
 
         def mapped(*tasks: PyTree) -> PyTree:
             count = len(jax.tree.leaves(tasks)[0])
-            if count % self.mesh.size == 0:
+            tasks = jax.tree.map(lambda leaf: self._padded(leaf, count), tasks)
+            if self.mesh.explicit_axes:
+                tasks = self.constrained(tasks, PartitionSpec(self.axis))
+            if count % self.mesh.shape[self.axis] == 0:
                 return on_devices(*tasks)
-            results = on_devices(*jax.tree.map(lambda leaf: self._padded(leaf, count), tasks))
-            return jax.tree.map(lambda leaf: leaf[:count], results)
+            return jax.tree.map(lambda leaf: leaf[:count], replicated(on_devices(*tasks)))
 
         return mapped
 
     @partial(jax.jit, static_argnums=0, inline=True)
     def place(self, tree: PyTree) -> PyTree:
         """Deals out the arrays that have a row for each task, and copies the others."""
-        specs = map_task_rows(lambda _, count, axis: PartitionSpec(*[None] * axis, "tasks"), tree)
-        shardings = jax.tree.map(
-            lambda x: NamedSharding(
-                self.mesh, x if isinstance(x, PartitionSpec) else PartitionSpec()
-            ),
-            specs,
+        specs = map_task_rows(lambda _, count, axis: PartitionSpec(*[None] * axis, self.axis), tree)
+        specs = jax.tree.map(
+            lambda x: x if isinstance(x, PartitionSpec) else PartitionSpec(), specs
         )
-        return jax.lax.with_sharding_constraint(map_task_rows(self._padded, tree), shardings)
+        return self.constrained(map_task_rows(self._padded, tree), specs)
+
+    def constrained(self, tree: PyTree, specs: PyTree) -> PyTree:
+        lay_out = (
+            jax.sharding.reshard if self.mesh.explicit_axes else jax.lax.with_sharding_constraint
+        )
+        return lay_out(tree, jax.tree.map(partial(NamedSharding, self.mesh), specs))
 
     def _padded(self, leaf: Array, count: int, axis: int = 0) -> Array:
         """Copies of the last task fill the last devices. Nothing reads their results."""
-        size = count + -count % self.mesh.size
+        size = count + -count % self.mesh.shape[self.axis]
         if leaf.shape[axis] == size:
             return leaf
         return jnp.take(leaf, jnp.arange(size).clip(max=count - 1), axis)

@@ -27,6 +27,7 @@ from metalearn.learners.interface import (
     zero_support,
 )
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
+from metalearn.meshes import on_any_mesh
 from metalearn.models.network import init_trunk
 from metalearn.tasks import Examples, PyTree, Task, TaskMap, placed
 
@@ -64,6 +65,7 @@ class GradientLearner:
         if has_factors and self.update is not through_adaptation:
             raise ValueError("A first-order method can't learn step sizes. Use metalearn.maml.")
 
+    @on_any_mesh
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
         """The state before any training. Its `weights` are the shared ones.
 
@@ -108,6 +110,7 @@ class GradientLearner:
         scored = support if self.joint or task.query is None else task.query.zero_padding()
         return self.update(self._base(statistics, dropout_key), key, weights, support, scored)
 
+    @on_any_mesh
     def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
         """One step of meta-training.
 
@@ -139,6 +142,7 @@ class GradientLearner:
         info = flagged({"objective": losses.mean(), **info}, valid)
         return placed(self.map_tasks, (optax.tree.where(valid, stepped, state), info))
 
+    @on_any_mesh
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Adapted:
         """Learns one new task from the shared weights, and returns what `predict` needs.
 
@@ -152,6 +156,7 @@ class GradientLearner:
         weights = base.fit(key, self.outer.output(state), support, training=False)
         return flagged(base.freeze(weights, support), valid)
 
+    @on_any_mesh
     def predict(self, adapted: Adapted, inputs: Array) -> Array:
         """One task's logits, as `[inputs, classes]`, or the outputs of a regression.
 

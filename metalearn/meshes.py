@@ -1,0 +1,64 @@
+"""What a mesh with explicit axes, as `jax.make_mesh` gives, needs of a function. Elsewhere each of
+these changes nothing."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import jax
+from jax import Array
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def replicated(tree: Any) -> Any:
+    """Each array whole on every device. JAX won't sort, index or loop along an explicit axis."""
+    mesh = _explicit_mesh(tree)
+    return (
+        tree if mesh is None else jax.sharding.reshard(tree, NamedSharding(mesh, PartitionSpec()))
+    )
+
+
+def with_automatic_axes(function: Function) -> Function:
+    """Leaves the sharding within a function of arrays to the compiler, and replicates its results.
+
+    The function may close over no array, since that would keep its explicit axes.
+    """
+
+    @wraps(function)
+    def wrapped(*arrays: Any) -> Any:
+        if (mesh := _explicit_mesh(arrays)) is None:
+            return function(*arrays)
+        whole = NamedSharding(mesh, PartitionSpec())
+        return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=whole)(
+            *arrays
+        )
+
+    return cast(Function, wrapped)
+
+
+def on_any_mesh(function: Function) -> Function:
+    """Enters the mesh of the arguments, for a caller who hasn't called `jax.set_mesh`."""
+
+    @wraps(function)
+    def wrapped(*arguments: Any, **named: Any) -> Any:
+        leaves, structure = jax.tree.flatten((arguments, named))
+        if (mesh := _explicit_mesh(leaves)) in (None, jax.sharding.get_abstract_mesh()):
+            return function(*arguments, **named)
+
+        @jax.jit(inline=True, keep_unused=True)
+        def in_mesh(arrays: dict[int, Array]) -> Any:
+            arguments, named = structure.unflatten(arrays.get(*each) for each in enumerate(leaves))
+            with jax.sharding.use_abstract_mesh(mesh):
+                return function(*arguments, **named)
+
+        return in_mesh({place: x for place, x in enumerate(leaves) if isinstance(x, Array)})
+
+    return cast(Function, wrapped)
+
+
+def _explicit_mesh(tree: Any) -> AbstractMesh | None:
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array))
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in arrays)]
+    return next((mesh for mesh in meshes if mesh.explicit_axes), None)
