@@ -1,5 +1,6 @@
 """What JAX computes on, and the sizes of block that suit it."""
 
+import math
 import os
 import platform
 import re
@@ -11,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+_CGROUPS = Path("/sys/fs/cgroup")
 _GPU_FILES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/kfd")
 """What NVIDIA's and AMD's drivers make, whether or not JAX can use them."""
 
@@ -18,6 +20,16 @@ _GPU_FILES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/kfd")
 def by_platform(*, cpu: int, accelerator: int) -> int:
     """A CPU wants blocks that stay in its cache, and an accelerator blocks that keep it busy."""
     return cpu if jax.default_backend() == "cpu" else accelerator
+
+
+def cpu_count() -> int:
+    """The cores that this process may use, within any container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((_CGROUPS / x).read_text() for x in files).split())
+            cores = min(cores or 1, math.ceil(quota / period)) if quota > 0 else cores
+    return cores or 1
 
 
 def whole_blocks(count: int, size: int) -> np.ndarray:

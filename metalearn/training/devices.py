@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import jax
-from joblib import cpu_count
+
+from metalearn.platforms import cpu_count
 
 _MOST_CPU_DEVICES = 8
 """Each has its own copy of the data, and a step has too few tasks to fill dozens of them."""

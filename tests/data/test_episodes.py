@@ -141,3 +141,18 @@ def test_new_draws_keep_to_the_classes_that_a_task_has():
 def test_a_range_that_cannot_be_drawn_is_refused(shape, words):
     with pytest.raises(InputError, match=words):
         source(**shape).task(0)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64", ">f4"])
+def test_a_memory_mapped_array_gives_the_same_tasks_and_stays_on_its_disk(tmp_path, dtype):
+    np.save(
+        tmp_path / "x.npy", inputs := np.arange(len(LABELS) * 6).reshape(-1, 2, 3).astype(dtype)
+    )
+    mapped, ids = np.load(tmp_path / "x.npy", mmap_mode="r"), jnp.arange(4)
+    in_memory = inputs.astype(inputs.dtype.newbyteorder("="))
+    expected = source(ways=(2, 4)).replace(inputs=in_memory, codes=in_memory[:, 0]).tasks(ids)
+    on_disk = source(ways=(2, 4)).replace(inputs=mapped, codes=mapped[:, 0])
+    assert len(jax.tree.leaves(on_disk)) == len(["key", "pool"])
+    one_by_one = jax.jit(jax.vmap(TaskSource.task, (None, 0)))
+    for found in (on_disk.tasks(ids), one_by_one(on_disk, ids), jax.lax.map(on_disk.task, ids)):
+        chex.assert_trees_all_equal(found, expected, strict=True)

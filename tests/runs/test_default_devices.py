@@ -56,8 +56,9 @@ def test_each_core_is_a_device_unless_told_otherwise(
 @pytest.mark.parametrize(("before", "count"), [("", 3), ("jax.devices()", 1)])
 def test_the_cpu_is_split_unless_jax_has_started(before, count):
     program = f"""
-import jax, joblib
-joblib.cpu_count = lambda: 3
+import jax
+from metalearn import platforms
+platforms.cpu_count = lambda: 3
 from metalearn.training import default_devices
 {before}
 print(len(default_devices()))

@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array
 
 from metalearn.data.dataset import Dataset
+from metalearn.data.host_rows import indexable, kept_on_host
 from metalearn.errors import InputError
 from metalearn.tasks import Examples, Task
 
@@ -146,10 +147,10 @@ def gather_examples(rows: Array, inputs: Array, codes: Array | None = None) -> E
     *batch, ways, count = rows.shape
     rows = rows.reshape(*batch, ways * count)
     return Examples(
-        inputs=jnp.asarray(inputs)[rows],
+        inputs=indexable(inputs)[rows],
         targets=jnp.broadcast_to(jnp.repeat(jnp.arange(ways, dtype=jnp.int32), count), rows.shape),
         mask=rows >= 0,
-        codes=None if codes is None else jnp.asarray(codes)[rows],
+        codes=None if codes is None else indexable(codes)[rows],
         num_classes=ways,
     )
 
@@ -169,7 +170,8 @@ class TaskSource(struct.PyTreeNode):
     Attributes:
         key: Fixes the list.
         pool: The classes to draw from, as `class_pool` gives.
-        inputs: The whole data set's inputs, which the pool's rows refer to.
+        inputs: The whole data set's inputs, which the pool's rows refer to. A memory-mapped array
+            stays on its disk, even under `jit`, and only each task's rows are read.
         codes: Their codes, for LML, or None.
         ways: The number of classes in a task, or its range.
         shots: The number of examples of each class that a task learns from, or its range.
@@ -188,6 +190,8 @@ class TaskSource(struct.PyTreeNode):
         for name in ("ways", "shots"):
             if isinstance(count := getattr(self, name), list):  # `jit` needs to hash it.
                 object.__setattr__(self, name, tuple(count))
+        for name in ("inputs", "codes"):
+            object.__setattr__(self, name, kept_on_host(getattr(self, name)))
 
     def episodes(self, ids: Array) -> Episodes:
         """Some tasks, as row numbers in `inputs`.

@@ -7,6 +7,7 @@ from jax import Array
 from metalearn import coding
 from metalearn.data.dataset import Dataset, InputKind
 from metalearn.data.encoder import Encoder
+from metalearn.data.host_rows import kept_on_host
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.splits import split_of
 from metalearn.data.tasks.episodes import Count, TaskSource, class_pool
@@ -39,9 +40,9 @@ def task_sources(
             "use NaturalTasks for a data set that has its own tasks."
         )
     split, (anchor_key, *keys) = split_of(dataset, "default", Reading()), jax.random.split(key, 3)
-    inputs, codes = jax.device_put(dataset.inputs), None
+    inputs, codes = jax.device_put(kept_on_host(dataset.inputs)), None
     if anchors:
-        points = fixed_features(None, {}, {}, inputs)
+        points = fixed_features(None, {}, {}, jax.device_put(inputs[:]))
         is_old = np.isin(dataset.class_names, split.train)[dataset.labels]
         found = coding.kmeans_anchors(anchor_key, points[is_old], anchors)
         _, codes = jax.jit(Encoder.__call__)(Encoder(anchors=found), points)
