@@ -46,6 +46,7 @@ _USUAL = {
     "downsample_in_bottleneck": False,
     "position_embedding_type": "absolute",
     "is_decoder": False,
+    "vision_use_head": True,
 }
 """Options that the modules have only one value of."""
 _OUTSIDE_BLOCKS = {
@@ -225,7 +226,8 @@ def _siglip_images(config: Config, preprocessing: Preprocessing) -> nn.Module:
 def _siglip_texts(config: Config, options: None) -> nn.Module:
     own = _SIGLIP_DEFAULTS | config["text_config"]
     tables = {"vocabulary": own["vocab_size"], "positions": own["max_position_embeddings"]}
-    return SiglipTexts(**_siglip_tower(own), **tables)
+    outputs = own.get("projection_size") or own["hidden_size"]
+    return SiglipTexts(**_siglip_tower(own), **tables, outputs=outputs)
 
 
 def _in_siglip(tower: str, outside: Mapping[str, str]) -> Callable[[str], str]:
@@ -246,6 +248,7 @@ def _text_transformer(config: Config, options: SentenceOptions) -> nn.Module:
         distance_buckets=config["relative_attention_num_buckets"] if is_mpnet else 0,
         pooling=options.pooling,
         normalises=options.normalises,
+        outputs=min(options.outputs or config["hidden_size"], config["hidden_size"]),
     )
 
 

@@ -22,11 +22,11 @@ from metalearn.backbones.architectures import (
     Architecture,
     converted,
 )
-from metalearn.backbones.checkpoint import CONFIG, PREPROCESSOR, Checkpoint
+from metalearn.backbones.checkpoint import CONFIG, PREPROCESSOR, PROCESSOR, Checkpoint
 from metalearn.backbones.embedding import Embedder, ImageEmbedder, TextEmbedder
 from metalearn.backbones.packing import empty_block
 from metalearn.backbones.preprocessing import Preprocessing, Viewing
-from metalearn.backbones.tokenising import TOKENIZER, SentenceOptions, Tokeniser
+from metalearn.backbones.tokenising import TOKENIZER, SentenceOptions, Tokeniser, tokenizer_settings
 from metalearn.data.dataset import InputKind, as_texts
 from metalearn.data.readers.arrays import checked_inputs
 from metalearn.errors import InputError
@@ -58,8 +58,8 @@ class Backbone:
     image_size: int
     module: nn.Module = field(repr=False)
     _embedder: Embedder = field(repr=False)
+    _viewing: Viewing = field(repr=False)
     _captions: Embedder | None = field(default=None, repr=False)
-    _viewing: Viewing = field(default_factory=Viewing, repr=False)
 
     @property
     def variables(self) -> PyTree:
@@ -162,7 +162,7 @@ def load_backbone(
     Raises:
         InputError: If the model can't be found or reached, or isn't of those kinds.
     """
-    return viewed_backbone(name, image_size, revision, Viewing(crop))
+    return viewed_backbone(name, image_size, revision, Viewing(crop, is_complete=True))
 
 
 def viewed_backbone(
@@ -181,57 +181,67 @@ def viewed_backbone(
         return _of_images(checkpoint, config, kind, image_size, viewing)
     if image_size:
         raise InputError(f"{checkpoint.name} reads texts. Leave out --image-size.")
-    return _of_texts(checkpoint, config, kind)
+    return _of_texts(checkpoint, config, kind, viewing)
 
 
 def _of_images(
     checkpoint: Checkpoint, config: Any, kind: str, image_size: int | None, viewing: Viewing
 ) -> Backbone:
-    is_timm, captions = "pretrained_cfg" in config, CAPTION_ARCHITECTURES.get(kind)
-    processor = config["pretrained_cfg"] if is_timm else checkpoint.read(PREPROCESSOR)
+    captions, files = CAPTION_ARCHITECTURES.get(kind), [CONFIG]
     with _if_supported(checkpoint, kind):
-        if is_timm:
-            own = Preprocessing.of_timm(processor)
+        if "pretrained_cfg" in config:
+            own = Preprocessing.of_timm(config["pretrained_cfg"])
         else:
+            # A processor that also reads text saves the one for images inside its own file.
+            may_nest = viewing.is_complete and (captions or not checkpoint.has(PREPROCESSOR))
+            nested = may_nest and checkpoint.settings(PROCESSOR).get("image_processor")
+            files.append(PROCESSOR if nested else PREPROCESSOR)
+            processor = nested or checkpoint.read(PREPROCESSOR)
             own = Preprocessing.of_transformers(processor, kind, is_former=viewing.is_former)
         module = ARCHITECTURES[kind].build(config, own)
         reader = captions and captions.build(config, None)
+        reading = tokenizer_settings(checkpoint) if captions and viewing.is_complete else {}
     side, patch = image_size or own.side, getattr(module, "patch", 1)
-    if side % patch or side not in _SIDES:
+    if (side % patch and side != own.side) or side not in _SIDES:
         raise InputError(
             f"{checkpoint.name} needs an --image-size from {_SIDES[0]} to {_SIDES[-1]} that is a "
-            f"multiple of {patch}, such as {own.side}, and not {side}."
+            f"multiple of {patch} or its own {own.side}, and not {side}."
         )
-    files = [CONFIG, *[PREPROCESSOR] * (not is_timm), *checkpoint.weight_files()]
+    files += checkpoint.weight_files()
     digest, of_captions = checkpoint.digest(files + [TOKENIZER] * bool(captions)), None
     if captions and reader:
         weights = _lazily(checkpoint, kind, captions, reader, empty_block(1, reader.positions))
-        tokeniser = Tokeniser(checkpoint, reader.positions, padding="</s>")
+        lower_case, padding = reading.get("do_lower_case", False), reading.get("pad_token", "</s>")
+        padding = padding["content"] if isinstance(padding, dict) else padding
+        tokeniser = Tokeniser(checkpoint, reader.positions, lower_case, padding)
         of_captions = TextEmbedder(f"{digest[:24]}-captions", reader, weights, tokeniser)
     images = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
     weights = _lazily(checkpoint, kind, ARCHITECTURES[kind], module, images)
-    view = "-whole" * (not viewing.crop) + "-2" * (not viewing.is_former)
+    name = f"{digest[:24]}-{side}-{tuple(viewing)}"
     return Backbone(
         name=checkpoint.name,
         revision=checkpoint.revision,
         digest=digest,
         image_size=side,
         module=module,
-        _embedder=ImageEmbedder(
-            f"{digest[:24]}-{side}{view}", module, weights, own.at(side, viewing)
-        ),
+        _embedder=ImageEmbedder(name, module, weights, own.at(side, viewing), viewing),
         _viewing=viewing,
         _captions=of_captions,
     )
 
 
-def _of_texts(checkpoint: Checkpoint, config: Any, kind: str) -> Backbone:
+def _of_texts(checkpoint: Checkpoint, config: Any, kind: str, viewing: Viewing) -> Backbone:
     with _if_supported(checkpoint, kind):
-        options = SentenceOptions.of(checkpoint)
+        hashed = SentenceOptions.of(checkpoint)
+        options = hashed.completed(checkpoint) if viewing.is_complete else hashed
         module = TEXT_ARCHITECTURES[kind].build(config, options)
-    most = module.positions - module.first_position
-    tokeniser = Tokeniser(checkpoint, min(options.limit or most, most), options.lower_case)
-    digest = checkpoint.digest([CONFIG, TOKENIZER, *options.files, *checkpoint.weight_files()])
+        most = module.positions - module.first_position
+        limit, hashed_limit = (min(x.limit or most, most) for x in (options, hashed))
+    # Saved features name their digest, so the further settings join it only where they matter.
+    further = limit, options.prompt, options.outputs
+    files = [CONFIG, TOKENIZER, *options.files, *checkpoint.weight_files()]
+    digest = checkpoint.digest(files, "" if further == (hashed_limit, "", None) else str(further))
+    tokeniser = Tokeniser(checkpoint, limit, options.lower_case, prompt=options.prompt)
     weights = _lazily(checkpoint, kind, TEXT_ARCHITECTURES[kind], module, empty_block(1, 4))
     return Backbone(
         name=checkpoint.name,
@@ -240,6 +250,7 @@ def _of_texts(checkpoint: Checkpoint, config: Any, kind: str) -> Backbone:
         image_size=0,
         module=module,
         _embedder=TextEmbedder(digest[:24], module, weights, tokeniser),
+        _viewing=viewing,
     )
 
 
@@ -249,7 +260,7 @@ def _if_supported(checkpoint: Checkpoint, kind: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"its config lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{checkpoint.name} is a {kind} that isn't supported: {cause}.") from error
 
@@ -269,8 +280,10 @@ def _read_variables(
     weights: dict[str, np.ndarray] = {}
     try:
         for path in map(checkpoint.path, checkpoint.weight_files()):
-            # A model with a classifier on top has its kind in front of every other name.
-            weights |= {x.removeprefix(f"{kind}."): array for x, array in load_file(path).items()}
+            for name, array in load_file(path).items():
+                # A model with a classifier on top has its kind in front of every other name.
+                name = name.removeprefix(f"{kind}.").replace("Norm.gamma", "Norm.weight")
+                weights[name.replace("Norm.beta", "Norm.bias")] = array
         for place, array_type in expected.items():
             variables[place] = converted(architecture.source, place, weights)
             if variables[place].shape != array_type.shape:

@@ -4,14 +4,17 @@ import errno
 import hashlib
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from metalearn.errors import InputError
+from metalearn.files import write_whole
 
 CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
+PROCESSOR = "processor_config.json"
 _INDEX = "model.safetensors.index.json"
 _OF_THE_DISK = {errno.ENOSPC, errno.EACCES, errno.EROFS}
 
@@ -70,9 +73,13 @@ class Checkpoint:
         except (TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged ({error}). Get it again.") from error
 
-    def digest(self, files: list[str]) -> str:
-        """SHA-256 of these files' own."""
-        whole = hashlib.sha256()
+    def settings(self, file: str) -> dict[str, Any]:
+        """The content of a JSON file that it needn't have."""
+        return self.read(file) if self.has(file) else {}
+
+    def digest(self, files: list[str], more: str = "") -> str:
+        """SHA-256 of these files' own, and of any `more` that decides the features."""
+        whole = hashlib.sha256(more.encode())
         for file in files:
             status = (path := self.path(file)).stat()
             whole.update(_file_digest(path, status.st_ino, status.st_size, status.st_ctime_ns))
@@ -94,10 +101,13 @@ def _downloaded(name: str, file: str, revision: str | None) -> Path:
         "name, as in hf:facebook/dinov2-small. A private model needs HF_TOKEN."
     )
     # It would warn of each of its five retries.
-    verbosity = hub.logging.get_verbosity()
+    verbosity, cached = hub.logging.get_verbosity(), None
     hub.logging.set_verbosity_error()
     try:
-        if file == WEIGHTS and hub.try_to_load_from_cache(name, file, revision=revision) is None:
+        cached = hub.try_to_load_from_cache(name, file, revision=revision)
+        if file != CONFIG and cached is not None and not isinstance(cached, str):
+            raise errors.EntryNotFoundError(file)  # The cache knows that the commit lacks it.
+        if file == WEIGHTS and cached is None:
             place = hub.constants.HF_HUB_CACHE
             logger.info("Downloading %s from the Hugging Face hub, once, into %s.", name, place)
         return Path(hub.hf_hub_download(name, file, revision=revision))
@@ -110,34 +120,35 @@ def _downloaded(name: str, file: str, revision: str | None) -> Path:
         raise unknown from error
     except errors.RevisionNotFoundError as error:
         raise InputError(f"The hub's {name} has no revision {revision}.") from error
-    except errors.LocalEntryNotFoundError as error:
-        # A mirror may refuse what it lacks, where the hub itself would say that it isn't found.
-        if getattr(getattr(error.__cause__, "response", None), "status_code", 0) in {403, 404}:
-            raise (unknown if file == CONFIG else _lacks(name, file)) from error
-        return _cached(name, file, revision, error)
-    except errors.EntryNotFoundError as error:
-        raise _lacks(name, file) from error
     except Exception as error:  # A proxy or a cut connection raises its HTTP library's own errors.
         if getattr(error, "errno", None) in _OF_THE_DISK:
             raise
-        return _cached(name, file, revision, error)
+        if isinstance(cached, str):
+            return Path(cached)
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        if file == CONFIG and status in {403, 404}:  # A mirror may refuse a model that it lacks.
+            raise unknown from error
+        if status == 404:
+            _note_missing(name, file, revision)
+        # A file that is refused, or can't be reached, may well exist.
+        is_unreached = isinstance(error, errors.LocalEntryNotFoundError)
+        if status == 404 or (isinstance(error, errors.EntryNotFoundError) and not is_unreached):
+            raise _lacks(name, file) from error
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"The Hugging Face hub can't be reached, and {name} isn't in its cache ({file}: "
+            f"{cause}). Try again, or copy the model's files to a folder and give "
+            "--trunk hf:FOLDER."
+        ) from error
     finally:
         hub.logging.set_verbosity(verbosity)
 
 
-def _cached(name: str, file: str, revision: str | None, error: Exception) -> Path:
-    """The copy from an earlier download, since the hub gave this `error`."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if isinstance(found := try_to_load_from_cache(name, file, revision=revision), str):
-        return Path(found)
-    if found is not None:  # The cache knows that there is no such file.
-        raise _lacks(name, file) from error
-    cause = str(error.__cause__ or error).partition("\n")[0][:200]
-    raise InputError(
-        f"The Hugging Face hub can't be reached, and {name} isn't in its cache ({cause}). Try "
-        "again, or copy the model's files to a folder and give --trunk hf:FOLDER."
-    ) from error
+def _note_missing(name: str, file: str, commit: str | None) -> None:
+    """The hub's library notes the hub's 404 for use offline, but not a mirror's plain one."""
+    repository = _downloaded(name, CONFIG, commit).parents[2]
+    with suppress(OSError):
+        write_whole(repository / ".no_exist" / str(commit) / file, b"")
 
 
 def _lacks(name: str, file: str) -> InputError:

@@ -21,7 +21,7 @@ from joblib import cpu_count
 
 from metalearn.backbones.feature_cache import FeatureCache
 from metalearn.backbones.packing import packed_blocks, row_length
-from metalearn.backbones.preprocessing import Preprocessing
+from metalearn.backbones.preprocessing import Preprocessing, Viewing
 from metalearn.backbones.tokenising import Tokeniser
 from metalearn.data.dataset import InputKind, fingerprints
 from metalearn.data.memory import check_memory
@@ -103,7 +103,8 @@ class Embedder(ABC):
         return features
 
     def _rows(self, count: int) -> np.ndarray:
-        width = getattr(self.module, "width", None) or self.module.widths[-1]
+        sizes = vars(self.module)
+        width = sizes.get("outputs") or sizes.get("width") or sizes["widths"][-1]
         check_memory(4 * width * count, "The features", f"Give fewer {self.noun}s at a time.")
         return np.empty(count, [("fingerprint", "<u8"), ("features", "<f4", width)])
 
@@ -175,6 +176,7 @@ class ImageEmbedder(Embedder):
     noun = "image"
 
     preprocessing: Preprocessing
+    viewing: Viewing
 
     def __call__(
         self, inputs: np.ndarray, progress: Progress = lambda *_: None, *, cache: bool = True
@@ -207,13 +209,10 @@ class ImageEmbedder(Embedder):
         return by_platform(cpu=_images_in_a_cpu_block(self.preprocessing.side), accelerator=32)
 
     def _pixels(self, image: Any, content: bytes) -> np.ndarray:
-        if isinstance(image, Path | bytes):
-            return self.preprocessing(
-                picture_of(
-                    _name(None, image), content, stretches=self.preprocessing.stretches_levels
-                )
-            )
-        return self.preprocessing(as_pictures(image[None])[0])
+        if not isinstance(image, Path | bytes):
+            return self.preprocessing(as_pictures(image[None])[0])
+        levels = {"stretches": not self.viewing.is_former, "is_complete": self.viewing.is_complete}
+        return self.preprocessing(picture_of(_name(None, image), content, **levels))
 
     def _fill(self, rows: np.ndarray, images: np.ndarray, cache: FeatureCache, device: Any) -> int:
         pixels: dict[int, np.ndarray] = {}

@@ -26,16 +26,19 @@ _USUAL_PROCESSORS = {"dinov2": "bit", "resnet": "convnext"}
 
 
 class Viewing(NamedTuple):
-    """How a backbone is shown a picture.
+    """How a backbone is shown its inputs. A saved folder keeps this, and so its features.
 
     Attributes:
         crop: Whether it may keep only the middle.
         is_former: Whether it is as for classifiers of formats 1 to 7, and runs of 1 to 5. Those
             took no defaults from the kind of processor, and didn't stretch a 16-bit image's levels.
+        is_complete: Whether it follows prompts, the settings of tokenisers, `processor_config.json`
+            and all of a 16-bit image. Classifiers of formats to 9, and runs to 7, didn't.
     """
 
     crop: bool = True
     is_former: bool = False
+    is_complete: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +56,6 @@ class Preprocessing:
     std: tuple[float, ...]
     rounds_crop: bool = False
     squeezes: bool = False
-    stretches_levels: bool = True
 
     @classmethod
     def of_transformers(
@@ -114,7 +116,7 @@ class Preprocessing:
     def at(self, side: int, viewing: Viewing) -> Self:
         """The same view of a picture at another size, or the whole picture."""
         edge = self.edge * side // self.side if self.edge and viewing.crop else None
-        return replace(self, side=side, edge=edge, stretches_levels=not viewing.is_former)
+        return replace(self, side=side, edge=edge)
 
     def share_cropped(self, height: int, width: int) -> float:
         """How much of a picture of this size is never seen."""
@@ -128,9 +130,10 @@ class Preprocessing:
             return np.asarray(picture.resize((self.side,) * 2, self.resample))
         if self.squeezes:
             picture = picture.resize((self.edge,) * 2, self.resample)
-        # Resizing all of a thin strip could take gigabytes.
         shorter = min(picture.size)
-        picture = self._middle(picture, [min(x, _LONGEST_RATIO * shorter) for x in picture.size])
+        if max(picture.size) > (longest := _LONGEST_RATIO * shorter):
+            # Resizing all of a thin strip could take gigabytes.
+            picture = self._middle(picture, [min(x, longest) for x in picture.size])
         width, height = (self.edge * length // shorter for length in picture.size)
         resized = picture.resize((width, height), self.resample)
         return np.asarray(self._middle(resized, [self.side] * 2))

@@ -15,6 +15,12 @@ from metalearn.text import counted
 TOKENIZER = "tokenizer.json"
 _MODULES, _SETTINGS = "modules.json", "sentence_bert_config.json"
 _POOLING = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
+_FOLLOWED = {"max_seq_length", "do_lower_case", "unpad_inputs"}
+_USUAL_SETTINGS = {
+    "transformer_task": "feature-extraction",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_output_name": "token_embeddings",
+}
 _LETTERS_IN_A_TOKEN = 100
 """No token is longer, so the rest of a huge text needn't be read."""
 
@@ -26,7 +32,9 @@ class SentenceOptions(NamedTuple):
 
     Attributes:
         limit: The most tokens that it reads of a text, if it has a limit of its own.
-        files: The files that say so.
+        files: The files that say all that.
+        prompt: What goes before each text.
+        outputs: How many of its first features it keeps, if not all.
     """
 
     pooling: Any = "mean"
@@ -34,6 +42,8 @@ class SentenceOptions(NamedTuple):
     limit: int | None = None
     lower_case: bool = False
     files: tuple[str, ...] = ()
+    prompt: str = ""
+    outputs: int | None = None
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:
@@ -43,16 +53,39 @@ class SentenceOptions(NamedTuple):
         layers = {x["type"].rpartition(".")[2]: x["path"] for x in checkpoint.read(_MODULES, list)}
         if others := layers.keys() - {"Transformer", "Pooling", "Normalize"}:
             raise ValueError(f"it has a {min(others)} layer")
-        pooling, settings = checkpoint.read(file := f"{layers['Pooling']}/config.json"), {}
-        files = [_MODULES, file]
-        if checkpoint.has(_SETTINGS):
-            settings, files = checkpoint.read(_SETTINGS), [*files, _SETTINGS]
+        pooling = checkpoint.read(file := f"{layers['Pooling']}/config.json")
+        settings = checkpoint.settings(_SETTINGS)
+        files = (_MODULES, file, *[_SETTINGS] * checkpoint.has(_SETTINGS))
         chosen = (x.removeprefix("pooling_mode_") for x in pooling if pooling[x] is True)
         modes = "+".join(_POOLING.get(x, x) for x in chosen if x != "include_prompt")
         if (mode := pooling.get("pooling_mode", modes)) not in _POOLING.values():
             raise ValueError(f"its pooling is {mode}")
         limit, lower_case = settings.get("max_seq_length"), settings.get("do_lower_case", False)
-        return cls(mode, "Normalize" in layers, limit, lower_case, tuple(files))
+        return cls(mode, "Normalize" in layers, limit, lower_case, files)
+
+    def completed(self, checkpoint: Checkpoint) -> Self:
+        """With what its tokeniser and its model's own settings say. It raises as `of` does."""
+        tokenizer = tokenizer_settings(checkpoint)
+        limit = self.limit or tokenizer.get("model_max_length")
+        if not self.files:
+            return self._replace(limit=limit)
+        for name, value in checkpoint.settings(_SETTINGS).items():
+            if value and name not in _FOLLOWED and value != _USUAL_SETTINGS.get(name):
+                raise ValueError(f"its {name} is {value}")
+        model = checkpoint.settings("config_sentence_transformers.json")
+        prompt = model["prompts"][name] if (name := model.get("default_prompt_name")) else ""
+        if prompt and not checkpoint.read(self.files[1]).get("include_prompt", True):
+            raise ValueError("its pooling leaves out the prompt")
+        return self._replace(limit=limit, prompt=prompt or "", outputs=model.get("truncate_dim"))
+
+
+def tokenizer_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Raises `ValueError` for a tokeniser that cuts or pads a text at its start."""
+    settings = checkpoint.settings("tokenizer_config.json")
+    for name in ("truncation_side", "padding_side"):
+        if settings.get(name) == "left":
+            raise ValueError(f"its {name} is left")
+    return settings
 
 
 @dataclass(frozen=True)
@@ -63,11 +96,12 @@ class Tokeniser:
     limit: int
     lower_case: bool = False
     padding: str | None = None
+    prompt: str = ""
 
     def __call__(self, texts: Iterable[str]) -> list[list[int]]:
         """Each text's tokens. It warns of those that are cut short."""
         most, texts = _LETTERS_IN_A_TOKEN * self.limit, [text.strip() for text in texts]
-        tokens = [self._encoded(text).ids for text in texts]
+        tokens = [self._encoded(self.prompt + text).ids for text in texts]
         if cut := sum(
             len(x) > self.limit or len(y) > most for x, y in zip(tokens, texts, strict=True)
         ):
@@ -78,6 +112,8 @@ class Tokeniser:
         # The last token marks the end, so it is kept.
         tokens = [[*x[:-1][: self.limit - 1], *x[-1:]] for x in tokens]
         filler = [] if self.padding is None else [self._tokenizer.token_to_id(self.padding)]
+        if None in filler:
+            raise InputError(f"The {TOKENIZER} of {self.checkpoint.name} lacks {self.padding}.")
         return [x + filler * (self.limit - len(x)) for x in tokens]
 
     def unknown_shares(self, texts: Iterable[str]) -> np.ndarray:
@@ -88,14 +124,14 @@ class Tokeniser:
         name = getattr(self._tokenizer.model, "unk_token", None) or "<unk>"
         unknown, shares = self._tokenizer.token_to_id(name), []
         for text in texts:
-            found = self._encoded(text)
+            found = self._encoded(text.strip())
             sizes = np.array([end - start for start, end in found.offsets[: self.limit]])
             is_unknown = np.array([x == unknown for x in found.ids[: self.limit]], bool)
             shares.append(sizes[is_unknown].sum() / max(sizes.sum(), 1))
         return np.array(shares)
 
     def _encoded(self, text: str) -> Any:
-        start = text.strip()[: _LETTERS_IN_A_TOKEN * self.limit]
+        start = text[: _LETTERS_IN_A_TOKEN * self.limit]
         return self._tokenizer.encode(start.lower() if self.lower_case else start)
 
     @cached_property

@@ -14,7 +14,7 @@ import platformdirs
 
 from metalearn.files import READ_ERRORS, appearing_whole
 
-_DECODER = 1
+_DECODER = 2
 """Raise this when decoding changes, to leave older entries behind."""
 
 logger = logging.getLogger(__name__)

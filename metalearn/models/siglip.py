@@ -58,10 +58,11 @@ class SiglipTexts(_Tower):
 
     vocabulary: int
     positions: int
+    outputs: int
 
     @nn.compact
     def __call__(self, packed: Packed) -> Array:
         words = self.param("words", nn.initializers.normal(), (self.vocabulary, self.width))
         places = self.param("positions", nn.initializers.normal(), (self.positions, self.width))
         last = self._encoded(jnp.asarray(words)[packed.tokens] + places)[:, -1]
-        return unit_rows(nn.Dense(self.width, name="head")(last))
+        return unit_rows(nn.Dense(self.outputs, name="head")(last))

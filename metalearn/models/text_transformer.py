@@ -35,7 +35,7 @@ class Packed(NamedTuple):
 
 
 class TextTransformer(nn.Module):
-    """`[capacity, width]` features of packed texts. No token attends to another text's.
+    """`[capacity, outputs]` features of packed texts. No token attends to another text's.
 
     Dropout is on if it is given a random stream called `dropout`.
 
@@ -44,6 +44,7 @@ class TextTransformer(nn.Module):
         first_position: The row for a text's first token.
         token_types: The rows of BERT's table of segments. Only the first is read.
         distance_buckets: The rows of MPNet's table of biases, by the distance between two tokens.
+        outputs: How many of its first features it keeps, after any normalising.
     """
 
     width: int
@@ -58,6 +59,7 @@ class TextTransformer(nn.Module):
     epsilon: float
     pooling: Literal["mean", "cls", "max"]
     normalises: bool
+    outputs: int
 
     @nn.compact
     def __call__(self, packed: Packed) -> Array:
@@ -78,7 +80,7 @@ class TextTransformer(nn.Module):
             hidden = feed_forward(name, states, self.hidden_width, approximate=False)
             states = layer_norm(f"{name}_norm2", states + self._dropped(hidden), self.epsilon)
         pooled = self._pooled(states.reshape(-1, self.width), packed)
-        return unit_rows(pooled) if self.normalises else pooled
+        return (unit_rows(pooled) if self.normalises else pooled)[:, : self.outputs]
 
     def _table(self, name: str, *shape: int) -> Array:
         return jnp.asarray(self.param(name, nn.initializers.normal(), shape))

@@ -12,7 +12,7 @@ from metalearn.models.network import standardised
 
 
 class VisionTransformer(nn.Module):
-    """The class token's last state, for square images whose side is a multiple of `patch`.
+    """The class token's last state, for square images.
 
     Attributes:
         grid: Patches on a side in the images that it was trained on.
@@ -60,10 +60,11 @@ class VisionTransformer(nn.Module):
 
 
 def patch_tokens(pixels: Array, patch: int, width: int) -> Array:
-    """[images, patches, width], from a layer called `patches`."""
+    """[images, patches, width], from a layer called `patches`. Spare pixels aren't read."""
     count, side = len(pixels), pixels.shape[1] // patch
-    if pixels.shape[1:3] != (side * patch,) * 2:
-        raise ValueError(f"Give square images whose side is a multiple of {patch} pixels.")
+    if pixels.shape[1] != pixels.shape[2] or not side:
+        raise ValueError(f"Give square images of at least {patch} pixels a side.")
+    pixels = pixels[:, : side * patch, : side * patch]
     patches = pixels.reshape(count, side, patch, side, patch, 3).swapaxes(2, 3)
     return nn.Dense(width, name="patches")(patches.reshape(count, side**2, -1))
 

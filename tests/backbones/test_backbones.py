@@ -6,6 +6,7 @@ import logging
 import sqlite3
 import struct
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -20,9 +21,9 @@ import metalearn
 from metalearn import InputError, runs
 from metalearn.backbones import load_backbone
 from metalearn.backbones.preprocessing import Preprocessing
-from metalearn.data.readers.images import picture_of
+from metalearn.data.readers.images import decode_images, picture_of
 from metalearn.runs import embed
-from tests.backbones import tiny
+from tests.backbones import tiny, tiny_texts
 from tests.helpers import cluster_tasks, refusal, stripes, write_folders
 
 
@@ -64,7 +65,7 @@ def test_a_backbone_is_an_ordinary_trunk(tmp_path):
         ({"use_swiglu_ffn": True}, "its use_swiglu_ffn is True"),
         ({"hidden_size": 6}, "doesn't fit its config"),
         ({"num_hidden_layers": 3}, "doesn't fit its config"),
-        ({"patch_size": 9}, "a multiple of 9"),
+        ({"patch_size": 9}, "doesn't fit its config"),
     ],
 )
 def test_an_unsupported_model_is_named(folder, change, message):
@@ -89,13 +90,18 @@ def hub(folder, tmp_path, monkeypatch):
 
     class Files(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            _, owner, name, _, revision, file = self.path.split("/")
+            _, owner, name, _, revision, file = self.path.split("/", 5)
             if name == "gated":
                 self.send_response(401)
                 self.send_header("X-Error-Code", "GatedRepo")
                 self.end_headers()
                 return b""
             is_known = (owner, name) == ("org", "tiny")
+            server.asked.append(file)
+            if is_known and (file in server.refused or not (folder / file).exists()):
+                self.send_response(403 if file in server.refused else 404)  # As a mirror does.
+                self.end_headers()
+                return b""
             content = (folder / file).read_bytes() if is_known else b""
             commit = server.commit if revision == "main" else revision
             self.send_response(200 if is_known else 404)
@@ -113,7 +119,7 @@ def hub(folder, tmp_path, monkeypatch):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Files)
-    server.cut = None
+    server.cut, server.refused, server.asked = None, set(), []
     server.commit, address = "a" * 40, f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     template = address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -230,6 +236,18 @@ def test_the_hubs_failures_get_a_message_or_the_cached_model(hub, monkeypatch):
         load_backbone("org/other")
 
 
+def test_a_refused_file_is_not_missing_and_a_missing_one_is_asked_for_once(hub, folder):
+    tiny_texts.write_text_checkpoint(folder, "bert-cls")
+    for file in ("modules.json", "config_sentence_transformers.json", "model.safetensors"):
+        hub.refused = {file}
+        with pytest.raises(InputError, match=f"{file}: .*403"):
+            load_backbone("org/tiny")
+    hub.refused = set()
+    first, hub.asked = load_backbone("org/tiny"), []
+    assert load_backbone("org/tiny", revision=first.revision).digest == first.digest
+    assert hub.asked == []
+
+
 def test_sharded_weights_give_the_same_features(folder):
     whole = load_backbone(folder).embed(images := stripes(1, 2)[0])
     weights = load_file(folder / "model.safetensors")
@@ -278,6 +296,63 @@ def test_narrow_levels_are_stretched_and_an_odd_tag_is_no_damage(folder, tmp_pat
     exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
     Image.new("RGB", (30, 20)).save(tmp_path / "odd.jpg", dpi=(72, 72), exif=exif)
     assert picture_of("odd", (tmp_path / "odd.jpg").read_bytes()).size == (20, 30)
+
+
+def png_of_16_bits(values):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + zlib.crc32(content).to_bytes(4)
+
+    height, width, channels = values.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [b"IHDR" + header, b"IDAT" + rows, b"IEND"]))
+
+
+def tiff_of_16_bits(values, order="<", photometric=2, deflates=False, orientation=1):
+    content = values.astype(f"{order}u2").tobytes()
+    content = zlib.compress(content) if deflates else content
+    tags = {256: values.shape[1], 257: len(values), 258: 16, 259: 8 if deflates else 1}
+    tags |= {262: photometric, 273: 122, 274: orientation, 277: values.shape[2], 279: len(content)}
+    listed = b"".join(struct.pack(f"{order}HHIHH", x, 3, 1, y, 0) for x, y in tags.items())
+    start = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, len(tags))
+    return start + listed + bytes(4) + content
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        png_of_16_bits,
+        lambda x: png_of_16_bits(np.dstack([x, np.full(x.shape[:2], 65535)])),
+        tiff_of_16_bits,
+        lambda x: tiff_of_16_bits(x, ">"),
+        lambda x: tiff_of_16_bits(x, ">", deflates=True),
+        lambda x: tiff_of_16_bits(np.rot90(x), deflates=True, orientation=6),
+    ],
+)
+def test_narrow_colour_is_stretched_with_all_its_bits(write, caplog):
+    levels = np.random.RandomState(0).permutation(np.arange(288) % 256).reshape(8, 12, 3)
+    for factor in (1, 16, 257):
+        content = write(levels * factor)
+        np.testing.assert_array_equal(picture_of("x", content).convert("RGB"), levels)
+    former = picture_of("x", content := write(levels * 16), is_complete=False)
+    np.testing.assert_array_equal(former.convert("RGB"), levels // 16)
+    decode_images([("x", content)])
+    assert "1 image of 16 bits" in caplog.text
+
+
+@pytest.mark.parametrize("factor", [1, 257])
+def test_a_tiff_whose_zero_is_white_is_not_inverted(factor):
+    levels = np.arange(256).reshape(16, 16)
+    content = tiff_of_16_bits(levels[..., None] * factor, photometric=0)
+    np.testing.assert_array_equal(picture_of("x", content), 255 - levels)
+    np.testing.assert_array_equal(picture_of("x", content, is_complete=False), levels)
+
+
+def test_pillows_limit_refuses_no_photo_and_is_put_back(folder, tmp_path, monkeypatch):
+    Image.new("RGB", (200, 100)).save(tmp_path / "large.png")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 5000)
+    assert len(load_backbone(folder).embed([tmp_path / "large.png"] * 40)) == 40
+    assert Image.MAX_IMAGE_PIXELS == 5000
 
 
 def test_the_crop_is_mentioned_and_can_be_left_out(folder, tmp_path, caplog):

@@ -1,18 +1,23 @@
 """Text models give PyTorch's features, whatever else is packed beside a text."""
 
 import json
+import shutil
 from contextlib import closing
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
 
 from metalearn import InputError
 from metalearn.backbones import feature_cache, load_backbone
 from metalearn.backbones.backbone import in_words
 from metalearn.backbones.feature_cache import FeatureCache
 from metalearn.backbones.packing import packed_blocks
+from metalearn.encoders.backbone import BackboneRecord
+from tests.backbones import tiny_texts
 from tests.backbones.tiny import write_pictures
 from tests.backbones.tiny_texts import RECORDED, TEXTS, TOPICS, tickets, write_text_checkpoint
 from tests.helpers import stripes
@@ -38,6 +43,59 @@ def test_siglip_reads_images_and_names_as_transformers_does(side, tmp_path):
     found = backbone.embed(write_pictures(tmp_path))
     np.testing.assert_allclose(found[:, :8], EXPECTED[f"siglip {side}"], atol=2e-5)
     np.testing.assert_allclose(backbone.embed_names(TOPICS)[:, :8], EXPECTED["siglip"], atol=2e-5)
+
+
+@pytest.mark.parametrize("name", tiny_texts.VARIANTS)
+def test_a_checkpoints_further_settings_are_followed_unless_a_folder_is_older(name, tmp_path):
+    def features(backbone):
+        if name == "siglip-nested":
+            return backbone.embed(write_pictures(tmp_path))
+        if name == "siglip-2":
+            return backbone.embed_names([x.upper() for x in TOPICS])
+        return backbone.embed(TEXTS)
+
+    def opened(record):
+        return msgspec.json.decode(json.dumps(record), type=BackboneRecord).load(None)
+
+    backbone = load_backbone(folder := tiny_texts.write_variant(tmp_path / "m", name))
+    # This is what formats that saved two entries of the viewing read of it.
+    shutil.copytree(folder, tmp_path / "plain")
+    for file in ("tokenizer_config", "config_sentence_transformers", "processor_config"):
+        (tmp_path / "plain" / f"{file}.json").unlink(missing_ok=True)
+    plain = load_backbone(tmp_path / "plain")
+    old = msgspec.to_builtins(BackboneRecord.of(plain))
+    old |= {"name": str(folder), "viewing": [True, False]}
+    np.testing.assert_array_equal(features(opened(old)), features(plain))
+    np.testing.assert_allclose(features(backbone)[:, :8], EXPECTED[name], atol=2e-5)
+    assert (backbone.digest == plain.digest) == (name == "siglip-2")  # Its images' are the same.
+    new = opened(msgspec.to_builtins(BackboneRecord.of(backbone)))
+    np.testing.assert_array_equal(features(new), features(backbone))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"tokenizer_config.json": {"truncation_side": "left"}}, "truncation_side is left"),
+        ({"sentence_bert_config.json": {"processing_kwargs": {"a": 1}}}, "processing_kwargs"),
+        ({"config_sentence_transformers.json": {"default_prompt_name": "q"}}, "lacks 'prompts'"),
+        (
+            {"config_sentence_transformers.json": tiny_texts.PROMPTS}
+            | {"1_Pooling/config.json": {"include_prompt": False}},
+            "leaves out the prompt",
+        ),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_refused(changes, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        load_backbone(tiny_texts.change_files(write_text_checkpoint(tmp_path / "m"), changes))
+
+
+def test_the_first_berts_names_for_its_weights_are_read(tmp_path):
+    weights = load_file(file := write_text_checkpoint(tmp_path / "m") / "model.safetensors")
+    names = (x.replace("rm.weight", "rm.gamma").replace("rm.bias", "rm.beta") for x in weights)
+    save_file({f"bert.{x}": y for x, y in zip(names, weights.values(), strict=True)}, file)
+    found = load_backbone(file.parent).embed(TEXTS)
+    np.testing.assert_allclose(found[:, :8], EXPECTED["bert"], atol=2e-5)
 
 
 def test_a_text_has_the_same_features_alone_and_from_the_cache(tmp_path, monkeypatch):

@@ -40,6 +40,37 @@ CONFIGS = {
         True,
     ),
 }
+PROMPTS = {"prompts": {"q": "Please help "}, "default_prompt_name": "q"}
+VARIANTS = {
+    "bert-saved-anew": {
+        "sentence_bert_config.json": {"max_seq_length": None},
+        "tokenizer_config.json": {"model_max_length": 30},
+    },
+    "bert-prompted": {"config_sentence_transformers.json": PROMPTS},
+    "bert-truncated": {"config_sentence_transformers.json": {"truncate_dim": 5}},
+    "siglip-2": {"tokenizer_config.json": {"pad_token": "[PAD]", "do_lower_case": True}},
+    "siglip-nested": {
+        "processor_config.json": {
+            "image_processor": {"image_processor_type": "SiglipImageProcessor"}
+            | {"size": {"height": 37, "width": 37}}
+        }
+    },
+}
+"""What each changes in the files of the checkpoint that its name starts with."""
+
+
+def change_files(folder, changes):
+    for file, changed in changes.items():
+        content = json.loads((folder / file).read_text()) if (folder / file).exists() else {}
+        (folder / file).write_text(json.dumps(content | changed))
+    return folder
+
+
+def write_variant(folder, name, shapes=None):
+    write_text_checkpoint(folder, name.partition("-")[0], shapes)
+    if name == "siglip-2":  # Its tokenizer.json keeps capitals.
+        change_files(folder, {"tokenizer.json": {"normalizer": None}})
+    return change_files(folder, VARIANTS[name])
 
 
 def write_text_checkpoint(folder, name="bert", shapes=None):
@@ -123,6 +154,14 @@ def _record(root):
         features[name] = original_text_features(folder, texts)
     for side in (None, 48):
         features[f"siglip {side}"] = original_features(folder, write_pictures(root), side)
+    for name in VARIANTS:
+        kind = name.partition("-")[0]
+        folder = str(write_variant(root / name, name, shapes[kind]))
+        if name == "siglip-nested":
+            features[name] = original_features(folder, write_pictures(root))
+        else:
+            captions = [f"a photo of a {x}." for x in TOPICS]
+            features[name] = original_text_features(folder, TEXTS if kind == "bert" else captions)
     features = {name: x[:, :8].astype(float).round(6).tolist() for name, x in features.items()}
     RECORDED.write_text(json.dumps({"shapes": shapes, "features": features}) + "\n")
 

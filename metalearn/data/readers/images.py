@@ -3,13 +3,14 @@
 import io
 import logging
 import math
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -28,9 +29,12 @@ ENDINGS = {
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "PPM")
 _TURNED = {5, 6, 7, 8}
 """The EXIF orientations that swap height and width."""
+_PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
 _NAMED = 5
 _NARROW = 4096
 """A 16-bit image whose levels span less than this, as a 12-bit one's do, keeps 16 in 8 bits."""
+_LOCK = threading.Lock()
+_pillows_limits: list[int | None] = []
 
 logger = logging.getLogger(__name__)
 
@@ -46,41 +50,34 @@ def decode_images(files: Files, shape: Shape | None = None) -> np.ndarray:
     `shape` is (height, width), or (height, width, channels). By default the images keep their size
     if they share one of at most 96×96, and have one channel if all are grey.
     """
-    with _without_pillows_limit():
-        own_shapes = set(_for_each(files, lambda row, image: _own_shape(image)))
-        shape = _completed(shape, own_shapes)
-        _check_size(len(files), shape)
-        images = np.empty((len(files), *shape), np.uint8)
+    shape = _completed(shape, set(check_files(files)))
+    _check_size(len(files), shape)
+    images = np.empty((len(files), *shape), np.uint8)
 
-        def decode(row: int, image: Image.Image) -> bool:
-            image.draft(None, (2 * max(shape[:2]),) * 2)  # A JPEG is quicker to read at a fraction.
-            images[row] = _fitted(_as_shown(image, stretches=False), shape)
-            return _is_narrow(image)
+    def decode(row: int, image: Image.Image) -> bool:
+        image.draft(None, (2 * max(shape[:2]),) * 2)  # A JPEG is quicker to read at a fraction.
+        shown, is_narrow = _as_shown(image, stretches=False)
+        images[row] = _fitted(shown, shape)
+        return is_narrow
 
-        if narrow := sum(_for_each(files, decode)):
-            logger.warning(
-                "%s of 16 bits will have at most 16 grey levels in 8. Give them as floats in an "
-                ".npz file, or use an hf: trunk, which stretches their levels.",
-                counted(narrow, "image"),
-            )
+    if narrow := sum(_for_each(files, decode)):
+        logger.warning(
+            "%s of 16 bits will have at most 16 grey levels in 8. Give them as floats in an "
+            ".npz file, or use an hf: trunk, which stretches their levels.",
+            counted(narrow, "image"),
+        )
     return images
 
 
 def check_files(files: Files) -> list[Shape]:
     """Their shapes, from only their headers. It names those that are no image or are too large."""
-    with _without_pillows_limit():
-        return _for_each(files, lambda row, image: _own_shape(image))
+    return _for_each(files, lambda row, image: _own_shape(image))
 
 
 def faults_of(files: Files) -> list[str]:
     """Decodes each image. It gives the name and the cause of one that fails, and else nothing."""
-
-    def decode(row: int, image: Image.Image) -> None:
-        _own_shape(image)
-        _as_shown(image, stretches=True)
-
-    with _without_pillows_limit():
-        return [x.words if isinstance(x, _Fault) else "" for x in _attempted(files, decode)]
+    found = _attempted(files, lambda row, image: _as_shown(image)[1])
+    return [x.words if isinstance(x, _Fault) else "" for x in found]
 
 
 def read_bytes(file: Path | bytes) -> bytes:
@@ -93,15 +90,9 @@ def read_bytes(file: Path | bytes) -> bytes:
         raise InputError(f"Can't read {file}: {error.strerror}.") from error
 
 
-def picture_of(name: str, content: bytes, *, stretches: bool = True) -> Image.Image:
-    """One image at its own size, as a viewer would show it. That `stretches` narrow levels."""
-
-    def shown(row: int, image: Image.Image) -> Image.Image:
-        _own_shape(image)
-        return _as_shown(image, stretches=stretches).copy()
-
-    with _without_pillows_limit():
-        return _for_each([(name, content)], shown)[0]
+def picture_of(name: str, content: bytes, **levels: bool) -> Image.Image:
+    """One image at its own size, as a viewer would show it. `levels` are for `_as_shown`."""
+    return _for_each([(name, content)], lambda row, image: _as_shown(image, **levels)[0].copy())[0]
 
 
 def check_pictures(images: np.ndarray) -> None:
@@ -177,14 +168,30 @@ def _attempted(files: Files, action: Callable[[int, Image.Image], Found]) -> lis
                 io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as source,
                 Image.open(source, formats=formats) as image,
             ):
+                if image.width * image.height > MAX_PIXELS:
+                    size = f"{image.width}×{image.height}"
+                    raise InputError(f"{size} is above the limit of {MAX_PIXELS:,} pixels")
                 return action(row, image)
         except MemoryError:
             raise
         except Exception as error:  # Pillow has no one error for a damaged file.
             return _Fault(f"{name} ({_cause(error)})")
 
-    with ThreadPoolExecutor(4) as pool:
+    with _without_pillows_limit(), ThreadPoolExecutor(4) as pool:
         return list(pool.map(attempt, range(len(files))))
+
+
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """It refuses some phones' photographs. The last thread to leave puts the first's value back."""
+    with _LOCK:
+        _pillows_limits.append(Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = None
+    try:
+        yield
+    finally:
+        with _LOCK:
+            Image.MAX_IMAGE_PIXELS = _pillows_limits.pop()
 
 
 @cache
@@ -206,8 +213,6 @@ def _cause(error: Exception) -> str:
 
 def _own_shape(image: Image.Image) -> Shape:
     width, height = image.size
-    if width * height > MAX_PIXELS:
-        raise InputError(f"{width}×{height} is above the limit of {MAX_PIXELS:,} pixels")
     # Only a small image can keep its size, and finding a PNG's orientation decodes it.
     # Pillow gives a TIFF's size as it is shown.
     may_turn = width != height and max(width, height) <= DEFAULT_SIDE and image.format != "TIFF"
@@ -231,58 +236,64 @@ def _check_size(count: int, shape: Sequence[int]) -> None:
     check_memory(count * math.prod(shape), what, "Use fewer images, or a smaller --image-size.")
 
 
-def _as_shown(image: Image.Image, *, stretches: bool) -> Image.Image:
-    """Upright, and in eight bits a channel, with white behind what is transparent."""
+def _as_shown(
+    image: Image.Image, *, stretches: bool = True, is_complete: bool = True
+) -> tuple[Image.Image, bool]:
+    """Upright, in eight bits a channel and on white; and whether its levels were narrow.
+
+    Unless it `is_complete`, it takes Pillow's word for 16-bit colour and for which end is white.
+    """
+    low_bytes = _low_bytes(image) if is_complete else None
+    is_negative = is_complete and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
+    _load_upright(image)
+    if image.mode[0] in "IF":  # Pillow would clip these, and not scale them.
+        values, white = np.asarray(image, np.float32), 65535 if _is_16_bit(image) else 1
+        if not 0 <= values.min() <= values.max() <= white:
+            raise InputError("its 32-bit values aren't from 0 to 1, so its white is unknown")
+        values = white - values if is_negative else values
+        is_narrow = _is_16_bit(image) and 0 < np.ptp(values) < _NARROW
+        shown = _stretched(values) if stretches and is_narrow else _in_bytes(values, white)
+        return shown, is_narrow
+    is_narrow = False
+    if low_bytes and np.ptp(high := np.asarray(image)[..., :3]) <= _NARROW // 256:
+        values = np.float32(256) * high + np.asarray(_load_upright(low_bytes))[..., :3]
+        if (is_narrow := 0 < np.ptp(values) < _NARROW) and stretches:
+            image = Image.merge(image.mode, (*_stretched(values).split(), *image.split()[3:]))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image, is_narrow
+
+
+def _load_upright(image: Image.Image) -> Image.Image:
     image.load()
     with suppress(Exception):  # Once it has turned the image, it may fail to rewrite an odd tag.
         ImageOps.exif_transpose(image, in_place=True)
-    if image.mode[0] in "IF":  # Pillow would clip these, and not scale them.
-        values, black, white = np.asarray(image, np.float32), 0, 65535 if _is_16_bit(image) else 1
-        if not 0 <= values.min() <= values.max() <= white:
-            raise InputError("its 32-bit values aren't from 0 to 1, so its white is unknown")
-        if stretches and _is_narrow(image):
-            black, white = values.min(), values.max()
-        return Image.fromarray(np.rint(255 * (values - black) / (white - black)).astype(np.uint8))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
+
+
+def _low_bytes(image: Any) -> Image.Image | None:
+    """Pillow keeps the high bytes of 16-bit colour. Told the other byte order, it keeps the low."""
+    layouts = [(x.args,) if isinstance(x.args, str) else x.args or ("",) for x in image.tile]
+    if not (found := layouts and re.fullmatch(r"(RGB[AX]?;16)([BLN])", str(layouts[0][0]))):
+        return None
+    swapped, low = found[1] + ("L" if found[2] == "B" else "B"), Image.open(image.fp)
+    low.tile = [x._replace(args=(swapped, *y[1:])) for x, y in zip(low.tile, layouts, strict=True)]
+    return low
 
 
 def _is_16_bit(image: Image.Image) -> bool:
     return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
 
 
-def _is_narrow(image: Image.Image) -> bool:
-    return _is_16_bit(image) and 0 < np.ptp(np.asarray(image)) < _NARROW
+def _stretched(values: np.ndarray) -> Image.Image:
+    return _in_bytes(values - values.min(), np.ptp(values))
+
+
+def _in_bytes(values: np.ndarray, white: float) -> Image.Image:
+    return Image.fromarray(np.rint(255 * values / white).astype(np.uint8))
 
 
 def _fitted(image: Image.Image, shape: Shape) -> np.ndarray:
     height, width, channels = shape
     image = image.convert("L" if channels == 1 else "RGB")
     return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)
-
-
-class _PillowsLimit:
-    """Pillow's own limit refuses some phones' photographs. `_own_shape` applies ours."""
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-        self._limit: int | None = None
-
-    @contextmanager
-    def lifted(self) -> Iterator[None]:
-        """It is put back when the last thread is done."""
-        with self._lock:
-            if self._users == 0:
-                self._limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    Image.MAX_IMAGE_PIXELS = self._limit
-
-
-_without_pillows_limit = _PillowsLimit().lifted
