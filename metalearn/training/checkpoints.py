@@ -20,11 +20,14 @@ import numpy as np
 from metalearn.errors import DamagedError, InputError
 from metalearn.files import local_path
 from metalearn.tasks import PyTree, map_task_rows, named_leaves
-from metalearn.training.hosts import on_first_host
+from metalearn.training.hosts import is_key, on_first_host, without_keys
 from metalearn.training.mapping import gathered
 
 FORMAT = 1
-_KEPT = 2
+_EXTRA, _POSITIONS = "#extra", "#positions"
+"""JSON is stored as one more array, so that the digest covers it."""
+_ADDED = {"information/theorem_2": np.inf, "task_batch": -1}
+"""What a noisy learner's state has gained since its first checkpoints, and the values for those."""
 _SECONDS_FOR_OTHER_READS = 0.2
 _OVERHEAD = 2**18
 _LOST_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
@@ -36,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """A folder of Orbax checkpoints of one pytree of arrays, by step. It keeps the last two.
+    """A folder of Orbax checkpoints of a loop's state, by step.
 
     Orbax restores a flipped bit or another dtype without a word, so each checkpoint also holds a
     manifest that every restore is checked against. One run may write to a folder at a time.
@@ -46,10 +49,14 @@ class Checkpoints:
 
     Args:
         folder: Where they are kept. The first save creates it.
+        keep: How many of the newest are kept. None keeps all. With 1, a damaged one has no other
+            to fall back on.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = local_path(folder).resolve()
+    def __init__(self, folder: str | os.PathLike[str], keep: int | None = 2) -> None:
+        if keep is not None and keep < 1:
+            raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}.")
+        self.folder, self.keep = local_path(folder).resolve(), keep
 
     @on_first_host
     def steps(self) -> list[int]:
@@ -57,14 +64,40 @@ class Checkpoints:
         names = os.listdir(self.folder) if self.folder.is_dir() else []
         return sorted(int(name) for name in names if name.isdecimal())
 
-    def save(self, step: int, state: PyTree) -> None:
+    def save(self, step: int, state: PyTree, extra: Any = None) -> None:
         """Writes a state. A kill, or a full disk and its `OSError`, leaves earlier ones whole.
 
         Args:
             step: The number of steps done. It must be above the last one saved.
-            state: Any pytree of arrays.
+            state: Any pytree of arrays, random keys and Python numbers.
+            extra: Anything that JSON can hold, for `extra` to give back.
         """
-        self._write(step, named_leaves(gathered(state)))
+        self._save(step, state, extra=extra)
+
+    def extra(self, step: int | None = None) -> Any:
+        """What `save` was given as `extra`, or None.
+
+        Args:
+            step: That of the checkpoint. By default it is the one that `restore` gives.
+        """
+        return self._json(_EXTRA, step)
+
+    def _save(self, step: int, state: PyTree, *, extra: Any = None, positions: Any = None) -> None:
+        arrays = named_leaves(gathered(without_keys(state)))
+        if others := [name for name, array in arrays.items() if array.dtype.kind in "OSUT"]:
+            raise TypeError(f"The state's {others[0]} is no array or number. Save it in `extra`.")
+        for name, value in {_EXTRA: extra, _POSITIONS: positions}.items():
+            if value is not None:
+                arrays[name] = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        self._write(int(step), arrays)
+
+    def _positions(self, step: int) -> list[str] | None:
+        """Where each process's batches stood, if `train` saved this step."""
+        return self._json(_POSITIONS, step) if step in self.steps() else None
+
+    def _json(self, name: str, step: int | None) -> Any:
+        _, arrays = self._read_newest(step) or (0, {})
+        return json.loads(arrays[name].tobytes()) if name in arrays else None
 
     @on_first_host
     def _write(self, step: int, arrays: dict[str, np.ndarray]) -> None:
@@ -84,40 +117,46 @@ class Checkpoints:
             # TensorStore reports the system's errors as ValueError.
             cause = _system_fault(error) or OSError(errno.EIO, f"The write failed ({error})")
             raise OSError(cause.errno, cause.strerror, str(self.folder / str(step))) from error
-        for old in self.steps()[:-_KEPT]:
+        for old in self.steps()[: -self.keep] if self.keep else ():
             shutil.rmtree(self.folder / str(old))
 
-    def restore(self, template: PyTree) -> tuple[int, PyTree] | None:
+    def restore(self, template: PyTree, step: int | None = None) -> tuple[int, PyTree] | None:
         """The newest whole checkpoint as `(step, state)`, or None if there is no checkpoint.
 
         Damaged checkpoints after the one returned are renamed to `STEP.damaged`, with a warning.
 
         Args:
             template: A state such as `init` gives, for its structure, shapes, dtypes and devices.
-                NumPy leaves come back as NumPy.
+                NumPy leaves come back as NumPy, and Python numbers as Python numbers.
+            step: That of an older checkpoint, to restore in place of the newest.
 
         Raises:
             InputError: If all are damaged, or one has a newer format or fits another template.
             OSError: If the files can't be read just now. Nothing is renamed.
         """
+        if (newest := self._read_newest(step)) is None:
+            return None
+        step, arrays = newest
         without_spare_rows = map_task_rows(
             lambda leaf, count, axis: jax.ShapeDtypeStruct(
                 (*leaf.shape[:axis], count, *leaf.shape[axis + 1 :]), leaf.dtype
             ),
             template,
         )
-        if (newest := self._read_newest(_describe(named_leaves(without_spare_rows)))) is None:
-            return None
-        step, arrays = newest
+        arrays = _fitted(arrays, named_leaves(without_spare_rows), self.folder / str(step))
         leaves = [_like(leaf, arrays[name]) for name, leaf in named_leaves(template).items()]
         return step, jax.tree.unflatten(jax.tree.structure(template), leaves)
 
     @on_first_host
-    def _read_newest(self, expected: _Shapes | None) -> list[Any] | None:
+    def _read_newest(self, only: int | None = None) -> list[Any] | None:
+        if only is not None:
+            if only not in (steps := self.steps()):
+                raise InputError(f"{self.folder} has no step {only}. It has {steps}.")
+            return [only, self._read_or_find_damage(only)]
         damaged: dict[int, Exception] = {}
         for step in reversed(self.steps()):
             try:
-                arrays = self._read_or_find_damage(step, expected)
+                arrays = self._read_or_find_damage(step)
             except DamagedError as error:
                 damaged[step] = error
                 continue
@@ -136,7 +175,7 @@ class Checkpoints:
             ) from damaged[max(damaged)]
         return None
 
-    def _read_or_find_damage(self, step: int, expected: _Shapes | None) -> dict[str, np.ndarray]:
+    def _read_or_find_damage(self, step: int) -> dict[str, np.ndarray]:
         """Orbax has no one error for damage, and can hide the system's.
 
         So a checkpoint is damaged only if it fails twice, while its files can be read.
@@ -144,7 +183,7 @@ class Checkpoints:
         folder = self.folder / str(step)
         for _ in range(2):
             try:
-                return self._read(step, expected)
+                return self._read(step)
             except (InputError, MemoryError):
                 raise
             except Exception as error:
@@ -155,7 +194,7 @@ class Checkpoints:
                 path.read_bytes()
         raise DamagedError(f"{folder} is damaged.") from failure
 
-    def _read(self, step: int, expected: _Shapes | None) -> dict[str, np.ndarray]:
+    def _read(self, step: int) -> dict[str, np.ndarray]:
         import orbax.checkpoint as ocp
 
         path = self.folder / str(step)
@@ -173,18 +212,6 @@ class Checkpoints:
             arrays |= {name: restored[str(i)] for i, name in enumerate(arrays) if str(i) in stored}
         if _digest(arrays) != manifest["digest"]:
             raise ValueError("The arrays don't match their digest.")
-        if expected is None:
-            return arrays
-        arrays = {
-            name: x for name, x in arrays.items() if name in expected or not _retired(name, x)
-        }
-        found = _describe(arrays)
-        for name in sorted(found | expected):
-            if found.get(name) != expected.get(name):
-                raise InputError(
-                    f"{path} is from another model or optimiser: it holds {found.get(name)} at "
-                    f"{name}, where {expected.get(name)} is expected. Use a new folder."
-                )
         return arrays
 
     def _try_for_room(self, size: int) -> None:
@@ -219,7 +246,7 @@ class Checkpoints:
 
 def saved_arrays(folder: Path) -> dict[str, np.ndarray] | None:
     """The arrays of the newest whole checkpoint by their paths, or None. It needs no template."""
-    newest = Checkpoints(folder)._read_newest(None)
+    newest = Checkpoints(folder)._read_newest()
     return None if newest is None else newest[1]
 
 
@@ -235,6 +262,28 @@ def _quiet_after_failure() -> Iterator[None]:
         raise
     finally:
         sys.unraisablehook = report
+
+
+def _fitted(arrays: dict[str, Any], leaves: dict[str, Any], path: Path) -> dict[str, np.ndarray]:
+    """A checkpoint's arrays, if they are those of a template's leaves."""
+    arrays = {name: x for name, x in arrays.items() if name in leaves or not _retired(name, x)}
+    arrays = {name: x for name, x in arrays.items() if name not in {_EXTRA, _POSITIONS}}
+    for name, leaf in leaves.items():
+        for ending, value in _ADDED.items():
+            if name.endswith(ending) and f"{name[: -len(ending)]}information/lemma_4" in arrays:
+                arrays.setdefault(name, np.full(np.shape(leaf), value, leaf.dtype))
+        if is_key(leaf):
+            leaves[name] = jax.eval_shape(jax.random.key_data, leaf)
+        elif not hasattr(leaf, "dtype"):  # A step under `jit` makes a Python number an array.
+            leaves[name] = np.zeros((), arrays.get(name, np.asarray(leaf)).dtype)
+    found, expected = _describe(arrays), _describe(leaves)
+    for name in sorted(found | expected):
+        if found.get(name) != expected.get(name):
+            raise InputError(
+                f"{path} is from another model or optimiser: it holds {found.get(name)} at "
+                f"{name}, where {expected.get(name)} is expected. Use a new folder."
+            )
+    return arrays
 
 
 def _retired(name: str, array: np.ndarray) -> bool:
@@ -255,12 +304,19 @@ def _system_fault(error: BaseException | None) -> OSError | None:
 
 def _like(template: Any, array: np.ndarray) -> Any:
     """The array where the template's leaf is, and with its spare rows."""
-    if isinstance(template, np.ndarray):
-        return np.array(array)
+    if not hasattr(template, "dtype"):
+        return array.item()
+    if isinstance(template, np.ndarray | np.generic):
+        return np.array(array) if isinstance(template, np.ndarray) else array[()]
+    if is_key(template):
+        data = jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=template.sharding)
+        return jax.random.wrap_key_data(_like(data, array), dtype=template.dtype)
     if not isinstance(sharding := getattr(template, "sharding", None), jax.NamedSharding):
         return jax.numpy.array(array)
     if array.shape != template.shape:
         array = np.pad(array, [(0, n) for n in np.subtract(template.shape, array.shape)], "edge")
+    if isinstance(sharding.mesh, jax.sharding.AbstractMesh):  # From `eval_shape`, in a mesh.
+        sharding = jax.NamedSharding(jax.sharding.get_mesh(), sharding.spec)
     return jax.make_array_from_callback(array.shape, sharding, lambda index: np.array(array[index]))
 
 

@@ -69,10 +69,21 @@ def largest_on_any_host(value: int) -> int:
     return int(multihost_utils.process_allgather(np.int32(value)).max()) if has_peers() else value
 
 
-def to_host(tree: PyTree) -> PyTree:
-    """Whole NumPy arrays, even of those that lie partly in other processes."""
+def from_every_host(value: Any) -> list[Any]:
+    """Each process's value, in their order."""
+    if not has_peers():
+        return [value]
+    sources = (index == jax.process_index() for index in range(jax.process_count()))
+    return [_broadcast({"value": value}, is_source)["value"] for is_source in sources]
 
-    def whole(leaf: Any) -> np.ndarray:
+
+def to_host(tree: PyTree) -> PyTree:
+    """Whole NumPy arrays, even of those that lie partly in other processes. Keys stay keys."""
+
+    def whole(leaf: Any) -> Any:
+        if is_key(leaf):
+            data = whole(jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
         if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
             return multihost_utils.process_allgather(leaf, tiled=True)
         return np.asarray(leaf)
@@ -80,12 +91,22 @@ def to_host(tree: PyTree) -> PyTree:
     return jax.tree.map(whole, tree)
 
 
-def _broadcast(message: dict[str, Any]) -> dict[str, Any]:
+def is_key(leaf: Any) -> bool:
+    """Whether it is a typed random key, which NumPy can't hold."""
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def without_keys(tree: PyTree) -> PyTree:
+    """The same arrays, with the numbers of each key in its place."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, tree)
+
+
+def _broadcast(message: dict[str, Any], is_source: bool | None = None) -> dict[str, Any]:
     packed = serialization.msgpack_serialize(message)
-    size = int(multihost_utils.broadcast_one_to_all(np.uint32(len(packed))))
+    size = int(multihost_utils.broadcast_one_to_all(np.uint32(len(packed)), is_source))
     # Each new length is compiled anew, so lengths are rounded up to a few.
     step = max(4096, 2 ** (size.bit_length() - 3))
-    words = np.frombuffer(packed.ljust(size + -size % step), np.uint32)
+    words = np.frombuffer(packed[:size].ljust(size + -size % step), np.uint32)
     return serialization.msgpack_restore(
-        multihost_utils.broadcast_one_to_all(words).tobytes()[:size]
+        multihost_utils.broadcast_one_to_all(words, is_source).tobytes()[:size]
     )

@@ -1,16 +1,23 @@
 """The one training loop, for pre-training, anchors and every learner."""
 
-from collections.abc import Callable
+import logging
+import re
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from metalearn.compiling import UNOPTIMISED
-from metalearn.tasks import PyTree
+from metalearn.tasks import PyTree, named_leaves
+from metalearn.training.batches import prefetched, resumed
 from metalearn.training.checkpoints import Checkpoints
+from metalearn.training.hosts import from_every_host, has_peers, to_host, without_keys
 from metalearn.training.mapping import compiler_options, map_that_placed, placed_beside
 from metalearn.training.signals import HeldSignals
 
@@ -21,6 +28,9 @@ _AT_THE_START = (
     "As nothing was learned yet, check the inputs and their scale, that labels run from 0 to "
     "num_classes − 1, that task ids are distinct, and any inner learning rate."
 )
+_FROM_THE_HOST = "For an iterator, or anything else that Python computes, give train batches=."
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -28,13 +38,15 @@ def train(
     step: Step,
     state: PyTree,
     *,
-    sample: Sampler,
-    data: PyTree,
+    sample: Sampler | None = None,
+    data: PyTree = None,
+    batches: Iterable[PyTree] | None = None,
+    sharding: Sharding | None = None,
     steps: int,
     start: int = 0,
     checkpoints: Checkpoints | None = None,
     checkpoint_every: int = 500,
-    log: Callable[[int, dict[str, float]], None] = lambda done, info: None,
+    log: Callable[[int, dict[str, Any]], None] = lambda done, info: None,
     log_every: int = 10,
     validate: Callable[[int, PyTree], None] | None = None,
     validate_every: int = 500,
@@ -46,11 +58,17 @@ def train(
 
     Args:
         key: The key of the whole training.
-        step: `(key, state, batch) -> (state, info)`, where info holds scalars, such as a learner's
-            `step`.
+        step: `(key, state, batch) -> (state, info)`, such as a learner's `step`. The info holds
+            scalars, or small arrays such as one number for each seed.
         state: The state to start from. Its buffers are donated, so don't use it afterwards.
-        sample: `(key, step number, data) -> batch`. It is jitted together with `step`.
+        sample: `(key, step number, data) -> batch`. It is jitted together with `step`, so it must
+            be a pure function.
         data: The arrays that `sample` reads.
+        batches: In place of `sample`: the batches of the whole training, from the host. A thread
+            fetches them ahead. If their iterator has `get_state` and `set_state`, as Grain's does,
+            each checkpoint holds its place. On a resume, any other skips `start` batches.
+        sharding: How the arrays of `batches` are laid out. By default they are copied to all the
+            devices of `state`. With several processes it is needed, and each gives its own share.
         steps: The number of steps done at the end.
         start: The number of steps already done.
         checkpoints: Where to save, every `checkpoint_every` steps, at the end, and before Ctrl-C or
@@ -65,11 +83,21 @@ def train(
 
     Raises:
         FloatingPointError: At the first step whose info isn't finite. That state isn't saved.
+        ValueError: If `sample` isn't pure, or if `batches` runs out.
     """
+    if (sample is None) == (batches is None):
+        raise TypeError("Give train either sample= or batches=.")
+    if batches is not None and sharding is None and (layout := map_that_placed(state)):
+        if has_peers():
+            raise TypeError("Give train sharding=, to say which share each process's batches are.")
+        sharding = NamedSharding(layout.mesh, PartitionSpec())
+    key, data = placed_beside(state, (key, data))
+    if sample is not None:
+        _check_pure(sample, key, data)
 
     def one_step(key: Array, number: Array, state: PyTree, data: PyTree) -> PyTree:
         sample_key, step_key = step_keys(key, number)
-        return step(step_key, state, sample(sample_key, number, data))
+        return step(step_key, state, data if sample is None else sample(sample_key, number, data))
 
     # The bounds are arguments, so one program serves every length and gives the same bits.
     @partial(jax.jit, donate_argnums=1, compiler_options=compiler_options(map_that_placed(state)))
@@ -77,35 +105,47 @@ def train(
         # The inner jit lets the loop reuse the trace that found the shape of the info.
         traced_step = jax.jit(one_step)
         _, info = traced_step.eval_shape(key, first, state, data)
-        carry: PyTree = (first, state, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), info))
+        carry: PyTree = (first, state, jax.tree.map(jnp.zeros_like, info))
         return jax.lax.while_loop(
             lambda carry: (carry[0] < stop) & _finite(carry[2]),
             lambda carry: (carry[0] + 1, *traced_step(key, carry[0], carry[1], data)),
             carry,
         )
 
-    (key, data), done = placed_beside(state, (key, data)), start
+    def save() -> None:
+        if checkpoints is None:
+            return
+        if not _is_sound(state):
+            raise FloatingPointError(
+                f"Step {done} left a state that isn't finite. Try a lower learning rate."
+            )
+        checkpoints._save(done, state, positions=position and from_every_host(position))
+
+    done, position, saves = start, None, checkpoints is not None
     periods = [log_every, checkpoint_every, *([validate_every] if validate else [])]
-    with HeldSignals(enabled=checkpoints is not None) as signals:
+    iterator = iter(()) if batches is None else resumed(batches, start, checkpoints)
+    feed = prefetched(iterator, steps - start, sharding, with_positions=saves)
+    with HeldSignals(enabled=saves) as signals, closing(feed):
         while done < steps:
             stop = min(steps, *((done // n + 1) * n for n in periods))
+            if batches is not None:
+                if (fetched := next(feed, None)) is None:
+                    if done > start and done % checkpoint_every:
+                        save()
+                    raise ValueError(f"The batches ran out after step {done} of {steps}.")
+                (data, position), stop = fetched, done + 1
             reached, state, arrays = advance(key, state, data, np.int32(done), np.int32(stop))
-            done, info = int(reached), {name: float(value) for name, value in arrays.items()}
-            if not np.isfinite(list(info.values())).all():
+            info = {name: x.astype(float).tolist() for name, x in to_host(arrays).items()}
+            done = int(reached)
+            if not all(np.isfinite(value).all() for value in info.values()):
                 advice = _AT_THE_START if done == 1 else "Try a lower learning rate."
                 raise FloatingPointError(f"Step {done} gave {info}. {advice}")
             if done % log_every == 0:
                 log(done, info)
             if validate and done % validate_every == 0:
                 validate(done, state)
-            stopping = signals.has_come()
-            due = stopping or done % checkpoint_every == 0 or done == steps
-            if checkpoints is not None and due:
-                if not _is_sound(state):
-                    raise FloatingPointError(
-                        f"Step {done} left a state that isn't finite. Try a lower learning rate."
-                    )
-                checkpoints.save(done, state)
+            if (stopping := signals.has_come()) or done % checkpoint_every == 0 or done == steps:
+                save()
             if stopping:
                 signals.release()
     return state
@@ -142,13 +182,39 @@ def batch_order(key: Array, *, size: int, batch_size: int, steps: int) -> Array:
     return jax.lax.map(shuffle, epochs).reshape(-1, batch_size)[:steps]
 
 
+def _check_pure(sample: Sampler, key: Array, data: PyTree) -> None:
+    """What Python computes while `sample` is traced becomes a constant. Two traces show that."""
+
+    def traced() -> tuple[Any, str, list[Any]]:
+        program = jax.make_jaxpr(lambda *given: sample(*given))(key, np.int32(0), data)
+        read = [*program.jaxpr.outvars, *(x for step in program.eqns for x in step.invars)]
+        constants = [*program.consts, *(x.val for x in read if hasattr(x, "val"))]
+        is_constant = {*map(id, read)}.isdisjoint(map(id, program.jaxpr.invars))
+        return is_constant and program.out_avals, re.sub(r"0x\w+", "", str(program)), constants
+
+    def as_bytes(constant: Any) -> bytes:
+        return np.asarray(without_keys(constant)).tobytes()
+
+    (is_constant, text, constants), (_, other_text, others) = traced(), traced()
+    pairs = zip(constants, others, strict=False)
+    if text != other_text or any(x is not y and as_bytes(x) != as_bytes(y) for x, y in pairs):
+        raise ValueError(
+            "sample gave two results for the same arguments. It is traced once, so every step "
+            f"would train on its first batch. {_FROM_THE_HOST}"
+        )
+    if is_constant:
+        logger.warning("sample reads no argument, so all steps get one batch. %s", _FROM_THE_HOST)
+
+
 @partial(jax.jit, compiler_options=UNOPTIMISED)
 def _is_sound(state: PyTree) -> Array:
-    """A loss can be finite when its gradient isn't. Scalars, such as sums, may be infinite."""
-    leaves = jax.tree.leaves(state)
-    checks = [jnp.isfinite(leaf).all() if leaf.ndim else ~jnp.isnan(leaf) for leaf in leaves]
+    """A loss can be finite when its gradient isn't. Scalars and sums of information may be inf."""
+    checks = [
+        (jnp.isfinite(leaf) if leaf.ndim and "information/" not in name else ~jnp.isnan(leaf)).all()
+        for name, leaf in named_leaves(without_keys(state)).items()
+    ]
     return jnp.array(checks, bool).all()
 
 
 def _finite(info: dict[str, Array]) -> Array:
-    return jnp.array([jnp.isfinite(value) for value in info.values()], bool).all()
+    return jnp.array([jnp.isfinite(value).all() for value in info.values()], bool).all()

@@ -2,6 +2,7 @@ import errno
 import json
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
@@ -96,3 +97,80 @@ def test_a_passing_fault_is_not_taken_for_damage(checkpoints, monkeypatch, hidde
         with pytest.raises(OSError, match="Stale"):
             checkpoints.restore(state(0))
     chex.assert_trees_all_equal(checkpoints.restore(state(0)), (3, state(3)))
+
+
+def loop_state(seed):
+    return {
+        "key": jax.random.key(seed),
+        "keys": jax.random.split(jax.random.key(seed, impl="rbg"), 3),
+        "numbers": [2**40 + seed, 0.1 + seed, bool(seed), np.float64(0.1 + seed)],
+    }
+
+
+def test_keys_numbers_and_a_record_come_back_as_they_were(tmp_path):
+    checkpoints, extra = Checkpoints(tmp_path), {"place": [3, None], "name": "é", "big": 2**100}
+    assert checkpoints.extra() is None
+    checkpoints.save(1, loop_state(1), extra=extra)
+    checkpoints.save(2, loop_state(2))
+    assert (checkpoints.extra(1), checkpoints.extra()) == (extra, None)
+    shapes = loop_state(0) | {"key": jax.eval_shape(jax.random.key, 0)}
+    for template in (loop_state(0), shapes):
+        step, found = checkpoints.restore(template, step=1)
+        assert (step, found["key"], found["numbers"]) == (
+            1,
+            jax.random.key(1),
+            loop_state(1)["numbers"],
+        )
+        assert [*map(type, found["numbers"])] == [int, float, bool, np.float64]
+        assert (found["keys"] == loop_state(1)["keys"]).all()
+
+
+def test_the_record_is_that_of_the_checkpoint_that_is_whole(checkpoints):
+    for step in (4, 5):
+        checkpoints.save(step, state(step), extra=step)
+    damage(checkpoints.folder / "5", flip_a_bit)
+    assert checkpoints.extra() == checkpoints.restore(state(0))[0] == 4
+
+
+@pytest.mark.parametrize(("keep", "kept"), [(1, [3]), (3, [1, 2, 3]), (None, [0, 1, 2, 3])])
+def test_so_many_are_kept(tmp_path, keep, kept):
+    for step in range(4):
+        Checkpoints(tmp_path, keep=keep).save(step, step)
+    assert Checkpoints(tmp_path).steps() == kept
+
+
+def test_what_cannot_be_saved_is_refused_and_nothing_is_lost(checkpoints):
+    with pytest.raises(TypeError, match="name is no array"):
+        checkpoints.save(4, {"name": "text"})
+    with pytest.raises(TypeError, match="JSON"):
+        checkpoints.save(4, state(4), extra={1, 2})
+    with pytest.raises(ValueError, match="at least 1"):
+        Checkpoints("other", keep=0)
+    assert checkpoints.steps() == [2, 3]
+
+
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto])
+def test_a_state_on_a_mesh_is_restored_there_even_from_its_shapes(tmp_path, kind):
+    mesh = jax.make_mesh((2, 2), ("seeds", "data"), (kind, kind))
+    layout = jax.NamedSharding(mesh, jax.P("seeds", "data"))
+    init = jax.jit(
+        lambda: [jnp.arange(8.0).reshape(2, 4), jax.random.split(jax.random.key(1), (2, 4))],
+        out_shardings=layout,
+    )
+    with jax.set_mesh(mesh):
+        Checkpoints(tmp_path).save(1, init())
+        for template in (init(), init.eval_shape(), jax.eval_shape(lambda: init())):
+            _, restored = Checkpoints(tmp_path).restore(template)
+            for found, leaf, shape in zip(restored, init(), template, strict=True):
+                assert (found == leaf).all()
+                assert jax.typeof(found) == jax.typeof(shape)
+        assert Checkpoints(tmp_path).restore(init())[1][0].sharding == layout
+
+
+def test_a_noisy_state_from_before_theorem_2_gets_no_such_bound(tmp_path):
+    Checkpoints(tmp_path).save(1, {"own": {"information": {"lemma_4": np.ones(3)}}})
+    information = {"lemma_4": np.zeros(3), "theorem_2": np.zeros(3)}
+    template = {"own": {"information": information, "task_batch": np.zeros(3, np.int32)}}
+    found = Checkpoints(tmp_path).restore(template)[1]["own"]
+    assert found["information"]["theorem_2"].tolist() == [np.inf] * 3
+    assert found["task_batch"].tolist() == [-1] * 3

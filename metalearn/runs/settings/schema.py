@@ -15,9 +15,10 @@ class Main:
         "lml",
         "The meta-learning method. lml (Localized Meta-Learning) learns to predict each task's "
         "prior, the weights that it starts from and is held near. ml-a, ml-am and ml-pl learn one "
-        "prior for all tasks. maml, fomaml and reptile learn starting weights; with noisy- in "
-        "front, they also bound their generalisation gap. biased-regularisation learns weights "
-        "that tasks are pulled toward. proto and matching learn features to compare examples by. "
+        "prior for all tasks. maml, fomaml, reptile, anil, imaml and proto-maml learn starting "
+        "weights, and biased-regularisation weights that tasks are pulled toward. proto, matching "
+        "and r2d2 learn features to compare examples by. With noisy- in front, each of those also "
+        "bounds its generalisation gap. "
         "pacoh learns a Gaussian process, for regression. scratch and logistic meta-learn nothing. "
         "Give your own as pkg.module:name. A method may change the defaults of other settings.",
         trains="meta",
