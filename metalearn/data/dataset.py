@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from metalearn.data.spilling import kept_rows
 from metalearn.errors import InputError
 
 _FEWEST_OF_A_VECTOR = 16
@@ -212,7 +213,7 @@ class Dataset:
 
     def _take(self, kept: np.ndarray) -> Self:
         names = "inputs", "labels", "origins", "targets", "tasks", "groups", "order"
-        columns = {x: getattr(self, x)[kept] for x in names if getattr(self, x) is not None}
+        columns = {x: kept_rows(y, kept) for x in names if (y := getattr(self, x)) is not None}
         files = tuple(itertools.compress(self.files, kept))
         return replace(self, **columns, files=files, split=None)
 

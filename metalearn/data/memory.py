@@ -27,9 +27,14 @@ def machine_memory() -> int:
     return min(sizes)
 
 
+def memory_limit() -> int:
+    """The most bytes that one array may take."""
+    return machine_memory() // _COPIES
+
+
 def check_memory(size: int, what: str, remedy: str) -> None:
     """Raises `InputError` if `size` bytes are more than a third of the memory."""
-    if size > (limit := machine_memory() // _COPIES):
+    if size > (limit := memory_limit()):
         raise InputError(
             f"{what} would take {size / 1e9:,.1f} GB. The limit is {limit / 1e9:,.1f} GB, a third "
             f"of this machine's memory, or of this process's limit. {remedy}"

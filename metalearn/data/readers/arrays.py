@@ -13,6 +13,7 @@ from metalearn.data.memory import check_memory
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import announce
 from metalearn.data.readers.table_files import is_data_frame
+from metalearn.data.spilling import blocks_of, concatenated, spills
 from metalearn.errors import InputError
 
 FEWER = "Give fewer or smaller examples."
@@ -135,13 +136,14 @@ def checked_inputs(values: ArrayLike, name: str, *, has_gaps: bool = False) -> n
             raise InputError(
                 f"The images of {name} must hold floats, or integers from 0 to 255. Convert them."
             )
-        return inputs.astype(np.uint8, copy=False)
-    if inputs.dtype != np.float32:
+        return concatenated([inputs], np.uint8)
+    if inputs.dtype != np.float32 and not spills(4 * inputs.size):
         check_memory(4 * inputs.size, f"The inputs of {name}, as float32,", FEWER)
     with np.errstate(over="ignore"):
-        inputs = inputs.astype(np.float32, copy=False)
-    is_valid = ~np.isinf(inputs) if has_gaps else np.isfinite(inputs)
-    if not (finite := is_valid.reshape(len(inputs), -1).all(1)).all():
+        inputs = concatenated([inputs], np.float32)
+    blocks = (inputs[rows] for rows in blocks_of(inputs))
+    are_valid = (~np.isinf(block) if has_gaps else np.isfinite(block) for block in blocks)
+    if not (finite := np.concatenate([x.reshape(len(x), -1).all(1) for x in are_valid])).all():
         raise InputError(
             f"{'Row' if inputs.ndim == 2 else 'Image'} {finite.argmin()} of {name} holds NaN or "
             "infinity, as float32. Mend or remove it."

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 
 from metalearn.data.dataset import Coded, class_name
 from metalearn.data.memory import check_memory
@@ -17,6 +16,7 @@ from metalearn.data.readers.arrays import FEWER, checked_inputs, coded_labels, r
 from metalearn.data.readers.doubts import repeated_ids
 from metalearn.data.readers.options import PART_NAMES, Reading, part_named, plain
 from metalearn.data.readers.rows import Rows
+from metalearn.data.spilling import concatenated, read_array, read_header, spills
 from metalearn.errors import InputError
 from metalearn.files import READ_ERRORS
 from metalearn.text import listed
@@ -53,7 +53,7 @@ class _Archive:
         if self.headers[key][1].hasobject:
             raise ValueError("it holds Python objects, which are never unpickled")
         self.unread.discard(key)
-        return self._arrays[key]
+        return read_array(self._arrays, key, among=_size_of(self.headers))
 
     def find(self, names: Sequence[str], *, text: bool | None = None) -> Keys:
         """The keys of the first of these arrays that the file holds, in either case."""
@@ -146,7 +146,7 @@ def _inputs(archive: _Archive, path: Path) -> tuple[Keys, np.ndarray]:
     inputs = [archive.read(key) for key in keys.values()]
     if len({(x.dtype, x.shape[1:]) for x in inputs}) > 1 or not inputs[0].ndim:
         raise InputError(f"{listed(keys.values())} in {path} need rows of one shape and dtype.")
-    return keys, inputs[0] if len(inputs) == 1 else np.concatenate(inputs)
+    return keys, inputs[0] if len(inputs) == 1 else concatenated(inputs)
 
 
 def _columns(
@@ -256,8 +256,8 @@ def _opened(path: Path, *, legacy: bool) -> Iterator[_Archive]:
         with zipfile.ZipFile(path) as members:
             names = (name for name in members.namelist() if name.endswith(".npy"))
             headers = {name.removesuffix(".npy"): _header(members, name) for name in names}
-        size = sum(_size_in_memory(*header) for header in headers.values())
-        check_memory(size, f"The arrays of {path}", FEWER)
+        if not spills(size := _size_of(headers)):
+            check_memory(size, f"The arrays of {path}", FEWER)
         with np.load(path, allow_pickle=False) as arrays:
             yield _Archive(arrays, headers, legacy)
     except InputError:
@@ -268,10 +268,12 @@ def _opened(path: Path, *, legacy: bool) -> Iterator[_Archive]:
 
 def _header(members: zipfile.ZipFile, name: str) -> Header:
     with members.open(name) as member:
-        is_first_version = npy.read_magic(member) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         shape, _, dtype = read_header(member)
     return shape, dtype
+
+
+def _size_of(headers: dict[str, Header]) -> int:
+    return sum(_size_in_memory(*header) for header in headers.values())
 
 
 def _size_in_memory(shape: tuple[int, ...], dtype: np.dtype) -> int:

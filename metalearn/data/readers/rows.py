@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from metalearn.data.dataset import Coded, Dataset, InputKind
+from metalearn.data.spilling import concatenated, kept_rows
 from metalearn.errors import InputError
 from metalearn.text import counted, listed
 
@@ -63,7 +64,7 @@ class Rows:
         columns = {name: getattr(self, name) for name in ("labels", "tasks", "parts", "groups")}
         return replace(
             self,
-            inputs=self.inputs[kept],
+            inputs=kept_rows(self.inputs, kept),
             files=tuple(itertools.compress(self.files, kept)),
             targets=None if self.targets is None else self.targets[kept],
             order=None if self.order is None else self.order[kept],
@@ -114,7 +115,7 @@ def joined(pieces: Sequence[Rows], name: str) -> Rows:
     files = (x.files or (f"{x.name}[{row}]" for row in range(len(x.inputs))) for x in pieces)
     return Rows(
         name=name,
-        inputs=np.concatenate([piece.inputs for piece in pieces]),
+        inputs=concatenated([piece.inputs for piece in pieces]),
         files=tuple(itertools.chain(*files)),
         features=first.features,
         labels=coded("labels"),

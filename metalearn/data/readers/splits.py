@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from metalearn.data.dataset import Coded, Dataset, Split, class_name
-from metalearn.data.readers.listing import is_hidden
 from metalearn.data.readers.options import LABEL_HEADERS, Reading, part_in, part_named, plain
 from metalearn.data.readers.table_files import is_table
 from metalearn.errors import InputError
@@ -135,6 +134,8 @@ def _from_json(path: Path) -> list[tuple[str | None, Any]]:
 
 
 def _from_folder(folder: Path) -> list[tuple[str | None, Any]]:
+    from metalearn.data.readers.listing import is_hidden  # It loads Pillow.
+
     files = (x for x in sorted(folder.iterdir()) if part_in(x.name) and not is_hidden(x.name))
     lists = [
         (part_in(file.name), *(_column(file) if is_table(file) else ([], _lines(file))))

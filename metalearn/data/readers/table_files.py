@@ -1,6 +1,8 @@
-"""Which sources are tables. This loads no library, so any module may ask."""
+"""Which sources are tables. This loads no table library, so any module may ask."""
 
 from pathlib import Path
+
+import numpy as np
 
 PLAIN_TABLES = (".csv", ".tsv", ".parquet")
 JSON_LINES = (".jsonl", ".ndjson")
@@ -19,6 +21,8 @@ def is_table(path: Path) -> bool:
 
 def is_data_frame(source: object) -> bool:
     """Whether it is a table in memory, of pandas, Polars, Arrow or the like."""
+    if isinstance(source, np.ndarray | list | tuple) or hasattr(type(source), "sharding"):
+        return False  # So arrays need only NumPy and JAX.
     from narwhals.dependencies import is_into_dataframe
 
     return is_into_dataframe(source)
