@@ -1,11 +1,14 @@
 """Makes a study's runs as Slurm jobs, and waits for them."""
 
 import logging
+import math
+import re
 import shutil
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import submitit
+from submitit.slurm.slurm import SlurmInfoWatcher
 
 from metalearn.errors import InputError
 from metalearn.runs.sweeps.study import Point, Settings
@@ -13,6 +16,14 @@ from metalearn.runs.sweeps.working import SweptRun, Worker
 from metalearn.text import counted
 
 _DEFAULTS = {"job_name": "metalearn", "time": 240, "cpus_per_task": 2}
+_MOST_IN_AN_ARRAY = 1000
+"""Slurm's `MaxArraySize` is 1,001 by default."""
+_TIMES = (r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", r"()(\d+):(\d+):(\d+)", r"()()(\d+)(?::(\d+))?")
+"""Slurm's spellings, as days, hours, minutes and seconds."""
+_ENDED = (
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE"),
+    *("FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"),
+)
 
 logger = logging.getLogger(__name__)
 
@@ -24,16 +35,39 @@ class _Job(submitit.helpers.Checkpointable):
         return Worker(out)(point)
 
 
+class _Watcher(SlurmInfoWatcher):
+    """Its own takes every state that it doesn't know, such as SUSPENDED, for the job's end."""
+
+    def is_done(self, job_id: str, mode: str = "standard") -> bool:
+        return self.get_state(job_id, mode).startswith(_ENDED)
+
+
 def executor_for(out: Path, options: Settings) -> submitit.Executor:
     """Raises `InputError` if there is no Slurm here, or if it has no such options."""
     if shutil.which("sbatch") is None:
         raise InputError("There is no sbatch on this machine. Leave out --slurm, to run here.")
-    executor = submitit.SlurmExecutor(out / "slurm")
+    options = _DEFAULTS | {name.replace("-", "_"): value for name, value in options.items()}
+    requeues, python = options.pop("max_num_timeout", 3), options.pop("python", None)
     try:
-        executor.update_parameters(**_DEFAULTS | {x.replace("-", "_"): options[x] for x in options})
-    except ValueError as error:
+        if type(requeues) is not int or not isinstance(python, str | None):
+            raise ValueError("max_num_timeout must be a whole number, and python a command.")
+        for name, value in [*options.items(), *options.get("additional_parameters", {}).items()]:
+            if name.startswith(("nodes", "ntasks")) and value != 1:
+                raise ValueError(f"Each run is one process, so leave out {name}.")
+        executor = submitit.SlurmExecutor(out / "slurm", requeues, python=python)
+        executor.update_parameters(**options | {"time": _minutes(options["time"])})
+    except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"The study's [slurm] is wrong: {' '.join(str(error).split())}") from error
     return executor
+
+
+def _minutes(time: object) -> int:
+    """Slurm takes any of its spellings, but submitit calculates with this when it requeues."""
+    for pattern in _TIMES:
+        if found := re.fullmatch(pattern, str(time)):
+            days, hours, minutes, seconds = map(int, (x or 0 for x in found.groups()))
+            return 1440 * days + 60 * hours + minutes + math.ceil(seconds / 60)
+    raise ValueError(f'time must be whole minutes, "04:00:00" or "2-12", and not {time}.')
 
 
 def run_on_slurm(
@@ -41,8 +75,13 @@ def run_on_slurm(
 ) -> list[SweptRun]:
     """One run of each of the `encoders` goes first, so that the others find its trunk trained."""
     firsts = {encoders.index(encoder) for encoder in encoders}
+    waves = [
+        places[start : start + _MOST_IN_AN_ARRAY]
+        for places in (sorted(firsts), sorted({*range(len(points))} - firsts))
+        for start in range(0, len(places), _MOST_IN_AN_ARRAY)
+    ]
     outcomes: dict[int, SweptRun] = {}
-    for wave in filter(None, (sorted(firsts), sorted({*range(len(points))} - firsts))):
+    for wave in waves:
         try:
             with executor.batch():
                 jobs = {place: executor.submit(_Job(), out, points[place]) for place in wave}
@@ -53,6 +92,10 @@ def run_on_slurm(
             "Waiting for %s. Their logs are in %s.", counted(len(jobs), "job"), out / "slurm"
         )
         try:
+            watcher = _Watcher(delay_s=600)
+            for job in jobs.values():
+                job.watcher = watcher
+                watcher.register_job(job.job_id)
             for place, job in jobs.items():
                 outcomes[place] = _outcome(job, out, points[place])
         finally:  # Jobs that outlived this command would hold their folders against the next.
