@@ -1,9 +1,15 @@
 """Fine-tunes a backbone on the fitted examples, from a checkpoint if an earlier try was stopped."""
 
 import hashlib
+import logging
 import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import numpy as np
 import optax
@@ -12,6 +18,7 @@ from jax import Array
 
 from metalearn.backbones import Backbone
 from metalearn.data.cache import cache_folder
+from metalearn.errors import DamagedError
 from metalearn.learners import trunk_and_head
 from metalearn.learners.fine_tuning import Batch, FineTuned, fine_tuning_step
 from metalearn.tasks import PyTree
@@ -24,8 +31,52 @@ _RATE_FOR_TEXTS, _RATE_FOR_IMAGES, _HEAD_RATE = 1e-4, 1e-5, 1e-3
 _FIRST_LAYERS = ("words", "types", "positions", "distances", "patches", "class_token", "stem")
 """These stay as they are. A few examples would move only their own words."""
 _STEPS_BETWEEN_SAVES = 100
+_KEPT: ContextVar[ExitStack] = ContextVar("kept")
+
+logger = logging.getLogger(__name__)
 
 
+@contextmanager
+def checkpoints_kept() -> Iterator[None]:
+    """Fine-tuning's checkpoints stay until the outermost such block has ended without an error."""
+    with ExitStack() as kept:
+        kept.callback(_KEPT.reset, _KEPT.set(_KEPT.get(kept)))
+        yield
+
+
+class _SpareCheckpoints(Checkpoints):
+    """They only save time, so training goes on without them."""
+
+    def save(self, *arguments: Any, **named: Any) -> None:
+        try:
+            super().save(*arguments, **named)
+        except OSError as error:
+            logger.warning("Can't save a checkpoint in %s: %s.", self.folder, error.strerror)
+
+
+@contextmanager
+def _resumed(folder: Path, state: PyTree) -> Iterator[tuple[Checkpoints | None, int, PyTree]]:
+    """Where to save, the steps done and their state. The folder goes if the block ends well."""
+    with ExitStack() as held:
+        checkpoints, found = None, None
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(folder / "lock", fallback_to_soft=False)
+            held.enter_context(lock.acquire(blocking=False))
+            checkpoints = _SpareCheckpoints(folder)
+            found = checkpoints.restore(state)
+        except DamagedError:
+            for step in Checkpoints(folder).steps():
+                shutil.rmtree(folder / str(step))
+        except OSError as error:  # Another process has the lock, or the cache can't be used.
+            logger.info("Fine-tuning without checkpoints: %s", error)
+            checkpoints = None
+        yield checkpoints, *(found or (0, state))
+        if checkpoints:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@checkpoints_kept()
 def fine_tuned(
     key: Array, backbone: Backbone, inputs: np.ndarray, targets: np.ndarray
 ) -> dict[str, np.ndarray]:
@@ -59,8 +110,8 @@ def fine_tuned(
 
     identity = hashlib.sha256(f"{backbone._embedder.name} {size} {rate} {steps}".encode())
     identity.update(b"".join(x.tobytes() for x in (seeds, fingerprints, targets)))
-    checkpoints = Checkpoints(cache_folder() / "fine-tuning" / identity.hexdigest()[:24])
-    start, state = checkpoints.restore(state) or (0, state)
+    folder = cache_folder() / "fine-tuning" / identity.hexdigest()[:24]
+    checkpoints, start, state = _KEPT.get().enter_context(_resumed(folder, state))
     given: Any = backbone.variables | {"params": fixed}, data, targets[members], shares
     with progress("fine-tune", start, steps) as show:
         state = train(
@@ -76,5 +127,4 @@ def fine_tuned(
             log=lambda done, info: show(done, f"objective {info['objective']:.3g}"),
             log_every=2,
         )
-    shutil.rmtree(checkpoints.folder, ignore_errors=True)
     return traverse_util.flatten_dict(jax.device_get(state.weights["trunk"]), sep="/")
