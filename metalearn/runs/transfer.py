@@ -137,8 +137,7 @@ def _test_tasks(
         split = split_of(dataset, plan.config.split, Reading.of(changes))
     options = schema.Data(rotate_classes=plan.config.rotate_classes)
     collection = Collection(dataset, options, Reading.of(vars(plan.config)), split, is_listed=True)
-    changes = {"order_column": "", "group_column": ""} | collection.design_settings
-    plan = plan.changed_to(**changes)
+    plan = plan.changed_to(**{"order_column": "", "group_column": ""} | collection.design_settings)
     if are_episodes:
         return plan, Episodes(collection, plan.inputs)
     plan = plan.changed_to(

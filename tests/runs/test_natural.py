@@ -145,6 +145,8 @@ def test_a_run_is_scored_on_other_tasks(ridge_run, sites, tmp_path):
     assert own["mse"]["per_task"] == pytest.approx(runs.load(ridge_run).result["mse"]["per_task"])
     everything = runs.score(ridge_run, data=sites, out=tmp_path / "all")
     assert len(everything["mse"]["per_task"]) == 30
+    some = runs.score(ridge_run, data=sites, out=tmp_path / "some", test_tasks=4)
+    assert len(some["mse"]["per_task"]) == 4
     assert not {"environment_certificates", "forecast"} & everything.keys()
     later = write_sites(tmp_path / "later.csv", seed=1)
     later.write_text(later.read_text().replace("site 1.", "site 0."))
