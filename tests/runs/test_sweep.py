@@ -126,9 +126,22 @@ def test_a_failed_run_loses_no_other_and_is_tried_again(shared, tmp_path, monkey
     assert "licence server is down" in printed
     assert "1 of 3 runs failed" in printed
     assert table(tmp_path / "out")[-1]["seeds"] == "2"
+    (missing,) = {row["missing"] for row in table(tmp_path / "out")}
+    assert missing.startswith("Incomplete: 1 of 3 runs failed (")
+    assert missing.endswith("seed 1).")
+    assert "1 of 3 runs failed" in (tmp_path / "out/comparison.tex").read_text()
     monkeypatch.delenv("BAD_SEEDS")
     assert main(command) == 0
     assert table(tmp_path / "out")[-1]["seeds"] == "3"
+    assert "missing" not in table(tmp_path / "out")[0]
+
+
+@pytest.mark.parametrize("name", ["comparison.tex", "comparison.csv", "curves.png"])
+def test_a_users_own_file_is_never_replaced(name, shared, tmp_path):
+    (tmp_path / name).write_text("my own")
+    with pytest.raises(InputError, match=f"{name} isn't a report's"):
+        runs.sweep(shared, out=tmp_path)
+    assert [(x.name, x.read_text()) for x in tmp_path.iterdir()] == [(name, "my own")]
 
 
 def from_the_environment():

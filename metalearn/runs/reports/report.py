@@ -3,13 +3,14 @@
 import io
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 
 from metalearn.errors import InputError
 from metalearn.files import local_path, write_whole
 from metalearn.runs.reports.comparison import Pairing, Row, compare
 from metalearn.runs.reports.grouping import cells_of
 from metalearn.runs.reports.plot import as_png, comparison_figure, curves_figure
-from metalearn.runs.reports.tables import comparison_in_latex
+from metalearn.runs.reports.tables import LATEX_START, comparison_in_latex
 from metalearn.text import write_csv
 
 REPORT_FILES = ("comparison.csv", "comparison.tex", "comparison.png", "curves.png")
@@ -17,7 +18,7 @@ _COLUMNS = (
     *("run", "method", "tasks", "measure", "caveat"),
     *("mean", "ci95", "difference", "difference_ci95", "delta", "vacuous_tasks", "seeds", "group"),
 )
-_COLUMNS_IF_USED = ("name", "against", "value", "folds")
+_COLUMNS_IF_USED = ("name", "against", "value", "folds", "missing")
 
 
 def report(
@@ -59,14 +60,18 @@ def paired_report(
     pairing: Pairing,
     names: Sequence[str] | None,
     against: str | None,
+    missing: str = "",
 ) -> list[Row]:
-    """`report`, with a third choice of pairing."""
+    """`report`, with a third choice of pairing. Every row says which runs are `missing`, if any."""
     against = against and against.replace("-", "_")
     cells = cells_of(runs, names, against)
     rows = compare(cells, pairing, named=bool(names or against), against=against)
+    if missing:
+        rows = [row | {"missing": missing} for row in rows]
     if out is not None:
         try:
             (folder := local_path(out).expanduser()).mkdir(parents=True, exist_ok=True)
+            check_replaceable(folder)
         except OSError as error:
             raise InputError(
                 f"Can't write to {out}: {error.strerror}. Give another --out."
@@ -79,6 +84,20 @@ def paired_report(
         else:
             (folder / "curves.png").unlink(missing_ok=True)  # It would be of an earlier report.
     return rows
+
+
+def check_replaceable(folder: Path) -> None:
+    """Refuses a folder with a file that a report would replace, and that no report wrote."""
+
+    def starts(name: str, start: str) -> bool:
+        return (folder / name).is_file() and start.encode() in (folder / name).read_bytes()[:99]
+
+    # A report writes its CSV file first, so that vouches for the plots.
+    is_ours = dict.fromkeys(REPORT_FILES, starts("comparison.csv", ",".join(_COLUMNS[:5])))
+    is_ours["comparison.tex"] = starts("comparison.tex", LATEX_START)
+    for name in REPORT_FILES:
+        if (folder / name).exists() and not is_ours[name]:
+            raise InputError(f"{folder / name} isn't a report's. Move it, or give another --out.")
 
 
 def _csv(rows: Sequence[Row]) -> bytes:

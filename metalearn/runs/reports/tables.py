@@ -11,6 +11,7 @@ from metalearn.evaluation.certificate import round_up
 from metalearn.runs.reports.comparison import Row, measures
 from metalearn.text import printable
 
+LATEX_START = r"% These tables need \usepackage{booktabs}."
 _DIFFERENCE = "Difference from the first"
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
@@ -43,7 +44,7 @@ def comparison_in_latex(rows: Sequence[Row]) -> str:
     def row_of(cells: Sequence[str]) -> str:
         return " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
 
-    text, subject = [r"% These tables need \usepackage{booktabs}."], shared_tasks(rows)
+    text, subject = [LATEX_START], shared_tasks(rows)
     for headers, lines, caveats in _tables(rows):
         caption = " ".join([*([f"{subject}."] if subject else []), _on_intervals(rows), *caveats])
         text += [r"\begin{table}", r"\centering", rf"\caption{{{caption.translate(_LATEX)}}}"]
@@ -107,7 +108,7 @@ def _on_intervals(rows: Sequence[Row]) -> str:
         note = "A ± is a 95% interval across seeds where there are several, and else over tasks."
     if any("folds" in row for row in rows):
         note += " Folds share training tasks, so their pooled interval is somewhat too narrow."
-    return note
+    return " ".join([note, *{printable(row["missing"]) for row in rows if "missing" in row}])
 
 
 def shown_by_measure(rows: Sequence[Row]) -> dict[str, list[Row]]:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from metalearn.errors import InputError
 from metalearn.files import check_writable, local_path
 from metalearn.runs.pipeline import resolve
-from metalearn.runs.reports.report import REPORT_FILES, paired_report
+from metalearn.runs.reports.report import REPORT_FILES, check_replaceable, paired_report
 from metalearn.runs.settings import FIELDS, Config, all_checked
 from metalearn.runs.stages.devices import find_devices
 from metalearn.runs.stages.plan import ENCODER_STAGES
 from metalearn.runs.sweeps.study import REPEATS, Point, Study, nested
 from metalearn.runs.sweeps.working import SweptRun, Worker
 
+_NAMED = 5
 _OF_THE_ENCODER = (
     *("data", "split", "folds", "image_size"),
     *(name for name, field in FIELDS.items() if field.metadata["trains"] in ENCODER_STAGES),
@@ -58,6 +59,7 @@ def sweep(
     """
     points, against, options = Study.of(study)
     check_writable((folder := local_path(out).expanduser()) / "runs")
+    check_replaceable(folder)
     if slurm:
         from metalearn.runs.sweeps.slurm import executor_for, run_on_slurm
 
@@ -70,11 +72,17 @@ def sweep(
         _checked_encoders(points)
         runs = list(map(Worker(folder), points))
     if not (finished := [run for run in runs if run.failure is None]):
+        check_replaceable(folder)
         for path in map(folder.joinpath, REPORT_FILES):
             path.unlink(missing_ok=True)  # They would be of an earlier study.
         return SweptStudy(runs, [])
     folders, names = [run.folder for run in finished], [run.name for run in finished]
-    return SweptStudy(runs, paired_report(folders, folder, "where possible", names, against))
+    missing = ""
+    if failed := [point.title for point, run in zip(points, runs, strict=True) if run.failure]:
+        named = "; ".join(failed[:_NAMED]) + ("; and more" if failed[_NAMED:] else "")
+        missing = f"Incomplete: {len(failed)} of {len(runs)} runs failed ({named})."
+    rows = paired_report(folders, folder, "where possible", names, against, missing)
+    return SweptStudy(runs, rows)
 
 
 def _checked_encoders(points: Sequence[Point]) -> list[Hashable]:
