@@ -26,6 +26,7 @@ from metalearn.backbones.tokenising import Tokeniser
 from metalearn.data.dataset import InputKind, fingerprints
 from metalearn.data.memory import check_memory
 from metalearn.data.readers.images import as_pictures, check_files, picture_of, read_bytes
+from metalearn.data.spilling import concatenated, spilled
 from metalearn.errors import InputError
 from metalearn.platforms import by_platform
 from metalearn.tasks import PyTree
@@ -105,8 +106,11 @@ class Embedder(ABC):
     def _rows(self, count: int) -> np.ndarray:
         sizes = vars(self.module)
         width = sizes.get("outputs") or sizes.get("width") or sizes["widths"][-1]
+        row = [("fingerprint", "<u8"), ("features", "<f4", width)]
+        if (rows := spilled([count], row)) is not None:
+            return rows
         check_memory(4 * width * count, "The features", f"Give fewer {self.noun}s at a time.")
-        return np.empty(count, [("fingerprint", "<u8"), ("features", "<f4", width)])
+        return np.empty(count, row)
 
     @contextmanager
     def _workers(self, cache: bool) -> Iterator[tuple[FeatureCache, ThreadPoolExecutor]]:
@@ -129,7 +133,8 @@ class TextEmbedder(Embedder):
     def __call__(
         self, inputs: np.ndarray, progress: Progress = lambda *_: None, *, cache: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
-        features, tokens = self._rows(len(inputs))["features"].copy(), self.tokeniser(inputs)
+        features = concatenated([self._rows(len(inputs))["features"]])
+        tokens = self.tokeniser(inputs)
         copies = defaultdict(list)
         for row, own in enumerate(tokens):
             copies[_key(np.array(own, "<i4").tobytes())].append(row)
@@ -194,7 +199,7 @@ class ImageEmbedder(Embedder):
 
             for start, encoded in zip(starts, pool.map(fill, starts, cycle(devices)), strict=True):
                 progress(min(start + self._block, len(inputs)), new := new + encoded)
-        return np.ascontiguousarray(rows["features"]), rows["fingerprint"].copy()
+        return concatenated([rows["features"]]), rows["fingerprint"].copy()
 
     def batches(self, inputs: np.ndarray, orders: Sequence[np.ndarray], size: int) -> Batches:
         needed = 3 * self.preprocessing.side**2 * len(inputs)

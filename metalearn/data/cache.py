@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
+from metalearn.data.spilling import read_array
 from metalearn.files import READ_ERRORS, appearing_whole
 
 _DECODER = 2
@@ -35,7 +36,7 @@ def cached_arrays(
     # An .npz has checksums, so a damaged entry raises too, and is made again.
     with suppress(KeyError, *READ_ERRORS), np.load(path, allow_pickle=False) as entry:
         if entry["stamp"] == stamp:
-            return {name: entry[name] for name in entry if name != "stamp"}
+            return {name: read_array(entry, name) for name in entry if name != "stamp"}
 
     arrays = decode()
     try:

@@ -17,6 +17,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from metalearn.data.dataset import InputKind
 from metalearn.data.memory import check_memory
+from metalearn.data.spilling import spilled
 from metalearn.errors import InputError
 from metalearn.text import counted
 
@@ -51,8 +52,9 @@ def decode_images(files: Files, shape: Shape | None = None) -> np.ndarray:
     if they share one of at most 96×96, and have one channel if all are grey.
     """
     shape = _completed(shape, set(check_files(files)))
-    _check_size(len(files), shape)
-    images = np.empty((len(files), *shape), np.uint8)
+    if (images := spilled((len(files), *shape), np.uint8)) is None:
+        _check_size(len(files), shape)
+        images = np.empty((len(files), *shape), np.uint8)
 
     def decode(row: int, image: Image.Image) -> bool:
         image.draft(None, (2 * max(shape[:2]),) * 2)  # A JPEG is quicker to read at a fraction.
