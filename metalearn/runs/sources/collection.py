@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,17 +10,25 @@ from typing import Any
 import numpy as np
 
 from metalearn.data import Dataset, Split
+from metalearn.data.cache import cache_folder
 from metalearn.data.dataset import InputKind
+from metalearn.data.memory import memory_limit
 from metalearn.data.readers.loading import holds_images, list_dataset
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import announce
 from metalearn.data.readers.splits import fold_split, name_hash, split_of
+from metalearn.data.spilling import spilling
 from metalearn.defaults import DEFAULT_TEXT_TRUNK
 from metalearn.errors import InputError
 from metalearn.runs.inputs import ImageShape, Inputs
 from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import schema
 from metalearn.runs.sources.source import Source
+
+
+def large_inputs_on_disk() -> AbstractContextManager[None]:
+    """Inside it, inputs that don't fit in memory are kept in the cache, and not refused."""
+    return spilling(cache_folder(), memory_limit())
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +60,8 @@ class Collection:
         if self.is_listed and isinstance(self.data, Dataset):
             return self.data
         if shape not in self._listings:
-            self._listings[shape] = list_dataset(self.data, self.reading, shape)
+            with large_inputs_on_disk():
+                self._listings[shape] = list_dataset(self.data, self.reading, shape)
         return self._listings[shape]
 
     @property
@@ -195,12 +205,14 @@ class DatasetSource(Source):
     def _listed(self) -> Dataset:
         """The examples, before any backbone."""
         collection = self._collection
-        return self._inputs.read(collection.data, collection.listed_at, collection.image_shape)
+        with large_inputs_on_disk():
+            return self._inputs.read(collection.data, collection.listed_at, collection.image_shape)
 
     @cached_property
     def _dataset(self) -> Dataset:
         """The examples that the run reads."""
-        return self._inputs.embed(self._listed, self.announce)
+        with large_inputs_on_disk():
+            return self._inputs.embed(self._listed, self.announce)
 
     def _record(self, **entries: Any) -> DataRecord:
         data = self._dataset

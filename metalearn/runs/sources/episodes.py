@@ -10,6 +10,8 @@ from jax import Array
 
 from metalearn.compiling import UNOPTIMISED
 from metalearn.data import Dataset, Encoder, Split, TaskSource, class_pool
+from metalearn.data.host_rows import HostRows
+from metalearn.data.memory import memory_limit
 from metalearn.data.tasks.augmentation import with_rotated_classes
 from metalearn.encoders import VectorEncoder, array_encoder
 from metalearn.errors import InputError
@@ -49,13 +51,14 @@ class Episodes(DatasetSource):
     def tasks(
         self, part: str, key: Array, shape: Shape, encoder: Encoder, encode: Encode
     ) -> TaskSource:
-        examples = encode(part, dataset := self.examples(part))
+        count = len(self._listed.labels) * (4 if self._collection.options.rotate_classes else 1)
+        examples = encode(part, dataset := self.examples(part), count)
         pool = class_pool(dataset)
         return TaskSource(key, pool, examples.inputs, examples.codes, **shape._asdict())
 
     def certified_examples(self, part: str) -> Dataset:
         """A rotation may equal its image. Groups are of classes here, so they excuse no copy."""
-        return replace(self._dataset.select(getattr(self._split, part)), groups=None)
+        return replace(self._part(part), groups=None)
 
     def first_task_digest(self, tasks: TaskSource) -> str:
         draw = jax.jit(TaskSource.episodes, compiler_options=UNOPTIMISED)
@@ -82,8 +85,14 @@ class Episodes(DatasetSource):
             return encoder.filling(data.select(self._split.train).inputs)
         return encoder
 
+    def _part(self, part: str) -> Dataset:
+        data: Any = self._dataset
+        if data.inputs.nbytes > memory_limit() and not data.features:
+            data = replace(data, inputs=HostRows(data.inputs))
+        return data.select(getattr(self._split, part))
+
     def _select(self, part: str) -> Dataset:
-        chosen = self._dataset.select(getattr(self._split, part))
+        chosen = self._part(part)
         chosen = replace(chosen, inputs=self._encoder.standardise(chosen.inputs))
         return with_rotated_classes(chosen) if self._collection.options.rotate_classes else chosen
 

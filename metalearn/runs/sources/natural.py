@@ -66,7 +66,7 @@ class Natural(DatasetSource):
         self, part: str, key: Array, shape: Shape, encoder: Encoder, encode: Encode
     ) -> NaturalTasks:
         dataset = self.examples(part)
-        examples = encode(part, dataset)
+        examples = encode(part, dataset, 0)
         assert dataset.tasks is not None
         queries = shape.queries if part == "train" else None
         tasks = NaturalTasks.of(
@@ -108,6 +108,7 @@ class Natural(DatasetSource):
         )
 
     def _describe(self) -> DataRecord:
+        check_memory(self._dataset.inputs.nbytes, "The natural tasks", "Give fewer rows.")
         inputs, target = self._standardisation()
         return self._record(
             inputs=inputs,

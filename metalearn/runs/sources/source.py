@@ -39,8 +39,9 @@ class Tasks(Protocol):
         """One task, with no batch axis."""
 
 
-Encode = Callable[[str, Dataset], Examples]
-"""From a part's name and its data to the examples that a learner reads."""
+Encode = Callable[[str, Dataset, int], Examples]
+"""From a part's name and its data to the examples that a learner reads. They stay on disk if the
+last argument's number of them wouldn't fit in memory."""
 
 
 class Source(ABC):
@@ -65,7 +66,13 @@ class Source(ABC):
 
     def fingerprints(self, part: str) -> np.ndarray:
         """What tells a part's examples from new ones."""
-        return example_fingerprints(self.examples(part))
+        if part not in self._fingerprints:
+            self._fingerprints[part] = example_fingerprints(self.examples(part))
+        return self._fingerprints[part]
+
+    @cached_property
+    def _fingerprints(self) -> dict[str, np.ndarray]:
+        return {}
 
     def certified_examples(self, part: str) -> Dataset | None:
         """The examples of a part that must be new and independent, if it has a fixed set."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import jax
@@ -10,11 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from metalearn.data.host_rows import HostRows
 from metalearn.data.memory import machine_memory
+from metalearn.data.spilling import spilled, spills
 from metalearn.errors import InputError
 from metalearn.platforms import whole_blocks
 from metalearn.runs.settings import Config
 from metalearn.runs.sources import Source
+from metalearn.runs.sources.collection import large_inputs_on_disk
 from metalearn.tasks import PyTree
 from metalearn.training import chunked, sharded
 from metalearn.training.devices import default_devices, split_cpu
@@ -44,8 +46,9 @@ def devices_for(config: Config, source: Source, parts: Sequence[str]) -> Sequenc
     devices = find_devices(config.devices)
     if config.devices or devices[0].platform != "cpu":
         return devices
-    size = sum(source.examples(part).inputs.nbytes for part in parts)
-    return at_most(int(_MEMORY_FOR_COPIES * machine_memory() / size), devices)
+    inputs = (source.examples(part).inputs for part in parts)
+    size = sum(each.nbytes for each in inputs if not isinstance(each, HostRows))
+    return at_most(int(_MEMORY_FOR_COPIES * machine_memory() / max(size, 1)), devices)
 
 
 def at_most(count: int, devices: Sequence[Any]) -> Sequence[Any]:
@@ -53,19 +56,31 @@ def at_most(count: int, devices: Sequence[Any]) -> Sequence[Any]:
     return devices if has_peers() else devices[: max(count, 1)]
 
 
-def encoded(encoder: Any, inputs: Any, devices: Sequence[Any] = ()) -> PyTree:
-    """`encoder(inputs)`, for any map of single rows. Many rows are shared among the devices."""
-    if len(devices) < 2 or len(inputs) < _ROWS_WORTH_SHARING:
-        return jax.block_until_ready(jax.jit(type(encoder).__call__)(encoder, inputs))
+def encoded(encoder: Any, inputs: Any, devices: Sequence[Any] = (), among: int = 0) -> PyTree:
+    """`encoder(inputs)`, for any map of single rows. Many rows are shared among the devices.
+
+    The results stay on disk if memory has no room for those of `among` rows.
+    """
+    encode, devices = jax.jit(type(encoder).__call__), devices or jax.local_devices()[:1]
+    row = encode.eval_shape(encoder, jax.ShapeDtypeStruct((1, *inputs.shape[1:]), inputs.dtype))
+    size = among * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(row))
+    if is_on_host := isinstance(inputs, HostRows):
+        size *= len(devices)  # `devices_for` has allowed for no copies.
+    with large_inputs_on_disk():
+        allocate = partial(spilled, among=size) if (is_large := spills(size)) else np.empty
+        if not (
+            is_large or is_on_host or (len(devices) > 1 and len(inputs) >= _ROWS_WORTH_SHARING)
+        ):
+            return jax.block_until_ready(encode(encoder, inputs))
+        results = jax.tree.map(lambda x: allocate((len(inputs), *x.shape[1:]), x.dtype), row)
     # Blocks of one size let one program serve all the parts of the data.
-    encoder, size = to_host(encoder), _ROWS_FOR_A_DEVICE * len(devices)
-    blocks = [
-        to_host(_in_shares(tuple(devices), encoder, inputs[rows.reshape(len(devices), -1)]))
-        for rows in whole_blocks(len(inputs), size)
-    ]
-    return jax.tree.map(
-        lambda *parts: jnp.asarray(np.concatenate([*chain(*parts)])[: len(inputs)]), *blocks
-    )
+    encoder = to_host(encoder)
+    for rows in whole_blocks(len(inputs), _ROWS_FOR_A_DEVICE * len(devices)):
+        shares = rows.reshape(len(devices), -1)
+        block = to_host(_in_shares(tuple(devices), encoder, inputs[shares]))
+        for result, values in zip(*map(jax.tree.leaves, (results, block)), strict=True):
+            result[shares] = values
+    return jax.tree.map(HostRows if is_large else jnp.asarray, results)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -5,12 +5,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from metalearn import coding
 from metalearn.data import Dataset, Encoder, FrozenTrunk, TaskSource, class_pool
+from metalearn.data.host_rows import HostRows
 from metalearn.evaluation import ChosenMetric, choose_metric
 from metalearn.evaluation.information import is_noisy
+from metalearn.runs.settings import Config
 from metalearn.runs.sources import Data, Source, open_source
 from metalearn.runs.sources.source import Tasks
 from metalearn.runs.stages.components import Components, build_learner, frozen_trunk, with_names
@@ -24,9 +27,10 @@ from metalearn.training import batch_order
 from metalearn.training.hosts import has_peers
 from metalearn.training.progress import note, progress
 
-Encodings = dict[str, tuple[Array, Array | None]]
+Encodings = dict[str, tuple[Any, Any]]
 """Encoded inputs and their codes, under a name for all that they depend on."""
 _MOST_QUERIES = 15
+_NUMBERS_FOR_ANCHORS = 2**25
 
 
 def source_for(plan: Plan, data: Data) -> Source:
@@ -54,7 +58,8 @@ def train_stages(
             stages[stage] = _learn_metric(run, stages["trunk"], source)
         elif stage == "anchors":
             embedder = stages.get("autoencoder") or frozen_trunk(stages)
-            points = encoded(embedder, train.inputs, run.devices)
+            rows = _rows_for_anchors(run.config, len(train.labels), template.shape[1])
+            points = encoded(embedder, train.inputs[rows], run.devices)
             stages[stage] = _learn_anchors(run, points)
         else:
             train_network = train_trunk if stage == "trunk" else train_autoencoder
@@ -80,12 +85,15 @@ def encoded_tasks(
     learned_on = source.encoder_part, *(["val"] if plan.config.metric else [])
     data = source.record.digest, [source.record.members[x] for x in learned_on]
 
-    def encode(part: str, dataset: Dataset) -> Examples:
+    def encode(part: str, dataset: Dataset, among: int) -> Examples:
         rows = dataset.class_names, dataset.task_names
         name = repr((names, made_with, plan.inputs.record(), type(encoder.trunk), data, rows))
+        if isinstance(dataset.inputs, HostRows) and encoder.trunk is encoder.anchors is None:
+            encodings[name] = dataset.inputs, None
         if name not in encodings:
+            among = 0 if plan.config.class_names else among
             with progress(f"encode {part}", 0, len(dataset.labels)):
-                encodings[name] = encoded(encoder, dataset.inputs, devices)
+                encodings[name] = encoded(encoder, dataset.inputs, devices, among)
         (inputs, codes), ways = encodings[name], len(dataset.class_names)
         codes = with_names(plan, encoder, dataset, codes)
         targets = jnp.asarray(source.record.problem(vars(plan.config)).targets(dataset))
@@ -116,6 +124,14 @@ def _learn_metric(run: RunContext, trunk: FrozenTrunk, source: Source) -> Chosen
             learning_rate=config.metric_lr,
             progress=show,
         )
+
+
+def _rows_for_anchors(config: Config, count: int, width: int) -> np.ndarray:
+    """A mask of all the examples or, if their points would be very many, of a fixed sample."""
+    kept = np.zeros(count, bool)
+    most = max(_NUMBERS_FOR_ANCHORS // width, config.anchors, config.anchor_batch)
+    kept[np.random.RandomState(0).permutation(count)[:most]] = True
+    return kept
 
 
 def _learn_anchors(run: RunContext, points: Array) -> Array:

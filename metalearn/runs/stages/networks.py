@@ -14,6 +14,7 @@ from jax import Array
 from metalearn.compiling import UNOPTIMISED, split_key
 from metalearn.data import Dataset, FrozenTrunk
 from metalearn.data.encoder import mean_over_batches
+from metalearn.data.host_rows import indexable
 from metalearn.data.tasks.augmentation import augment
 from metalearn.errors import InputError
 from metalearn.learners.pretraining import (
@@ -154,13 +155,12 @@ def _fit_on_images(
     order_key, loop_key = split_key(key)
     shuffles = partial(batch_order, size=len(train.labels), batch_size=batch_size, steps=steps)
     order = jax.jit(shuffles, compiler_options=UNOPTIMISED)(order_key)
-    mask = jnp.ones(len(train.labels), bool)
-    images, labels = jnp.asarray(train.inputs), jnp.asarray(train.labels)
-    examples = Examples(images, labels, mask, num_classes=len(train.class_names))
+    data = indexable(train.inputs), jnp.asarray(train.labels), order
 
-    def sample(key: Array, number: Array, data: tuple[Examples, Array]) -> Examples:
-        examples, order = data
-        batch = examples.take(order[number])
+    def sample(key: Array, number: Array, data: tuple[Array, Array, Array]) -> Examples:
+        images, labels, rows = *data[:2], data[2][number]
+        mask = jnp.ones(batch_size, bool)
+        batch = Examples(images[rows], labels[rows], mask, num_classes=len(train.class_names))
         if batch.inputs.ndim == 4:
             batch = batch.replace(inputs=transform(key, batch.inputs))
         group = min(GROUP_SIZE, batch_size)
@@ -171,7 +171,5 @@ def _fit_on_images(
     map_groups = replace(run, devices=devices).across_devices(chunked(1))
     step = pretraining_step(loss, optimizer, map_groups)
     state = placed(map_groups, PretrainingState(params, jax.jit(optimizer.init)(params)))
-    state = run.train(
-        stage, loop_key, step, state, sample=sample, data=(examples, order), steps=steps
-    )
+    state = run.train(stage, loop_key, step, state, sample=sample, data=data, steps=steps)
     return gathered(state.params)

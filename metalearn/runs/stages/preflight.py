@@ -47,8 +47,9 @@ def preflight(plan: Plan, source: Source) -> Components:
         check_learner(shapes)
     parts = {*plan.parts_learned_from(source.record), config.evaluate_on}
     examples = sum(len(source.examples(part).labels) for part in parts)
+    may_stay_on_disk = source.has_class_pool and not (config.metric or config.class_names)
     for each in (plan, *([centring_plan(plan)] if plan.centres else [])):
-        _check_sizes(shapes.replace(plan=each), examples)
+        _check_sizes(shapes.replace(plan=each), examples, held=0 if may_stay_on_disk else examples)
     return shapes
 
 
@@ -151,8 +152,8 @@ def _warn_of_scale(plan: Plan, inputs: ArrayEncoder) -> None:
         )
 
 
-def _check_sizes(shapes: Components, examples: int) -> None:
-    """Refuses settings whose arrays can't fit in memory."""
+def _check_sizes(shapes: Components, examples: int, held: int) -> None:
+    """Refuses settings whose arrays can't fit in memory, where `held` examples must be."""
 
     def size(tree: PyTree) -> int:
         return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
@@ -166,7 +167,7 @@ def _check_sizes(shapes: Components, examples: int) -> None:
     for needed, what, names in (
         (size(shapes.stages), "The encoder", "--filters or --anchors"),
         (size(state) + copies, "The learner's state", "--train-tasks, --task-batch or --filters"),
-        (examples * example, "The encoded examples", "--image-size, --filters or --anchors"),
+        (held * example, "The encoded examples", "--image-size, --filters or --anchors"),
         (order, "The order of the batches", "--steps, --train-tasks or --pretrain-epochs"),
         (
             1000 * max(config.test_tasks, config.gap_tasks),
