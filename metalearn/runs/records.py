@@ -14,6 +14,7 @@ from metalearn.evaluation.problems import AnyProblem, Regression
 from metalearn.records import as_json, typed
 from metalearn.runs.settings import all_checked
 from metalearn.runs.settings.judging import problem_type
+from metalearn.runs.settings.values import mean_ways
 from metalearn.text import listed, printable
 
 
@@ -82,7 +83,7 @@ class DataRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.target:
             centre, scale = self.target.centre, self.target.scale
             return Regression(centre=centre, scale=scale, cap=settings["loss_cap"])
-        return problem_type(settings)(ways=ways or settings["ways"])  # type: ignore[call-arg]
+        return problem_type(settings)(ways=ways or mean_ways(settings["ways"]))  # type: ignore[call-arg]
 
     def known_names(self, dataset: Dataset, parts: Iterable[str]) -> list[str]:
         """Another data set's natural tasks, or else its classes, that are named in these parts.

@@ -163,7 +163,7 @@ def test_a_state_on_a_mesh_is_restored_there_even_from_its_shapes(tmp_path, kind
             _, restored = Checkpoints(tmp_path).restore(template)
             for found, leaf, shape in zip(restored, init(), template, strict=True):
                 assert (found == leaf).all()
-                assert jax.typeof(found) == jax.typeof(shape)
+                assert str(jax.typeof(found)) == str(jax.typeof(shape))  # With any explicit axes.
         assert Checkpoints(tmp_path).restore(init())[1][0].sharding == layout
 
 

@@ -15,6 +15,7 @@ from metalearn.runs.evaluators.evaluator import (
     Result,
     new_figure,
 )
+from metalearn.runs.settings.values import mean_ways
 from metalearn.runs.stages.scoring import Scorer
 
 _MEASURES = {
@@ -66,7 +67,8 @@ def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
             mean = _MEASURES[name].shown(result[name]["mean"])
             axes.ecdf(result[name]["per_task"], label=f"{label}: mean {mean}")
     if main == "accuracy":
-        axes.axvline(1 / result["settings"]["ways"], color="grey", linestyle=":", label="chance")
+        chance = 1 / mean_ways(result["settings"]["ways"])
+        axes.axvline(chance, color="grey", linestyle=":", label="chance")
         axes.set_xlim(0, 1)
     xlabel = f"{_MEASURES[main].label.lower()} on a task's queries"
     axes.set(xlabel=xlabel, ylabel="share of tasks at or below")

@@ -29,6 +29,7 @@ from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, 
 from metalearn.runs.evaluators.task_certificates import examine_task
 from metalearn.runs.settings import Config
 from metalearn.runs.settings.judging import certificate_options
+from metalearn.runs.settings.values import most_of
 from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import without_rows
 from metalearn.training.progress import progress
@@ -83,7 +84,7 @@ def _heldout_tasks(judged: Evaluation, result: Result) -> Certificate:
     if not judged.source.has_class_pool:  # New episodes of known classes are still new tasks.
         judged.record.data.check_new(NoCertificateError)
     config = judged.run.config
-    found = evaluation.certify_heldout_tasks(errors, ways=config.ways, delta=config.delta)
+    found = evaluation.certify_heldout_tasks(errors, ways=most_of(config.ways), delta=config.delta)
     words: Any = judged.source.mean_error_covers(problem, len(errors))
     bound, limit = problem.limit() * found.bound, problem.limit()
     terms = {name: limit * term for name, term in found.terms.items()}
@@ -97,14 +98,20 @@ def _unseen_classes(judged: Evaluation, result: Result) -> Certificate:
     judged.record.data.check_new(NoCertificateError)
     if config.rotate_classes:
         raise NoCertificateError("A class's rotations aren't independent classes.")
-    return evaluation.certify_unseen_classes(
-        errors, num_classes=len(judged.tasks.pool.sizes), ways=config.ways, delta=config.delta
+    # A task of fewer ways is a part of one of the most, so the bound for those covers it.
+    found = evaluation.certify_unseen_classes(
+        errors,
+        num_classes=len(judged.tasks.pool.sizes),
+        ways=most_of(config.ways),
+        delta=config.delta,
     )
+    return replace(found, vacuous=judged.run.problem.is_vacuous(found.bound))
 
 
 def _training_environment(judged: Evaluation, result: Result) -> Certificate:
     if not judged.source.has_class_pool:
         raise NoCertificateError(_NO_CLASSES)
+    judged.run.plan.check_one_shape("train", NoCertificateError)
     config, (learner, tasks) = judged.run.config, _learner_and_tasks(judged)
     _, key = jax.random.split(stream_key(config, "certificate"))
     options, draws = _base_learner(config), config.environment_draws

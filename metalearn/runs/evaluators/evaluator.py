@@ -196,6 +196,7 @@ class Evaluator:
         entry: The key of `result.json` that it fills. With none, it gives a dict of any entries.
         refusal: What is shown if it raises why it has no entry. The reason goes under `no_ENTRY`.
         needs_new_examples: Whether it gives a guarantee that copies among the examples would void.
+        needs_one_shape: The part, `train` or `test`, whose tasks it takes to be of one size.
         applies: Whether it has anything to say of this run.
         evaluate: Its entry. It is also given the entries of the evaluators before it.
         brief: Its lines in the closing summary, from a result that has its entry.
@@ -207,6 +208,7 @@ class Evaluator:
     entry: str = ""
     refusal: str = ""
     needs_new_examples: bool = False
+    needs_one_shape: str = ""
     applies: Callable[[Evaluation], bool] = lambda judged: True
     evaluate: Callable[[Evaluation, Result], Result]
     brief: Callable[[Result], Sequence[Finding]] = lambda result: []
@@ -219,6 +221,8 @@ class Evaluator:
         if self.needs_new_examples and judged.independence.refusal:
             return {f"no_{self.entry}": judged.independence.refusal}
         try:
+            if self.needs_one_shape:
+                judged.run.plan.check_one_shape(self.needs_one_shape, NoCertificateError)
             found = self.evaluate(judged, result)
         except (NoCertificateError, NoForecastError, NoTheoremError) as reason:
             return {f"no_{self.entry}": str(reason)}

@@ -78,6 +78,7 @@ def _calibrate(judged: Evaluation) -> Calibrated:
     pools = keep_pools(plan, judged.source, judged.components.encoder, run.devices)
     if not judged.record.trained_on:
         pools.save(run.folder)
+    plan.check_one_shape("test", NoForecastError)
     ways, shots, _ = plan.shape("test")
     sizes = (shots,) * ways if run.problem.is_balanced else (shots, *[0] * (ways - 1))
     check_sizes(plan, pools, sizes)

@@ -146,6 +146,7 @@ def _show(result: Result) -> list[RenderableType]:
 GAP = Evaluator(
     entry="information",
     refusal="No bound on the gap.",
+    needs_one_shape="train",
     applies=_applies,
     evaluate=_evaluate,
     brief=_brief,

@@ -94,6 +94,7 @@ HOLDOUT = Evaluator(
     entry="holdout_certificate",
     refusal="No hold-out certificate.",
     needs_new_examples=True,
+    needs_one_shape="test",
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
     brief=lambda result: [each_tasks_finding(result, result["holdout_certificate"], "hold-out")],

@@ -14,7 +14,7 @@ from metalearn.data import TaskSource
 from metalearn.data.tasks.episodes import gather_examples
 from metalearn.evaluation import CertificateOptions, NoCertificateError
 from metalearn.evaluation.assumptions import check_certifiable
-from metalearn.evaluation.certificate import ONE_OF_TWO, is_vacuous
+from metalearn.evaluation.certificate import ONE_OF_TWO
 from metalearn.evaluation.gibbs import RIVALS, gibbs_error_of_rows
 from metalearn.evaluation.posterior import SplitShape, has_random_trunk
 from metalearn.evaluation.task_certificate import PREDICTOR, TERMS, conclude, gather_evidence
@@ -72,12 +72,12 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
         }
 
     scores = judged.score_in_blocks("certificate", score, _SCORES)
-    integrated = "exact" if config.ways <= RIVALS + 1 else "bounded"
+    integrated = "exact" if run.problem.ways <= RIVALS + 1 else "bounded"
     certificate = {
         "mean": scores["bound"].mean(),
         "per_task": scores["bound"].tolist(),
         "delta": config.delta,
-        "vacuous_tasks": sum(is_vacuous(bound, config.ways) for bound in scores["bound"].tolist()),
+        "vacuous_tasks": sum(map(run.problem.is_vacuous, scores["bound"].tolist())),
         "predictor": PREDICTOR,
         "population": "for each task by itself, the class-balanced error on all the examples of "
         "its classes but those that built its prior",
@@ -170,6 +170,7 @@ TASK_CERTIFICATES = Evaluator(
     entry="certificate",
     refusal="No PAC-Bayes certificate for each task.",
     needs_new_examples=True,
+    needs_one_shape="test",
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
     brief=lambda result: [

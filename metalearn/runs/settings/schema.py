@@ -138,11 +138,15 @@ class Reading:
 class Tasks:
     """The new tasks that are scored. Each learns from its support, and is scored on its queries."""
 
-    ways: int = setting(5, "The number of classes in a test task.", least=2)
-    shots: int = setting(
+    ways: int | str = setting(
+        5,
+        "The number of classes in a test task. With a range such as 5-20, each task draws its own.",
+        least=2,
+    )
+    shots: int | str = setting(
         50,
-        "The examples that a test task learns from (its support), for each class. For a natural "
-        "task it counts all its classes together.",
+        "The examples that a test task learns from (its support), for each class, or a range such "
+        "as 1-10. For a natural task it counts all its classes together.",
         least=1,
     )
     queries: int = setting(
@@ -344,14 +348,14 @@ class MetaTraining:
         trains="meta",
         least=0,
     )
-    train_ways: int = setting(
+    train_ways: int | str = setting(
         5,
         "The number of classes in a training task. By default it is --ways.",
         trains="meta",
         least=2,
         follows="ways",
     )
-    train_shots: int = setting(
+    train_shots: int | str = setting(
         50,
         "The examples that a training task learns from, for each class. By default it is --shots.",
         trains="meta",

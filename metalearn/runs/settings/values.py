@@ -4,6 +4,8 @@ import difflib
 import json
 import math
 import operator
+import re
+import statistics
 import tomllib
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
@@ -23,9 +25,11 @@ _LIMITS = {
     "most": ("at most", operator.le),
     "below": ("below", operator.lt),
 }
+_COUNT = int | str
 _KINDS: dict[Any, tuple[str, Any]] = {
     bool: ("true or false", bool),
     int: ("a whole number", Integral),
+    _COUNT: ("a whole number, or a range such as 5-20", Integral),
     float: ("a number", Real),
     str: ("text", str),
 }
@@ -77,7 +81,10 @@ def checked(name: str, value: Any) -> Any:
     value = fspath(value) if isinstance(value, PathLike) else value
     value = value.strip() if isinstance(value, str) else value
     value = _as_json_object(value) if name == ARGUMENTS else value
-    if choices := get_args(field.type):
+    if field.type == _COUNT:
+        if isinstance(value, str | list | tuple):
+            return _checked_range(name, value)
+    elif choices := get_args(field.type):
         if value not in choices:
             raise InputError(
                 f"{flag(field.name)} must be one of {', '.join(choices)}, not {value!r}."
@@ -97,6 +104,37 @@ def checked(name: str, value: Any) -> Any:
     if kind is str and value.encode(errors="replace").decode() != value:
         raise InputError(f"{flag(name)} is not valid Unicode: {value!r}. Rename it.")
     return type(getattr(Config, field.name))(value)
+
+
+def count_of(value: int | str) -> int | tuple[int, int]:
+    """Checked ways or shots, as a `TaskSource` takes them."""
+    if not isinstance(value, str):
+        return value
+    least, most = map(int, value.split("-"))
+    return least, most
+
+
+def most_of(value: int | str) -> int:
+    """The most that checked ways or shots can be."""
+    return int(str(value).rpartition("-")[2])
+
+
+def mean_ways(value: int | str) -> float:
+    """The number of classes at which guessing does as well as it does on these, on average."""
+    if isinstance(count := count_of(value), int):
+        return count
+    return statistics.harmonic_mean(range(count[0], count[1] + 1))
+
+
+def _checked_range(name: str, value: Any) -> int | str:
+    """Equal ranges give equal text, however they were written."""
+    text = value if isinstance(value, str) else "-".join(map(str, value))
+    if not (ends := re.fullmatch(r"(\d{1,9}) *[-–] *(\d{1,9})", text)):
+        raise InputError(f"{flag(name)} must be {_KINDS[_COUNT][0]}, not {value!r}.")
+    least, most = (checked(name, int(end)) for end in ends.groups())
+    if least > most:
+        raise InputError(f"{flag(name)} must have the least first, as in {most}-{least}.")
+    return least if least == most else f"{least}-{most}"
 
 
 def _as_json_object(value: Any) -> str:

@@ -13,6 +13,7 @@ from metalearn.data import Dataset, Encoder, Split, TaskSource, class_pool
 from metalearn.data.host_rows import HostRows
 from metalearn.data.memory import memory_limit
 from metalearn.data.tasks.augmentation import with_rotated_classes
+from metalearn.data.tasks.episodes import extremes
 from metalearn.encoders import VectorEncoder, array_encoder
 from metalearn.errors import InputError
 from metalearn.evaluation.problems import Problem
@@ -37,7 +38,7 @@ class Episodes(DatasetSource):
     has_class_pool = True
 
     def check(self, part: str, shape: Shape) -> None:
-        listed = self._listed
+        listed, shape = self._listed, Shape(*(extremes(count)[1] for count in shape))
         if self._collection.options.rotate_classes:
             pool = class_pool(self.examples(part))
         else:  # Labels are enough, and a backbone takes long.

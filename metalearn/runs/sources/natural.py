@@ -53,6 +53,8 @@ class Natural(DatasetSource):
         return self.examples(part)
 
     def check(self, part: str, shape: Shape) -> None:
+        if isinstance(shape.shots, tuple) or isinstance(shape.ways, tuple):
+            raise InputError("Natural tasks take one number of shots, and no range. Give one.")
         smallest, size = min(self._some_sizes(part).items(), key=lambda task: task[1])
         if shape.queries and size <= shape.shots:
             small = sum(x <= shape.shots for sizes in self._sizes.values() for x in sizes.values())

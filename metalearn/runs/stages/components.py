@@ -77,7 +77,10 @@ class Components(struct.PyTreeNode):
             labels = (jnp.arange(rows, dtype=jnp.int32) * ways // rows).reshape(
                 shapes.targets.shape
             )
-            return examples.replace(targets=examples.targets + labels, mask=~examples.mask)
+            examples = examples.replace(targets=examples.targets + labels, mask=~examples.mask)
+            if self.plan.ranges(part).ways == ways:
+                return examples
+            return examples.replace(class_mask=jnp.ones((count, ways), bool))
 
         return Task(jnp.arange(count), zeros(shots), zeros(queries) if queries else None)
 

@@ -11,6 +11,7 @@ from metalearn.learners import Learner
 from metalearn.runs.methods import METHODS
 from metalearn.runs.methods.common import tasks_per_step
 from metalearn.runs.own_code import in_one_line
+from metalearn.runs.settings.values import most_of
 from metalearn.runs.stages.components import Components, build_learner
 from metalearn.tasks import Examples, PyTree
 
@@ -35,10 +36,11 @@ def check_learner(shapes: Components) -> None:
 def check_ways(trained: Components, state: PyTree, ways: int, count: int, but: str) -> None:
     """Raises `InputError` unless a trained learner takes this many classes. `but` says how many."""
     plan, config = trained.plan, trained.plan.config
-    if plan.method.fixes_ways and plan.problem_type.is_balanced and ways != config.train_ways:
+    most = most_of(config.train_ways)
+    if plan.method.fixes_ways and plan.problem_type.is_balanced and ways != most:
         free = ", ".join(name for name, method in METHODS.items() if not method.fixes_ways)
         raise InputError(
-            f"This {config.method} run learned a head for {config.train_ways} classes, but {but}. "
+            f"This {config.method} run learned a head for {most} classes, but {but}. "
             f"Train with --ways {ways}, or with a method that takes any number: "
             f"{free}."
         )

@@ -99,21 +99,20 @@ def encoded_tasks(
         targets = jnp.asarray(source.record.problem(vars(plan.config)).targets(dataset))
         return Examples(inputs, targets, jnp.ones(len(inputs), bool), codes, num_classes=ways)
 
-    return source.tasks(part, tasks_key(plan.config, part), plan.shape(part), encoder, encode)
+    return source.tasks(part, tasks_key(plan.config, part), plan.ranges(part), encoder, encode)
 
 
 def _learn_metric(run: RunContext, trunk: FrozenTrunk, source: Source) -> ChosenMetric:
-    """The metric that suits tasks in the shape of the training tasks."""
+    """The metric that suits tasks in the shape of the largest training tasks."""
     config = run.config
     key, train_key, validation_key = jax.random.split(stream_key(config, "metric"), 3)
 
     def tasks(key: jax.Array, part: str) -> TaskSource:
         examples = source.examples(part)
         pool, features = class_pool(examples), encoded(trunk, examples.inputs, run.devices)
-        queries = min(_MOST_QUERIES, min(pool.sizes) - config.train_shots)
-        return TaskSource(
-            key, pool, features, ways=config.train_ways, shots=config.train_shots, queries=queries
-        )
+        ways, shots, _ = run.plan.shape("train")
+        queries = min(_MOST_QUERIES, min(pool.sizes) - shots)
+        return TaskSource(key, pool, features, ways=ways, shots=shots, queries=queries)
 
     with progress("metric", 0, max(config.metric_steps, 1)) as show:
         return choose_metric(

@@ -51,7 +51,7 @@ def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[A
     datasets = {part: source.examples(part) for part in Split._fields if members[part]}
     groups = sum(min(len(members[part]), _MOST_GROUPS[part]) for part in datasets)
     affordable = _MOST_BYTES // (groups * datasets["test"].inputs[0].nbytes)
-    most_rows = max(min(_MOST_ROWS, affordable), plan.config.shots + _MOST_QUERIES)
+    most_rows = max(min(_MOST_ROWS, affordable), plan.shape("test").shots + _MOST_QUERIES)
     columns, related, sampled = [], [], []
     for part, dataset in datasets.items():
         key = jax.random.fold_in(_keys(plan)[0], place := Split._fields.index(part))

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from metalearn.errors import InputError
 from metalearn.evaluation.problems import AnyProblem
 from metalearn.runs.inputs import Inputs
 from metalearn.runs.methods.method import Method
@@ -15,6 +16,7 @@ from metalearn.runs.own_code import Description
 from metalearn.runs.records import DataRecord, RunRecord
 from metalearn.runs.settings import FIELDS, Config, names_in, schema
 from metalearn.runs.settings.judging import problem_type
+from metalearn.runs.settings.values import count_of, most_of
 from metalearn.runs.sources.source import Shape
 from metalearn.runs.trunks import Trunk
 
@@ -164,15 +166,29 @@ class Plan:
         return [name for name in dict.fromkeys(names) if name in self.settings_read]
 
     def shape(self, part: str) -> Shape:
-        """Of a part's tasks. Training tasks without queries are joint sets."""
-        config = self.config
-        ways, train_ways = (
-            (config.ways, config.train_ways) if self.problem_type.has_classes else (1, 1)
-        )
+        """Of a part's tasks, with any padding. Training tasks without queries are joint sets."""
+        return Shape(*map(most_of, self._sizes(part)))
+
+    def ranges(self, part: str) -> Shape:
+        """The same, with `(least, most)` for ways or shots that each task draws for itself."""
+        sizes: Any = map(count_of, self._sizes(part))
+        return Shape(*sizes)
+
+    def check_one_shape(self, part: str, refusal: type[InputError]) -> None:
+        """Raises `refusal` if a part's tasks differ in their ways or their shots."""
+        if self.ranges(part) != self.shape(part):
+            prefix = "--train-" if part == "train" else "--"
+            raise refusal(
+                f"It is for tasks of one size. Give {prefix}ways and {prefix}shots one number "
+                "each, and no range."
+            )
+
+    def _sizes(self, part: str) -> tuple[int | str, ...]:
+        config, has_classes = self.config, self.problem_type.has_classes
         if part != "train":
-            return Shape(ways, config.shots, config.queries)
+            return config.ways if has_classes else 1, config.shots, config.queries
         queries = config.train_queries if self.method.reads_queries else 0
-        return Shape(train_ways, config.train_shots, queries)
+        return config.train_ways if has_classes else 1, config.train_shots, queries
 
 
 def stream_key(config: Config, stream: str) -> Array:

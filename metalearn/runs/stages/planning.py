@@ -18,6 +18,7 @@ from metalearn.runs.methods.method import Method, Settings
 from metalearn.runs.records import RunRecord
 from metalearn.runs.settings import FIELDS, Config, all_checked, flag, read_config_file
 from metalearn.runs.settings.judging import problem_type
+from metalearn.runs.settings.values import most_of
 from metalearn.runs.sources import Data, Environments
 from metalearn.runs.stages.plan import Plan
 from metalearn.runs.store.folder import RunFolder
@@ -197,10 +198,10 @@ def _check(plan: Plan) -> None:
             "--adapt-trunk, --no-unit-length or natural tasks."
         )
     plan.method.check(config)
-    if plan.method.fixes_ways and config.train_ways != config.ways:
+    if plan.method.fixes_ways and most_of(config.train_ways) != most_of(config.ways):
         raise InputError(
             f"{config.method} learns one head for all tasks, so --train-ways ({config.train_ways}) "
-            f"must equal --ways ({config.ways})."
+            f"must equal --ways ({config.ways}), or be a range with the same end."
         )
 
 

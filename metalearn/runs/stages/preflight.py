@@ -16,7 +16,6 @@ from metalearn.runs.own_code import in_one_line
 from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source
-from metalearn.runs.sources.source import Shape
 from metalearn.runs.stages.components import Components, build_learner
 from metalearn.runs.stages.contract import check_learner
 from metalearn.runs.stages.meta_training import centring_plan
@@ -71,9 +70,9 @@ def _check_data(plan: Plan, source: Source) -> None:
     config, stages = plan.config, plan.stages
     for part in sorted({"train", config.evaluate_on, *(["val"] if plan.validates else [])}):
         if part != "train" or "meta" in stages:
-            source.check(part, plan.shape(part))
+            source.check(part, plan.ranges(part))
     if config.metric:
-        _check_metric(config, source)
+        _check_metric(plan, source)
     if plan.centres and not source.has_class_pool:
         raise InputError(
             "--centre-tasks serves a certificate that needs episodes from a pool of classes, and "
@@ -101,11 +100,11 @@ def _check_data(plan: Plan, source: Source) -> None:
             )
 
 
-def _check_metric(config: Config, source: Source) -> None:
+def _check_metric(plan: Plan, source: Source) -> None:
     if not source.record.classes["train"]:
         raise InputError("--metric needs a data set with training and validation classes.")
     for part in ("train", "val"):
-        source.check(part, Shape(config.train_ways, config.train_shots, queries=1))
+        source.check(part, plan.shape("train")._replace(queries=1))
 
 
 def _check_noisy_on_natural_tasks(plan: Plan, source: Source) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from metalearn.data import Encoder
-from metalearn.evaluation import evaluate_theorems
+from metalearn.evaluation import NoTheoremError, evaluate_theorems
 from metalearn.learners import Learner
 from metalearn.runs.sources.source import Source
 from metalearn.runs.stages.components import Components
@@ -22,6 +22,7 @@ def theorems_of(
 ) -> dict[str, Any]:
     """The theorem on the run's training `tasks`, at its δ unless `constants` has another."""
     plan, encoder, points = trained.plan, trained.encoder, None
+    plan.check_one_shape("train", NoTheoremError)
     if encoder.embedder is not None:
         points = encoded_tasks(plan, source, Encoder(trunk=encoder.embedder), {}, "train")
     return evaluate_theorems(
