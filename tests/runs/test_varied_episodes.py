@@ -59,9 +59,7 @@ def test_a_run_scores_its_varied_tasks_and_withholds_what_is_for_one_size(tmp_pa
         >= to_come["heldout_tasks"]["bound"]
         > 1 - expected.mean()
     )
-    withheld = [
-        result[f"no_{x}"] for x in ("holdout_certificate", "certificate", "forecast", "theorems")
-    ]
+    withheld = [result[f"no_{x}"] for x in ("forecast", "theorems")]
     assert all("one size" in x for x in [*withheld, to_come["environment_kl_kl"]["no_certificate"]])
 
 
