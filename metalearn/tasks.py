@@ -12,6 +12,8 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from metalearn.meshes import with_automatic_axes
+
 PyTree: TypeAlias = Any
 
 TaskMap: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -64,6 +66,9 @@ class Examples(struct.PyTreeNode):
         """
         if size is None or size >= len(self.mask):
             return self
+        return with_automatic_axes(partial(Examples._subsample, size=size))(self, key)
+
+    def _subsample(self, key: Array, size: int) -> Self:
         priorities = self.random_priorities(key)
         if self.balanced:  # A race of exponential clocks draws in proportion to the weights.
             clocks = -jnp.log1p(-priorities) / self.weights()

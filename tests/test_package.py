@@ -12,7 +12,7 @@ from tests.surface import surface
 ROOT = Path(__file__).parents[1]
 LAYERS = {
     "metalearn": [
-        {"errors", "text", "defaults", "meshes"},
+        {"errors", "text", "defaults", "meshes", "lazy"},
         {"compiling", "files", "platforms", "plot_labels", "records", "tasks", "web_page"},
         {"bounds", "models", "coding"},
         {"learners", "data", "training"},
@@ -49,8 +49,8 @@ LAYERS = {
     ],
     "metalearn.learners": [
         {"interface", "optimizers", "validity"},
-        {"head_loss"},
-        {"pac_bayes", "gradient_based", "fine_tuning", "logistic", "pretraining", "shrunk_mean"},
+        {"head_loss", "solver"},
+        {"pac_bayes", "gradient_based", "fine_tuning", "logistic", "pretraining"},
         {"pacoh"},
         {"__init__"},
     ],

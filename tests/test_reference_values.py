@@ -62,7 +62,6 @@ OUTPUTS = {
     ("gibbs_error_linear_head", "value"): lambda inputs: call(
         bounds.gibbs_error_linear_head, inputs
     ),
-    ("mcallester", "bound_maurer"): total(bounds.maurer),
     ("seeger", "bound_relaxed"): total(bounds.seeger_relaxed),
     ("lemma2", "sound"): total(bounds.prior_predictor_error),
     ("ml_a_printed", "as_in_proof"): total(bounds.ml_a_printed, as_in_proof=True),

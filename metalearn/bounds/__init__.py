@@ -86,7 +86,6 @@ from metalearn.bounds.selective import (
 from metalearn.bounds.single_task import (
     catoni,
     catoni_tight,
-    maurer,
     mcallester,
     seeger,
     seeger_relaxed,
@@ -127,7 +126,6 @@ __all__ = [
     "kl_inverse",
     "lml_printed",
     "lml_sound",
-    "maurer",
     "mcallester",
     "mi_bound",
     "ml_a_printed",

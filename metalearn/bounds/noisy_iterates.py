@@ -2,8 +2,7 @@
 
 `step_sizes` are β and `noise_stds` γ: numbers, or one for each step. An information is summed over
 the steps given, and multiplied by `repeats`. γ = 0 gives infinity. `mi_bound` turns an information
-into a bound on the gap. The two that read the trajectory, and `noisy_reptile_bound`, are this
-project's own derivations.
+into a bound on the gap. All but Lemma 4 are this project's own derivations.
 """
 
 import jax.numpy as jnp
@@ -60,14 +59,16 @@ def clipped_information(
     noise_stds: Numbers,
     dim: Numbers,
     repeats: Numbers = 1,
+    task_batch: Numbers = 1,
 ) -> Array:
     """Bounds what noisy steps reveal of the training tasks, by their updates' largest size.
 
-        Σⱼ (d/2)·log1p(βⱼ²L²/(dγⱼ²))
+        Σⱼ (bⱼd/2)·log1p(βⱼ²L²/(bⱼ²dγⱼ²))
 
-    The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. This is the
-    information in Lemma 4 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
-    Meta-Learning and Applications*.
+    The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. With b = 1
+    this is the information in Lemma 4 of Jose and Simeone, *Information-Theoretic Generalization
+    Bounds for Meta-Learning and Applications*. With the real batch it bounds Σᵢ I(U; Zᵢ), for their
+    Theorem 2, if each update depends on its own task and on earlier noised steps alone.
 
     Args:
         clip_norm: L, the longest that a task's update may be.
@@ -77,15 +78,20 @@ def clipped_information(
         dim: d, the number of meta-learned weights.
         repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
             of steps.
+        task_batch: b, the number of distinct tasks in a step: one number, or one for each step.
+            The default of 1 gives Lemma 4, which holds for any batch.
 
     Returns:
         An information in nats, for `mi_bound`.
     """
+    limit, b, d = floats(clip_norm, task_batch, dim)
+    check_aligned(task_batch=b, step_sizes=floats(step_sizes)[0], noise_stds=floats(noise_stds)[0])
+    # b channels, each with a signal of L/b, are one of b·d dimensions.
     return second_moment_information(
-        second_moments=floats(clip_norm)[0] ** 2,
+        second_moments=limit**2 / b,
         step_sizes=step_sizes,
         noise_stds=noise_stds,
-        dim=dim,
+        dim=b * d,
         repeats=repeats,
     )
 
@@ -142,15 +148,17 @@ def noisy_iterates_bound(
     num_tasks: Numbers,
     variance: Numbers,
     repeats: Numbers = 1,
+    task_batch: Numbers = 1,
 ) -> Breakdown:
     """Bounds the expected gap of a meta-learner that takes clipped, noisy steps.
 
-        √((2σ²/N)·Σⱼ (d/2)·log1p(βⱼ²L²/(dγⱼ²)))
+        √((2σ²/N)·Σⱼ (bⱼd/2)·log1p(βⱼ²L²/(bⱼ²dγⱼ²)))
 
     The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. The output may be
-    any function of these iterates. This is Lemma 4 of Jose and Simeone, *Information-Theoretic
-    Generalization Bounds for Meta-Learning and Applications*: `mi_bound` of `clipped_information`,
-    for separate sets. It bounds |E(test loss − training loss)|: an expectation, with no stated
+    any function of these iterates. It is `mi_bound` of `clipped_information`, for separate sets.
+    With b = 1 it is Lemma 4 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
+    Meta-Learning and Applications*. With the real batch it follows from their Theorem 2, and is
+    about √b times smaller. It bounds |E(test loss − training loss)|: an expectation, with no stated
     probability.
 
     Args:
@@ -164,12 +172,19 @@ def noisy_iterates_bound(
             (b − a)²/4.
         repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
             of steps.
+        task_batch: b, the number of distinct tasks in a step: one number, or one for each step.
+            The default of 1 gives Lemma 4, which holds for any batch.
 
     Returns:
         The bound, whose one term is `environment`.
     """
     information = clipped_information(
-        clip_norm=clip_norm, step_sizes=step_sizes, noise_stds=noise_stds, dim=dim, repeats=repeats
+        clip_norm=clip_norm,
+        step_sizes=step_sizes,
+        noise_stds=noise_stds,
+        dim=dim,
+        repeats=repeats,
+        task_batch=task_batch,
     )
     return mi_bound(information=information, num_tasks=num_tasks, variance=variance)
 
@@ -249,13 +264,14 @@ def noise_for_bound(
     dim: Numbers,
     num_tasks: Numbers,
     variance: Numbers,
+    task_batch: Numbers = 1,
 ) -> Array:
     """The noise at which `noisy_iterates_bound` reaches a wanted value.
 
-        γ = β·L/√(d·(exp(bound²·N/(σ²·steps·d)) − 1))
+        γ = β·L/(b·√(d·(exp(bound²·N/(σ²·steps·b·d)) − 1)))
 
-    This solves Lemma 4 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
-    Meta-Learning and Applications*, for a constant ratio γ/β.
+    It solves Theorem 2's bound, and Lemma 4 with b = 1, for a constant ratio γ/β. Both hold, so it
+    gives the lower noise.
 
     Args:
         bound: The wanted bound on the expected gap.
@@ -266,6 +282,7 @@ def noise_for_bound(
         num_tasks: N, the number of training tasks.
         variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
             (b − a)²/4.
+        task_batch: b, the number of distinct tasks in each step.
 
     Returns:
         γ, the noise's standard deviation, for each β given.
@@ -276,9 +293,13 @@ def noise_for_bound(
         >>> round(float(noisy_iterates_bound(noise_stds=noise, repeats=300, **shared).total), 4)
         0.2
     """
-    bound, clip_norm, beta, steps, d, n, variance = floats(
-        bound, clip_norm, step_sizes, steps, dim, num_tasks, variance
+    bound, clip_norm, beta, steps, d, n, variance, batch = floats(
+        bound, clip_norm, step_sizes, steps, dim, num_tasks, variance, task_batch
     )
-    per_step = bound**2 * n / (2 * variance * steps)
-    # Past this exponent the noise would round to zero, whose bound is infinite.
-    return beta * clip_norm / jnp.sqrt(d * jnp.expm1(jnp.minimum(2 * per_step / d, 30)))
+    exponent = bound**2 * n / (variance * steps * d)
+
+    def noise(b: Array | int) -> Array:
+        # Past this exponent the noise would round to zero, whose bound is infinite.
+        return beta * clip_norm / (b * jnp.sqrt(d * jnp.expm1(jnp.minimum(exponent / b, 30))))
+
+    return jnp.minimum(noise(1), noise(batch))

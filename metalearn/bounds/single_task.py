@@ -97,27 +97,6 @@ def mcallester(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numb
     )
 
 
-def maurer(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers) -> Breakdown:
-    """Maurer's PAC-Bayes bound on one task's Gibbs error on new inputs.
-
-        error + √(ε/2), where ε = (KL + ln(2√m/δ))/m
-
-    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
-    prior never saw the samples.
-
-    Args:
-        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
-        kl: KL(posterior ‖ prior), in nats.
-        num_samples: m, the number of samples.
-        delta: δ, the chance that the bound is wrong.
-
-    Returns:
-        The bound, with terms `empirical` and `complexity` that add up to it.
-    """
-    (error,) = floats(error)
-    return Breakdown.of_sum(empirical=error, complexity=root(_budget(kl, num_samples, delta) / 2))
-
-
 def seeger(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers) -> Breakdown:
     """Seeger's PAC-Bayes bound on one task's Gibbs error on new inputs: the *kl form*.
 

@@ -35,6 +35,7 @@ from metalearn.evaluation.likeness import NoForecastError
 from metalearn.evaluation.meta_test import accuracy, score_task
 from metalearn.evaluation.metric_choice import ChosenMetric, choose_metric
 from metalearn.evaluation.posterior import CertificateOptions
+from metalearn.evaluation.schedule import NoiseSchedule, learn_schedule
 from metalearn.evaluation.task_certificate import TaskCertificate, certify
 from metalearn.evaluation.theorem_inputs import NoTheoremError
 from metalearn.evaluation.theorems import evaluate_theorems
@@ -55,6 +56,7 @@ __all__ = [
     "NoCertificateError",
     "NoForecastError",
     "NoTheoremError",
+    "NoiseSchedule",
     "TaskCertificate",
     "accuracy",
     "calibrate_forecast",
@@ -68,6 +70,7 @@ __all__ = [
     "evaluate_theorems",
     "gap_bounds",
     "gibbs_error",
+    "learn_schedule",
     "mean_interval",
     "measure_gap",
     "score_task",

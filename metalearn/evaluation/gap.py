@@ -1,6 +1,8 @@
 """Measures the meta-generalisation gap of any learner, over many independent meta-trainings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +11,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from metalearn.data import Environment, TaskSource
+from metalearn.data.tasks.episodes import extremes
 from metalearn.errors import InputError
 from metalearn.evaluation.intervals import Mean
 from metalearn.learners import Learner
-from metalearn.learners.interface import Loss, mean_loss
+from metalearn.learners.interface import Info, Loss, mean_loss
 from metalearn.tasks import PyTree, Task, TaskMap
 from metalearn.training import batch_order
 from metalearn.training.loop import step_keys
@@ -27,7 +30,8 @@ class GapMeasurement:
         test_losses: `[runs]`, the mean loss on the queries of fresh tasks.
         history: Each entry of the steps' info, as `[runs, steps]`.
         state: The first run's last state.
-        example_tasks: The shapes of a batch of training tasks.
+        example_tasks: The shapes of a batch of training tasks, with the real `mask` of the smallest
+            supports among a thousand.
         num_tasks: N, the training tasks that each run visited. Give this one to `gap_bounds`.
     """
 
@@ -60,6 +64,30 @@ def task_loss(key: Array, learner: Learner, state: PyTree, task: Task, loss: Los
     scored = task.support if task.query is None else task.query
     adapted = learner.adapt(key, state, task.support)
     return mean_loss(loss, learner.predict(adapted, scored.inputs), scored)
+
+
+def meta_train(
+    keys: Array,
+    learner: Learner,
+    draw: Callable[[Array], Task],
+    *,
+    num_tasks: int,
+    task_batch: int,
+    steps: int,
+    trunk_params: PyTree = None,
+) -> tuple[PyTree, Info, Array]:
+    """A whole training as one program, from three keys: its state, its infos, and its steps' ids."""
+    init_key, order_key, loop_key = keys
+    order = batch_order(order_key, size=num_tasks, batch_size=task_batch, steps=max(steps, 1))
+    # When every step holds every task, they are drawn once and not again at each step.
+    first_batch = draw(order[0])
+
+    def step(state: PyTree, number: Array) -> PyTree:
+        tasks = draw(order[number]) if task_batch < num_tasks else first_batch
+        return learner.step(step_keys(loop_key, number)[1], state, tasks)
+
+    start = learner.init(init_key, first_batch, trunk_params)
+    return *jax.lax.scan(step, start, jnp.arange(steps)), order
 
 
 def measure_gap(
@@ -108,24 +136,15 @@ def measure_gap(
         tasks = environment.sample(key, ids)
         return tasks.replace(query=None) if joint else tasks
 
-    example_tasks = jax.eval_shape(training_tasks, key, environment, jnp.arange(task_batch))
-
     def run(environment: Environment, trunk_params: PyTree, key: Array) -> PyTree:
-        task_key, init_key, order_key, loop_key, pick_key, score_key, fresh_key = jax.random.split(
-            key, 7
+        keys = jax.random.split(key, 7)
+        draw, (pick_key, score_key, fresh_key) = (
+            partial(training_tasks, keys[0], environment),
+            keys[4:],
         )
-        order = batch_order(order_key, size=num_tasks, batch_size=task_batch, steps=max(steps, 1))
-        # When every step holds every task, they are drawn once and not again at each step.
-        first_batch = training_tasks(task_key, environment, order[0])
-
-        def step(state: PyTree, number: Array) -> PyTree:
-            tasks = first_batch
-            if task_batch < num_tasks:
-                tasks = training_tasks(task_key, environment, order[number])
-            return learner.step(step_keys(loop_key, number)[1], state, tasks)
-
-        state, history = jax.lax.scan(
-            step, learner.init(init_key, example_tasks, trunk_params), jnp.arange(steps)
+        sizes = {"num_tasks": num_tasks, "task_batch": task_batch, "steps": steps}
+        state, history, order = meta_train(
+            keys[1:4], learner, draw, trunk_params=trunk_params, **sizes
         )
 
         def mean_over(tasks: Task, where: Array | None = None) -> Array:
@@ -139,7 +158,7 @@ def measure_gap(
         picked = shuffled[jnp.argsort(~is_visited[shuffled], stable=True)[:scored_tasks]]
         fresh = _fresh_tasks(fresh_key, environment, num_tasks + jnp.arange(scored_tasks), joint)
         return (
-            mean_over(training_tasks(task_key, environment, picked), is_visited[picked]),
+            mean_over(draw(picked), is_visited[picked]),
             mean_over(fresh),
             is_visited.sum(),
             history,
@@ -149,19 +168,22 @@ def measure_gap(
     @jax.jit
     def run_all(keys: Array, environment: Environment, trunk_params: PyTree) -> PyTree:
         *losses, states = map_runs(Partial(run, environment, trunk_params))(keys)
-        return *losses, jax.tree.map(lambda leaf: leaf[0], states)
+        masks = environment.sample(key, jnp.arange(max(task_batch, 1000))).support.mask
+        smallest = masks[jnp.argsort(masks.sum(-1))[:task_batch]]
+        return *losses, jax.tree.map(lambda leaf: leaf[0], states), smallest
 
-    train, test, visited, history, state = jax.device_get(
+    train, test, visited, history, state, masks = jax.device_get(
         run_all(jax.random.split(key, runs), environment, trunk_params)
     )
     if not all(np.isfinite(values).all() for values in (train, test, *history.values())):
         raise FloatingPointError("A run's loss isn't finite. Try a lower learning rate.")
+    shapes = jax.eval_shape(training_tasks, key, environment, jnp.arange(task_batch))
     return GapMeasurement(
         train_losses=train.astype(np.float64),
         test_losses=test.astype(np.float64),
         history=history,
         state=state,
-        example_tasks=example_tasks,
+        example_tasks=shapes.replace(support=shapes.support.replace(mask=masks)),
         num_tasks=int(visited.min()),
     )
 
@@ -169,7 +191,10 @@ def measure_gap(
 def _fresh_tasks(key: Array, environment: Environment, ids: Array, joint: bool) -> Task:
     if joint and isinstance(environment, TaskSource):
         query_key, task_key = jax.random.split(key)
-        source, count = environment.replace(key=task_key), environment.queries or environment.shots
+        source, count = (
+            environment.replace(key=task_key),
+            environment.queries or extremes(environment.shots)[1],
+        )
         keys = jax.random.split(query_key, len(ids))
         return jax.vmap(lambda key, task_id: source.task_with_new_draws(key, task_id, count))(
             keys, ids

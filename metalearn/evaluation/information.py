@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -16,8 +15,7 @@ from metalearn import bounds
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
 from metalearn.evaluation.intervals import Mean
-from metalearn.learners import GradientLearner, Learner, NoisyState
-from metalearn.learners.gradient_based.base_learners import FineTuning
+from metalearn.learners import GradientLearner, InnerLoop, Learner, NoisyState
 from metalearn.learners.gradient_based.outer_rules import NoisyRule
 from metalearn.learners.interface import zero_support
 from metalearn.models.network import measured_part
@@ -31,7 +29,7 @@ class GapBound:
     It says nothing of any one run, nor of tasks from another pool.
 
     Attributes:
-        value: The bound. It is infinite without noise, and for `lemma_4` without clipping.
+        value: The bound. It is infinite without noise. A `bound` also needs clipping.
         kind: `bound` is exact. An `estimate` has measured values in place of expectations.
         standard_error: The value's standard error, if it is an estimate from several runs.
             Otherwise None.
@@ -59,6 +57,7 @@ def gap_bounds(
     num_tasks: int,
     history: Mapping[str, np.ndarray] | None = None,
     loss_range: float = 1.0,
+    num_samples: int | None = None,
 ) -> dict[str, GapBound]:
     """A noisy learner's bounds on its expected *gap*: new tasks' loss less the training tasks'.
 
@@ -68,47 +67,43 @@ def gap_bounds(
     Args:
         learner: A learner that `metalearn.noisy` wrapped.
         state: Its state after training.
-        example_tasks: The shapes of a batch of training tasks, with no padding. If they have no
-            queries, or the learner ignores them, every bound includes the within-task term.
-        num_tasks: N, the distinct tasks that training visited. With a `history`, it is cut to the
-            most that the steps can have held.
+        example_tasks: Tasks like those of training. If they have no queries, or the learner ignores
+            them, every bound includes the within-task term. Otherwise only their shapes are read.
+        num_tasks: N, the distinct tasks that training visited. It is cut to the most that the steps
+            can have held.
         history: The steps' info from several runs, as `[runs, steps]`, such as `measure_gap` keeps.
             It is averaged before the logarithm. Without it, the estimates are the state's sums from
             one run.
         loss_range: The width of the interval that the scored loss lies in. 1 suits the 0-1 loss.
+        num_samples: For the within-task term: the fewest real examples that a task can have. By
+            default, those of the smallest of the `example_tasks`.
 
     Returns:
-        Three entries. `lemma_4` is the bound `bounds.noisy_iterates_bound`. `second_moment` and
-            `task_variance` are estimates of two other bounds, from the updates that training made:
-            see `bounds.second_moment_information` and `bounds.task_variance_information`.
+        Four entries. `theorem_2` and `lemma_4` are the two forms of `bounds.noisy_iterates_bound`.
+            Both are fixed in advance, so the lower one holds. `second_moment` and `task_variance`
+            are estimates, from the updates that training made: see
+            `bounds.second_moment_information` and `bounds.task_variance_information`.
     """
     if not (isinstance(learner, GradientLearner) and isinstance(rule := learner.outer, NoisyRule)):
         raise InputError("Only a noisy learner has these bounds. Wrap it with metalearn.noisy.")
     if num_tasks < 1 or not 0 < loss_range < math.inf:
         raise InputError("These bounds need a fixed set of at least one task, and a bounded loss.")
-    dim, joint = optax.tree.size(state.weights), learner.joint or example_tasks.query is None
-    schedules = jax.device_get(jax.vmap(rule.schedules)(jnp.arange(int(state.steps))))
-    within = _within_task_information(learner, state, example_tasks) if joint else None
-    if history is None:
-        history = {}
-    elif (steps := history["second_moment"].shape[1]) != state.steps:
-        raise InputError(f"The history has {steps} steps, and the state has taken {state.steps}.")
-    elif steps:
-        num_tasks = min(num_tasks, int(history["task_batch"][0].sum()))
+    steps, batch, history = int(state.steps), int(state.task_batch), history or {}
+    if history and (length := history["second_moment"].shape[1]) != steps:
+        raise InputError(f"The history has {length} steps, and the state has taken {steps}.")
+    if steps and (history or batch > 0):
+        num_tasks = min(
+            num_tasks, int(history["task_batch"][0].sum() if history else steps * batch)
+        )
+    variance, lemma_1, lowest_within = loss_range**2 / 4, {}, {}
+    if learner.joint or example_tasks.query is None:
+        terms = _within_task_terms(learner, state, example_tasks, num_samples, variance)
+        lemma_1, lowest_within = {"within_task": terms[0]}, {"within_task": min(terms)}
 
     with reporting_precision():
-        shared: dict[str, Any] = {
-            "step_sizes": schedules[0],
-            "noise_stds": schedules[1],
-            "dim": dim,
-        }
-        variance, within_term = loss_range**2 / 4, {}
-        if within is not None:
-            samples = example_tasks.support.mask.shape[-1]
-            value = bounds.task_mi_bound(
-                information=within(), num_samples=samples, variance=variance
-            ).total
-            within_term = {"within_task": float(value)}
+        schedules = jax.vmap(rule.schedules)(jnp.arange(steps))
+        longest = schedules.pop("clip_norm")
+        shared: dict[str, Any] = {**schedules, "dim": optax.tree.size(state.weights)}
 
         def environment(information: Any) -> Array:
             return bounds.mi_bound(
@@ -116,16 +111,16 @@ def gap_bounds(
             ).total
 
         def finish(
-            value: Array, kind: Literal["bound", "estimate"], error: float | None = None
+            value: Array,
+            kind: Literal["bound", "estimate"],
+            error: float | None = None,
+            within: dict[str, float] = lowest_within,
         ) -> GapBound:
-            terms = {"environment": float(value), **within_term}
+            terms = {"environment": float(value), **within}
             total = sum(terms.values())
+            vacuous = not total < loss_range
             return GapBound(
-                value=total,
-                kind=kind,
-                standard_error=error,
-                terms=terms,
-                vacuous=not total < loss_range,
+                value=total, kind=kind, standard_error=error, terms=terms, vacuous=vacuous
             )
 
         def estimate(name: str, information: Callable[[Array], Array]) -> GapBound:
@@ -141,15 +136,19 @@ def gap_bounds(
             )
             return finish(value, "estimate", error)
 
-        clipped = bounds.clipped_information(clip_norm=rule.norm_bound, **shared)
-        # The state's float32 sum drifts a little over very many steps.
-        if float(state.information["lemma_4"]) > (1.001 + 1e-7 * int(state.steps)) * clipped:
+        drift = 1.001 + 1e-7 * steps  # Of the state's float32 sums, at most.
+        lemma_4 = bounds.clipped_information(clip_norm=longest, **shared)
+        if float(state.information["lemma_4"]) > drift * lemma_4:
             raise InputError(
                 "The state was trained with less noise or clipping than this learner has."
             )
-        batch = history["task_batch"][0] if history else 0
+        theorem_2: Any = drift * float(state.information["theorem_2"])
+        if batch > 0:
+            theorem_2 = bounds.clipped_information(clip_norm=longest, task_batch=batch, **shared)
+        batches = history["task_batch"][0] if history else 0
         return {
-            "lemma_4": finish(environment(clipped), "bound"),
+            "theorem_2": finish(environment(theorem_2), "bound"),
+            "lemma_4": finish(environment(lemma_4), "bound", within=lemma_1),
             "second_moment": estimate(
                 "second_moment",
                 lambda mean: bounds.second_moment_information(second_moments=mean, **shared),
@@ -157,26 +156,48 @@ def gap_bounds(
             "task_variance": estimate(
                 "task_variance",
                 lambda mean: bounds.task_variance_information(
-                    variances=mean, task_batch=batch, **shared
+                    variances=mean, task_batch=batches, **shared
                 ),
             ),
         }
 
 
-def _within_task_information(
-    learner: GradientLearner, state: NoisyState, example_tasks: Task
-) -> Callable[[], Array | float]:
-    """Lemma 4's argument, for the inner loop at meta-test. It is finite only if that loop's noise
-    covers all that is kept of the support: statistics and stored features get none."""
-    base = learner.base
-    adapted = jax.eval_shape(learner.adapt, jax.random.key(0), state, zero_support(example_tasks))
-    if not isinstance(base, FineTuning) or jax.tree.leaves(measured_part(adapted.statistics)):
-        return lambda: math.inf
-    return partial(
-        bounds.clipped_information,
-        clip_norm=base.inner.clip_norm or math.inf,
-        step_sizes=base.inner.step_size,
-        noise_stds=base.inner.noise_std,
-        dim=optax.tree.size(state.weights),
-        repeats=base.inner.num_steps(training=False),
-    )
+def _within_task_terms(
+    learner: GradientLearner, state: NoisyState, tasks: Task, samples: int | None, variance: float
+) -> list[float]:
+    """Lemma 1's term for the inner loop at meta-test, and then Lemma 2's if that holds.
+
+    They are finite only if that loop's noise covers all that is kept of the support: statistics and
+    stored features get none.
+    """
+    inner, support = learner.base.fit, tasks.support
+    adapted = jax.eval_shape(learner.adapt, jax.random.key(0), state, zero_support(tasks))
+    if not isinstance(inner, InnerLoop) or jax.tree.leaves(measured_part(adapted.statistics)):
+        return [math.inf]
+    if samples is None:
+        if isinstance(support.mask, jax.ShapeDtypeStruct):
+            raise InputError(
+                "With joint sets the bound counts a task's real examples, which shapes don't "
+                "tell. Give real example_tasks, or num_samples."
+            )
+        samples = int(np.asarray(support.mask).sum(-1).min())
+    if samples < 1:
+        return [math.inf]
+    # In a balanced loss, an example's weight depends on the others' labels.
+    batches = [1, samples] if inner.clip_examples and not support.balanced else [1]
+    with reporting_precision():
+        informations = (
+            bounds.clipped_information(
+                clip_norm=inner.clip_norm or math.inf,
+                step_sizes=inner.step_size,
+                noise_stds=inner.noise_std,
+                dim=optax.tree.size(state.weights),
+                repeats=inner.num_steps(training=False),
+                task_batch=batch,
+            )
+            for batch in batches
+        )
+        return [
+            float(bounds.task_mi_bound(information=x, num_samples=samples, variance=variance).total)
+            for x in informations
+        ]

@@ -7,15 +7,16 @@ four pure functions, `init`, `step`, `adapt` and `predict`.
   `global_prior` and others), its `Objective` (`penalised_loss`, `bound_objective` and others), or
   its `Adaptation`.
 - A `GradientLearner` learns weights that all tasks share. An `InnerLoop` says how one task moves
-  away from them.
-- `query_trained_lml`, `metric_learner`, `LogisticRegression` and `ShrunkMean` are further whole
-  learners.
+  away from them. `gradient_learner` makes one from any such function.
+- `query_trained_lml`, `metric_learner` and `LogisticRegression` are further whole learners.
 """
 
+from metalearn.learners.gradient_based.base_learners import InnerProblem
 from metalearn.learners.gradient_based.cosine import learned_metric, metric_learner
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
-from metalearn.learners.gradient_based.learner import GradientLearner
-from metalearn.learners.gradient_based.outer_rules import NoisyState, sgld_noise
+from metalearn.learners.gradient_based.learner import GradientLearner, gradient_learner
+from metalearn.learners.gradient_based.outer_rules import NoisyState, sgld_noise, tail_average
+from metalearn.learners.gradient_based.ridge import ridge_head
 from metalearn.learners.interface import Learner, task_keys
 from metalearn.learners.logistic import LogisticRegression
 from metalearn.learners.optimizers import trunk_and_head
@@ -36,12 +37,12 @@ from metalearn.learners.pac_bayes.priors import (
     zero_prior,
 )
 from metalearn.learners.pac_bayes.query_trained import query_trained_lml
-from metalearn.learners.shrunk_mean import ShrunkMean
 
 __all__ = [
     "Adaptation",
     "GradientLearner",
     "InnerLoop",
+    "InnerProblem",
     "Learner",
     "LogisticRegression",
     "NoisyState",
@@ -50,10 +51,10 @@ __all__ = [
     "PacBayesLearner",
     "PacBayesState",
     "PriorPredictor",
-    "ShrunkMean",
     "bound_objective",
     "empirical_prior",
     "global_prior",
+    "gradient_learner",
     "lcc_prior",
     "learned_metric",
     "metric_learner",
@@ -61,7 +62,9 @@ __all__ = [
     "nearest_mean_prior",
     "penalised_loss",
     "query_trained_lml",
+    "ridge_head",
     "sgld_noise",
+    "tail_average",
     "task_keys",
     "theorem_1_objective",
     "theorem_2_objective",

@@ -1,9 +1,7 @@
 """What every learner offers, and the habits that they share."""
 
-from collections import namedtuple
 from collections.abc import Callable
-from functools import cache
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -98,25 +96,6 @@ def zero_support(example_tasks: Task) -> Examples:
 def with_own_buffers(state: PyTree) -> PyTree:
     """Gives each leaf its own buffer and a firm dtype, so `step` can donate it and traces once."""
     return replicated(jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x), copy=True), state))
-
-
-def with_statistics(state: PyTree, statistics: PyTree) -> PyTree:
-    """A NamedTuple state, with a last field `statistics` if its trunk stores any.
-
-    Other states keep their length, so that a program may unpack them.
-    """
-    return state if statistics is None else _with_last_field(state.__class__)(*state, statistics)
-
-
-def statistics_of(state: PyTree) -> PyTree:
-    """What `with_statistics` was given."""
-    return getattr(state, "statistics", None)
-
-
-@cache
-def _with_last_field(kind: Any) -> Any:
-    longer: Any = namedtuple(kind.__name__, (*kind._fields, "statistics"))  # type: ignore[misc]
-    return type(kind.__name__, (longer, kind), {})
 
 
 def mean_loss(loss: Loss, outputs: Array, examples: Examples) -> Array:

@@ -68,7 +68,7 @@ def minimise_with_draws(
     return params
 
 
-def clip_to_norm(tree: PyTree, limit: float | None) -> PyTree:
+def clip_to_norm(tree: PyTree, limit: Array | float | None) -> PyTree:
     """`tree`, shortened to at most `limit`. Unlike Optax's clip, it is differentiable at zero."""
     if limit is None:
         return tree

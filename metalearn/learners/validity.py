@@ -63,6 +63,12 @@ def all_finite(tree: PyTree) -> Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)], bool).all()
 
 
+def finite_or_zero(tree: PyTree) -> PyTree:
+    """The tree, or zeros if any entry isn't finite."""
+    is_finite = all_finite(tree)
+    return jax.tree.map(lambda leaf: jnp.where(is_finite, leaf, 0), tree)
+
+
 def flagged(tree: PyTree, valid: Array) -> PyTree:
     """The tree or, if what it came from wasn't valid, NaN in place of all its floats."""
 

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
-from joblib import cpu_count
 
 from metalearn.meshes import replicated
+from metalearn.platforms import cpu_count
 from metalearn.tasks import PyTree, TaskMap, map_task_rows
 from metalearn.training.hosts import to_host
 

@@ -44,7 +44,6 @@ FORMULAS = {
     "catoni": single(bounds.catoni, tradeoff=0.5),
     "catoni_tight": single(bounds.catoni_tight, tradeoff=0.5),
     "mcallester": single(bounds.mcallester),
-    "maurer": single(bounds.maurer),
     "seeger": single(bounds.seeger),
     "seeger_relaxed": single(bounds.seeger_relaxed),
     "task_certificate": single(bounds.task_certificate, draws=100, draws_delta=0.01),

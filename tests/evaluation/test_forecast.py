@@ -12,7 +12,7 @@ import metalearn
 from metalearn import Examples, InputError, bounds, calibrate_forecast, data
 from metalearn.data.tasks.sized_episodes import SizedEpisodes
 from metalearn.evaluation import Forecast, check_forecast
-from metalearn.learners import ShrunkMean
+from tests.shrunk_mean import ShrunkMean
 
 DELTA, WAYS, SHOTS, QUERIES = 0.1, 2, 3, 40
 CALIBRATIONS, NEW_TASKS = 200, 10

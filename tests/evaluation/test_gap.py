@@ -19,8 +19,9 @@ from metalearn.data import (
     class_pool,
 )
 from metalearn.evaluation import gap_bounds, measure_gap, zero_one_loss
-from metalearn.learners import InnerLoop, ShrunkMean
+from metalearn.learners import InnerLoop
 from tests.helpers import NormalisedTrunk, cluster_tasks
+from tests.shrunk_mean import ShrunkMean
 
 KEY = jax.random.key(0)
 MEANS, CHANCES = [0.1, 0.5, 0.9], [0.5, 0.2, 0.3]
@@ -93,7 +94,7 @@ def test_estimates_average_over_runs_before_the_logarithm_and_give_standard_erro
     assert estimates["lemma_4"].value == pytest.approx(
         np.sqrt(10 * np.log1p(0.25 / 2) / 12), rel=1e-9
     )
-    assert [bound.kind for bound in estimates.values()] == ["bound", "estimate", "estimate"]
+    assert [bound.kind for bound in estimates.values()] == ["bound"] * 2 + ["estimate"] * 2
     assert all(abs(found.gap.value) < bound.value for bound in estimates.values())
 
     # The state's sums are the same estimate, from the first run alone.

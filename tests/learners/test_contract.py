@@ -18,7 +18,7 @@ from metalearn.learners import (
     InnerLoop,
     Learner,
     LogisticRegression,
-    ShrunkMean,
+    gradient_learner,
     metric_learner,
     query_trained_lml,
 )
@@ -50,6 +50,11 @@ GRADIENT_FACTORIES = {
     "noisy": lambda model, **more: metalearn.noisy(metalearn.maml(model, **INNER, **more), **NOISE),
     "biased_regularisation": partial(metalearn.biased_regularisation, **INNER, strength=0.1),
     "biased_ridge": partial(metalearn.biased_ridge, **OUTER, strength=0.1, learn_strength=True),
+    "anil": partial(metalearn.anil, **INNER),
+    "imaml": partial(metalearn.imaml, **INNER, strength=0.1),
+    "r2d2": partial(metalearn.r2d2, **OUTER),
+    "proto_maml": partial(metalearn.proto_maml, **INNER),
+    "gradient_learner": partial(gradient_learner, **OUTER, fit=INNER["inner"]),
     "proto": partial(metalearn.proto, **OUTER),
     "matching": partial(metalearn.matching, **OUTER),
 }
@@ -59,11 +64,10 @@ WITHOUT_TRUNK = {
     ),
     "metric_learner": partial(metric_learner, **OUTER),
     "pacoh": partial(metalearn.pacoh, optax.sgd(1e-3), num_tasks=6, mean_width=2, kernel_width=2),
-    # These two have no map across tasks.
+    # This has no map across tasks.
     "LogisticRegression": lambda map_tasks=None: LogisticRegression(),
-    "ShrunkMean": lambda map_tasks=None: ShrunkMean(0.9),
 }
-REGRESSORS = {"biased_ridge", "ShrunkMean", "pacoh"}
+REGRESSORS = {"biased_ridge", "pacoh"}
 # ML-A and ML-PL are LML and ML-AM with other arguments, so each of the four needs only one trunk.
 CASES = [
     "lml-frozen",
@@ -77,7 +81,8 @@ CASES += [f"{name}-frozen" for name in WITHOUT_TRUNK]
 CASES += [f"{name}-adapted" for name in GRADIENT_FACTORIES]
 # Each of these differs from one of the others in a single part, such as its prior or outer rule.
 ALIKE = {"ml_a", "ml_am", "fomaml", "reptile", "noisy_maml", "matching"}
-ALIKE |= {"noisy", "biased_regularisation", "metric_learner"}
+ALIKE |= {"noisy", "biased_regularisation", "metric_learner", "gradient_learner", "anil"}
+ALIKE |= {"imaml", "r2d2", "proto_maml", "noisy_reptile"}
 
 
 def slow_if(condition):

@@ -222,7 +222,7 @@ def test_with_no_noise_and_no_clipping_a_noisy_learner_is_its_plain_one(method):
     learner, state = train(getattr(metalearn, f"noisy_{method}"), noise_std=0)
     chex.assert_trees_all_close(state.weights, plain.weights, atol=1e-6)
     found = metalearn.evaluation.gap_bounds(learner, state, cluster_tasks(), num_tasks=4)
-    assert [(bound.value, bound.vacuous) for bound in found.values()] == [(np.inf, True)] * 3
+    assert [(bound.value, bound.vacuous) for bound in found.values()] == [(np.inf, True)] * 4
 
 
 def test_the_noisy_step_is_equation_43_with_each_task_clipped():
@@ -255,6 +255,7 @@ def test_the_noisy_step_is_equation_43_with_each_task_clipped():
         [info["second_moment"][0], info["task_variance"][0]], [second_moment, variance], rtol=1e-4
     )
     expected = {
+        "theorem_2": 6 * np.log1p(0.25 * 1.5**2 / 48),
         "lemma_4": 1.5 * np.log1p(0.25 * 1.5**2 / 3),
         "second_moment": 1.5 * np.log1p(0.25 * second_moment / 3),
         "task_variance": 6 * np.log1p(0.25 * variance / 36),

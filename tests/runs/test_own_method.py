@@ -182,7 +182,7 @@ def test_a_built_in_method_declares_what_it_reads(method):
 
     method.build(Spy(), None, jax.vmap)
     # Other methods refuse these.
-    switches = {"class_means", "class_names", "learn_step_sizes", "sgld"}
+    switches = {"class_means", "class_names", "learn_step_sizes"}
     assert read - switches <= plan.settings_read
 
 

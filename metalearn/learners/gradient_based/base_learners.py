@@ -1,17 +1,20 @@
 """What a gradient-based meta-learner does within one task."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.interface import Loss, mean_loss
 from metalearn.models.network import Model, fixed_features, linear_head, measure_features
-from metalearn.tasks import Examples, PyTree
+from metalearn.tasks import Examples, PyTree, mask_logits
+
+Fit: TypeAlias = Callable[[PyTree, "InnerProblem"], PyTree]
+"""From the shared weights to one task's own."""
 
 
 class Adapted(NamedTuple):
@@ -20,102 +23,143 @@ class Adapted(NamedTuple):
     weights: PyTree
     statistics: PyTree
     memory: PyTree = None
-
-
-class BaseLearner(Protocol):
-    """Learns one task from shared weights."""
-
-    def init(self, key: Array, examples: Examples, trunk_params: PyTree) -> PyTree:
-        """The first shared weights, from one task's shapes."""
-
-    def fit(self, key: Array, weights: PyTree, support: Examples, *, training: bool) -> PyTree:
-        """The task's own weights. `training` is False at meta-test."""
-
-    def freeze(self, weights: PyTree, support: Examples) -> Adapted:
-        """All that `predict` needs."""
-
-    def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
-        """The outputs. Only transductive normalisation reads the inputs' `mask`."""
-
-    def score(self, adapted: Adapted, examples: Examples) -> Array:
-        """The mean loss."""
+    class_mask: Array | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OnTrunk(ABC):
-    """A base learner with a Flax trunk. Its last two fields are set for one call at a time."""
+    """Learns one task, on a Flax trunk. Its last two fields are set for one call at a time."""
 
     model: Model
     loss: Loss
     transductive: bool
+    fit: Fit = lambda weights, problem: weights
     statistics: PyTree = None
     dropout_key: Array | None = None
 
+    def init(self, examples: Examples, trunk_params: PyTree) -> PyTree:
+        """The first shared weights, from one task's shapes."""
+        return {"trunk": trunk_params}
+
     def freeze(self, weights: PyTree, support: Examples) -> Adapted:
-        return Adapted(weights, self._measure(weights, support, self._key("support"))[1])
+        """All that `predict` needs, from the task's own weights."""
+        _, statistics = self.measure(weights["trunk"], support, self.key("support"))
+        return Adapted(weights, statistics, class_mask=support.class_mask)
 
     @abstractmethod
-    def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array: ...
+    def outputs(self, adapted: Adapted, features: Array) -> Array: ...
+
+    def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
+        """The outputs. Only transductive normalisation reads the inputs' `mask`."""
+        params, statistics, key = adapted.weights["trunk"], adapted.statistics, self.key("query")
+        if self.transductive:
+            features, _ = measure_features(
+                self.model, params, inputs, mask, statistics=statistics, dropout_key=key
+            )
+        else:
+            features = fixed_features(self.model, params, statistics, inputs, dropout_key=key)
+        return mask_logits(self.outputs(adapted, features), adapted.class_mask)
 
     def score(self, adapted: Adapted, examples: Examples) -> Array:
         return mean_loss(self.loss, self.predict(adapted, examples.inputs, examples.mask), examples)
 
-    def _measure(self, weights: PyTree, examples: Examples, dropout_key: Array | None) -> PyTree:
+    def measure(self, trunk: PyTree, examples: Examples, dropout_key: Array | None) -> PyTree:
         return measure_features(
             self.model,
-            weights["trunk"],
+            trunk,
             examples.inputs,
             examples.mask,
             statistics=self.statistics,
             dropout_key=dropout_key,
         )
 
-    def _features(self, adapted: Adapted, inputs: Array, mask: Array | None) -> Array:
-        params, statistics, key = adapted.weights["trunk"], adapted.statistics, self._key("query")
-        if self.transductive:
-            return measure_features(
-                self.model, params, inputs, mask, statistics=statistics, dropout_key=key
-            )[0]
-        return fixed_features(self.model, params, statistics, inputs, dropout_key=key)
-
-    def _key(self, use: str) -> Array | None:
+    def key(self, use: str) -> Array | None:
         if self.dropout_key is None:
             return None
         return jax.random.fold_in(self.dropout_key, ("fit", "support", "query").index(use))
 
 
+@dataclass(frozen=True, eq=False)
+class InnerProblem:
+    """One task, as a method's `fit` sees it.
+
+    Weights are `{"trunk": Flax parameters, "head": [classes, features + 1]}`.
+
+    Attributes:
+        base: The trunk and the loss.
+        key: Seeds any noise within the task.
+        support: The examples to learn from. Their padding is zeros.
+        training: True for a training task, and False for a new one.
+    """
+
+    base: OnTrunk
+    key: Array
+    support: Examples
+    training: bool
+
+    def features(self, trunk: PyTree) -> Array:
+        """The support's `[examples, features]`.
+
+        Args:
+            trunk: The trunk's parameters.
+        """
+        return self.base.measure(trunk, self.support, self.base.key("fit"))[0]
+
+    def loss(
+        self, weights: PyTree, dropout_key: Array | None = None, part: Examples | None = None
+    ) -> Array:
+        """The support's mean loss.
+
+        Args:
+            weights: The task's own.
+            dropout_key: Turns dropout on, and seeds it.
+            part: Some of the support, to take the loss of. They are normalised as the whole is.
+        """
+        base, trunk = self.base, weights["trunk"]
+        features, statistics = base.measure(trunk, self.support, dropout_key)
+        if part is not None:
+            features = fixed_features(
+                base.model, trunk, statistics, part.inputs, dropout_key=dropout_key
+            )
+        outputs = base.outputs(Adapted(weights, statistics), features)
+        return mean_loss(base.loss, outputs, part or self.support)
+
+    def on_features(self, trunk: PyTree) -> Self:
+        """The head's problem alone, whose weights have an empty `"trunk"`.
+
+        Args:
+            trunk: The trunk's parameters, which make its inputs once.
+        """
+        support = self.support.replace(inputs=self.features(trunk))
+        return replace(self, base=replace(self.base, model=None), support=support)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FineTuning(OnTrunk):
-    """Gradient descent on the trunk and on a linear head that starts at zero."""
+    """Ends with a linear head on the trunk."""
 
-    inner: InnerLoop
     head_bias: bool
+    first_head: Callable[[tuple[int, int]], PyTree]
 
-    def init(self, key: Array, examples: Examples, trunk_params: PyTree) -> PyTree:
-        weights = {"trunk": trunk_params}
-        features, _ = jax.eval_shape(self._measure, weights, examples, None)
-        weights["head"] = jnp.zeros((examples.num_classes, features.shape[1] + self.head_bias))
-        if self.inner.learn_step_sizes:
+    def init(self, examples: Examples, trunk_params: PyTree) -> PyTree:
+        features, _ = jax.eval_shape(self.measure, trunk_params, examples, None)
+        head = self.first_head((examples.num_classes, features.shape[1] + self.head_bias))
+        weights = {"trunk": trunk_params, "head": head}
+        if getattr(self.fit, "learn_step_sizes", False):
             weights["step_factors"] = jax.tree.map(jnp.ones_like, weights)
         return weights
 
-    def fit(self, key: Array, weights: PyTree, support: Examples, *, training: bool) -> PyTree:
-        def loss(weights: PyTree, dropout_key: Array | None = None) -> Array:
-            features, _ = self._measure(weights, support, dropout_key)
-            return mean_loss(self.loss, self._outputs(weights, features), support)
+    def freeze(self, weights: PyTree, support: Examples) -> Adapted:
+        if (ways := len(weights["head"])) != support.num_classes:
+            raise ValueError(
+                f"The learned head has {ways} classes, and this task has {support.num_classes}. "
+                "Train with the most classes, and give smaller tasks a class_mask. Or use a method "
+                "that serves any number, such as metalearn.proto_maml."
+            )
+        return super().freeze(weights, support)
 
-        start = dict(weights)
-        # A subclass of the inner loop needs this argument only if it learns its step sizes.
-        more = {"factors": start.pop("step_factors")} if "step_factors" in start else {}
-        return self.inner.run(
-            key, loss, start, training=training, loss_key=self._key("fit"), **more
-        )
-
-    def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
-        return self._outputs(adapted.weights, self._features(adapted, inputs, mask))
-
-    def _outputs(self, weights: PyTree, features: Array) -> Array:
-        head = weights["head"]
+    def outputs(self, adapted: Adapted, features: Array) -> Array:
+        head = adapted.weights["head"]
         return linear_head(head, features) if self.head_bias else features @ head.T
 
 
@@ -131,17 +175,10 @@ class MetricLearner(OnTrunk):
 
     compare: Comparison
 
-    def init(self, key: Array, examples: Examples, trunk_params: PyTree) -> PyTree:
-        return {"trunk": trunk_params}
-
-    def fit(self, key: Array, weights: PyTree, support: Examples, *, training: bool) -> PyTree:
-        return weights
-
     def freeze(self, weights: PyTree, support: Examples) -> Adapted:
-        features, statistics = self._measure(weights, support, self._key("support"))
-        return Adapted(
-            weights, statistics, support.replace(inputs=features, codes=None).zero_padding()
-        )
+        features, statistics = self.measure(weights["trunk"], support, self.key("support"))
+        memory = support.replace(inputs=features, codes=None).zero_padding()
+        return Adapted(weights, statistics, memory, support.class_mask)
 
-    def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
-        return self.compare(adapted.memory, self._features(adapted, inputs, mask))
+    def outputs(self, adapted: Adapted, features: Array) -> Array:
+        return self.compare(adapted.memory, features)

@@ -9,8 +9,10 @@ import optax
 from jax import Array
 
 from metalearn.bounds.divergences import sq_distance
+from metalearn.learners.gradient_based.base_learners import InnerProblem
 from metalearn.learners.optimizers import clip_to_norm, descend
-from metalearn.tasks import PyTree, standard_normal_like
+from metalearn.learners.validity import finite_or_zero, is_zero, require
+from metalearn.tasks import Examples, PyTree, map_rows, standard_normal_like
 
 _MOST_UNROLLED = 5
 """Each unrolled step adds to the time of compiling."""
@@ -21,6 +23,8 @@ class InnerLoop:
     """Gradient descent within one task, for MAML and its relatives.
 
         W ← project(W − η·clip(∇loss) + N(0, ρ²I))
+
+    Call it with weights and an `InnerProblem`, for that task's own weights.
 
     The command line has other defaults: on a frozen trunk, MAML takes one step of size 30.
 
@@ -35,6 +39,8 @@ class InnerLoop:
         remat: Whether second-order gradients recompute each step instead of storing it.
         pull: λ, in a penalty (λ/2)·‖W − U‖² toward the starting weights U.
         clip_norm: The longest that a gradient may be.
+        clip_examples: Whether each example's gradient is clipped, and not their mean. With joint
+            sets, that gives the tighter bound of Lemma 2.
         noise_std: ρ, the standard deviation of the noise on each step. With `clip_norm`, it bounds
             what W reveals of the support, which a bound for joint sets needs.
         learn_step_sizes: Whether each weight's gradient is multiplied by a factor of its own, which
@@ -50,14 +56,30 @@ class InnerLoop:
     remat: bool = False
     pull: float = 0.0
     clip_norm: float | None = None
+    clip_examples: bool = False
     noise_std: float = 0.0
     learn_step_sizes: bool = False
 
     def __post_init__(self) -> None:
-        if min(self.steps, self.num_steps(training=False), self.pull, self.noise_std) < 0:
-            raise ValueError("An inner loop's steps, pull and noise_std can't be negative.")
-        if not (self.step_size > 0 and (self.clip_norm is None or self.clip_norm > 0)):
-            raise ValueError("An inner loop's step_size and clip_norm must be positive.")
+        for value in (self.steps, self.num_steps(training=False), self.pull, self.noise_std):
+            require(value >= 0, "An inner loop's steps, pull and noise_std can't be negative.")
+        for size in (self.step_size, 1 if self.clip_norm is None else self.clip_norm):
+            require(size > 0, "An inner loop's step_size and clip_norm must be positive.")
+
+    def __call__(self, weights: PyTree, problem: InnerProblem) -> PyTree:
+        start = dict(weights)
+        factors = start.pop("step_factors", None)
+        if self.learn_step_sizes and factors is None:
+            raise ValueError("This method can't learn step sizes. Use metalearn.maml.")
+        return self.run(
+            problem.key,
+            problem.loss,
+            start,
+            training=problem.training,
+            loss_key=problem.base.key("fit"),
+            factors=factors,
+            examples=problem.support,
+        )
 
     def num_steps(self, *, training: bool) -> int:
         """The number of steps within one task.
@@ -76,6 +98,7 @@ class InnerLoop:
         training: bool,
         loss_key: Array | None = None,
         factors: PyTree = None,
+        examples: Examples | None = None,
     ) -> PyTree:
         """The weights after descending `loss` from `start`. They are differentiable in `start`.
 
@@ -86,21 +109,40 @@ class InnerLoop:
             training: True takes `steps` steps, and False `test_steps`.
             loss_key: If it is given, `loss` takes a second argument: a new key at each step.
             factors: What each weight's gradient is multiplied by, in the form of `start`.
+            examples: For `clip_examples`. `loss` then takes each of them as its `part`.
         """
         optimizer = self.optimizer or optax.sgd(self.step_size)
 
-        def penalised(weights: PyTree, number: Array) -> Array:
-            keys = () if loss_key is None else (jax.random.fold_in(loss_key, number),)
-            return loss(weights, *keys) + (
-                self.pull / 2 * sq_distance(weights, start) if self.pull else 0
-            )
+        is_noisy = not is_zero(self.noise_std)
+
+        def clipped_gradient(weights: PyTree, number: Array, **part: Examples) -> PyTree:
+            def penalised(weights: PyTree) -> Array:
+                keys = () if loss_key is None else (jax.random.fold_in(loss_key, number),)
+                penalty = 0 if is_zero(self.pull) else self.pull / 2 * sq_distance(weights, start)
+                return loss(weights, *keys, **part) + penalty
+
+            gradient = jax.grad(penalised)(weights)
+            gradient = gradient if factors is None else optax.tree.mul(factors, gradient)
+            # A NaN would pass through the clipping and the noise, and tell of its example.
+            return clip_to_norm(finite_or_zero(gradient) if is_noisy else gradient, self.clip_norm)
+
+        def mean_gradient(weights: PyTree, number: Array) -> PyTree:
+            if not self.clip_examples:
+                return clipped_gradient(weights, number)
+            if examples is None:
+                raise ValueError("With clip_examples, `run` needs the examples.")
+            singles = map_rows(lambda leaf: leaf[:, None], examples).replace(class_mask=None)
+
+            def of_one(single: Examples) -> PyTree:
+                part = single.replace(class_mask=examples.class_mask)
+                return clipped_gradient(weights, number, part=part)
+
+            return jax.tree.map(examples.average, jax.vmap(of_one, out_axes=-1)(singles))
 
         def update(carry: PyTree, _: None) -> tuple[PyTree, None]:
             number, weights, moments = carry
-            gradient = jax.grad(penalised)(weights, number)
-            gradient = gradient if factors is None else optax.tree.mul(factors, gradient)
-            gradient = clip_to_norm(gradient, self.clip_norm)
-            if self.noise_std:
+            gradient = mean_gradient(weights, number)
+            if is_noisy:
                 noise = standard_normal_like(jax.random.fold_in(key, number), weights)
                 gradient = optax.tree.add_scale(gradient, -self.noise_std / self.step_size, noise)
             if self.optimizer is not None:

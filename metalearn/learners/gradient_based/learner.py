@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,32 +12,30 @@ from jax.tree_util import Partial
 
 from metalearn.learners.gradient_based.base_learners import (
     Adapted,
-    BaseLearner,
     FineTuning,
+    Fit,
+    InnerProblem,
     OnTrunk,
 )
-from metalearn.learners.gradient_based.outer_rules import OuterRule
+from metalearn.learners.gradient_based.outer_rules import OuterRule, PlainRule
 from metalearn.learners.interface import (
     Info,
+    Loss,
     dropout_keys,
-    statistics_of,
     task_keys,
     with_own_buffers,
-    with_statistics,
     zero_support,
 )
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
 from metalearn.meshes import on_any_mesh
-from metalearn.models.network import init_trunk
+from metalearn.models.network import Model, init_trunk
 from metalearn.tasks import Examples, PyTree, Task, TaskMap, placed
 
-TaskUpdate: TypeAlias = Callable[
-    [BaseLearner, Array, PyTree, Examples, Examples], tuple[PyTree, Array]
-]
-"""G: `(base, key, weights, support, scored) -> (descent direction, loss on scored)`.
+Score: TypeAlias = Callable[[PyTree], Array]
+"""From a task's own weights to their loss: on its queries or, with joint sets, on its support."""
 
-`scored` is the task's query with separate sets, and its support again with joint sets.
-"""
+TaskUpdate: TypeAlias = Callable[[Fit, Score, PyTree, InnerProblem], tuple[PyTree, Array]]
+"""G: from the shared weights to the direction in which one task would move them, and its score."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,16 +50,18 @@ class GradientLearner:
             sets*). A task with no queries is always scored so.
         map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
             `metalearn.training`.
+        penalty: A term of a task's own update, on which that task descends too.
     """
 
-    base: BaseLearner
+    base: OnTrunk
     update: TaskUpdate
     outer: OuterRule
     joint: bool = False
     map_tasks: TaskMap = jax.vmap
+    penalty: Callable[[PyTree], Array] | None = None
 
     def __post_init__(self) -> None:
-        has_factors = isinstance(self.base, FineTuning) and self.base.inner.learn_step_sizes
+        has_factors = getattr(self.base.fit, "learn_step_sizes", False)
         if has_factors and self.update is not through_adaptation:
             raise ValueError("A first-order method can't learn step sizes. Use metalearn.maml.")
 
@@ -75,17 +75,14 @@ class GradientLearner:
             trunk_params: Pre-trained variables for the trunk to start from. By default they are the
                 model's own, or random.
         """
-        examples, statistics = zero_support(example_tasks), None
-        if isinstance(self.base, OnTrunk):
-            trunk_params, statistics = init_trunk(
-                key, self.base.model, examples.inputs, trunk_params
-            )
-        weights = self._base(statistics).init(key, examples, trunk_params)
+        examples = zero_support(example_tasks)
+        params, statistics = init_trunk(key, self.base.model, examples.inputs, trunk_params)
+        weights = replace(self.base, statistics=statistics).init(examples, params)
         if not jax.tree.leaves(weights):
             raise ValueError(
                 "This learner has no weights to learn. Give it a model with parameters."
             )
-        state = with_statistics(self.outer.init(weights), statistics)
+        state = self.outer.init(weights)._replace(statistics=statistics)
         return placed(self.map_tasks, with_own_buffers(state))
 
     def task_update(
@@ -96,6 +93,7 @@ class GradientLearner:
         *,
         statistics: PyTree = None,
         dropout_key: Array | None = None,
+        centre: PyTree = None,
     ) -> tuple[PyTree, Array]:
         """One task's descent direction for the shared weights, and its loss.
 
@@ -105,17 +103,33 @@ class GradientLearner:
             task: One task, with no batch axis.
             statistics: The state's `statistics`, for a trunk with stock batch norm.
             dropout_key: Turns dropout on, and seeds it.
+            centre: What is taken from the update before any penalty sees it.
         """
         support = task.support.zero_padding()
         scored = support if self.joint or task.query is None else task.query.zero_padding()
-        return self.update(self._base(statistics, dropout_key), key, weights, support, scored)
+        base = replace(self.base, statistics=statistics, dropout_key=dropout_key)
+        problem, penalty = InnerProblem(base, key, support, training=True), self.penalty
+
+        def score(own_weights: PyTree) -> Array:
+            return base.score(base.freeze(own_weights, support), scored)
+
+        if penalty is None:
+            return self.update(base.fit, score, weights, problem)
+
+        def term(weights: PyTree) -> tuple[Array, PyTree]:
+            update, loss = self.update(base.fit, score, weights, problem)
+            centred = update if centre is None else optax.tree.sub(update, centre)
+            return penalty(centred), (update, loss)
+
+        slope, (update, loss) = jax.grad(term, has_aux=True)(weights)
+        return optax.tree.sub(update, slope), loss
 
     @on_any_mesh
     def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
         """One step of meta-training.
 
         Repeated ids, and labels that are no class, raise. Under `jit` they change nothing and
-        report NaN, as does an update that isn't finite.
+        report NaN. So does an update that isn't finite, except that a noisy learner takes it as zero.
 
         Args:
             key: Seeds any noise and dropout.
@@ -129,15 +143,13 @@ class GradientLearner:
         valid &= check_labels(None if self.joint else tasks.query)
         shared_key, keys = task_keys(key, tasks.id)
 
-        def update(
-            weights: PyTree, stored: PyTree, key: Array, dropout: Array, task: Task
-        ) -> PyTree:
-            return self.task_update(key, weights, task, statistics=stored, dropout_key=dropout)
+        def update(weights: PyTree, shared: dict, key: Array, dropout: Array, task: Task) -> PyTree:
+            return self.task_update(key, weights, task, dropout_key=dropout, **shared)
 
-        update_all = self.map_tasks(Partial(update, state.weights, statistics_of(state)))
+        shared = {"statistics": state.statistics, "centre": getattr(state, "centre", None)}
+        update_all = self.map_tasks(Partial(update, state.weights, shared))
         updates, losses = update_all(keys, dropout_keys(key, tasks.id), tasks)
         stepped, info = self.outer.apply(shared_key, state, updates)
-        stepped = with_statistics(stepped, statistics_of(state))
         valid &= all_finite(stepped.weights)
         info = flagged({"objective": losses.mean(), **info}, valid)
         return placed(self.map_tasks, (optax.tree.where(valid, stepped, state), info))
@@ -152,8 +164,9 @@ class GradientLearner:
             support: One task's labelled examples.
         """
         valid, support = check_labels(support), support.zero_padding()
-        base = self._base(statistics_of(state))
-        weights = base.fit(key, self.outer.output(state), support, training=False)
+        base = replace(self.base, statistics=state.statistics)
+        problem = InnerProblem(base, key, support, training=False)
+        weights = base.fit(self.outer.output(state), problem)
         return flagged(base.freeze(weights, support), valid)
 
     @on_any_mesh
@@ -166,21 +179,53 @@ class GradientLearner:
         """
         return self.base.predict(adapted, inputs)
 
-    def _base(self, statistics: PyTree, dropout_key: Array | None = None) -> Any:
-        if not isinstance(self.base, OnTrunk):
-            return self.base
-        return replace(self.base, statistics=statistics, dropout_key=dropout_key)
-
 
 def through_adaptation(
-    base: BaseLearner, key: Array, weights: PyTree, support: Examples, scored: Examples
+    fit: Fit, score: Score, weights: PyTree, problem: InnerProblem
 ) -> tuple[PyTree, Array]:
     """Minus the gradient of the loss after adapting, through the adaptation."""
-
-    def loss(weights: PyTree) -> Array:
-        return base.score(
-            base.freeze(base.fit(key, weights, support, training=True), support), scored
-        )
-
-    value, gradient = jax.value_and_grad(loss)(weights)
+    value, gradient = jax.value_and_grad(lambda weights: score(fit(weights, problem)))(weights)
     return optax.tree.scale(-1, gradient), value
+
+
+def gradient_learner(
+    model: Model,
+    optimizer: optax.GradientTransformation,
+    fit: Fit,
+    *,
+    first_head: Callable[[tuple[int, int]], PyTree] = jnp.zeros,
+    update: TaskUpdate = through_adaptation,
+    loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
+    head_bias: bool = True,
+    transductive: bool = False,
+    map_tasks: TaskMap = jax.vmap,
+) -> GradientLearner:
+    """A whole learner, from the function that fits one task. `metalearn.noisy` takes it.
+
+    Args:
+        model: The Flax trunk, below a linear head. None takes the inputs as features.
+        optimizer: The Optax optimiser that moves the shared weights.
+        fit: `(weights, problem) -> weights`. From the shared `{"trunk", "head"}` and a task's
+            `InnerProblem`, it gives that task's own. An `InnerLoop` is such a function.
+        first_head: From the shape of a task's head to the first shared `"head"`: any pytree.
+        update: `(fit, score, weights, problem) -> (direction, loss)`, where `score` gives the loss
+            of a task's own weights on its queries. By default it differentiates through `fit`.
+        loss: From outputs and targets to each example's loss. For regression, give
+            `optax.squared_error`.
+        head_bias: Whether the head has a bias, as its last column.
+        transductive: Whether queries are normalised by their own statistics, and not the support's.
+            One prediction then depends on the other queries, so nothing can be certified.
+        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
+            `metalearn.training`.
+    """
+    base = FineTuning(
+        model=model,
+        fit=fit,
+        first_head=first_head,
+        loss=loss,
+        head_bias=head_bias,
+        transductive=transductive,
+    )
+    return GradientLearner(
+        base=base, update=update, outer=PlainRule(optimizer), map_tasks=map_tasks
+    )

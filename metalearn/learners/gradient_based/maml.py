@@ -6,13 +6,12 @@ import jax
 import optax
 from jax import Array
 
-from metalearn.learners.gradient_based.base_learners import BaseLearner, FineTuning
+from metalearn.learners.gradient_based.base_learners import Fit, InnerProblem
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
-from metalearn.learners.gradient_based.learner import GradientLearner, through_adaptation
-from metalearn.learners.gradient_based.outer_rules import PlainRule
+from metalearn.learners.gradient_based.learner import GradientLearner, Score, gradient_learner
 from metalearn.learners.interface import Loss
 from metalearn.models.network import Model
-from metalearn.tasks import Examples, PyTree, TaskMap
+from metalearn.tasks import PyTree, TaskMap
 
 
 def maml(
@@ -33,7 +32,7 @@ def maml(
         mean over tasks of loss(W(U), queries)
 
     A task with no queries is scored on its support (*joint sets*). Every task must have the same
-    number of classes.
+    `num_classes`.
 
     This is the method of Finn et al. (2017). The steps within a task are in
     `learners.InnerLoop.run`, one task's gradient in `learners.GradientLearner.task_update`, and the
@@ -69,15 +68,14 @@ def maml(
         >>> learner.predict(adapted, inputs).argmax(-1).tolist()
         [0, 1]
     """
-    base = FineTuning(
-        model=model,
-        inner=inner or InnerLoop(),
+    return gradient_learner(
+        model,
+        optimizer,
+        inner or InnerLoop(),
         loss=loss,
         head_bias=head_bias,
         transductive=transductive,
-    )
-    return GradientLearner(
-        base=base, update=through_adaptation, outer=PlainRule(optimizer), map_tasks=map_tasks
+        map_tasks=map_tasks,
     )
 
 
@@ -145,8 +143,7 @@ def fomaml(
 
 
 def _at_adapted_weights(
-    base: BaseLearner, key: Array, weights: PyTree, support: Examples, scored: Examples
+    fit: Fit, score: Score, weights: PyTree, problem: InnerProblem
 ) -> tuple[PyTree, Array]:
-    loss = jax.value_and_grad(lambda adapted: base.score(base.freeze(adapted, support), scored))
-    value, gradient = loss(base.fit(key, weights, support, training=True))
+    value, gradient = jax.value_and_grad(score)(fit(weights, problem))
     return optax.tree.scale(-1, gradient), value

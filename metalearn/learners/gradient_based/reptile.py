@@ -6,13 +6,13 @@ import jax
 import optax
 from jax import Array
 
-from metalearn.learners.gradient_based.base_learners import BaseLearner
+from metalearn.learners.gradient_based.base_learners import Fit, InnerProblem
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
-from metalearn.learners.gradient_based.learner import GradientLearner
+from metalearn.learners.gradient_based.learner import GradientLearner, Score
 from metalearn.learners.gradient_based.maml import maml
 from metalearn.learners.interface import Loss
 from metalearn.models.network import Model
-from metalearn.tasks import Examples, PyTree, TaskMap
+from metalearn.tasks import PyTree, TaskMap
 
 
 def reptile(
@@ -82,8 +82,8 @@ def reptile(
 
 
 def toward_adapted_weights(
-    base: BaseLearner, key: Array, weights: PyTree, support: Examples, scored: Examples
+    fit: Fit, score: Score, weights: PyTree, problem: InnerProblem
 ) -> tuple[PyTree, Array]:
     """Reptile's update."""
-    adapted = base.fit(key, weights, support, training=True)
-    return optax.tree.sub(adapted, weights), base.score(base.freeze(adapted, support), scored)
+    adapted = fit(weights, problem)
+    return optax.tree.sub(adapted, weights), score(adapted)

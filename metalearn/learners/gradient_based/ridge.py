@@ -1,15 +1,13 @@
 """Ridge regression toward learned weights: biased regularisation, solved exactly."""
 
-from dataclasses import dataclass
-
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from metalearn.learners.gradient_based.base_learners import Adapted, OnTrunk
-from metalearn.learners.gradient_based.learner import GradientLearner, through_adaptation
-from metalearn.learners.gradient_based.outer_rules import PlainRule
+from metalearn.learners.gradient_based.base_learners import InnerProblem
+from metalearn.learners.gradient_based.learner import GradientLearner, gradient_learner
+from metalearn.learners.validity import require
 from metalearn.models.network import Model, linear_head
 from metalearn.tasks import Examples, PyTree, TaskMap
 
@@ -59,49 +57,38 @@ def biased_ridge(
         >>> round(learner.predict(adapted, ones).item(), 3)  # Halfway from u = 0 to the target.
         0.5
     """
-    if not strength > 0:
-        raise ValueError(f"strength must be positive, not {strength}.")
-    base = _Ridge(
-        model=model,
-        loss=optax.squared_error,
-        transductive=False,
-        strength=strength,
-        learn_strength=learn_strength,
+    require(strength > 0, f"strength must be positive, not {strength}.")
+
+    def first_head(shape: tuple[int, int]) -> PyTree:
+        learned = {"log_strength": jnp.log(strength)} if learn_strength else {}
+        return {"bias": jnp.zeros(shape), **learned}
+
+    def fit(weights: PyTree, problem: InnerProblem) -> PyTree:
+        head, features = weights["head"], problem.features(weights["trunk"])
+        pull = jnp.exp(head["log_strength"]) if learn_strength else strength
+        targets = problem.support.targets.reshape(len(features), -1)
+        residuals = targets - linear_head(head["bias"], features)
+        change = ridge_head(features, residuals, problem.support, pull / 2)
+        return weights | {"head": head["bias"] + change}
+
+    return gradient_learner(
+        model, optimizer, fit, first_head=first_head, loss=optax.squared_error, map_tasks=map_tasks
     )
-    return GradientLearner(
-        base=base, update=through_adaptation, outer=PlainRule(optimizer), map_tasks=map_tasks
-    )
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Ridge(OnTrunk):
-    strength: float
-    learn_strength: bool
-
-    def init(self, key: Array, examples: Examples, trunk_params: PyTree) -> PyTree:
-        features, _ = jax.eval_shape(self._measure, {"trunk": trunk_params}, examples, None)
-        head = {"bias": jnp.zeros((examples.num_classes, features.shape[1] + 1))}
-        if self.learn_strength:
-            head["log_strength"] = jnp.log(self.strength)
-        return {"trunk": trunk_params, "head": head}
-
-    def fit(self, key: Array, weights: PyTree, support: Examples, *, training: bool) -> PyTree:
-        head, (features, _) = weights["head"], self._measure(weights, support, self._key("fit"))
-        strength = jnp.exp(head["log_strength"]) if self.learn_strength else self.strength
-        residuals = support.targets.reshape(len(features), -1) - linear_head(head["bias"], features)
-        roots = jnp.sqrt(support.weights() / support.mask.sum().clip(min=1))[:, None]
-        design = roots * jnp.column_stack([features, jnp.ones(len(features))])
-        change = _ridge_solution(design, roots * residuals, strength / 2)
-        return weights | {"head": head["bias"] + change.T}
-
-    def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
-        return linear_head(adapted.weights["head"], self._features(adapted, inputs, mask))
 
 
 @jax.default_matmul_precision("highest")
-def _ridge_solution(design: Array, targets: Array, penalty: Array | float) -> Array:
-    """Minimises ‖design·w − targets‖² + penalty·‖w‖², by the smaller of its two linear systems."""
+def ridge_head(features: Array, targets: Array, support: Examples, penalty: Array | float) -> Array:
+    """The `[outputs, features + 1]` head w that minimises mean ‖w·x − y‖² + penalty·‖w‖².
+
+    Args:
+        features: `[examples, features]`. Each x is one of these and then a constant 1.
+        targets: `[examples, outputs]`.
+        support: The examples, for their weights and their padding.
+        penalty: Above zero.
+    """
+    roots = jnp.sqrt(support.weights() / support.mask.sum().clip(min=1))[:, None]
+    design, targets = roots * jnp.column_stack([features, jnp.ones(len(features))]), roots * targets
     rows, columns = design.shape
-    if rows < columns:
-        return design.T @ jnp.linalg.solve(design @ design.T + penalty * jnp.eye(rows), targets)
-    return jnp.linalg.solve(design.T @ design + penalty * jnp.eye(columns), design.T @ targets)
+    if rows < columns:  # Either linear system gives it, so solve the smaller.
+        return jnp.linalg.solve(design @ design.T + penalty * jnp.eye(rows), targets).T @ design
+    return jnp.linalg.solve(design.T @ design + penalty * jnp.eye(columns), design.T @ targets).T

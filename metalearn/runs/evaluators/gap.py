@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from metalearn.data.tasks.episodes import extremes
 from metalearn.evaluation import NoCertificateError, gap_bounds, mean_interval
 from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.gap import task_loss
@@ -77,9 +79,9 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     ci95 = None if train.ci95 is None or fresh.ci95 is None else math.hypot(train.ci95, fresh.ci95)
 
     example_tasks = jax.eval_shape(source.tasks, jnp.arange(1))
-    found = gap_bounds(
-        learner, gathered(states[1]), example_tasks, num_tasks=len(visited), loss_range=limit
-    )
+    fewest = extremes(source.ways)[0] * extremes(source.shots)[0] if is_joint else None
+    sizes: dict[str, Any] = {"num_tasks": len(visited), "loss_range": limit, "num_samples": fewest}
+    found = gap_bounds(learner, gathered(states[1]), example_tasks, **sizes)
     return {
         "covers": judged.source.gap_covers(run.problem),
         "sets": "joint" if is_joint else "separate",
@@ -95,8 +97,14 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     }
 
 
+def _lowest_bound(information: Result) -> Result:
+    """The bounds are fixed in advance, so the lower one holds."""
+    exact = (each for each in information["bounds"].values() if each["kind"] == "bound")
+    return min(exact, key=lambda bound: float(bound["value"]))
+
+
 def _brief(result: Result) -> list[Finding]:
-    gap, bound = result["information"]["gap"]["mean"], result["information"]["bounds"]["lemma_4"]
+    gap, bound = result["information"]["gap"]["mean"], _lowest_bound(result["information"])
     words = f"The error on fresh tasks less that on the training tasks: {gap:.4f}, as measured."
     if bound["vacuous"]:
         return [Finding(words, vacuous="the bound on that gap")]
@@ -119,22 +127,23 @@ def _show(result: Result) -> list[RenderableType]:
         mean, ci95 = information[name]["mean"], information[name]["ci95"]
         table.add_row(label, f"{mean:.4f}", "" if ci95 is None else f"± {ci95:.4f}")
     table.add_section()
-    bounds = {
+    labels = {
+        "theorem_2": "Theorem 2 bound",
         "lemma_4": "Lemma 4 bound",
         "second_moment": "Second-moment estimate, from one run",
         "task_variance": "Task-variance estimate, from one run",
     }
-    for name, label in bounds.items():
-        bound = information["bounds"][name]
+    for name in filter(information["bounds"].get, labels):
+        label, bound = labels[name], information["bounds"][name]
         value = round_up(float(bound["value"]))
         table.add_row(label, f"{value} vacuous" if bound["vacuous"] else value, "")
     notes = [
-        "The gap is the error on fresh tasks less that on the training tasks. Jose and Simeone's "
-        f"Lemma 4 bounds {information['covers']}. The two estimates put one run's values in place "
+        "The gap is the error on fresh tasks less that on the training tasks. Each of Jose and "
+        f"Simeone's bounds is on {information['covers']}. The two estimates put one run's values in place "
         "of expectations, so they guarantee nothing. The score above is not covered."
     ]
-    if (within := information["bounds"]["lemma_4"]["terms"].get("within_task")) is not None:
-        notes.append(f"Each includes a within-task term of {round_up(float(within))}.")
+    if (within := _lowest_bound(information)["terms"].get("within_task")) is not None:
+        notes.append(f"The lower bound includes a within-task term of {round_up(float(within))}.")
     if within == "inf":
         notes.append(
             "For that term to be finite, give --inner-noise and --inner-clip-norm, and adapt no "
@@ -146,7 +155,6 @@ def _show(result: Result) -> list[RenderableType]:
 GAP = Evaluator(
     entry="information",
     refusal="No bound on the gap.",
-    needs_one_shape="train",
     applies=_applies,
     evaluate=_evaluate,
     brief=_brief,

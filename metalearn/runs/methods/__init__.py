@@ -6,9 +6,10 @@ from typing import Any
 
 from metalearn.errors import InputError
 from metalearn.runs import own_code
-from metalearn.runs.methods.gradient_based import BIASED, METRIC, NOISY, PLAIN
+from metalearn.runs.methods.gradient_based import GRADIENT_BASED
 from metalearn.runs.methods.logistic import LOGISTIC
 from metalearn.runs.methods.method import Method
+from metalearn.runs.methods.noisy import with_noise
 from metalearn.runs.methods.own import method_around
 from metalearn.runs.methods.pac_bayes import LML, ML_A, ML_AM, ML_PL, SCRATCH
 from metalearn.runs.methods.pacoh import PACOH
@@ -17,7 +18,13 @@ from metalearn.runs.own_code import imported, made
 _WITH_POSTERIORS = LML, ML_A, ML_AM, ML_PL, SCRATCH
 METHODS = {
     method.name: method
-    for method in (*_WITH_POSTERIORS, LOGISTIC, *PLAIN, *NOISY, *METRIC, BIASED, PACOH)
+    for method in (
+        *_WITH_POSTERIORS,
+        LOGISTIC,
+        *GRADIENT_BASED,
+        PACOH,
+        *map(with_noise, GRADIENT_BASED),
+    )
 }
 
 
@@ -43,10 +50,6 @@ def find_method(choice: Any, arguments: str = "") -> tuple[Method, own_code.Desc
             "is called with them."
         )
     method = choice if isinstance(choice, Method) else method_around(choice)
-    if method.name in METHODS.keys() - {
-        PACOH.name
-    }:  # Users could take that name before it was ours.
-        raise InputError(f"A built-in method is called {method.name}. Give yours another name.")
     return method, own_code.describe(choice)
 
 

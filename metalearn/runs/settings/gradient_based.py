@@ -9,12 +9,12 @@ _NOISY = "a noisy method, such as --method noisy-maml"
 
 @dataclass(frozen=True, kw_only=True)
 class InnerLoop:
-    """How maml, fomaml, reptile and biased-regularisation learn one task."""
+    """How maml and its relatives learn one task."""
 
     inner_steps: int = setting(
         1,
         "The number of gradient steps within a training task. The default is 5 with --adapt-trunk, "
-        "as in Python's InnerLoop; biased-regularisation and regression have their own.",
+        "as in Python's InnerLoop; imaml, biased-regularisation and regression have their own.",
         trains="meta",
         least=0,
     )
@@ -44,6 +44,12 @@ class InnerLoop:
         trains="meta",
         least=0,
     )
+    clip_examples: bool = setting(
+        False,
+        "Clip each example's gradient to --inner-clip-norm, and not their mean. With "
+        "--train-queries 0, that gives a noisy method a tighter bound.",
+        trains="meta",
+    )
     inner_noise: float = setting(
         0.0,
         "The standard deviation of the noise that is added to each step within a task. With "
@@ -53,8 +59,8 @@ class InnerLoop:
     )
     strength: float = setting(
         0.05,
-        "λ: how hard biased-regularisation pulls each task toward the learned weights. Regression "
-        "learns it, from this start.",
+        "λ: how hard biased-regularisation and imaml pull each task toward the learned weights, or "
+        "r2d2's penalty. r2d2, and biased-regularisation in regression, learn it from this start.",
         trains="meta",
         above=0,
     )
@@ -82,8 +88,8 @@ class Noise:
     target_bound: float = setting(
         0.0,
         "Add just enough noise for this bound on the expected gap, after --schedule-steps steps. "
-        "It is Lemma 4 of Jose and Simeone, before any term that --train-queries 0 adds. A noisy "
-        "method's default is 0.19.",
+        "It is by Theorem 2 of Jose and Simeone, before any term that --train-queries 0 adds. A "
+        "noisy method's default is 0.19.",
         trains="meta",
         least=0,
         needs=_NOISY,
@@ -94,6 +100,21 @@ class Noise:
         "--schedule-steps steps visit. 0 takes all of --train-tasks.",
         trains="meta",
         least=0,
+    )
+    target_batch: int = setting(
+        1,
+        "The number of tasks in a step that --target-bound counts on. By default it is all of "
+        "them. With 1, the noise is that of Lemma 4, which is more.",
+        trains="meta",
+        least=1,
+    )
+    update_penalty: float = setting(
+        0.0,
+        "Each task also descends on this times the squared distance of its update from a moving "
+        "average of the noised ones.",
+        trains="meta",
+        least=0,
+        needs=_NOISY,
     )
     sgld: bool = setting(
         False,
@@ -106,4 +127,10 @@ class Noise:
         False,
         "Start new tasks from the mean of the weights over all steps, and not from the last.",
         trains="meta",
+    )
+    average_from: int = setting(
+        0,
+        "With --average-iterates, the number of first steps that the mean leaves out.",
+        trains="meta",
+        least=0,
     )
