@@ -86,6 +86,7 @@ def main(
     lines = {
         "equation_49": "equation 49",
         "lemma_4": "Lemma 4, tight L",
+        "theorem_2": "Theorem 2, tight L",
         "second_moment": "second-moment estimate",
         "task_variance": "task-variance estimate",
         "gap": "measured gap",

@@ -35,22 +35,24 @@ def capped_squared_error(outputs: Array, targets: Array) -> Array:
 
 def noisy_reptile(noise_std: float) -> GradientLearner:
     """With the same noise in both loops. The inner clipping bounds the outer update too."""
-    inner = InnerLoop(step_size=0.3, steps=2, clip_norm=1.0, noise_std=noise_std)
+    inner = InnerLoop(
+        step_size=0.3, steps=2, clip_norm=1.0, clip_examples=True, noise_std=noise_std
+    )
     return metalearn.noisy_reptile(
         None, optax.sgd(1.0), noise_std=noise_std, inner=inner, loss=optax.l2_loss, head_bias=False
     )
 
 
 def reptile_row(runs: int, num_samples: int, num_tasks: int, noise_std: float = NOISE) -> Row:
-    """Noisy Reptile's gap, with Theorem 3's bound and its two estimates."""
+    """Noisy Reptile's gap, with the bounds of Theorems 4 and 3, and the two estimates."""
     learner, tasks = noisy_reptile(noise_std), TASKS.replace(num_support=num_samples)
     found, row = _measure(learner, tasks, capped_squared_error, num_tasks, REPTILE_STEPS, runs)
     if noise_std:
         estimates = gap_bounds(
             learner, found.state, found.example_tasks, num_tasks=num_tasks, history=found.history
         )
-        bound = estimates.pop("lemma_4")
-        row |= {"bound": bound.value, **bound.terms}
+        bound = estimates.pop("theorem_2")
+        row |= {"bound": bound.value, **bound.terms, "theorem_3": estimates.pop("lemma_4").value}
         for name, estimate in estimates.items():
             row[name], row[f"{name}_se"] = estimate.value, estimate.standard_error
     return row
@@ -86,7 +88,7 @@ def plot(numbers: Row) -> Figure:
     learners = {
         "reptile": (
             "Noisy Reptile, capped squared error",
-            {"bound": "Theorem 3's bound", "task_variance": "task-variance estimate"},
+            {"bound": "Theorem 4's bound", "theorem_3": "Theorem 3's bound"},
         ),
         "ridge": ("Equation 1, squared error", {"bound": "Theorem 4's bound"}),
     }

@@ -39,7 +39,7 @@ def test_the_bernoulli_figures(script, sizes, tmp_path):
 def test_every_bound_of_figure_7_is_above_the_gap(tmp_path):
     (row,) = figure_7.main(tmp_path, runs=300, ratios=(1,))["rows"]
     trajectory = min(row["second_moment"], row["task_variance"])
-    assert 0 < row["gap"] < trajectory < row["lemma_4"] < row["equation_49"]
+    assert 0 < row["gap"] < trajectory < row["theorem_2"] < row["lemma_4"] < row["equation_49"]
     assert 30 * trajectory < row["equation_49"] == pytest.approx(13.4974869826)
 
 

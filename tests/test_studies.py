@@ -19,7 +19,7 @@ from experiments import (
     forecasts,
     learned_metric,
     natural_tasks,
-    omniglot_gap,
+    omniglot_noise,
     permuted,
     prior_attempts,
     published,
@@ -161,9 +161,9 @@ def test_the_omniglot_figure(tmp_path):
     settings = TINY | {"method": "noisy-maml", "gap_tasks": 3}
     (config := tmp_path / "tiny.toml").write_text(tomli_w.dumps(settings))
     data = str(write_vectors(tmp_path / "vectors.npz"))
-    numbers = omniglot_gap.main(data, "default", tmp_path, tmp_path, config, 1, (1.0,), (4,), 1.0)
-    (row,) = numbers["by_tasks"]
-    assert row["gap"] < row["lemma_4"]
+    numbers = omniglot_noise.main(data, "default", tmp_path, tmp_path, config, (0.5,), 2, 2)
+    (row,) = numbers["short"]
+    assert row["gap"]["mean"] < row["theorem_2"] <= 0.5 < row["lemma_4"]
 
 
 @pytest.mark.slow

@@ -76,7 +76,7 @@ def meta_train(
     steps: int,
     trunk_params: PyTree = None,
 ) -> tuple[PyTree, Info, Array]:
-    """A whole training as one program, from three keys: its state, its infos, and its steps' ids."""
+    """A whole training as one program, from three keys: its state, infos, and steps' ids."""
     init_key, order_key, loop_key = keys
     order = batch_order(order_key, size=num_tasks, batch_size=task_batch, steps=max(steps, 1))
     # When every step holds every task, they are drawn once and not again at each step.

@@ -13,7 +13,9 @@ NOISY = {"method": "noisy-maml", "train_tasks": 50, "gap_tasks": 60}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["fomaml", "reptile", "matching", "proto"])
+@pytest.mark.parametrize(
+    "method", ["fomaml", "reptile", "matching", "proto", "anil", "imaml", "r2d2", "proto-maml"]
+)
 def test_methods_learn_in_a_run(original, settings, tmp_path, method):
     frozen = {"method": method, "adapt_trunk": False, "train_tasks": 0, "certify": True}
     result = run(out=tmp_path, reuse=original, **settings | frozen)
@@ -39,13 +41,19 @@ def test_a_noisy_run_meets_its_target_and_its_sums_survive_a_resume(
     shared = settings | NOISY | {"reuse": original, "target_bound": 0.3, "schedule_steps": 20}
     assert main(flags(out=tmp_path / "unbroken", details=True, **shared)) == 0
     printed = " ".join(capsys.readouterr().out.split())
-    for words in ("Lemma 4 bound", "estimate, from one run", "the expected gap", "is not covered"):
+    for words in (
+        "Theorem 2 bound",
+        "estimate, from one run",
+        "the expected gap",
+        "is not covered",
+    ):
         assert words in printed
     information = json.loads((tmp_path / "unbroken" / "result.json").read_text())["information"]
     bounds = {name: bound["value"] for name, bound in information["bounds"].items()}
-    assert 0 < bounds["second_moment"] <= bounds["lemma_4"] <= 0.3
+    assert 0 < bounds["second_moment"] <= bounds["lemma_4"] > 0.4
+    assert bounds["theorem_2"] <= 0.3
     # The noise is chosen for any dimension, so a model this small gets a little more than it needs.
-    assert bounds["lemma_4"] > 0.29
+    assert bounds["theorem_2"] > 0.29
     errors = {
         name: information[name]["mean"] for name in ("train_error", "fresh_error", "start_error")
     }
@@ -58,8 +66,8 @@ def test_a_noisy_run_meets_its_target_and_its_sums_survive_a_resume(
 
     halfway = run(out=tmp_path / "resumed", **shared | {"steps": 10})["information"]["bounds"]
     # Half the steps gather half the information, about half as many tasks.
-    assert (halfway["lemma_4"]["value"], information["num_tasks"]) == (
-        pytest.approx(bounds["lemma_4"]),
+    assert (halfway["theorem_2"]["value"], information["num_tasks"]) == (
+        pytest.approx(bounds["theorem_2"]),
         40,
     )
     run(out=tmp_path / "resumed", **shared)
@@ -119,6 +127,8 @@ def test_a_run_with_the_former_defaults_keeps_them_and_is_bounded_for_what_it_vi
         "train_tasks": 100_000,
         "task_batch": 50,
         "schedule_steps": 1000,
+        "steps": 1000,
+        "clip_norm": 1.0,
     }
     config = (plan := plan_for({"method": "noisy-maml"}, former)).config
     assert (config.train_tasks, config.task_batch, len(visited_tasks(config))) == (
@@ -137,3 +147,25 @@ def test_a_run_with_the_former_defaults_keeps_them_and_is_bounded_for_what_it_vi
         repeats=1000,
     )
     assert bound.total == pytest.approx(0.268, abs=5e-4)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "steps", "batch"), [(89, 94, 89), (150, 122, 75), (10**5, 1000, 100)]
+)
+def test_few_tasks_get_few_steps_and_batches_that_visit_them_all(tasks, steps, batch):
+    config = resolve({"method": "noisy-proto", "train_tasks": tasks})
+    assert (config.steps, config.schedule_steps, config.task_batch) == (steps, steps, batch)
+    assert (config.target_tasks, config.target_batch) == (tasks, batch)
+
+
+@pytest.mark.slow
+def test_any_method_is_noisy_with_its_whole_trunk_a_penalty_and_a_tail_average(settings, tmp_path):
+    more = {
+        "adapt_trunk": True,
+        "update_penalty": 0.01,
+        "average_iterates": True,
+        "average_from": 5,
+    }
+    result = run(out=tmp_path, **settings | NOISY | more | {"method": "noisy-r2d2"})
+    assert result["information"]["dim"] > 10_000
+    assert result["information"]["bounds"]["theorem_2"]["value"] == pytest.approx(0.19, abs=1e-4)

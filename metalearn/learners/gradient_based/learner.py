@@ -129,7 +129,7 @@ class GradientLearner:
         """One step of meta-training.
 
         Repeated ids, and labels that are no class, raise. Under `jit` they change nothing and
-        report NaN. So does an update that isn't finite, except that a noisy learner takes it as zero.
+        report NaN. So does an update that isn't finite, but a noisy learner takes that as zero.
 
         Args:
             key: Seeds any noise and dropout.

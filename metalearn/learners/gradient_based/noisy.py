@@ -61,9 +61,9 @@ def noisy(
             or a function of the steps done weights that average: it is the newest Uⱼ's share.
             `learners.tail_average` gives one.
         penalty: A differentiable function of a task's own update g, such as λ‖g‖². The task
-            descends on its loss plus this, and the result is clipped and noised, so the bounds hold.
-        centre_rate: Above 0, the penalty is handed g − c, where c is a moving average of the earlier
-            noised updates. This is the newest one's share.
+            descends on its loss plus this. The result is clipped and noised, so the bounds hold.
+        centre_rate: Above 0, the penalty is handed g − c, where c is a moving average of the
+            earlier noised updates. This is the newest one's share.
 
     Returns:
         A learner whose state is a `learners.NoisyState`.

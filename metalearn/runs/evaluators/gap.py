@@ -138,9 +138,10 @@ def _show(result: Result) -> list[RenderableType]:
         value = round_up(float(bound["value"]))
         table.add_row(label, f"{value} vacuous" if bound["vacuous"] else value, "")
     notes = [
-        "The gap is the error on fresh tasks less that on the training tasks. Each of Jose and "
-        f"Simeone's bounds is on {information['covers']}. The two estimates put one run's values in place "
-        "of expectations, so they guarantee nothing. The score above is not covered."
+        "The gap is the error on fresh tasks less that on the training tasks. The bounds, from "
+        f"Jose and Simeone's paper, are on {information['covers']}. The two estimates put one "
+        "run's values in place of expectations, so they guarantee nothing. The score above is not "
+        "covered."
     ]
     if (within := _lowest_bound(information)["terms"].get("within_task")) is not None:
         notes.append(f"The lower bound includes a within-task term of {round_up(float(within))}.")
