@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from metalearn.learners.interface import Loss, mean_loss
 from metalearn.models.network import linear_head
-from metalearn.tasks import Examples
+from metalearn.tasks import Examples, mask_logits
 
 
 def head_loss(
@@ -26,7 +26,8 @@ def head_loss(
         columns, labels = lax.optimization_barrier((columns, labels))
 
     def cross_entropy(head: Array) -> Array:
-        logits = _by_class(head[:, :-1], features, columns) + head[:, -1:]
+        biases = mask_logits(head[:, -1], examples.class_mask)
+        logits = _by_class(head[:, :-1], features, columns) + biases[:, None]
         return examples.average(jax.nn.logsumexp(logits, axis=0) - (labels * logits).sum(0))
 
     return cross_entropy

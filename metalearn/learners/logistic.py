@@ -10,12 +10,14 @@ import optax
 from jax import Array
 
 from metalearn.learners.interface import Info
+from metalearn.learners.solver import MOST_STEPS as MOST_STEPS
+from metalearn.learners.solver import minimised
 from metalearn.learners.validity import check_labels, flagged
+from metalearn.meshes import on_any_mesh
 from metalearn.models.network import linear_head, measure_features
-from metalearn.tasks import Examples, PyTree, Task, safe_divisor
+from metalearn.tasks import Examples, PyTree, Task, mask_logits, safe_divisor
 
 DEFAULT_PENALTY = 1.0
-MOST_STEPS = 200
 TOLERANCE = 1e-4
 _LOGITS_AT_A_TIME = 2**22
 
@@ -72,6 +74,7 @@ class LogisticRegression:
         """
         return state, {}
 
+    @on_any_mesh
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Fitted:
         """The fit to one task.
 
@@ -82,6 +85,7 @@ class LogisticRegression:
         """
         return fit_logistic(support, self.penalty)
 
+    @on_any_mesh
     def predict(self, adapted: Fitted, inputs: Array) -> Array:
         """The logits, as `[inputs, classes]`.
 
@@ -114,14 +118,16 @@ def fit_logistic(
     mean = jnp.zeros((support.num_classes, features.shape[1] + 1))
     if prior is not None:
         mean = jnp.column_stack([scale * prior, prior @ centre])
+    # With this bias an absent class has no probability, and so no gradient.
+    mean = mean.at[:, -1].set(mask_logits(mean[:, -1], support.class_mask))
 
     loss = _mean_loss(support, features)
 
     def objective(head: Array) -> Array:
         return loss(head) + strength / 2 * jnp.square((head - mean)[:, :-1]).sum()
 
-    head = _minimised(objective, mean if start is None else jnp.where(start.any(), start, mean))
-    return flagged(Fitted(centre, scale, head), valid)
+    start = mean if start is None else jnp.where(start.any(), start, mean)
+    return flagged(Fitted(centre, scale, minimised(objective, start, TOLERANCE)), valid)
 
 
 def _mean_loss(support: Examples, features: Array) -> Callable[[Array], Array]:
@@ -164,22 +170,3 @@ def _mean_loss(support: Examples, features: Array) -> Callable[[Array], Array]:
 
 def _features(inputs: Array) -> Array:
     return measure_features(None, {}, inputs)[0]
-
-
-def _minimised(objective: PyTree, start: Array) -> Array:
-    solver = optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, store_grad=True))
-    value_and_slope = optax.value_and_grad_from_state(objective)
-
-    def improve(carry: PyTree) -> PyTree:
-        number, weights, state, _ = carry
-        value, slope = value_and_slope(weights, state=state)
-        change, state = solver.update(
-            slope, state, weights, value=value, grad=slope, value_fn=objective
-        )
-        return number + 1, weights + change, state, jnp.linalg.norm(slope)
-
-    return jax.lax.while_loop(
-        lambda carry: (carry[0] < MOST_STEPS) & (carry[3] > TOLERANCE),
-        improve,
-        (0, start, solver.init(start), jnp.inf),
-    )[1]

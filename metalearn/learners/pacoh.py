@@ -15,7 +15,8 @@ from metalearn.bounds.divergences import sq_distance
 from metalearn.errors import InputError
 from metalearn.learners.interface import Info, task_keys, with_own_buffers
 from metalearn.learners.optimizers import descend
-from metalearn.learners.validity import all_finite, check_ids, flagged
+from metalearn.learners.validity import all_finite, check_ids, flagged, require
+from metalearn.meshes import on_any_mesh
 from metalearn.models import gaussian_process as process
 from metalearn.tasks import Examples, PyTree, Task, TaskMap, placed, standard_normal_like
 
@@ -46,6 +47,7 @@ class Pacoh:
     batch_size: int | None
     map_tasks: TaskMap
 
+    @on_any_mesh
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PacohState:
         """Particles that are scattered about the hyperprior's mean."""
         _check_form(support := example_tasks.support)
@@ -62,6 +64,7 @@ class Pacoh:
         state = PacohState(particles, self.optimizer.init(particles))
         return placed(self.map_tasks, with_own_buffers(state))
 
+    @on_any_mesh
     def step(self, key: Array, state: PacohState, tasks: Task) -> tuple[PacohState, Info]:
         """Moves the particles toward the hyper-posterior. Only the tasks' supports are read."""
         valid = check_ids(ids := jnp.asarray(tasks.id))
@@ -87,6 +90,7 @@ class Pacoh:
         info = flagged({"objective": sum(terms.values()), **terms}, valid)
         return placed(self.map_tasks, (optax.tree.where(valid, stepped, state), info))
 
+    @on_any_mesh
     def adapt(self, key: Array, state: PacohState, support: Examples) -> PyTree:
         """Each particle's exact posterior. Nothing is random."""
         _check_form(support)
@@ -99,10 +103,12 @@ class Pacoh:
         posteriors = jax.vmap(process.conditioned, (0, None))(state.particles, support)
         return {"posteriors": posteriors, "inputs": support.inputs}
 
+    @on_any_mesh
     def predict(self, adapted: PyTree, inputs: Array) -> Array:
         """`[inputs, 1]`: the mean of the particles' predictions."""
         return _predictives(adapted, inputs)[0].mean(0)[:, None]
 
+    @on_any_mesh
     def predict_spread(self, adapted: PyTree, inputs: Array) -> Array:
         """`[inputs, 1]`: the standard deviation of each target, in the particles' mixture."""
         means, variances = _predictives(adapted, inputs)
@@ -187,10 +193,9 @@ def pacoh(
         >>> jax.jit(learner.predict_spread)(adapted, task.query.inputs).shape
         (5, 1)
     """
-    if min(num_tasks, particles) < 1 or min(mean_width, kernel_width) < 0:
-        raise ValueError("num_tasks and particles must be at least 1, and the widths at least 0.")
-    if not (network_std > 0 and temperature > 0):
-        raise ValueError("network_std and temperature must be positive.")
+    require((num_tasks >= 1) & (particles >= 1), "num_tasks and particles must be at least 1.")
+    require(min(mean_width, kernel_width) >= 0, "The widths must be at least 0.")
+    require((network_std > 0) & (temperature > 0), "network_std and temperature must be positive.")
     return Pacoh(
         optimizer=optimizer,
         num_tasks=num_tasks,

@@ -255,7 +255,7 @@ def test_transductive_predictions_depend_on_the_other_queries():
 
 def test_misuse_is_explained():
     tasks = cluster_tasks()
-    with pytest.raises(ValueError, match="stores a posterior"):
+    with pytest.raises(ValueError, match="at least 1"):
         metalearn.lml(None, optax.sgd(1.0), num_tasks=0)
     with pytest.raises(ValueError, match=r"Set Examples\.codes"):
         metalearn.lml(None, optax.sgd(1.0), num_tasks=4).init(

@@ -154,7 +154,7 @@ def test_training_tasks_are_a_fixed_set_unless_fresh_ones_are_asked_for():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"train_tasks": 0}, "lml stores a posterior"),
+        ({"method": "ml-am", "train_tasks": 1}, "at least 2, or 0"),
         ({"method": "ml-am", "train_tasks": 1}, "at least 2"),
         ({"method": "ml-am", "objective": "theorem"}, "Choose from: mcallester, seeger"),
         ({"objective": "theorem"}, "--coder non-negative"),

@@ -137,6 +137,8 @@ def theorem_2_objective(
 
     def objective(batch: ObjectiveInputs) -> Breakdown:
         predictor, support = batch.shared.mean["head"], batch.support
+        if support.class_mask is not None:
+            raise ValueError("Theorem 2 has one number of classes, so tasks can't vary in ways.")
         mean_codes = support.class_means(required_codes(support))
         value = bounds.lml_sound(
             errors=batch.losses,

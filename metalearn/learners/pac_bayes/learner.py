@@ -5,9 +5,8 @@ of *Localized Meta-Learning*. An adapted trunk has a global prior; the head's pr
 """
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +27,10 @@ from metalearn.learners.interface import (
 from metalearn.learners.optimizers import descend, minimise_with_draws, trunk_and_head
 from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, evaluate
 from metalearn.learners.pac_bayes.priors import PriorPredictor
+from metalearn.learners.pac_bayes.solving import solve_head
+from metalearn.learners.pac_bayes.state import PacBayesState, Parameters
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
+from metalearn.meshes import on_any_mesh, replicated
 from metalearn.models.network import (
     Model,
     fixed_features,
@@ -43,66 +45,10 @@ from metalearn.tasks import (
     Task,
     TaskCount,
     TaskMap,
+    mask_logits,
     placed,
     standard_normal_like,
 )
-
-
-class Parameters(NamedTuple):
-    """What an optimiser moves: means, and log-variances where those are learned.
-
-    Both are `{"trunk": ..., "head": ...}`. In the shared parameters, the mean's `"head"` holds the
-    prior predictor's parameters.
-    """
-
-    mean: PyTree
-    log_variance: PyTree = None
-
-
-class PacBayesState(NamedTuple):
-    """The meta-learned parameters of a `PacBayesLearner`, and what training needs to go on.
-
-    A learner that stores no posteriors has None for them, their moments and their number. On
-    several devices their rows are split up, and spare ones make the shares equal.
-
-    Attributes:
-        centre: Where the shared parameters started, which is the mean of their own prior, the
-            *hyperprior*.
-        shared: What is meta-learned. `shared.mean["head"]` holds the prior predictor's parameters,
-            such as LML's V, and `shared.mean["trunk"]` the prior mean of the trunk.
-        shared_moments: The optimiser's state for `shared`.
-        posteriors: Each training task's posterior, with one row for each task.
-        posterior_moments: The optimiser's state for each of those.
-        num_tasks: The number of training tasks, in its `value`.
-        statistics: What the trunk stores, as stock batch norm does, or None. Nothing changes them.
-    """
-
-    centre: Parameters
-    shared: Parameters
-    shared_moments: PyTree
-    posteriors: PyTree
-    posterior_moments: PyTree
-    num_tasks: TaskCount | None
-    statistics: PyTree = None
-
-    def map_task_rows(self, function: Callable[[Any, int, int], Any]) -> Self:
-        """This state, with a function applied to each array that has a row for each training task.
-
-        Args:
-            function: From such an array, the number of tasks and their axis, to its replacement.
-        """
-        if (count := self.num_tasks) is None or not jax.tree.leaves(self.posteriors):
-            return self
-        axis = self.posteriors.mean["head"].ndim - 3  # Any before it are a vmap's, as over seeds.
-        posteriors, moments = jax.tree.map(
-            lambda leaf: function(leaf, count.value, axis),
-            (self.posteriors, self.posterior_moments),
-        )
-        return self._replace(posteriors=posteriors, posterior_moments=moments)
-
-    def recentred(self) -> Self:
-        """This state with its hyperprior centred on what it has learned so far."""
-        return self._replace(centre=jax.tree.map(jnp.copy, self.shared))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +70,7 @@ class Adaptation:
 
 
 DEFAULT_ADAPTATION = Adaptation()
+NOMINAL_TASKS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +82,10 @@ class PacBayesLearner:
     together, as in Algorithm 1 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning
     Beyond Global Prior*.
 
+    With no `num_tasks`, `step` solves each posterior from its prior, for the objective on that task
+    alone. The slope in the posterior is then zero, so the shared parameters move as in Algorithm 1.
+    A head is solved by L-BFGS, and a trunk by the steps and optimiser of `adaptation`.
+
     Attributes:
         model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
             and takes the inputs as features. Its dropout acts in `step` alone.
@@ -142,7 +93,8 @@ class PacBayesLearner:
             training task's posterior.
         num_tasks: n, the number of training tasks. A batch's ids must be distinct and below it, and
             its labels below `num_classes`. Otherwise `step` raises or, under `jit`, changes nothing
-            and reports NaN. It is None for a learner that stores no posteriors.
+            and reports NaN. None stores no posteriors, and takes any distinct ids.
+        nominal_tasks: The n that the objective reads if `num_tasks` is None.
         prior_predictor: Gives the prior mean of each task's head.
         objective: What `step` minimises, such as `penalised_loss` gives.
         learn_variances: Whether priors and posteriors learn a variance for each weight. Every task
@@ -162,8 +114,6 @@ class PacBayesLearner:
             One prediction then depends on the other queries, so nothing can be certified.
         map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
             `metalearn.training`.
-        stores_posteriors: Whether the state holds a posterior for each training task. It is fixed
-            by the class, and is no argument.
     """
 
     model: Model
@@ -181,16 +131,15 @@ class PacBayesLearner:
     adaptation: Adaptation = DEFAULT_ADAPTATION
     transductive: bool = False
     map_tasks: TaskMap = jax.vmap
-
-    stores_posteriors: ClassVar[bool] = True
+    nominal_tasks: int = NOMINAL_TASKS
 
     def __post_init__(self) -> None:
-        if self.stores_posteriors and (self.num_tasks is None or self.num_tasks < 1):
+        if self.num_tasks is not None and self.num_tasks < 1:
             raise ValueError(
-                "This learner stores a posterior for each training task, so it needs a fixed set "
-                f"of them: num_tasks must be at least 1, not {self.num_tasks}."
+                f"num_tasks must be at least 1, or None for fresh tasks, not {self.num_tasks}."
             )
 
+    @on_any_mesh
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PacBayesState:
         """The state before any training.
 
@@ -212,8 +161,9 @@ class PacBayesLearner:
         state = PacBayesState(shared, shared, moments, *rows, statistics)
         return placed(self.map_tasks, with_own_buffers(state))
 
+    @on_any_mesh
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
-        """One step on the shared parameters and on this batch's stored posteriors.
+        """One step on the shared parameters and on any stored posteriors of this batch.
 
         Args:
             key: Seeds the noise on the weights, the batches of examples and any dropout.
@@ -228,7 +178,9 @@ class PacBayesLearner:
         valid = check_ids(ids, self.num_tasks) & check_labels(tasks.support)
         shared_key, keys = task_keys(key, ids)
         stored = state.posteriors, state.posterior_moments
-        posteriors, moments = jax.tree.map(lambda leaf: leaf[ids], stored)
+        posteriors, moments = _rows(stored, ids)
+        if not self.stores_posteriors:
+            posteriors = self.map_tasks(Partial(self._solved, state))(keys, support)
 
         def sampled_loss(
             statistics: PyTree,
@@ -238,7 +190,7 @@ class PacBayesLearner:
             dropout: Array,
         ) -> Array:
             weight_key, batch_key = jax.random.split(key)
-            weights = self._gaussian(posterior).sample(weight_key)
+            weights = self._gaussian(posterior, examples).sample(weight_key)
             return self._loss_on(examples, statistics, dropout_key=dropout)(weights, batch_key)
 
         def objective(shared: Parameters, posteriors: Parameters, losses: Array) -> PyTree:
@@ -248,7 +200,7 @@ class PacBayesLearner:
             batch = self._objective_inputs(
                 state._replace(shared=shared),
                 losses=losses,
-                posteriors=self._gaussian(posteriors),
+                posteriors=self._gaussian(posteriors, support),
                 priors=predict_priors(drawn, support),
                 mean_priors=predict_priors(shared, support),
                 support=support,
@@ -264,17 +216,20 @@ class PacBayesLearner:
         (shared_gradient, direct, loss_weights), info = jax.grad(
             objective, argnums=(0, 1, 2), has_aux=True
         )(state.shared, posteriors, losses)
-        gradients = jax.vmap(optax.tree.add_scale)(direct, loss_weights, slopes)
 
         old_shared = state.shared, state.shared_moments
         shared = descend(self.optimizer, shared_gradient, *old_shared)
-        rows = jax.vmap(partial(descend, self._posterior_optimizer))(gradients, posteriors, moments)
-        valid &= all_finite((shared[0], rows[0]))
+        valid &= all_finite(shared[0])
+        if self.stores_posteriors:
+            gradients = jax.vmap(optax.tree.add_scale)(*replicated((direct, loss_weights, slopes)))
+            descend_each = jax.vmap(partial(descend, self._posterior_optimizer))
+            rows = descend_each(gradients, *replicated((posteriors, moments)))
+            valid &= all_finite(rows[0])
+            destinations = jnp.where(valid, ids, len(state.posteriors.mean["head"]))
+            stored = _with_rows(stored, destinations, rows)
+        else:  # A solver that meets NaN stops at its start, so only the loss shows it.
+            valid &= all_finite(losses)
         shared = optax.tree.where(valid, shared, old_shared)
-        destinations = jnp.where(valid, ids, len(state.posteriors.mean["head"]))
-        stored = jax.tree.map(
-            lambda old, new: old.at[destinations].set(new, mode="drop"), stored, rows
-        )
         stepped = state._replace(
             shared=shared[0],
             shared_moments=shared[1],
@@ -283,6 +238,7 @@ class PacBayesLearner:
         )
         return placed(self.map_tasks, (stepped, flagged(info, valid)))
 
+    @on_any_mesh
     def prior(self, state: PacBayesState, examples: Examples) -> Gaussian:
         """The prior that one task's examples lead to, with their normalisation statistics.
 
@@ -294,6 +250,7 @@ class PacBayesLearner:
         prior = flagged(self._predicted_prior(state.statistics, state.shared, examples), valid)
         return self._with_statistics(state, prior, examples)
 
+    @on_any_mesh
     def fit(
         self, key: Array, state: PacBayesState, prior: Gaussian, examples: Examples
     ) -> Gaussian:
@@ -308,35 +265,25 @@ class PacBayesLearner:
         valid, examples = check_labels(examples), examples.zero_padding()
         steps = self.adaptation.steps
         optimizer = self.adaptation.optimizer or trunk_and_head(
-            trunk=optax.adam(optax.cosine_decay_schedule(1e-4, max(steps, 1))),
-            head=optax.adam(optax.cosine_decay_schedule(0.1, max(steps, 1))),
+            trunk=_adam(1e-4, steps), head=_adam(0.1, steps)
         )
 
         def gaussian(params: Parameters) -> Gaussian:
-            return (
-                self._gaussian(params) if self.learn_variances else Gaussian(params.mean, prior.std)
-            )
+            found = self._gaussian(params, examples)
+            return found if self.learn_variances else found.replace(std=prior.std)
 
         def draw(key: Array) -> tuple[PyTree, Array]:
             weight_key, batch_key = jax.random.split(key)
             return standard_normal_like(weight_key, prior.mean), batch_key
 
         loss_of = self._loss_on(examples, state.statistics, reused=True)
+        goal = self.adaptation.objective or self.objective
 
         def objective(params: Parameters, drawn: tuple[PyTree, Array]) -> Array:
             posterior, (noise, batch_key) = gaussian(params), drawn
             weights = optax.tree.add(posterior.mean, optax.tree.mul(posterior.std, noise))
-            task = {
-                "losses": loss_of(weights, batch_key),
-                "posteriors": posterior,
-                "priors": prior,
-                "mean_priors": prior,
-                "support": examples,
-            }
-            batch = self._objective_inputs(
-                state, **jax.tree.map(lambda x: jnp.asarray(x)[None], task)
-            )
-            return evaluate(self.adaptation.objective or self.objective, batch)[0]
+            loss = loss_of(weights, batch_key)
+            return self._of_one_task(goal, state, prior, examples, posterior, loss)
 
         keys = jax.random.split(key, steps)
         params = minimise_with_draws(objective, optimizer, self._parameters(prior), draw, keys)
@@ -352,6 +299,7 @@ class PacBayesLearner:
         """
         return self.fit(key, state, self.prior(state, support), support)
 
+    @on_any_mesh
     def predict(self, adapted: Gaussian, inputs: Array) -> Array:
         """The outputs of a prior's or a posterior's mean weights, as `[inputs, classes]`.
 
@@ -366,7 +314,7 @@ class PacBayesLearner:
             )
         else:
             features = fixed_features(self.model, trunk_params, adapted.statistics, inputs)
-        return linear_head(adapted.mean["head"], features)
+        return mask_logits(linear_head(adapted.mean["head"], features), adapted.class_mask)
 
     @property
     def pac_bayes(self) -> "PacBayesLearner":
@@ -375,6 +323,37 @@ class PacBayesLearner:
         So a wrapper keeps the certificate if it passes this attribute on, and keeps the state.
         """
         return self
+
+    @property
+    def stores_posteriors(self) -> bool:
+        """Whether the state holds a posterior for each training task."""
+        return self.num_tasks is not None
+
+    def _solved(self, state: PacBayesState, key: Array, examples: Examples) -> Parameters:
+        prior = self._predicted_prior(state.statistics, state.shared, examples)
+        if self.model is None:
+            objective = partial(self._of_one_task, self.objective, state, prior, examples)
+            found = solve_head(
+                objective, self.loss, prior, examples, learn_variances=self.learn_variances
+            )
+        else:
+            learner = replace(self, adaptation=replace(self.adaptation, objective=None))
+            fit_key = jax.random.split(key, 3)[2]  # The step's own draws take the first two.
+            found = learner.fit(fit_key, state, prior, examples)
+        return self._parameters(found)
+
+    def _of_one_task(
+        self,
+        objective: Objective,
+        state: PacBayesState,
+        prior: Gaussian,
+        examples: Examples,
+        posterior: Gaussian,
+        loss: Array,
+    ) -> Array:
+        task = {"losses": loss, "posteriors": posterior, "priors": prior, "support": examples}
+        batch = jax.tree.map(lambda x: jnp.asarray(x)[None], task | {"mean_priors": prior})
+        return evaluate(objective, self._objective_inputs(state, **batch))[0]
 
     @property
     def _posterior_optimizer(self) -> optax.GradientTransformation:
@@ -393,10 +372,21 @@ class PacBayesLearner:
         log_variance = jax.tree.map(lambda std: 2 * jnp.log(std), gaussian.std)
         return Parameters(gaussian.mean, log_variance if self.learn_variances else None)
 
-    def _gaussian(self, params: Parameters) -> Gaussian:
-        if params.log_variance is None:
-            return Gaussian(params.mean, _filled(params.mean, self.weight_std))
-        return Gaussian(params.mean, jax.tree.map(lambda x: jnp.exp(x / 2), params.log_variance))
+    def _gaussian(self, params: Parameters, examples: Examples) -> Gaussian:
+        """An absent class has one fixed row in every prior and posterior, so it costs nothing."""
+        mean, std = params.mean, _filled(params.mean, self.weight_std)
+        if params.log_variance is not None:
+            std = jax.tree.map(lambda x: jnp.exp(x / 2), params.log_variance)
+        if (ways := std["head"].shape[-2]) != examples.num_classes:
+            raise ValueError(
+                f"A head that was learned for {ways} classes can't serve {examples.num_classes}. "
+                "Train with the most ways that a task has, and give the others a class_mask."
+            )
+        if examples.class_mask is not None:
+            is_there = examples.class_mask[..., None]
+            mean = mean | {"head": jnp.where(is_there, mean["head"], 0)}
+            std = std | {"head": jnp.where(is_there, std["head"], self.weight_std)}
+        return Gaussian(mean, std, class_mask=examples.class_mask)
 
     def _head_shape(
         self, params: PyTree, statistics: PyTree, examples: Examples
@@ -415,7 +405,7 @@ class PacBayesLearner:
                 f"The prior predictor gave a head of shape {head.shape}, but {shape[0]} classes "
                 f"and {shape[1] - 1} features need {shape}."
             )
-        return self._gaussian(shared._replace(mean={"trunk": shared.mean["trunk"], "head": head}))
+        return self._gaussian(shared._replace(mean=shared.mean | {"head": head}), examples)
 
     def _with_statistics(
         self, state: PacBayesState, gaussian: Gaussian, examples: Examples
@@ -457,7 +447,7 @@ class PacBayesLearner:
             shared=state.shared,
             centre=state.centre,
             hyper_std=self.hyper_std,
-            num_tasks=self.num_tasks or len(batch["losses"]),
+            num_tasks=self.num_tasks or self.nominal_tasks,
             **batch,
         )
 
@@ -467,6 +457,29 @@ def pac_bayes_of(learner: object, state: PyTree = None) -> PacBayesLearner | Non
     offered = getattr(learner, "pac_bayes", None)
     can_read = state is None or isinstance(state, PacBayesState)
     return offered if can_read and isinstance(offered, PacBayesLearner) else None
+
+
+def _adam(rate: float, steps: int) -> optax.GradientTransformation:
+    # Adam's derivative is NaN for a weight whose gradient is always zero, so that is cut off.
+    cut = optax.stateless_with_tree_map(lambda slope, _: jnp.where(slope == 0, 0, slope))
+    return optax.chain(cut, optax.adam(optax.cosine_decay_schedule(rate, max(steps, 1))))
+
+
+def _rows(stored: PyTree, ids: Array) -> PyTree:
+    """Some tasks' rows, on the devices that have those tasks."""
+    return jax.tree.map(lambda leaf: leaf.at[ids].get(out_sharding=_sharding(ids)), stored)
+
+
+def _with_rows(stored: PyTree, ids: Array, rows: PyTree) -> PyTree:
+    def written(old: Array, new: Array) -> Array:
+        return old.at[ids].set(new, mode="drop", out_sharding=_sharding(old))
+
+    return jax.tree.map(written, stored, rows)
+
+
+def _sharding(array: Array) -> jax.NamedSharding | None:
+    sharding = jax.typeof(array).sharding
+    return sharding if sharding.mesh.explicit_axes else None
 
 
 def _filled(tree: PyTree, value: float) -> PyTree:

@@ -4,7 +4,12 @@ import jax
 import optax
 
 from metalearn.learners.interface import Loss
-from metalearn.learners.pac_bayes.learner import DEFAULT_ADAPTATION, Adaptation, PacBayesLearner
+from metalearn.learners.pac_bayes.learner import (
+    DEFAULT_ADAPTATION,
+    NOMINAL_TASKS,
+    Adaptation,
+    PacBayesLearner,
+)
 from metalearn.learners.pac_bayes.objectives import Objective, penalised_loss
 from metalearn.learners.pac_bayes.priors import PriorPredictor, lcc_prior
 from metalearn.models.network import Model
@@ -15,7 +20,8 @@ def lml(
     model: Model,
     optimizer: optax.GradientTransformation,
     *,
-    num_tasks: int,
+    num_tasks: int | None,
+    nominal_tasks: int = NOMINAL_TASKS,
     hyper_penalty: float = 3e-3,
     task_penalty: float = 1.0,
     prior_predictor: PriorPredictor | None = None,
@@ -61,7 +67,8 @@ def lml(
         optimizer: The Optax optimiser that moves the shared parameters and, by default, each
             training task's posterior.
         num_tasks: n, the number of training tasks. A posterior is stored for each, so their ids
-            must run from 0 to n − 1.
+            must run from 0 to n − 1. None takes fresh tasks, and solves their posteriors anew.
+        nominal_tasks: The n that the objective reads if `num_tasks` is None.
         hyper_penalty: α₁, the price of the shared parameters' distance from where they started.
         task_penalty: α₂, the price of a task's distance from its prior. New tasks use it too,
             unless `adaptation` has an objective. The command line differs: it gives them
@@ -109,6 +116,7 @@ def lml(
         model,
         optimizer,
         num_tasks=num_tasks,
+        nominal_tasks=nominal_tasks,
         prior_predictor=prior_predictor or lcc_prior(),
         objective=objective
         or penalised_loss(task_penalty=task_penalty, hyper_penalty=hyper_penalty),

@@ -9,7 +9,12 @@ import optax
 from metalearn import bounds
 from metalearn.learners.interface import Loss
 from metalearn.learners.pac_bayes.bound_objectives import bound_objective
-from metalearn.learners.pac_bayes.learner import DEFAULT_ADAPTATION, Adaptation, PacBayesLearner
+from metalearn.learners.pac_bayes.learner import (
+    DEFAULT_ADAPTATION,
+    NOMINAL_TASKS,
+    Adaptation,
+    PacBayesLearner,
+)
 from metalearn.learners.pac_bayes.objectives import Objective
 from metalearn.learners.pac_bayes.priors import global_prior
 from metalearn.models.network import Model
@@ -24,7 +29,8 @@ def ml_am(
     model: Model,
     optimizer: optax.GradientTransformation,
     *,
-    num_tasks: int,
+    num_tasks: int | None,
+    nominal_tasks: int = NOMINAL_TASKS,
     bound: Callable[..., Breakdown] = bounds.ml_am_mcallester,
     complexity_weight: float = 1.0,
     objective: Objective | None = None,
@@ -58,7 +64,8 @@ def ml_am(
         optimizer: The Optax optimiser that moves the shared parameters and, by default, each
             training task's posterior.
         num_tasks: n, the number of training tasks. A posterior is stored for each, so their ids
-            must run from 0 to n − 1. These bounds need at least 2.
+            must run from 0 to n − 1. These bounds need at least 2. None takes fresh tasks.
+        nominal_tasks: The n that the objective reads if `num_tasks` is None.
         bound: `bounds.ml_am_mcallester`, `bounds.ml_am_seeger`, or another two-level bound.
         complexity_weight: Multiplies the bound's complexity terms. Tune it on validation classes.
             At the default of 1 the objective is the formula as published; the command line's
@@ -100,6 +107,7 @@ def ml_am(
         model,
         optimizer,
         num_tasks=num_tasks,
+        nominal_tasks=nominal_tasks,
         prior_predictor=global_prior(),
         objective=objective or bound_objective(bound, complexity_weight=complexity_weight),
         learn_variances=True,

@@ -5,7 +5,12 @@ import optax
 
 from metalearn import bounds
 from metalearn.learners.interface import Loss
-from metalearn.learners.pac_bayes.learner import DEFAULT_ADAPTATION, Adaptation, PacBayesLearner
+from metalearn.learners.pac_bayes.learner import (
+    DEFAULT_ADAPTATION,
+    NOMINAL_TASKS,
+    Adaptation,
+    PacBayesLearner,
+)
 from metalearn.learners.pac_bayes.ml_am import STARTING_HYPER_STD, STARTING_WEIGHT_STD, ml_am
 from metalearn.learners.pac_bayes.objectives import Objective
 from metalearn.models.network import Model
@@ -16,7 +21,8 @@ def ml_pl(
     model: Model,
     optimizer: optax.GradientTransformation,
     *,
-    num_tasks: int,
+    num_tasks: int | None,
+    nominal_tasks: int = NOMINAL_TASKS,
     complexity_weight: float = 1.0,
     objective: Objective | None = None,
     loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
@@ -49,7 +55,8 @@ def ml_pl(
         optimizer: The Optax optimiser that moves the shared parameters and, by default, each
             training task's posterior.
         num_tasks: n, the number of training tasks. A posterior is stored for each, so their ids
-            must run from 0 to n − 1.
+            must run from 0 to n − 1. None takes fresh tasks, and solves their posteriors anew.
+        nominal_tasks: The n that the objective reads if `num_tasks` is None.
         complexity_weight: Multiplies the bound's complexity terms. Tune it on validation classes.
             At the default of 1 the objective is the formula as published; the command line's
             default is 0.003, or 0.03 for regression.
@@ -90,6 +97,7 @@ def ml_pl(
         model,
         optimizer,
         num_tasks=num_tasks,
+        nominal_tasks=nominal_tasks,
         bound=bounds.ml_pl,
         complexity_weight=complexity_weight,
         objective=objective,

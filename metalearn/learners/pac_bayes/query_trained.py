@@ -18,12 +18,12 @@ from metalearn.learners.pac_bayes.learner import (
 from metalearn.learners.pac_bayes.objectives import penalised_loss
 from metalearn.learners.pac_bayes.priors import PriorPredictor, lcc_prior
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
+from metalearn.meshes import on_any_mesh
 from metalearn.tasks import Task, TaskMap, placed
 
 
 class _QueryTrained(PacBayesLearner):
-    stores_posteriors = False
-
+    @on_any_mesh
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """One step on the loss of each task's prior, on that task's queries."""
         valid = check_ids(jnp.asarray(tasks.id))

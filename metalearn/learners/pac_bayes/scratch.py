@@ -18,8 +18,6 @@ from metalearn.tasks import Task, TaskMap
 
 
 class _Scratch(PacBayesLearner):
-    stores_posteriors = False
-
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """Changes nothing, as there is nothing to meta-learn."""
         return state, {}

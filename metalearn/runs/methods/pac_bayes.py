@@ -32,7 +32,6 @@ from metalearn.learners.pac_bayes.scratch import scratch
 from metalearn.models.network import Model
 from metalearn.runs.methods.common import (
     OPTIMIZER,
-    check_fixed_tasks,
     check_trunk,
     meta_optimizer,
     schedule,
@@ -92,17 +91,18 @@ def _with_posteriors(
     is_localised: bool = False,
     regression: Settings | None = None,
 ) -> Method:
-    """A method that stores a posterior for each training task."""
+    """A method that stores a posterior for each training task, or solves it for a fresh one."""
 
     def build(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
         # A stored posterior is in one step of each epoch, and its schedule counts only those.
-        epochs = config.schedule_steps // (config.train_tasks // tasks_per_step(config))
+        epochs = config.schedule_steps // max(config.train_tasks // tasks_per_step(config), 1)
         return factory(
             model,
             meta_optimizer(config, config.schedule_steps),
             posterior_optimizer=meta_optimizer(config, epochs),
             objective=goal.build(config),
-            num_tasks=config.train_tasks,
+            num_tasks=config.train_tasks or None,
+            nominal_tasks=max(config.schedule_steps, least_tasks) * config.task_batch,
             hyper_std=config.hyper_std,
             map_tasks=map_tasks,
             **_posterior_options(config),
@@ -110,7 +110,8 @@ def _with_posteriors(
         )
 
     def check(config: Config) -> None:
-        check_fixed_tasks(config, least_tasks, "stores a posterior for each training task")
+        if 0 < config.train_tasks < least_tasks:
+            raise InputError(f"{name} needs --train-tasks of at least {least_tasks}, or 0.")
         if 0 < config.centre_tasks < least_tasks:
             raise InputError(f"{name} needs --centre-tasks of at least {least_tasks}.")
         if is_localised and goal.name == "theorem" and config.coder != "non-negative":
@@ -118,6 +119,8 @@ def _with_posteriors(
                 "--objective theorem trains lml on its paper's Theorem 2, which needs codes of "
                 "known diameter. Add --coder non-negative."
             )
+        if goal.name == "theorem" and isinstance(config.train_ways, str) and is_localised:
+            raise InputError("Theorem 2 has one number of classes. Give one as --train-ways.")
         _check_frozen(config)
 
     return Method(

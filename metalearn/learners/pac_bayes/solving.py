@@ -1,0 +1,65 @@
+"""The best posterior of a linear head on fixed features. Nothing here is random."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from metalearn.bounds.numerics import root
+from metalearn.learners.interface import Loss, mean_loss
+from metalearn.learners.solver import minimised
+from metalearn.models.network import fixed_features, linear_head
+from metalearn.tasks import Examples, Gaussian
+
+_TOLERANCE = 3e-3
+"""As a share of the gradient's length at the prior."""
+
+
+@jax.default_matmul_precision("highest")
+def solve_head(
+    objective: Callable[[Gaussian, Array], Array],
+    loss: Loss,
+    prior: Gaussian,
+    examples: Examples,
+    *,
+    learn_variances: bool,
+) -> Gaussian:
+    """The posterior that minimises `objective(posterior, its expected loss on the examples)`."""
+    features = fixed_features(None, {}, {}, examples.inputs)
+    mean, std = prior.mean["head"], prior.std["head"]
+    # Without far nodes, noise would look free once the classes are apart, and variances run away.
+    rule = _quadrature(examples.num_classes, 6 if learn_variances else 2)
+    points, weights = (jnp.asarray(x, mean.dtype) for x in rule)
+
+    def posterior(move: Array) -> Gaussian:
+        if not learn_variances:
+            return prior.replace(mean=prior.mean | {"head": mean + move[0]})
+        # In the prior's units, the KL has about the same curvature in every direction.
+        return prior.replace(
+            mean=prior.mean | {"head": mean + std * move[0]},
+            std=prior.std | {"head": std * jnp.exp(move[1])},
+        )
+
+    def value(move: Array) -> Array:
+        found = posterior(move)
+        logits = linear_head(found.mean["head"], features)
+        spreads = root(linear_head(jnp.square(found.std["head"]), jnp.square(features)))
+        outputs = logits[..., None] + spreads[..., None] * points
+        losses = jax.vmap(lambda each: mean_loss(loss, each, examples), -1)(outputs)
+        return objective(found, losses @ weights)
+
+    start = jnp.zeros((1 + learn_variances, *mean.shape), mean.dtype)
+    slope = jax.lax.stop_gradient(jax.grad(value)(start))
+    return posterior(minimised(value, start, _TOLERANCE * jnp.linalg.norm(slope), memory=5))
+
+
+def _quadrature(outputs: int, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """[outputs, points] of uncorrelated Gauss-Hermite nodes, and each point's weight."""
+    from scipy.linalg import hadamard
+
+    signs = hadamard(2 ** (outputs - 1).bit_length())[:outputs]
+    radii, weights = np.polynomial.hermite_e.hermegauss(nodes)
+    weights = np.tile(weights, signs.shape[1])
+    return np.kron(signs, radii), weights / weights.sum()

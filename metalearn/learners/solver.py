@@ -1,0 +1,60 @@
+"""The minimum of a smooth convex function, such as a linear head's penalised loss."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.scipy.sparse.linalg import cg
+
+from metalearn.meshes import replicated
+from metalearn.tasks import PyTree
+
+MOST_STEPS = 200
+_SHRINK, _LEAST_RATE = 0.3, 1e-6
+
+
+def minimised(
+    objective: Callable[[Array], Array], start: Array, tolerance: Array | float, memory: int = 10
+) -> Array:
+    """Where L-BFGS brings the gradient's length down to `tolerance`, or is after `MOST_STEPS`.
+
+    Its derivative in what `objective` closes over is the exact minimum's, and keeps no iterate.
+    """
+    lbfgs, value_and_slope = optax.scale_by_lbfgs(memory), jax.value_and_grad(objective)
+
+    # Optax's own line search fails under `vmap` on a mesh with explicit axes.
+    def improve(carry: PyTree) -> PyTree:
+        slope, value, weights, state, number = carry
+        direction, state = lbfgs.update(slope, state, weights)
+        fall = jnp.sum(slope * direction)
+        # An objective's constants can hide a good step in rounding, so it may rise by a little.
+        ceiling = value + 1e-6 * jnp.abs(value)
+
+        def is_too_long(trial: PyTree) -> Array:
+            return (trial[0] > _LEAST_RATE) & ~(trial[1] <= ceiling - 1e-4 * trial[0] * fall)
+
+        def shortened(trial: PyTree) -> PyTree:
+            return (rate := _SHRINK * trial[0]), *value_and_slope(weights - rate * direction)
+
+        untried = *replicated(jnp.array([1 / _SHRINK, jnp.inf], value.dtype)), slope
+        rate, value, slope = jax.lax.while_loop(is_too_long, shortened, untried)
+        return slope, value, weights - rate * direction, state, number + 1
+
+    def solve(_: PyTree, start: Array) -> Array:
+        value, slope = value_and_slope(start)
+        return jax.lax.while_loop(
+            lambda carry: (jnp.linalg.norm(carry[0]) > tolerance) & (carry[-1] < MOST_STEPS),
+            improve,
+            (slope, value, start, *replicated((lbfgs.init(start), jnp.zeros((), int)))),
+        )[2]
+
+    solve_linear = partial(jax.lax.custom_linear_solve, solve=_inverse, symmetric=True)
+    return jax.lax.custom_root(jax.grad(objective), start, solve, solve_linear)
+
+
+def _inverse(hessian: Callable[[Array], Array], slope: Array) -> Array:
+    # A free bias has no curvature along a shift of all classes, so the Hessian is damped.
+    return cg(lambda x: hessian(x) + 1e-7 * x, slope, maxiter=MOST_STEPS)[0]
