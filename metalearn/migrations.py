@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from metalearn.data.readers.options import FORMAT_7
 from metalearn.data.tasks.natural import support_in_words
 from metalearn.data.tasks.sized_episodes import classes_in_words
 from metalearn.records import read_record
 from metalearn.training.checkpoints import saved_arrays
 
-RUN_FORMAT = 7
-CLASSIFIER_FORMAT = 9
+RUN_FORMAT = 8
+CLASSIFIER_FORMAT = 10
 
 Json = dict[str, Any]
 
@@ -33,7 +34,28 @@ def upgraded_run_record(record: Json) -> Json:
         record["settings"]["parts"] = "legacy"
     if version < 6:
         record["settings"]["column_types"] = "legacy"
+    elif version < 8 and _may_have_read_a_table(record):
+        record["settings"]["column_types"] = _as_format_7(record["settings"]["column_types"])
     return record
+
+
+def _may_have_read_a_table(record: Json) -> bool:
+    backbone = record.get("backbone")
+    return not backbone["image_size"] if backbone else "features" in record["data"]["inputs"]
+
+
+def _as_format_7(column_types: str) -> str:
+    if column_types == "legacy":
+        return column_types
+    return f"{column_types},{FORMAT_7}".removeprefix(",")
+
+
+def resumed_settings(saved: Mapping[str, Any], chosen: Mapping[str, Any]) -> Json:
+    """The settings that a user has chosen, over the former defaults that a saved run had."""
+    settings = former_defaults(saved) | dict(chosen)
+    if saved.get("column_types") == _as_format_7(settings.get("column_types", "")):
+        settings["column_types"] = saved["column_types"]
+    return settings
 
 
 def former_defaults(settings: Mapping[str, Any]) -> Json:
@@ -50,7 +72,11 @@ def read_classifier_file(path: Path) -> Json:
     record = read_record(path, newest=CLASSIFIER_FORMAT, sealed_since=1)
     if (version := record.pop("format")) < 2:
         record = _classifier_2_from_1(record)
-    return _classifier_6_from_5(record) if version < 6 else record
+    if version < 6:
+        record = _classifier_6_from_5(record)
+    if version < 10:  # These show examples, so a copy or a pickle goes without them.
+        record["private"] = ["report.html", "mistakes.png"]
+    return record
 
 
 def checkpointed_weights(folder: Path) -> dict[str, np.ndarray] | None:

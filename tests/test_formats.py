@@ -71,6 +71,7 @@ def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
     assert loaded.guarantee() in str(loaded)
 
     loaded.save(tmp_path / "upgraded")
+    assert (tmp_path / "upgraded/report.html").exists() <= (int(sample.parent.name) >= 10)
     for copy in (Classifier.load(tmp_path / "upgraded", **own), pickle.loads(pickle.dumps(loaded))):
         np.testing.assert_array_equal(copy.predict(inputs)[-1], found[-1])
         assert (str(copy), copy.details()) == (str(loaded), loaded.details())

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
@@ -23,7 +23,7 @@ from metalearn.classifiers.decisions import (
     usual_levels,
 )
 from metalearn.classifiers.decisions.chosen import ChosenDecision
-from metalearn.classifiers.evidence import Evidence, Outputs
+from metalearn.classifiers.evidence import LEAST_KNOWN, Evidence, Outputs
 from metalearn.classifiers.folder import ClassifierRecord, Saved, read_folder, write_folder
 from metalearn.classifiers.guarantees import Certified, Forecasted, Guarantee
 from metalearn.classifiers.networks import BuiltIn, Network
@@ -41,6 +41,7 @@ from metalearn.evaluation import Certificate
 from metalearn.evaluation.certificate import ONE_OF_TWO
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.tasks import Gaussian, named_leaves
+from metalearn.text import counted
 
 READING_OPTIONS = ("ignore_columns", "text_column", "column_types", "skip_damaged")
 _MOST_SEED = 2**31 - 1
@@ -151,17 +152,17 @@ class Classifier:
                 method, such as `lml`.
             seed: With `gibbs`, it and an input's content fix that input's draw.
             ignore_columns: A table's columns to leave out, with commas between them.
-            text_column: A table's column of texts, if it has several.
+            text_column: A table's column of texts, if it isn't the one that was fitted.
             column_types: What some of a table's columns hold, as in `size=decimal-comma`.
             skip_damaged: Whether images that can't be read are left out and listed.
 
         Returns:
-            `Predictions` or, from a regression, `PredictedValues`.
+            `Predictions` or, from a regression, `PredictedValues`, with one answer for each row.
         """
         reading: dict[str, Any] = {"ignore_columns": ignore_columns, "text_column": text_column}
         reading |= {"column_types": column_types, "skip_damaged": skip_damaged}
         blocks = self._outputs(inputs, gibbs=gibbs, seed=seed, reading=reading)
-        answers = [self._decision.decide(found.names, found.outputs) for found in blocks]
+        answers = [self._decision.decide(found.names, found.answerable) for found in blocks]
         return type(answers[0])(*map(_joined, zip(*answers, strict=True)))
 
     def predict_sets(
@@ -203,7 +204,8 @@ class Classifier:
     ) -> np.ndarray:
         """`[inputs]` booleans: the answers of `predict` among which the error is certified.
 
-        If it can't be for any, all are false, and a warning says how many examples it takes.
+        It is false for an input that is far from the examples, or mostly blank or unknown to it.
+        If it can't be certified for any, all are false, and a warning says how many it takes.
 
         Args:
             inputs: As for `predict`.
@@ -238,12 +240,13 @@ class Classifier:
         """
         asked = {name: options.pop(name, None) for name in (*FOR_CLASSES, "delta")}
         record, decisions = self._record, self._chosen(usual_levels(self._evidence, asked))
-        reading = Reading.of(_only(options, Reading.__dataclass_fields__), record.columns)
+        reading = self._reading(_only(options, Reading.__dataclass_fields__))
         with jax.enable_x64(False):
             listed = relabelled(given := record.encoder.read_examples(data, reading), record)
-            embedded = record.encoder.embed_examples(listed, partial(announce, given))
-        self._covers(rows := embedded.inputs)
-        found = Outputs([], _finite_outputs(self._predictor, range(len(rows)), rows), rows)
+            embedded = record.encoder.embed_examples(listed, partial(announce, given), cache=False)
+        rows, known = embedded.inputs, record.encoder.known_shares(listed)
+        outputs = _finite_outputs(self._predictor, range(len(rows)), rows)
+        found = Outputs([], outputs, rows, self._covers(rows, known), known == 0)
         return scorecard(record, self._evidence, decisions, Support(listed, embedded), found)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -324,36 +327,48 @@ class Classifier:
             raise InputError(f"--seed must be a whole number from 0 to {_MOST_SEED}, not {seed!r}.")
         predictor = self._gibbs_predictor if gibbs else self._predictor
         with jax.enable_x64(False):
-            names, rows = self._read(inputs, reading)
-        are_covered = self._covers(rows)
+            read, rows = self._read(inputs, reading)
+        names, known = read.row_names, self._record.encoder.known_shares(read)
+        is_covered = self._covers(rows, known)
         for block in predictor.blocks(len(rows), self._record.problem.ways):
             outputs = _finite_outputs(predictor, names[block], rows[block], seed if gibbs else None)
-            yield Outputs(names[block], outputs, rows[block], are_covered)
+            yield Outputs(names[block], outputs, rows[block], is_covered[block], known[block] == 0)
 
-    def _covers(self, rows: np.ndarray) -> bool:
-        """It warns of inputs that no guarantee covers."""
-        if objection := (extent := self._evidence.extent) and extent.objection(rows):
-            logger.warning(
-                "These inputs are unlike the examples that the classifier learned from: %s. No "
-                "guarantee covers them. Check that both were prepared in the same way.",
-                objection,
-            )
-        return not objection
+    def _covers(self, rows: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """Whether the guarantees cover each input. It warns of those that they don't."""
+        is_sparse, extent = known < LEAST_KNOWN, self._evidence.extent
+        is_far = extent.excludes(rows) & ~is_sparse if extent else np.zeros(len(rows), bool)
+        reasons = {
+            "mostly blank, or unknown to it": is_sparse,
+            "unlike the examples that it learned from, so check how they were prepared": is_far,
+        }
+        for reason, which in reasons.items():
+            if which.any():
+                logger.warning(
+                    "No guarantee covers %s of %s, and none of those is confident. They are %s.",
+                    *(f"{which.sum():,}", counted(len(rows), "input"), reason),
+                )
+        return ~(is_sparse | is_far)
 
     def _guarantee(self, gibbs: bool) -> Guarantee:
         return self._record.gibbs_guarantee if gibbs else self._record.guarantee
 
-    def _read(self, inputs: Inputs, reading: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
-        """Each input's name, and its numbers."""
+    def _reading(self, options: Mapping[str, Any]) -> Reading:
+        """A new table is read as the examples' was, but for these options."""
+        reading = Reading.of(options, self._record.columns)
+        return replace(reading, schema=self._record.schema, may_cache=False)
+
+    def _read(self, inputs: Inputs, options: Mapping[str, Any]) -> tuple[Rows, np.ndarray]:
+        """The inputs as they were read, and their numbers."""
         encoder = self._record.encoder
         if not (isinstance(inputs, str | os.PathLike) or self._is_table(inputs)):
             found = Rows(name="the call", inputs=checked_inputs(inputs, "the call"))
-            return found.row_names, encoder.embed(encoder.conform(found.inputs))
-        settings = {name: value for name, value in reading.items() if value}
-        found = encoder.read_inputs(inputs, Reading.of(settings, self._record.columns))  # type: ignore[arg-type]
+            return found, encoder.embed(encoder.conform(found.inputs))
+        reading = self._reading({name: value for name, value in options.items() if value})
+        found = encoder.read_inputs(inputs, reading)  # type: ignore[arg-type]
         rows = encoder.conform(found.inputs)
         announce(found)
-        return found.row_names, encoder.embed(rows)
+        return found, encoder.embed(rows)
 
     def _is_table(self, inputs: Any) -> bool:
         """A frame of numbers is an array, unless there are headers to match it by."""

@@ -1,11 +1,12 @@
 """The classifier as a scikit-learn estimator."""
 
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import assert_all_finite, check_random_state
+from sklearn.utils import Tags, assert_all_finite, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -92,8 +93,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         tuning = Tuning(self.penalty, self.class_names, self.fine_tune)
         start, support = without_a_run(examples, Reading(), self.trunk, None, tuning)
         seed = self.random_state
-        if not isinstance(seed, int):
-            seed = int(check_random_state(seed).randint(2**31))
+        seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         options = CertificateOptions(delta=self.delta)
         self.classifier_ = fit_classifier(start, support, options, seed=seed, certify=self.certify)
         self.error_bound_ = self.classifier_.error_bound
@@ -117,6 +117,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         from scipy.special import softmax
 
         return softmax(self._outputs(X), axis=1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.categorical = tags.input_tags.three_d_array = True
+        return tags
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

@@ -11,6 +11,8 @@ from metalearn.evaluation.problems import Problem
 from metalearn.tasks import PyTree, named_leaves
 
 _ROWS_AT_A_TIME = 1024
+LEAST_KNOWN = 0.5
+"""No guarantee covers an input with less than this share to go by."""
 
 
 class Outputs(NamedTuple):
@@ -20,13 +22,24 @@ class Outputs(NamedTuple):
         names: Each input's path, or its row number.
         outputs: `[inputs, outputs]`, the calibrated logits or the standardised predictions.
         rows: The inputs, as the encoder gives them.
-        are_covered: Whether they are of the kind that guarantees cover.
+        is_covered: Whether each is of the kind that guarantees cover.
+        is_blank: Whether each has nothing to go by.
     """
 
     names: list[str]
     outputs: np.ndarray
     rows: np.ndarray
-    are_covered: bool = True
+    is_covered: np.ndarray
+    is_blank: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Outputs":
+        """Some of them, with no names."""
+        return Outputs([], *(array[rows] for array in self[1:]))  # type: ignore[index]
+
+    @property
+    def answerable(self) -> np.ndarray:
+        """The outputs, with NaN for an input that is blank."""
+        return np.where(self.is_blank[:, None], np.nan, self.outputs)
 
     @property
     def features(self) -> np.ndarray:
@@ -84,6 +97,7 @@ class Evidence:
 
     Attributes:
         held_out: The scores of the examples that played no part in the fit, or in choosing it.
+        held_out_known: The share of each of those that there was to go by.
         out_of_fold: How confident cross-validation was of the fitted examples.
         class_means: What tells a familiar input from another.
         other_tasks: What a forecast's sets and intervals come from.
@@ -92,6 +106,7 @@ class Evidence:
     """
 
     held_out: HeldOutScores | None = None
+    held_out_known: np.ndarray | None = None
     out_of_fold: Confidences | None = None
     class_means: ClassMeans | None = None
     other_tasks: OtherTasks | None = None
@@ -109,7 +124,8 @@ class Evidence:
         scores = saved.get("held_out")
         others = {name: kind(**saved[name]) for name, kind in _KINDS.items() if name in saved}
         held_out = scores and HeldOutScores(problem=problem, **scores)
-        return cls(held_out=held_out, seen=saved.get("seen"), **others)
+        arrays = {name: saved.get(name) for name in ("seen", "held_out_known")}
+        return cls(held_out=held_out, **arrays, **others)
 
 
 _KINDS: dict[str, Any] = {

@@ -1,8 +1,9 @@
 """Splits a user's examples, and gives their fit a certificate or a forecast if it can have one."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -21,10 +22,12 @@ from metalearn.classifiers.guarantees import Forecasted, Gibbs, HeldOut, NoGuara
 from metalearn.classifiers.learning import Lesson, finite
 from metalearn.classifiers.names import Names
 from metalearn.classifiers.networks import Network
+from metalearn.classifiers.pictures import draw_pictures
 from metalearn.classifiers.predictor import Predictor
 from metalearn.classifiers.report_page import Tested, report_page
 from metalearn.classifiers.starting_point import StartingPoint, Support
 from metalearn.compiling import UNOPTIMISED
+from metalearn.data import Dataset
 from metalearn.data.dataset import class_sizes, example_fingerprints
 from metalearn.evaluation import Certificate, CertificateOptions, NoCertificateError
 from metalearn.evaluation.assumptions import check_certifiable
@@ -54,8 +57,12 @@ def fit_classifier(
     seed: int = 0,
     certify: bool = True,
     forecaster: Forecaster | None = None,
+    show_examples: bool = False,
 ) -> Classifier:
     """Holds some examples out for a certificate. If it can't, or has a forecaster, it fits all."""
+    if not show_examples:
+        places = _places(support.listed)
+        support = Support(*(replace(examples, files=places) for examples in support))
     with jax.enable_x64(False):  # A classifier is the same whether or not JAX_ENABLE_X64 is set.
         lesson = Lesson(start, support, seed)
         if forecaster:
@@ -80,8 +87,19 @@ def fit_classifier(
         if shape is None:
             every = np.arange(start.problem.ways)
             found, scores = _tested(lesson, _by_names(lesson, every), every, options.delta, caveat)
-            return _with_page(found, Tested(support.listed, every, scores.outputs))
-        return _certified(lesson, shape, options, caveat)
+            return _with_page(found, Tested(support.listed, every, scores.outputs, show_examples))
+        return _certified(lesson, shape, options, caveat, show_examples)
+
+
+def _places(examples: Dataset) -> tuple[str, ...]:
+    """Names by which a user can find each example, and that tell nobody else what it is."""
+    if examples.row_numbers is not None:
+        return tuple(f"row {row}" for row in examples.row_numbers)
+    if not examples.files:
+        return tuple(f"row {row}" for row in range(len(examples.labels)))
+    counts = defaultdict[int, Any](lambda: itertools.count(1))
+    names = examples.class_names
+    return tuple(f"number {next(counts[x])} of {names[x]!r}" for x in examples.labels.tolist())
 
 
 def names_classifier(start: StartingPoint, classes: Sequence[str], names: Names) -> Classifier:
@@ -111,7 +129,11 @@ def _fitted_to_all(
 
 
 def _certified(
-    lesson: Lesson, shape: HoldoutShape, options: CertificateOptions, caveat: str
+    lesson: Lesson,
+    shape: HoldoutShape,
+    options: CertificateOptions,
+    caveat: str,
+    show_examples: bool,
 ) -> Classifier:
     """The fit to some of the examples, with the certificates that the others give it."""
     holding_key, fit_key = lesson.keys[:2]
@@ -135,7 +157,7 @@ def _certified(
         posterior, gibbs = {}, NoGuarantee(reason=str(refusal))
     found, scores = _tested(lesson, fit, tested, options.delta, caveat, share, posterior)
     record = msgspec.structs.replace(found._record, gibbs_guarantee=gibbs)
-    shown = Tested(lesson.support.listed, tested, scores.outputs)
+    shown = Tested(lesson.support.listed, tested, scores.outputs, show_examples)
     if tested is not held_out:
         scores = _scores(lesson, found._network, fit, held_out)
     evidence = _evidence_for_answers(lesson, found._network, fit, scores, is_held_out)
@@ -153,8 +175,10 @@ def _with_page(found: Classifier, tested: Tested | None = None) -> Classifier:
         # The lists of classes are indented under a colon, and the page has tables for them.
         summary = [x for x in str(found).split("\n") if not (x[:2] == "  " or x[-1:] == ":")]
         words = summary, found.details().split("\n")
-        pictures = found._pictures()
-        title, shown = f"{what}, from {examples}", tested if has_classes else None
+        title, shown, pictures = f"{what}, from {examples}", tested if has_classes else None, {}
+        if shown:
+            noun = "held-out examples"
+            pictures = draw_pictures(*shown[:3], noun, show_examples=shown.shows_examples)
         return pictures | {REPORT: report_page(title, *words, shown, pictures)}
 
     return replace(found, _pictures=files)
@@ -173,9 +197,11 @@ def _evidence_for_answers(
     features = embedded.inputs
     if features.ndim != 2:  # As in `Outputs.features`.
         features = _scores(lesson, network, fit, np.arange(len(features))).outputs
+    held_out = lesson.support.listed._take(is_held_out)
     return _evidence(
         lesson,
         held_out=scores,
+        held_out_known=lesson.start.encoder.known_shares(held_out),
         out_of_fold=found and Confidences.of(found.logits / fit.temperature, found.targets),
         class_means=ClassMeans.of(
             features[~is_held_out], embedded.labels[~is_held_out], features[is_held_out]
@@ -203,8 +229,7 @@ def _tested(
     certificate = replace(guarantee.certificate, delta=delta, predictor=words)
     guarantee = msgspec.structs.replace(guarantee, certificate=certificate)
     record = _record(start, classes, lesson.seed, network, fit, guarantee)
-    pictures = partial(decision.pictures, lesson.support.listed, rows, scores.outputs)
-    return Classifier(record, network, _evidence(lesson), pictures), scores
+    return Classifier(record, network, _evidence(lesson), dict), scores
 
 
 def _scores(lesson: Lesson, network: Network, fit: Fit, rows: np.ndarray) -> HeldOutScores:
@@ -288,8 +313,9 @@ def _record(
     return ClassifierRecord(
         classes=classes,
         problem=start.problem,
-        encoder=start.encoder,
+        encoder=start.encoder.without_paths(),
         columns=start.columns,
+        schema=dict(start.schema),
         network=network.description,
         offsets=tuple(fit.offsets.tolist()),
         seed=seed,

@@ -38,6 +38,7 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
         temperature: What the outputs are divided by, after their offsets.
         penalty: That of a head that tuned itself.
         notes: Sentences on what the fit chose.
+        schema: What each column of the examples' table was taken for, by its header.
     """
 
     classes: dict[str, int]
@@ -52,6 +53,7 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
     temperature: float = 1.0
     penalty: float | None = None
     notes: tuple[str, ...] = ()
+    schema: dict[str, str] = {}
 
     @property
     def fitted(self) -> int:
@@ -117,7 +119,8 @@ def read_folder(folder: Path) -> Saved:
         raise InputError(f"The weights in {folder} are damaged. Adapt again.") from error
     if arrays is None:
         raise InputError(f"{folder} has lost its weights. Copy the whole folder.")
-    shown = (name for name in (*NAMES, REPORT) if (folder / name).is_file())
+    names = {*NAMES, REPORT} - {*content.get("private", ())}
+    shown = (name for name in sorted(names) if (folder / name).is_file())
     pictures = {name: (folder / name).read_bytes() for name in shown}
     return Saved(record, arrays, pictures)
 

@@ -26,7 +26,7 @@ _BINS = 10
 
 
 def draw_pictures(
-    listed: Dataset, rows: np.ndarray, logits: np.ndarray, noun: str
+    listed: Dataset, rows: np.ndarray, logits: np.ndarray, noun: str, *, show_examples: bool
 ) -> dict[str, bytes]:
     """PNG files of how some `rows` were classified, by their names. The `noun` says which rows."""
     labels, predicted = listed.labels[rows], logits.argmax(1)
@@ -36,7 +36,7 @@ def draw_pictures(
         CONFIDENCE: _confidence(top_log_odds(logits), is_wrong, title),
     }
     are_images = InputKind.of(listed.inputs) in {InputKind.IMAGES, InputKind.IMAGE_FILES}
-    if is_wrong.any() and are_images:
+    if is_wrong.any() and are_images and show_examples:
         figures[MISTAKES] = _mistakes(listed, rows[is_wrong], predicted[is_wrong], title)
     pictures = {}
     for name, figure in figures.items():

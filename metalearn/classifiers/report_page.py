@@ -35,11 +35,15 @@ slider.value = slider.max;
 
 
 class Tested(NamedTuple):
-    """The `rows` of the `listed` examples that a fit never saw, and its outputs for them."""
+    """The `rows` of the `listed` examples that a fit never saw, and its outputs for them.
+
+    Unless it `shows_examples`, the page has only the examples' `files`, and none of their content.
+    """
 
     listed: Dataset
     rows: np.ndarray
     outputs: np.ndarray
+    shows_examples: bool
 
 
 def report_page(
@@ -75,14 +79,14 @@ def _stops(tested: Tested) -> list[tuple[int, int, str]]:
 
 
 def _mistakes(tested: Tested) -> list[Html]:
-    (listed, rows, outputs), names = tested, tested.listed.class_names
+    (listed, rows, outputs, _), names = tested, tested.listed.class_names
     odds, wrong = top_log_odds(outputs), np.flatnonzero(_is_wrong(tested))
     if not len(wrong):
         return [paragraphs([f"It got all {len(rows):,} right."])]
     shown = wrong[np.argsort(-odds[wrong], kind="stable")][:_MOST_MISTAKES]
     cells = [
         (
-            _example(listed, rows[x]),
+            _example(listed, rows[x]) if tested.shows_examples else listed.files[rows[x]],
             names[listed.labels[rows[x]]],
             names[outputs[x].argmax()],
             _probability(odds[x]),
@@ -96,7 +100,7 @@ def _mistakes(tested: Tested) -> list[Html]:
 
 
 def _classes(tested: Tested) -> Html:
-    (listed, rows, outputs), names = tested, tested.listed.class_names
+    (listed, rows, outputs, _), names = tested, tested.listed.class_names
     right, held_out, _ = Confusion.of(names, listed.labels[rows], outputs.argmax(1)).totals()
     sizes = np.bincount(listed.labels, minlength=len(names))
     order = np.argsort((right + (held_out == 0)) / held_out.clip(min=1), kind="stable")
@@ -108,9 +112,7 @@ def _example(listed: Dataset, row: int) -> str:
     if InputKind.of(listed.inputs) is InputKind.TEXTS:
         text = " ".join(listed.inputs[row].split())
         return text[:_LONGEST_TEXT] + "…" * (len(text) > _LONGEST_TEXT)
-    if listed.files:
-        return Path(listed.files[row]).name
-    return f"number {(listed.labels[: row + 1] == listed.labels[row]).sum()} of its class"
+    return Path(listed.files[row]).name if listed.files else f"row {row}"
 
 
 def _is_wrong(tested: Tested) -> np.ndarray:

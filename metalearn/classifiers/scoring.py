@@ -70,7 +70,7 @@ def scorecard(
     if count := _count_seen(evidence, embedded):
         notes.append(f"Its own examples include {count:,} of these, which flatters it.")
     notes += filter(None, (decision.shortage() for decision in decisions))
-    found = Outputs([], found.outputs[rows], found.rows[rows])
+    found = found.take(rows)
     targets = problem.targets(embedded)[rows]
     with reporting_precision():
         losses = np.asarray(problem.loss(*map(jnp.asarray, (found.outputs, targets))), np.float64)
@@ -92,7 +92,9 @@ def scorecard(
         classes=dict(zip(names, scores, strict=True)),
         confused=[(names[x], names[y], count) for x, y, count in confusion.pairs()],
         _confusion=confusion,
-        _pictures=partial(draw_pictures, data.listed, rows, found.outputs, "labelled examples"),
+        _pictures=partial(
+            draw_pictures, data.listed, rows, found.outputs, "labelled examples", show_examples=True
+        ),
     )
 
 

@@ -62,6 +62,7 @@ class StartingPoint:
         encoder: Turns inputs into numbers.
         problem: What is predicted, and how that is judged.
         columns: The headers that a table has for its labels, its tasks and the like.
+        schema: What each column of the examples' table was taken for.
         learner: What fits the examples.
         state: Its meta-learned state.
         frozen: The maps that a run has trained, between the encoder and the learner.
@@ -77,6 +78,7 @@ class StartingPoint:
     encoder: AnyEncoder
     problem: AnyProblem
     columns: dict[str, str]
+    schema: Mapping[str, str] = field(default_factory=dict)
     learner: Learner
     state: PyTree = field(default_factory=dict)
     frozen: Encoder = field(default_factory=Encoder)
@@ -111,7 +113,7 @@ def without_a_run(
     encoder, embedded = kind.fit(listed, trunk, image_size, crop)
     columns = reading.columns | {"group_column": reading.group_column}
     start = _logistic(encoder, len(listed.class_names), columns, tuning)
-    return start, Support(listed, embedded)
+    return replace(start, schema=listed.schema), Support(listed, embedded)
 
 
 def of_names_alone(

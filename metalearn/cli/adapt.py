@@ -77,6 +77,11 @@ class Adapt:
     details: bool = setting(
         False, "Also print each certificate's terms, and exactly what it covers."
     )
+    show_examples: bool = setting(
+        False,
+        "Show the texts, names or pictures of its mistakes in the report. Otherwise the folder "
+        "holds none of your examples, and the report gives row numbers.",
+    )
     certify_head_only: bool = setting(
         False,
         "For a run with --adapt-trunk: hold the trunk fixed in the PAC-Bayes certificate, which is "

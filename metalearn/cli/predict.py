@@ -1,5 +1,6 @@
 """`metalearn predict`."""
 
+import os
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import tyro
 
 from metalearn.cli.common import Answers, OwnCode, say
+from metalearn.errors import UnfinishedError
 from metalearn.runs.settings.schema import setting
 from metalearn.text import write_csv
 
 _NOT_TOGETHER = "Each holds by itself. The error is not certified among only the familiar answers."
+_MOST_UNCOVERED = 0.1
+"""If no guarantee covers more of the inputs than this, none is stated."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +32,7 @@ class Predict:
     )
     seed: int = setting(0, "The random seed of the draws that --gibbs makes.")
     ignore_columns: str = setting("", "Columns of a table to leave out, with commas between them.")
-    text_column: str = setting("", "The column of texts to classify, if a table has several.")
+    text_column: str = setting("", "The column of texts, if it isn't the one that was fitted.")
     column_types: str = setting("", "What some columns hold, as in size=decimal-comma.")
     skip_damaged: bool = setting(False, "Leave out the images that can't be read, and list them.")
     answers: Answers
@@ -47,18 +51,28 @@ class Predict:
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
         chosen = classifier._chosen(vars(self.answers) | {"delta": self.delta}, gibbs=self.gibbs)
         reading = {name: getattr(self, name) for name in READING_OPTIONS}
-        default, rows = classifier._decision, list[Any]()
+        default, rows, uncovered = classifier._decision, list[Any](), 0
         for found in classifier._outputs(
             self.inputs, gibbs=self.gibbs, seed=self.seed, reading=reading
         ):
-            columns = default.columns(default.decide(found.names, found.outputs))
+            columns = default.columns(default.decide(found.names, found.answerable))
             for decision in chosen:
                 columns |= decision.columns(found)
             rows += zip(*columns.values(), strict=True)
+            uncovered += int((~found.is_covered).sum())
         notes = [decision.shortage() for decision in chosen]
-        if found.are_covered:
+        if uncovered <= _MOST_UNCOVERED * len(rows):
             notes = [classifier.reminder(gibbs=self.gibbs), *(x.statement() for x in chosen)]
             notes += [_NOT_TOGETHER] * bool(self.answers.max_error and self.answers.turn_away)
         for line in filter(None, "\n".join(notes).split("\n")):
             say(line)
-        write_csv(sys.stdout, [list(columns), *rows])
+        try:
+            write_csv(sys.stdout, [list(columns), *rows])
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again.
+            raise UnfinishedError(
+                f"Can't write the answers: {error.strerror}. Those written are incomplete."
+            ) from error

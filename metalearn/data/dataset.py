@@ -6,11 +6,11 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -151,6 +151,11 @@ class Dataset:
         doubts: Sentences on any sign that the examples aren't independent.
         left_out: What its files held that wasn't read, in words.
         notes: Sentences on what was decided in reading it.
+        schema: What each column that was read is, by its header, such as `text`, `label`,
+            `category` or `decimal-comma`. A classifier keeps it, and reads new tables by it.
+        known: `[examples]`, the share of each row's input cells that are no gap and no unknown
+            category, if they are a table's.
+        row_numbers: `[examples]`, each one's row in its table, from 0.
     """
 
     name: str
@@ -172,6 +177,9 @@ class Dataset:
     order: np.ndarray | None = None
     backbone: str = ""
     doubts: tuple[str, ...] = ()
+    schema: Mapping[str, str] = field(default_factory=dict)
+    known: np.ndarray | None = None
+    row_numbers: np.ndarray | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -212,8 +220,9 @@ class Dataset:
         return replace(self, tasks=tasks, task_names=tuple(task_names))._take(tasks >= 0)
 
     def _take(self, kept: np.ndarray) -> Self:
-        names = "inputs", "labels", "origins", "targets", "tasks", "groups", "order"
-        columns = {x: kept_rows(y, kept) for x in names if (y := getattr(self, x)) is not None}
+        columns: dict[str, Any] = {
+            x: kept_rows(y, kept) for x, y in vars(self).items() if isinstance(y, np.ndarray)
+        }
         files = tuple(itertools.compress(self.files, kept))
         return replace(self, **columns, files=files, split=None)
 

@@ -31,6 +31,10 @@ logger = logging.getLogger(__name__)
 
 _FORMER = Viewing(is_former=True)
 _SAMPLED, _MUCH_CROPPED = 50, 1 / 3
+_MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_MOST_UNREADABLE, _TEXTS_SAMPLED = 0.1, 1000
+_LEAST_KNOWN = 1e-3
+"""Even a text of unknown tokens isn't blank."""
 
 
 class BackboneRecord(Struct, frozen=True, omit_defaults=True):
@@ -84,17 +88,21 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
     Attributes:
         checkpoint: Which backbone it is.
         features: What is then done with its output.
+        counts_unknown: Whether letters that the backbone lacks count as missing from a text.
     """
 
     is_pretrained = True
 
     checkpoint: BackboneRecord
     features: VectorEncoder
+    counts_unknown: bool = False
 
     @classmethod
     def of(cls, backbone: Backbone, features: Any) -> Self:
         """The encoder for a backbone that is loaded already."""
-        encoder = cls(checkpoint=BackboneRecord.of(backbone), features=features)
+        encoder = cls(
+            checkpoint=BackboneRecord.of(backbone), features=features, counts_unknown=True
+        )
         encoder.__dict__["_original"] = backbone
         return encoder
 
@@ -104,6 +112,7 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
     ) -> tuple[Self, Dataset]:
         """The encoder for `trunk` or else the default backbone, and the examples' features."""
         backbone = backbone_for(examples.inputs, trunk, image_size, crop)
+        check_readable(backbone, examples)
         announce(examples)
         note_cropping(backbone, examples.inputs)
         examples = embedded(backbone, examples)
@@ -123,11 +132,20 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
         return inputs
 
     def embed(self, inputs: np.ndarray) -> np.ndarray:
-        return self.features.conform(features_of(self._backbone, inputs)[0])
+        return self.features.conform(features_of(self._backbone, inputs, cache=False)[0])
 
-    def embed_examples(self, examples: Dataset, before_long_work: Callable[[], None]) -> Dataset:
+    def embed_examples(
+        self, examples: Dataset, before_long_work: Callable[[], None], *, cache: bool = True
+    ) -> Dataset:
         before_long_work()
-        return embedded(self._backbone, examples)
+        return embedded(self._backbone, examples, cache=cache)
+
+    def known_shares(self, read: Dataset | Rows) -> np.ndarray:
+        if self.checkpoint.image_size:
+            return np.ones(len(read.inputs))
+        unknown = self._backbone.unknown_shares(read.inputs) if self.counts_unknown else 0
+        is_blank = np.strings.strip(read.inputs) == ""
+        return np.where(is_blank, 0, np.maximum(1 - unknown, _LEAST_KNOWN))
 
     def with_model(self, trunk: Any, where: object) -> Self:
         return msgspec.structs.replace(self, checkpoint=self.checkpoint.moved_to(trunk, where))
@@ -175,6 +193,18 @@ def backbone_for(
     return backbone
 
 
+def check_readable(backbone: Backbone, examples: Dataset) -> None:
+    """Refuses texts in a script that the backbone lacks. They would all get the same features."""
+    if backbone.image_size:
+        return
+    some = examples.inputs[:: 1 + len(examples.inputs) // _TEXTS_SAMPLED]
+    if (share := np.mean(backbone.unknown_shares(some) > 0.5)) > _MOST_UNREADABLE:
+        raise InputError(
+            f"{backbone.name} can't read most of the letters in {share:.0%} of the texts of "
+            f"{examples.name}. Give a backbone that can, such as --trunk {_MULTILINGUAL}."
+        )
+
+
 def note_cropping(backbone: Backbone, inputs: np.ndarray) -> None:
     """Warns if the backbone never sees much of most of the images."""
     if not isinstance(embedder := backbone._embedder, ImageEmbedder):
@@ -196,13 +226,15 @@ def image_shape(backbone: Backbone) -> tuple[int, int] | None:
     return (side, side) if (side := backbone.image_size) else None
 
 
-def embedded(backbone: Backbone, listed: Dataset) -> Dataset:
+def embedded(backbone: Backbone, listed: Dataset, *, cache: bool = True) -> Dataset:
     """What `list_dataset` gave, with features in place of its images or texts."""
-    features, origins = features_of(backbone, listed.inputs)
+    features, origins = features_of(backbone, listed.inputs, cache=cache)
     return replace(listed, inputs=features, origins=origins)
 
 
-def features_of(backbone: Backbone, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def features_of(
+    backbone: Backbone, inputs: np.ndarray, *, cache: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """The features of images, their paths or texts, and the fingerprints of the pixels or texts."""
     check_kind(backbone, inputs)
     if backbone.image_size:
@@ -215,6 +247,9 @@ def features_of(backbone: Backbone, inputs: np.ndarray) -> tuple[np.ndarray, np.
             encoded = new
             show(done)
 
-        found = backbone._embedder(inputs, note)
-    logger.info("Encoded %d %ss, and found %d in the cache.", encoded, noun, len(inputs) - encoded)
+        found = backbone._embedder(inputs, note, cache=cache)
+    if cache:
+        logger.info(
+            "Encoded %d %ss, and found %d in the cache.", encoded, noun, len(inputs) - encoded
+        )
     return found

@@ -41,15 +41,25 @@ class InputEncoder(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_fi
         raise NotImplementedError
 
     def embed(self, inputs: np.ndarray) -> np.ndarray:
-        """The numbers for some conformed inputs."""
+        """The numbers for some conformed inputs. It leaves nothing of them on disk."""
         return inputs
 
-    def embed_examples(self, examples: Dataset, before_long_work: Callable[[], None]) -> Dataset:
+    def embed_examples(
+        self, examples: Dataset, before_long_work: Callable[[], None], *, cache: bool = True
+    ) -> Dataset:
         """The examples, with numbers in place of their inputs."""
         return examples
 
+    def known_shares(self, read: Dataset | Rows) -> np.ndarray:
+        """How much of each input there is to go by, from 0 for a blank one to 1."""
+        return np.ones(len(read.inputs)) if read.known is None else read.known.astype(float)
+
     def fitted_to(self, inputs: np.ndarray, labels: np.ndarray) -> Self:
         """This encoder, with what it learns from some examples that it took as they were."""
+        return self
+
+    def without_paths(self) -> Self:
+        """This encoder, less any paths of this machine that predicting doesn't need."""
         return self
 
     def with_model(self, trunk: Any, where: object) -> Self | None:

@@ -22,7 +22,7 @@ class ImageEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="images"):
     def read_examples(self, source: Location | Dataset, reading: Reading) -> Dataset:
         examples = list_dataset(source, self._suited(reading), self.shape)
         if InputKind.of(examples.inputs) is InputKind.IMAGE_FILES:
-            examples = decoded(source, examples, self.shape)
+            examples = decoded(source if reading.may_cache else examples, examples, self.shape)
         return replace(examples, inputs=self.conform(examples.inputs))
 
     def read_inputs(self, source: Location, reading: Reading) -> Rows:

@@ -1,6 +1,7 @@
 """Vectors: embeddings, or the numbers in a table's columns."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ _LEAST_SPREAD_OF_A_CATEGORY = 0.3
 _NO_WEIGHT = 1e30
 _WIDEST_RATIO_OF_COLUMNS, _WIDEST_RATIO_IN_A_VECTOR = 4, 100
 _LONG_VECTOR = 32
+_CHANCE_OF_A_FALSE_FLAG = 0.01
 
 
 class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
@@ -31,6 +33,7 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         scale: What each is then divided by.
         fill: What a gap in each is taken for, if they have no `centre`.
         is_coarse: Whether a table held only whole numbers and categories.
+        flagged: The features whose gaps tell the class. Each gets one more, which is 1 at a gap.
     """
 
     features: tuple[str, ...] = ()
@@ -39,6 +42,7 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
     scale: tuple[float, ...] = ()
     fill: tuple[float, ...] = ()
     is_coarse: bool = False
+    flagged: tuple[int, ...] = ()
 
     @classmethod
     def fit(
@@ -78,7 +82,8 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         return msgspec.structs.replace(self, fill=fill)
 
     def fitted_to(self, inputs: np.ndarray, labels: np.ndarray) -> Self:
-        rows = (encoder := self.filling(inputs)).standardise(inputs)
+        flagging = msgspec.structs.replace(self, flagged=_telling_gaps(inputs, labels))
+        rows = (encoder := flagging.filling(flagging._with_flags(inputs))).standardise(inputs)
         is_vector = not self.features or are_numbered(self.features)
         if self.backbone or _are_on_one_scale(rows, labels, is_vector=is_vector):
             return encoder
@@ -89,10 +94,18 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         centre = rows.mean(0, dtype=np.float64)
         standard = {"centre": tuple(centre.tolist()), "scale": tuple(scale.tolist())}
         extremes = self.like((rows - centre) / scale).range
-        return msgspec.structs.replace(self, range=extremes, **standard)
+        return msgspec.structs.replace(flagging, range=extremes, **standard)
+
+    def without_paths(self) -> Self:
+        name = re.sub(r"^hf:(/|~|[A-Za-z]:).*[/\\]", "hf:", self.backbone)
+        return msgspec.structs.replace(self, backbone=name)
 
     def standardise(self, inputs: np.ndarray) -> np.ndarray:
-        return ArrayEncoder.standardise(self, _filled(inputs, self.centre or self.fill))
+        filled = _filled(self._with_flags(inputs), self.centre or self.fill)
+        return ArrayEncoder.standardise(self, filled)
+
+    def _with_flags(self, inputs: np.ndarray) -> np.ndarray:
+        return np.hstack([inputs, np.isnan(inputs[:, self.flagged])]) if self.flagged else inputs
 
     @property
     def repeats_by_chance(self) -> bool:
@@ -129,6 +142,19 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         # A standardised row is small if it is an ordinary one.
         self._warn_of_scale(inputs, may_be_small=bool(self.centre))
         return inputs
+
+
+def _telling_gaps(inputs: np.ndarray, labels: np.ndarray) -> tuple[int, ...]:
+    """The columns whose share of gaps differs between the classes, by a chi-squared test."""
+    is_gap, own = np.isnan(inputs), np.unique_inverse(labels)[1]
+    if not len(places := np.flatnonzero(is_gap.any(0) & ~is_gap.all(0))) or not own.any():
+        return ()
+    from scipy.special import chdtri
+
+    sizes, overall = np.bincount(own), is_gap[:, places].mean(0)
+    shares = np.stack([np.bincount(own, is_gap[:, x]) / sizes for x in places], 1)
+    statistic = sizes @ np.square(shares - overall) / (overall * (1 - overall))
+    return tuple(places[statistic > chdtri(len(sizes) - 1, _CHANCE_OF_A_FALSE_FLAG)].tolist())
 
 
 def _means(inputs: np.ndarray) -> np.ndarray:

@@ -109,7 +109,7 @@ def _check_repeated_rows(examples: Dataset) -> str:
         if repeated > max(
             2 + 3 * _repeats_expected(table[distinct]), _MOST_REPEATS * len(distinct)
         ):
-            name = f"the task {examples.task_names[task]!r}" if examples.task_names else "the task"
+            name = f"the task {examples.task_names[task]!r}" if tasks.any() else "the task"
             raise NoCertificateError(
                 f"Some rows repeat others: {_describe(own, examples)}. Only {len(distinct):,} of "
                 f"the {counted(np.sum(tasks == task), 'row')} of {name} differ, which is too few "

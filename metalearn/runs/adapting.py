@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from metalearn.classifiers import Classifier, PredictedValues, Predictions
+from metalearn.classifiers.fine_tuning import checkpoints_kept
 from metalearn.classifiers.fitting import fit_classifier, names_classifier
 from metalearn.classifiers.folder import check_vacant
 from metalearn.classifiers.starting_point import Tuning, of_names_alone, without_a_run
@@ -17,6 +18,7 @@ from metalearn.runs.settings.values import only_reading
 __all__ = ["Classifier", "PredictedValues", "Predictions", "adapt"]
 
 
+@checkpoints_kept()
 def adapt(
     run: str | os.PathLike[str] | None = None,
     *,
@@ -36,6 +38,7 @@ def adapt(
     fine_tune: bool = False,
     penalty: float | None = None,
     crop: bool = True,
+    show_examples: bool = False,
     **reading: Any,
 ) -> Classifier:
     """Learns a classifier from your own examples, with a bound on its error: `metalearn adapt`.
@@ -73,6 +76,8 @@ def adapt(
         penalty: With no run, the price of large weights in the head. By default it is
             cross-validated.
         crop: With no run, whether the backbone keeps only the middle of each image.
+        show_examples: Whether the report shows the texts, names or pictures of the examples that
+            it got wrong. Otherwise nothing that is saved holds them, and it gives row numbers.
         **reading: How files are read, such as `label_column`: see `metalearn.data.load_dataset`.
 
     Raises:
@@ -103,12 +108,22 @@ def adapt(
             support, Reading.of(changes), trunk, image_size, tuning, crop
         )
         options = CertificateOptions(delta=changes.get("delta", Config.delta))
-        classifier = fit_classifier(start, examples, options, seed=seed, certify=certify)
+        classifier = fit_classifier(
+            start, examples, options, seed=seed, certify=certify, show_examples=show_examples
+        )
     elif run is not None and image_size is None and crop:
         from metalearn.runs.handover import adapt_run  # It imports all of a run's code.
 
         own_code = {"method": method, "trunk": trunk}
-        classifier = adapt_run(run, support, changes, own_code, seed=seed, forecast=forecast)
+        classifier = adapt_run(
+            run,
+            support,
+            changes,
+            own_code,
+            seed=seed,
+            forecast=forecast,
+            show_examples=show_examples,
+        )
     else:
         raise InputError(
             "--method needs a run, and --image-size and --no-crop are only for when there is none."

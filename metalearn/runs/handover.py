@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any
 
@@ -58,6 +58,7 @@ def adapt_run(
     *,
     seed: int,
     forecast: bool,
+    show_examples: bool,
 ) -> Classifier:
     """Fits a user's examples from a run's encoder and state. `changes` override its settings."""
     run = FinishedRun.open(RunFolder(path), **own_code)
@@ -75,10 +76,13 @@ def adapt_run(
         encoder=run.encoder,
         problem=problem,
         columns=Reading.of(settings).columns | {"group_column": changes.get("group_column", "")},
+        schema=given.schema,
         learner=learner,
         state=jax.device_get(state),
         frozen=jax.device_get(trained.encoder),
-        description=FromRun(settings=settings, own=dict(plan.own), balanced=problem.is_balanced),
+        description=FromRun(
+            settings=_without_paths(settings), own=dict(plan.own), balanced=problem.is_balanced
+        ),
         own_code={role: own_code[role] for role in plan.own},
         seen=run.folder.seen,
         caveat=_caveat(run, given),
@@ -89,7 +93,13 @@ def adapt_run(
     announce_once()
     options, certify = certificate_options(plan.config), plan.config.certify
     return fit_classifier(
-        start, support, options, seed=seed, certify=certify, forecaster=forecaster
+        start,
+        support,
+        options,
+        seed=seed,
+        certify=certify,
+        forecaster=forecaster,
+        show_examples=show_examples,
     )
 
 
@@ -118,6 +128,11 @@ def rebuilt_network(
     leaves = [arrays[name].astype(x.dtype) for name, x in wanted.items()]
     weights = jax.tree.unflatten(jax.tree.structure(template), leaves)
     return Network(description, learner, weights, own_code).standing_alone(ways)
+
+
+def _without_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A classifier needs none of a run's files, so only their names are kept."""
+    return {**settings, **{x: os.path.basename(settings[x].rstrip("/")) for x in ("data", "split")}}
 
 
 def _kept(
@@ -200,7 +215,9 @@ def _forecast_caveat(run: FinishedRun, start: StartingPoint, dataset: Dataset, p
         )
     by_chance = start.encoder.repeats_by_chance
     try:
-        repeats = check_new(dataset, pools.seen, by_chance=by_chance, where="the run's data")
+        repeats = check_new(
+            replace(dataset, files=()), pools.seen, by_chance=by_chance, where="the run's data"
+        )
     except NoCertificateError as reason:
         raise NoForecastError(f"A forecast needs new, independent examples. {reason}") from None
     return " ".join(filter(None, [repeats, *caveats]))

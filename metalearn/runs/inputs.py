@@ -13,7 +13,13 @@ from metalearn.data import Dataset
 from metalearn.data.dataset import InputKind
 from metalearn.data.readers.loading import decoded
 from metalearn.encoders import AnyEncoder, BackboneEncoder
-from metalearn.encoders.backbone import BackboneRecord, embedded, image_shape, note_cropping
+from metalearn.encoders.backbone import (
+    BackboneRecord,
+    check_readable,
+    embedded,
+    image_shape,
+    note_cropping,
+)
 from metalearn.errors import InputError
 from metalearn.runs.settings import Config
 
@@ -82,6 +88,8 @@ class BackboneInputs(Inputs):
         return listed
 
     def embed(self, examples: Dataset, before_long_work: Callable[[], None]) -> Dataset:
+        if not self.saved:
+            check_readable(self._backbone, examples)
         before_long_work()
         if not self.saved:
             note_cropping(self._backbone, examples.inputs)

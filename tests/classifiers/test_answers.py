@@ -80,7 +80,8 @@ def test_that_test_catches_thresholds_from_the_fitted_examples(monkeypatch):
         own = fitting._scores(lesson, network, fit, np.flatnonzero(~is_held_out))
         found = honest(lesson, network, fit, own, is_held_out)
         distances = found.class_means.distances(lesson.support.embedded.inputs[~is_held_out])
-        return replace(found, class_means=found.class_means._replace(held_out_distances=distances))
+        means = found.class_means._replace(held_out_distances=distances)
+        return replace(found, class_means=means, held_out_known=None)
 
     monkeypatch.setattr(fitting, "_evidence_for_answers", from_the_fitted)
     assert failures("unequal classes", 30, features=400).all()

@@ -200,7 +200,7 @@ def test_inputs_of_another_kind_get_a_warning_in_place_of_the_bound(change, tmp_
 def test_inputs_of_the_same_kind_seldom_get_that_warning(width, count):
     random = np.random.default_rng(0)
     draws = (1 + random.standard_t(5, size=(count + 50, width)) for _ in range(200))
-    alarms = [bool(Extent.of(x[:count]).objection(x[count:])) for x in draws]
+    alarms = [Extent.of(x[:count]).excludes(x[count:]).mean() > 0.1 for x in draws]
     assert np.mean(alarms) <= (0.1 if count < 10 else 0.01)
 
 

@@ -19,10 +19,15 @@ MARKUP = '</td></script><img src=x onerror="go()">&amp;'
 def made(tmp_path_factory):
     """A classifier of texts, a quarter of whose labels are wrong; its page; and its examples."""
     root, (texts, labels) = tmp_path_factory.mktemp("page"), tickets(12)
-    texts, labels[::4] = [f"{text} {MARKUP}" for text in texts], np.roll(labels[::4], 3)
+    texts, labels[::4] = (
+        [f"{text} {text} {text} {MARKUP}" for text in texts],
+        np.roll(labels[::4], 3),
+    )
     labels = [f"<b>{label}" for label in labels]
     trunk = f"hf:{write_text_checkpoint(root / 'model')}"
-    classifier = runs.adapt(support=(texts, labels), trunk=trunk, out=root / "c")
+    classifier = runs.adapt(
+        support=(texts, labels), trunk=trunk, out=root / "c", show_examples=True
+    )
     page = BeautifulSoup((root / "c/report.html").read_text(), "html.parser")
     return classifier, page, dict(zip(texts, labels, strict=True))
 

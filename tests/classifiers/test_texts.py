@@ -64,7 +64,7 @@ def test_texts_beside_numbers_or_other_texts(tmp_path, caplog):
     assert "--text-column text" in caplog.text
     assert data.load_dataset(path, text_column="text").inputs.tolist() == texts
     assert data.load_dataset(path, ignore_columns="a,b").inputs.tolist() == texts
-    path = write(tmp_path / "t.csv", {"subject": texts, "reply": texts, "label": labels})
+    path = write(tmp_path / "t.csv", {"asked": texts, "reply": texts, "label": labels})
     with pytest.raises(InputError, match="several columns of texts"):
         data.load_dataset(path)
     with pytest.raises(InputError, match="can't be both"):

@@ -35,7 +35,7 @@ def photos(tmp_path_factory):
 
 def test_adapt_needs_no_run_and_speaks_plainly(photos, trunk, tmp_path, capsys):
     out = tmp_path / "c"
-    assert main(flags("adapt", support=photos, out=out, trunk=trunk)) == 0
+    assert main(flags("adapt", "--show-examples", support=photos, out=out, trunk=trunk)) == 0
     printed, classifier = capsys.readouterr().out, runs.Classifier.load(out)
     right = [int(count) for count in re.findall(r"(\d) of 6 right, from 10 examples", printed)]
     assert (len(right), right[1]) == (3, 6)
@@ -53,7 +53,7 @@ def test_adapt_needs_no_run_and_speaks_plainly(photos, trunk, tmp_path, capsys):
     assert main(flags("predict", out, inputs=photos / "b")) == 0
     printed = capsys.readouterr()
     assert {row["label"] for row in csv.DictReader(io.StringIO(printed.out))} == {"b"}
-    assert "Encoded 0 images" in printed.err
+    assert "in the cache" not in printed.err
     assert "no posterior" in refusal(capsys, "predict", out, inputs=photos, gibbs=True)
 
 

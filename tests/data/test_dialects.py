@@ -132,9 +132,7 @@ def test_a_number_that_reads_two_ways_is_pointed_out(
         ("t.csv", "1,2\n3,4\n5,6\n"),
         ("t.txt", "1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n5.0e+00 6.0e+00\n"),
         ("t.csv", "0,1\n1.000001,2\n3,4\n5,6\n"),
-        ("t.csv", "# a,b\n1,2\n# half way\n3,4\n5,6\n"),
-        ("t.csv", "a,b\ncm,kg\n1,2\n3,4\n5,6\n"),
-        ("t.csv", "a,b\n1,2\na,b\n3,4\n5,6\n"),
+        ("t.csv", "# a,b\n1,2\n\n3,4\n5,6\n"),
         ("t.tsv", "a\tb\n1\t1\t2\n2\t3\t4\n3\t5\t6\n"),
     ],
 )
@@ -144,12 +142,70 @@ def test_no_row_is_lost_and_none_is_made_up(name, text, tmp_path):
     np.testing.assert_allclose(found.inputs, [[1, 2], [3, 4], [5, 6]], atol=1e-5)
 
 
+@pytest.mark.parametrize("other", ["# half way", "cm,kg,", "a,b,label"])
+def test_a_line_that_is_no_example_is_left_out_of_a_fit_but_keeps_its_place_among_inputs(
+    other, tmp_path
+):
+    found = load(tmp_path, f"a,b,label\n{other}\n1,2,x\n3,4,x\n5,6,y\n")
+    assert (found.inputs.tolist(), len(found.left_out)) == ([[1, 2], [3, 4], [5, 6]], 1)
+    rows = list_inputs(tmp_path / "t.csv", Reading(features=found.features, schema=found.schema))
+    assert (rows.inputs[1:].tolist(), rows.known.tolist()) == (found.inputs.tolist(), [0, 1, 1, 1])
+
+
 @pytest.mark.parametrize("header", ["", "text\n", "complaint\n"])
 @pytest.mark.parametrize("name", ["t.csv", "t.txt"])
 def test_one_text_a_line(header, name, tmp_path):
     texts = ["well, my card is lost", "no loan; no card", "rain, rain, go away"]
     (tmp_path / name).write_text(header + "\n".join(texts))
-    assert list_inputs(tmp_path / name, Reading(needs_texts=True)).inputs.tolist() == texts
+    reading = Reading(needs_texts=True, schema={"complaint": "text"})
+    assert list_inputs(tmp_path / name, reading).inputs.tolist() == texts
+
+
+TEXTS = st.sampled_from(
+    [
+        *("Parcel is late", "Hi, where is it", "#52 charged twice", "Total", "Question", "help"),
+        *('"Soon", you said', "a;b|c", "2024", "NA", "Résumé perdu", "= no refund", "```", ""),
+    ]
+)
+
+
+@settings(max_examples=200)
+@given(
+    DIALECTS,
+    st.permutations(["description", "id", "desk", "label", "notes"]),
+    st.integers(0, 4),
+    st.lists(
+        st.tuples(TEXTS | st.just("two\nlines"), st.sets(st.integers(0, 4))), min_size=1, max_size=9
+    ),
+)
+def test_an_inbox_in_a_random_dialect_gives_each_row_in_order(
+    tmp_path_factory, dialect, headers, width, rows
+):
+    headers = [x for n, x in enumerate(headers) if n < width or x == "description"]
+    others = {"id": "7", "desk": "north wing", "label": "late", "notes": "call them back soon"}
+    text = io.StringIO(newline="")
+    is_list = dialect["ending"] == ".txt"  # Its first line must name the column.
+    text.write("" if is_list else dialect["above"].format(dialect["separator"]))
+    options = {"delimiter": dialect["separator"], "quoting": dialect["quoting"]}
+    lines = [
+        [own if x == "description" else others[x] * (n in filled) for n, x in enumerate(headers)]
+        for own, filled in rows
+    ]
+    for line in (headers, *lines):
+        csv.writer(cells := io.StringIO(newline=""), **options).writerow(line)
+        text.write(cells.getvalue()[:-2] + dialect["ends"][0])
+    path = tmp_path_factory.getbasetemp() / f"inbox{dialect['ending']}"
+    path.write_bytes(text.getvalue().encode(dialect["encoding"]))
+    reading = Reading(needs_texts=True, schema={"description": "text", "label": "label"})
+    assert list_inputs(path, reading).inputs.tolist() == [own for own, _ in rows]
+
+
+@settings(max_examples=100)
+@given(st.lists(TEXTS.filter(bool), min_size=1), st.sampled_from(["\n", "\r\n", "\n\n"]))
+def test_each_line_of_a_text_file_is_one_text(tmp_path_factory, texts, end):
+    (path := tmp_path_factory.getbasetemp() / "lines.txt").write_bytes(end.join(texts).encode())
+    reading = Reading(needs_texts=True, schema={"description": "text"})
+    assert list_inputs(path, reading).inputs.tolist() == texts
 
 
 @pytest.mark.parametrize("headers", [("level_1", "index"), ("T", "t"), ("category_1", "column1")])

@@ -10,7 +10,7 @@ from jax import Array
 from metalearn import bounds
 from metalearn.bounds.selective import log_factors
 from metalearn.classifiers.decisions.chosen import ChosenDecision, Outcome, percent, truths
-from metalearn.classifiers.evidence import Confidences, Outputs, top_log_odds
+from metalearn.classifiers.evidence import LEAST_KNOWN, Confidences, Outputs, top_log_odds
 from metalearn.evaluation.certificate import reporting_precision
 from metalearn.evaluation.thresholds import ROUNDING
 from metalearn.text import counted
@@ -28,7 +28,7 @@ class Confident(ChosenDecision):
 
     def decide(self, found: Outputs) -> np.ndarray:
         threshold = self._test[0]
-        return (top_log_odds(found.outputs) >= threshold) & (threshold < np.inf)
+        return (top_log_odds(found.outputs) >= threshold) & (threshold < np.inf) & found.is_covered
 
     def columns(self, found: Outputs) -> dict[str, list[str]]:
         return {"confident": truths(self.decide(found))}
@@ -79,6 +79,9 @@ class Confident(ChosenDecision):
         """The least log-odds that are answered, and the held-out evidence for each quantile."""
         scores = self.evidence.held_out or self._held_out(self._fewest)
         held_out = Confidences.of(scores.outputs, scores.targets)
+        if (known := self.evidence.held_out_known) is not None:
+            # The test must be of the rule that answers. NaN passes no threshold.
+            held_out = held_out._replace(odds=np.where(known < LEAST_KNOWN, np.nan, held_out.odds))
         count = scores.group_count or len(scores.targets)  # Held-out groups' sizes are data.
         with reporting_precision():
             threshold, logs = _tested(

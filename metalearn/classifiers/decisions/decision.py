@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from metalearn.classifiers.guarantees import HeldOut
-from metalearn.data import Dataset
 from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.evaluation.problems import Problem
 
@@ -45,7 +44,3 @@ class Decision(ABC):
     @abstractmethod
     def measured(self, guarantee: HeldOut) -> list[str]:
         """How the rule did on the held-out examples: one line, and then any particulars."""
-
-    def pictures(self, listed: Dataset, rows: np.ndarray, outputs: np.ndarray) -> dict[str, bytes]:
-        """Any PNG files, by their names, of how it did on the examples in the held-out `rows`."""
-        return {}

@@ -8,8 +8,6 @@ import numpy as np
 from metalearn.classifiers.confusion import ALL_LISTED, Confusion
 from metalearn.classifiers.decisions.decision import Decision
 from metalearn.classifiers.guarantees import HeldOut
-from metalearn.classifiers.pictures import draw_pictures
-from metalearn.data import Dataset
 from metalearn.evaluation import Certificate
 from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.evaluation.intervals import binomial_upper_bound
@@ -25,7 +23,8 @@ class Predictions(NamedTuple):
 
     Attributes:
         inputs: Each input's path, or its row number.
-        labels: Each input's predicted class name.
+        labels: Each input's predicted class name. It is empty if there was nothing to go by, and
+            the probabilities are then NaN.
         probabilities: `[inputs, classes]` softmax outputs, in the order of the classifier's
             `class_names`. They are calibrated by cross-validation where the examples allow it,
             and no certificate covers them.
@@ -41,12 +40,13 @@ class TopClass(Decision):
 
     def decide(self, names: list[str], outputs: np.ndarray) -> Predictions:
         class_names, odds = list(self.classes), np.exp(outputs - outputs.max(1, keepdims=True))
-        labels = [class_names[number] for number in predicted_class(outputs)]
+        numbers = np.where(np.isnan(outputs[:, 0]), -1, predicted_class(outputs))
+        labels = [class_names[number] if number >= 0 else "" for number in numbers]
         return Predictions(names, labels, (odds / odds.sum(1, keepdims=True)).astype(np.float32))
 
     @staticmethod
     def columns(answers: Predictions) -> dict[str, list[str]]:
-        probabilities = [f"{value:.6f}" for value in answers.probabilities.max(1)]
+        probabilities = ["" if np.isnan(x) else f"{x:.6f}" for x in answers.probabilities.max(1)]
         return {"input": answers.inputs, "label": answers.labels, "probability": probabilities}
 
     def certify(self, scores: HeldOutScores, delta: float, caveat: str) -> HeldOut:
@@ -80,9 +80,6 @@ class TopClass(Decision):
         elif self.problem.is_balanced:
             lines += ["", advice(guarantee.certificate, self.classes)]
         return lines
-
-    def pictures(self, listed: Dataset, rows: np.ndarray, outputs: np.ndarray) -> dict[str, bytes]:
-        return draw_pictures(listed, rows, outputs, "held-out examples")
 
 
 def advice(certificate: Certificate, sizes: Mapping[str, int]) -> str:

@@ -16,7 +16,7 @@ class PredictedValues(NamedTuple):
 
     Attributes:
         inputs: Each input's path, or its row number.
-        values: `[inputs]`, each prediction in the units of the target.
+        values: `[inputs]`, each prediction in the units of the target, or NaN for a blank row.
     """
 
     inputs: list[str]
@@ -34,7 +34,8 @@ class Value(Decision):
     @staticmethod
     def columns(answers: PredictedValues) -> dict[str, list[str]]:
         shown = partial(np.format_float_positional, precision=7, fractional=False, trim="-")
-        return {"input": answers.inputs, "value": list(map(shown, answers.values))}
+        values = ["" if np.isnan(x) else shown(x) for x in answers.values]
+        return {"input": answers.inputs, "value": values}
 
     def certify(self, scores: HeldOutScores, delta: float, caveat: str) -> HeldOut:
         return HeldOut(

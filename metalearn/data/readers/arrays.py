@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from metalearn.data.dataset import Coded, Dataset, as_texts, class_name, class_names_from
 from metalearn.data.memory import check_memory
 from metalearn.data.readers.options import Reading
-from metalearn.data.readers.rows import announce
+from metalearn.data.readers.rows import Rows, announce
 from metalearn.data.readers.table_files import is_data_frame
 from metalearn.data.spilling import blocks_of, concatenated, spills
 from metalearn.errors import InputError
@@ -46,8 +46,8 @@ def dataset_from_arrays(
             patient do.
         order: A number or a date for each example, if they are in time order.
     """
-    inputs, features = _of_frame(inputs) if is_data_frame(inputs) else (inputs, ())
-    inputs = checked_inputs(inputs, name, has_gaps=bool(features))
+    table = _of_frame(inputs) if is_data_frame(inputs) else None
+    inputs = table.inputs if table else checked_inputs(inputs, name)
     if (labels is None) == (targets is None):
         raise InputError(f"Give {name} either labels or, for regression, targets.")
     if targets is None:
@@ -58,31 +58,38 @@ def dataset_from_arrays(
     else:
         numbers = real_targets(np.asarray(targets), len(inputs), name)
         dataset = Dataset(name, inputs, *Coded.constant("target", len(inputs)), targets=numbers)
-    dataset = _with_design(replace(dataset, features=features), groups, order)
+    dataset = _with_design(with_inputs(dataset, table) if table else dataset, groups, order)
     if tasks is None:
         return dataset
     codes, task_names = coded_labels(np.asarray(tasks), None, len(inputs), f"the tasks of {name}")
     return replace(dataset, tasks=codes, task_names=task_names)
 
 
-def _of_frame(frame: Any) -> tuple[np.ndarray, tuple[str, ...]]:
-    """A data frame's inputs and features. If it holds only numbers, every column is one."""
+def with_inputs(dataset: Dataset, rows: Rows) -> Dataset:
+    """The same labels, for the rows of a table."""
+    read = {name: getattr(rows, name) for name in ("inputs", "features", "schema", "known")}
+    return replace(dataset, **read)
+
+
+def _of_frame(frame: Any) -> Rows:
+    """A data frame of inputs. If it holds only numbers, every column that has any is a feature."""
     import narwhals
 
     from metalearn.data.readers.tables import table_rows  # It loads Arrow.
 
-    schema = narwhals.from_native(frame, eager_only=True).schema
-    are_numbers = all(x.is_numeric() or x == narwhals.Boolean for x in schema.values())
-    features = tuple(map(class_name, schema)) * are_numbers
-    rows = table_rows(
-        frame,
-        Reading(
-            features=features, needs_labels=False, needs_texts=len(schema) == 1 and not are_numbers
-        ),
+    columns = narwhals.from_native(frame, eager_only=True).iter_columns()
+    types = {class_name(x.name): x.dtype for x in columns if x.null_count() < len(x)}
+    are_numbers = all(x.is_numeric() or x == narwhals.Boolean for x in types.values())
+    is_text = frame.shape[1] == 1 and [*types.values()] == [narwhals.String]
+    reading = Reading(
+        features=tuple(types) if are_numbers else (),
+        needs_labels=False,
+        needs_texts=is_text,
+        only_inputs=True,
     )
-    if rows.left_out or rows.notes:
+    if (rows := table_rows(frame, reading)).left_out or rows.notes:
         announce(rows)
-    return rows.inputs, rows.features
+    return rows
 
 
 def checked_dataset(dataset: Dataset) -> Dataset:

@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 Type = Literal["number", "category", "text", "vector", "image", "date", "id", "empty", "nested"]
 
 _SAMPLED = 200
-_MOST_CATEGORIES = 100
+MANY_CATEGORIES, _MOST_CATEGORIES = 100, 1000
+"""A category has two rows on average or, if there are many, five."""
 _GAPS = {"", "-", "--", "?", ".", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "missing"}
 _SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]?")
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -60,6 +61,11 @@ def is_number(cell: str) -> bool:
     return number_in(cell, ".") is not None or number_in(cell, ",") is not None
 
 
+def is_sentence(cell: str) -> bool:
+    """Whether it has several words. Some scripts put no spaces between them."""
+    return cell.count(" ") > 1 or (len(cell) > 5 and not cell.isascii())
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """Some cells. If their file `is_typed`, its writer chose between strings and numbers."""
@@ -89,13 +95,17 @@ class Column:
         are_codes = self.is_typed and all(map(str.isdecimal, numbers))
         if 2 * len(numbers) >= len(filled) and not are_codes:
             return "number"
-        # Categories repeat, and ids are one word. Some scripts put no spaces between words.
-        long = sum(x.count(" ") > 1 or (len(x) > 5 and not x.isascii()) for x in filled)
-        if 2 * min(long, len(set(filled))) > len(filled):
+        # Categories repeat, and ids are one word.
+        if 2 * min(sum(map(is_sentence, filled)), len(set(filled))) > len(filled):
             return "text"
-        distinct = len({cell.strip() for cell in self._distinct} - {""})
-        most = min(_MOST_CATEGORIES, (len(self.cells) - self.cells.null_count) / 2)
-        return "category" if distinct <= most else "id"
+        count = len(self.cells) - self.cells.null_count
+        most = max(min(MANY_CATEGORIES, count / 2), min(_MOST_CATEGORIES, count / 5))
+        return "category" if self.distinct_count <= most else "id"
+
+    @property
+    def distinct_count(self) -> int:
+        """How many values it has."""
+        return len({cell.strip() for cell in self._distinct} - {""})
 
     @cached_property
     def sample(self) -> list[str]:
@@ -121,14 +131,14 @@ class Column:
             found = found or ".," * (point != comma)
         return found
 
-    def numbers(self, mark: str = ".") -> np.ndarray:
+    def numbers(self, mark: str = "") -> np.ndarray:
         """In float64. A gap is NaN, and a cell that is no number is infinite."""
-        if self._plain_numbers is not None and (mark == "." or not self.marks):
+        if self._plain_numbers is not None and (mark != "," or not self.marks):
             return self._plain_numbers
-        other = "," if mark == "." else "."
+        marks = ",." if mark == "," else ".,"
 
         def number(cell: str) -> float:
-            found = (number_in(cell, x) for x in (mark, other))
+            found = (number_in(cell, x) for x in marks)
             return next((x for x in found if x is not None), math.nan if is_gap(cell) else math.inf)
 
         values = np.array([*map(number, self._distinct), math.nan])
@@ -154,6 +164,22 @@ class Column:
     @cached_property
     def _distinct(self) -> list[str]:
         return self._strings.unique().drop_null().to_pylist()
+
+
+def in_usual_type(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow can't compute with all its types. The others, such as UUIDs, become words."""
+    if pa.types.is_dictionary(cells.type):
+        chunks = [x.dictionary.take(x.indices) for x in cells.chunks]
+        cells = pa.chunked_array(chunks, cells.type.value_type)
+    if isinstance(kind := cells.type, pa.FixedShapeTensorType):
+        return cells.cast(kind.storage_type)
+    if pa.types.is_string_view(kind):
+        return cells.cast(pa.large_string())
+    is_opaque = pa.types.is_interval(kind) or pa.types.is_fixed_size_binary(kind)
+    if is_opaque or isinstance(kind, pa.BaseExtensionType):
+        words = [_as_text(x).replace(" ", "") or None for x in cells.to_pylist()]
+        return pa.chunked_array([words], pa.string())
+    return cells
 
 
 def vector_in(cell: Any) -> Sequence[Any]:

@@ -8,19 +8,25 @@ from typing import Literal
 import numpy as np
 
 from metalearn.data.dataset import are_numbered, numbers_the_rows
-from metalearn.data.readers.doubts import is_shared_id
+from metalearn.data.readers.cells import MANY_CATEGORIES
+from metalearn.data.readers.doubts import FEWEST_CODES, is_code, is_shared_id, names_a_source
 from metalearn.data.readers.listing import is_beside, names_an_image
-from metalearn.data.readers.options import LABEL_HEADERS, Reading, header_named, part_named, plain
+from metalearn.data.readers.options import (
+    LABEL_HEADERS,
+    NAME_HEADERS,
+    TEXT_HEADERS,
+    Reading,
+    header_named,
+    part_named,
+    plain,
+)
 from metalearn.data.readers.table_formats import Table
 from metalearn.errors import InputError
 from metalearn.text import listed
 
-_NAMES = ("file_name", "filename", "file", "path", "image_path", "image", "image_id", "id")
 _PARTS = ("split", "part", "set", "subset")
-_TEXTS = (
-    *("text", "texts", "sentence", "utterance", "message", "query", "question", "review"),
-    *("tweet", "body", "content", "ticket"),
-)
+_TITLES, _BODIES = ("subject", "title", "headline"), (*TEXT_HEADERS, "description", "abstract")
+_OUTCOMES = ("target", "outcome", "y")
 _WRITERS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _MAYBE_AN_INDEX = re.compile(r"column0+|level_\d+|index")
 _NAMES_FILES = re.compile(r"file|path|image|img")
@@ -32,6 +38,7 @@ _LEFT_OUT = {
     "id": "the ids",
     "text": "the texts",
     "empty": "the empty columns",
+    "spilled": "the stray cells under",
 }
 
 Kind = Literal["features", "vector", "text", "content", "file"]
@@ -42,12 +49,12 @@ class Columns:
     """Headers, by their use.
 
     Attributes:
-        kind: What `inputs` are: numbers and categories, or one column of vectors, of texts, of
+        kind: What `inputs` are: numbers and categories, texts, or one column of vectors, of
             image files' content, or of their names.
         types: What each column was taken for.
         outcome: The labels or the targets.
         name: What each row is called.
-        unused: The plain columns that are no input, and that the user hasn't named.
+        unused: The plain columns that are no input and no dates, and that the user hasn't named.
     """
 
     kind: Kind
@@ -64,54 +71,47 @@ class Columns:
     notes: tuple[str, ...]
 
 
-def known_headers(reading: Reading) -> set[str]:
-    """Those that tell a table's header from its other lines, made `plain`."""
-    named = (getattr(reading, f"{x}_column") for x in ("label", "target", "task", "group", "text"))
-    return {*map(plain, [*LABEL_HEADERS, *_NAMES, *_TEXTS, *named, *reading.features])} - {""}
-
-
 def find_columns(table: Table, reading: Reading) -> Columns:
-    """The columns that the user named, and else those with the usual headers."""
-    path, headers, columns = table.path, table.headers, table.columns
+    """The columns that the user named, or else those that were fitted, or else the usual ones."""
+    path, headers = table.path, table.headers
     ignored, given = reading.ignored(headers, path), reading.types(headers, path)
-    types = {x: columns[x].type for x in headers} | {x: y.split("-")[0] for x, y in given.items()}
-    types = {x: "number" if kind == "decimal" else kind for x, kind in types.items()}
+    types = {x: _type_of(table, x, reading) for x in headers}
+    types |= {x: "number" if kind.startswith("decimal") else kind for x, kind in given.items()}
     field = "target_column" if reading.target_column else "label_column"
     outcome, task = (reading.column(x, headers, path) for x in (field, "task_column"))
     group, order = (reading.column(x, headers, path) for x in ("group_column", "order_column"))
     if outcome and outcome in (task, group):
         use = "tasks" if outcome == task else "groups"
         raise InputError(f"The column {outcome!r} can't be both the {use} and what is predicted.")
-    text = reading.column("text_column", headers, path)
-    if text and text in (outcome, task, group):
-        raise InputError(f"The column {text!r} can't be both the texts and anything else.")
+    texts = _named_texts(table, reading, [x for x in headers if x not in ignored])
+    if both := {*texts} & {outcome, task, group}:
+        raise InputError(f"The column {both.pop()!r} can't be both the texts and anything else.")
     # A time in numbers is a feature too, as it would be if the rows were in no order.
-    taken = {*ignored, outcome, task, group, text}
+    taken = {*ignored, outcome, task, group, *texts}
     free = [x for x in headers if x not in taken and (x != order or types[x] == "number")]
     guessed = [x for x in free if x not in given]
-    labels = [x for x in guessed if plain(table.copies.get(x, x)) in LABEL_HEADERS]
-    outcome = outcome or (labels[0] if len(labels) == 1 else None)
-    if outcome and not _is_plain(table, outcome):
-        raise InputError(f"{path} needs one label or number in each cell under {outcome!r}.")
+    labels = _label_columns(table, guessed, outcome, reading)
     part = next((x for x in guessed if plain(x) in _PARTS and _holds_parts(table, x)), None)
-    names = [x for usual in _NAMES for x in guessed if plain(x) == usual and _is_plain(table, x)]
-    numbering = [x for x in guessed if _is_index(table, x, reading)]
-    for header in (x for x in guessed if types[x] == "category" and x not in labels):
-        is_id = is_shared_id(header, columns[header].sample) or _LABEL_AGAIN.fullmatch(
-            plain(header)
-        )
-        types[header] = "id" if is_id else "category"
-    taken |= {*labels, part, *names, *numbering}
-    free = [x for x in free if x not in taken]
+    plains = [x for x in guessed if _is_plain(table, x)]
+    usual_names = [*map(plain, reading.fitted("file")), *NAME_HEADERS]
+    names = [x for usual in usual_names for x in plains if plain(x) == usual]
+    numbering = [x for x in guessed if types[x] == "index" or _is_index(table, x, reading)]
+    spilled = [x for x in guessed if types[x] == "spilled"]
+    free = [x for x in free if x not in {*labels, part, *names, *numbering, *spilled}]
 
-    name = _name_column(table, types, names, free)
-    kind, inputs = _inputs(table, reading, {x: types[x] for x in free}, {*given}, name)
+    name, free_types = _name_column(table, types, names, free), {x: types[x] for x in free}
+    kind: Kind
+    kind, inputs = ("text", texts) if texts else _inputs(table, reading, free_types, {*given}, name)
+    if not outcome and len(labels) == 1 and reading.needs_labels:
+        outcome = labels[0]
+        if kind in {"features", "text"} and not (reading.is_legacy or reading.schema):
+            _check_one_label(table, outcome, free_types)
     used = {*inputs, outcome, task, group, order, part, name}
     unused, left_out = [x for x in headers if x not in used], defaultdict(list)
     for header in unused:
-        words = _LEFT_OUT.get(types[header] * (header not in ignored), "the columns")
+        words = "the columns" if header in ignored else _LEFT_OUT.get(types[header], "the columns")
         left_out["the rows' numbers" if header in numbering else words].append(header)
-    spare = [*unused, name] if reading.needs_labels else []
+    spare = [x for x in (*unused, name) if x and x not in ignored and types[x] != "date"]
     return Columns(
         kind=kind,
         inputs=inputs,
@@ -119,13 +119,77 @@ def find_columns(table: Table, reading: Reading) -> Columns:
         outcome=outcome,
         task=task,
         group=group,
-        order=order if reading.needs_labels else None,
+        order=order,
         part=part,
         name=name,
-        unused=[x for x in spare if x and x not in ignored and _is_plain(table, x)],
+        unused=[x for x in spare if _is_plain(table, x)],
         left_out=tuple(f"{words} {listed(found)}" for words, found in left_out.items()),
-        notes=_notes(table, reading, kind, inputs, name, {x: types[x] for x in free}),
+        notes=_notes(table, reading, kind, inputs, name, free_types),
     )
+
+
+def _type_of(table: Table, header: str, reading: Reading) -> str:
+    """Words that repeat are no category if they name patients or the like, or the label again."""
+    column = table.columns[header]
+    if header in table.declared or column.type != "category":
+        return table.declared.get(header) or column.type
+    if reading.is_legacy:
+        is_id = column.distinct_count > MANY_CATEGORIES or is_shared_id(header, column.sample)
+    else:
+        are_codes = len({*column.sample}) >= FEWEST_CODES and all(map(is_code, column.sample))
+        is_id = are_codes or names_a_source(header)
+    is_label = _LABEL_AGAIN.fullmatch(plain(header)) and not reading.only_inputs
+    return "id" if is_id or is_label else "category"
+
+
+def _named_texts(table: Table, reading: Reading, headers: list[str]) -> list[str]:
+    """The columns of texts that the user named or that were fitted, if the table has them."""
+    is_asked = bool(reading.text_column) and "text_column" not in reading.inherited
+    names = [x for x in reading.text_column.split(",") if x.strip()] or reading.fitted("text")
+    if reading.text_column and header_named(reading.text_column, headers):
+        names = [reading.text_column]  # A header may have a comma in it.
+    found = [header_named(name, table.headers if is_asked else headers) for name in names]
+    if None in found and (is_asked or any(found)):
+        raise InputError(
+            f"{table.path} has no column {names[found.index(None)]!r}, but only "
+            f"{listed(headers)}. Name the texts to read with --text-column."
+        )
+    if nested := [x for x in found if x and not _is_plain(table, x)]:
+        raise InputError(f"{table.path} needs one text in each cell under {nested[0]!r}.")
+    return [x for x in found if x]
+
+
+def _label_columns(
+    table: Table, headers: list[str], named: str | None, reading: Reading
+) -> list[str]:
+    """Those that may be the label, or may be the `named` one again. They are no features."""
+    if reading.only_inputs:
+        return []
+    if fitted := [x for name in reading.fitted("label") if (x := header_named(name, headers))]:
+        return fitted
+    usual = [x for x in headers if plain(table.copies.get(x, x)) in LABEL_HEADERS]
+    if reading.is_legacy or not usual:
+        return usual
+    if named:
+        labels = table.columns[named].texts()
+        pairs = {x: {*zip(labels, table.columns[x].texts(), strict=True)} for x in usual}
+        return [x for x in usual if "label" in plain(x) or len(pairs[x]) == len({*labels})]
+    measured = [x for x in usual if table.columns[x].type == "number" and len(usual) > 1]
+    return [x for x in usual if x not in measured or table.columns[x].is_whole]
+
+
+def _check_one_label(table: Table, label: str, others: dict[str, str]) -> None:
+    """A feature may be called `class` or `category`, and labels often come last."""
+    if plain(label).startswith("label") or are_numbered(list(others)):
+        return
+    for header, kind in others.items():
+        is_last = header == table.headers[-1] and kind in {"category", "number"}
+        count = table.columns[header].distinct_count if is_last else 0
+        if plain(header) in _OUTCOMES or count == 2 or (count > 2 and kind == "category"):
+            raise InputError(
+                f"The labels of {table.path} may be under {label!r} or under {header!r}. Give "
+                f"--label-column {label} or --label-column {header}."
+            )
 
 
 def _notes(
@@ -137,17 +201,20 @@ def _notes(
     free: dict[str, str],
 ) -> tuple[str, ...]:
     """How to have the inputs be something else that the table holds."""
+    if kind == "text" and (fitted := reading.fitted("text")):
+        is_other = table.has_header and not header_named(fitted[0], inputs)
+        return (f"It reads {listed(inputs)} in place of {listed(fitted)}.",) * is_other
     if reading.features or reading.needs_texts:
         return ()
     if kind != "features":
         other = {
             "file": f"To read its numbers and not its images, give --ignore-columns {name}.",
-            "text": f"Its inputs are the texts under {inputs[0]!r}, and not its numbers.",
+            "text": f"Its inputs are the texts under {listed(inputs)}, and not its numbers.",
         }
         return (other[kind],) if kind in other and "number" in free.values() else ()
     if name and any(map(names_an_image, table.columns[name].sample[:1])):
         return ("The images that it names aren't beside it, so its numbers are the inputs.",)
-    texts = _text_columns(table, free, is_sure=False)[: reading.needs_labels]
+    texts = _text_columns(table, free, reading)[: reading.needs_labels]
     return tuple(f"To read its texts and not its numbers, give --text-column {x}." for x in texts)
 
 
@@ -183,14 +250,13 @@ def _inputs(
     table: Table, reading: Reading, free: dict[str, str], given: set[str], name: str | None
 ) -> tuple[Kind, list[str]]:
     """`free` has the types of the columns with no other use. The user has `given` some of those."""
-    if named := reading.column("text_column", table.headers, table.path):
-        if not _is_plain(table, named):
-            raise InputError(f"{table.path} needs one text in each cell under {named!r}.")
-        return "text", [named]
     stated = [x for x in free if x in given and free[x] == "text"]
-    if reading.needs_texts or stated:
-        return "text", _one_text(table, stated or _text_columns(table, free, is_sure=True))
+    if stated:
+        return "text", stated
+    if reading.needs_texts:
+        return "text", _texts(table, free, reading)
     whole = [x for x in free if free[x] == "vector" or table.columns[x].type == "image"]
+    whole = [x for x in whole if x in reading.schema] or whole
     if reading.features:
         found = feature_columns(table, reading.features, may_lack=bool(whole))
         if found:
@@ -209,7 +275,7 @@ def _inputs(
     numbers = [x for x in free if free[x] == "number"]
     if reading.column_types == "legacy" and numbers:
         return "features", numbers
-    if found_kind := _other_than_numbers(table, free, numbers, name):
+    if found_kind := _other_than_numbers(table, reading, free, numbers, name):
         return found_kind
     # Beside an embedding, categories are only about it.
     categories = [
@@ -231,10 +297,10 @@ def _inputs(
 
 
 def _other_than_numbers(
-    table: Table, free: dict[str, str], numbers: list[str], name: str | None
+    table: Table, reading: Reading, free: dict[str, str], numbers: list[str], name: str | None
 ) -> tuple[Kind, list[str]] | None:
     """A few numbers, or only whole ones, may be just the lengths or the ratings of the inputs."""
-    texts = _text_columns(table, free, is_sure=False)
+    texts = _text_columns(table, free, reading)
     has_files = name and any(map(names_an_image, table.columns[name].sample[:1]))
     if not (texts or has_files) or are_numbered(numbers):
         return None
@@ -247,8 +313,8 @@ def _other_than_numbers(
     )
     if name and has_files:
         return ("file", [name]) if are_few and are_whole else None
-    if not measured or (are_few and plain(texts[0]) in _TEXTS):
-        return "text", _one_text(table, texts)
+    if not measured or (are_few and plain(texts[0]) in TEXT_HEADERS):
+        return "text", _texts(table, free, reading)
     if (are_few or are_whole) and not all(_REMARKS.fullmatch(plain(x)) for x in texts):
         raise InputError(
             f"{table.path} has texts under {texts[0]!r}, and numbers under {listed(measured, 3)}. "
@@ -258,22 +324,36 @@ def _other_than_numbers(
     return None
 
 
-def _text_columns(table: Table, free: dict[str, str], *, is_sure: bool) -> list[str]:
-    """Those with a usual header, or else sentences; or else, if one `is_sure` to be, any words."""
-    plains = [x for x in free if _is_plain(table, x)]
-    words = [x for x in plains if free[x] not in {"number", "date", "empty"}]
-    usual = [x for x in (plains if is_sure else words) if plain(x) in _TEXTS]
-    return usual or [x for x in words if free[x] == "text"] or words * is_sure
+def _text_columns(table: Table, free: dict[str, str], reading: Reading) -> list[str]:
+    """Those with a usual header, or else sentences. Codes under `Ticket` are no texts."""
+    sentences = [x for x in free if free[x] == "text"]
+    words = [x for x in free if free[x] in {"text", "category", "id"} and _is_plain(table, x)]
+    if not reading.is_legacy:
+        words = [x for x in words if x not in table.declared]
+        words = [x for x in words if not all(map(is_code, table.columns[x].sample))]
+    by_name = sentences if reading.only_inputs and not reading.needs_texts else words
+    usual = [x for x in by_name if plain(x) in TEXT_HEADERS]
+    if reading.fitted("text"):  # Another takes its place only if there is no doubt which.
+        return [x for x in free if x in usual or x in sentences]
+    return usual or sentences or [x for x in words if free[x] == "id" and reading.needs_texts]
 
 
-def _one_text(table: Table, candidates: list[str]) -> list[str]:
-    if len(candidates) != 1:
-        count = "several columns" if candidates else "no column"
+def _texts(table: Table, free: dict[str, str], reading: Reading) -> list[str]:
+    """The one column of texts, after any subject that it has."""
+    found = _text_columns(table, free, reading)
+    if not found and len(free) == 1 and len(table.headers) <= 1 + reading.needs_labels:
+        found = [x for x in free if _is_plain(table, x)]
+    titles = [x for x in free if plain(x) in _TITLES and free[x] in {"text", "id"}]
+    bodies = [x for x in found if x not in titles]
+    is_mail = len(bodies) == 1 and plain(bodies[0]) in _BODIES
+    if is_mail and not (reading.is_legacy or reading.schema):
+        return [x for x in titles if not all(map(is_code, table.columns[x].sample))] + bodies
+    if len(found) != 1:
         raise InputError(
-            f"{table.path} has {count} of texts, among {listed(candidates or table.headers)}. "
-            "Name the one to read with --text-column."
+            f"{table.path} has {'several columns' if found else 'no column'} of texts, among "
+            f"{listed(found or table.headers)}. Name one with --text-column, or several, as in a,b."
         )
-    return candidates
+    return found
 
 
 def feature_columns(

@@ -24,7 +24,7 @@ _NO_CLASS = {*PART_NAMES, "unlabeled", "unlabelled", "nan", "n/a", "#n/a", "null
 _NO_LABEL = {*_NO_CLASS, "na", "none", "-", "-1.0", "-100", "-999"}
 """Among classes that are numbers, these often mark the rows that nobody labelled."""
 _ROWS_COMPARED = 2000
-_FEWEST_CODES = 6
+FEWEST_CODES = 6
 """A column with fewer values is more likely a category, such as stage1 to stage4."""
 
 
@@ -50,6 +50,7 @@ def without_row_numbers(rows: Rows, kept: Container[str] = ()) -> Rows:
         rows,
         inputs=rows.inputs[:, is_kept],
         features=tuple(headers[is_kept]),
+        schema={x: use for x, use in rows.schema.items() if x not in headers[~is_kept]},
         left_out=(*rows.left_out, f"the rows' numbers, {listed(headers[~is_kept])}"),
     )
 
@@ -83,12 +84,12 @@ def suspect_names(rows: Rows) -> list[str]:
     return notes
 
 
-def repeated_ids(rows: Rows, unused: Mapping[str, Coded]) -> tuple[str, ...]:
-    """A sentence, if a feature or an unused column looks like an id that several rows share."""
+def repeated_ids(rows: Rows, others: Mapping[str, Coded]) -> tuple[str, ...]:
+    """A sentence, if a feature or another column looks like an id that several rows share."""
     if rows.groups or rows.tasks:
         return ()
-    named = (place for place, header in enumerate(rows.features) if _names_a_source(header))
-    columns = {rows.features[x]: Coded.of(rows.inputs[:, x].tolist()) for x in named} | dict(unused)
+    named = (place for place, header in enumerate(rows.features) if names_a_source(header))
+    columns = {rows.features[x]: Coded.of(rows.inputs[:, x].tolist()) for x in named} | dict(others)
     for header, (codes, names) in columns.items():
         repeats = 2 < len(names) <= 0.9 * np.sum(codes >= 0)
         if repeats and is_shared_id(header, names) and not _is_the_label(rows, codes):
@@ -99,13 +100,19 @@ def repeated_ids(rows: Rows, unused: Mapping[str, Coded]) -> tuple[str, ...]:
     return ()
 
 
+def is_code(cell: str) -> bool:
+    """Whether it looks like `T-900` or an address, and not like words."""
+    return " " not in cell and ("@" in cell or bool(_CODE.fullmatch(cell)))
+
+
 def is_shared_id(header: str, cells: Sequence[str]) -> bool:
     """Whether a column of repeated words names patients or the like, and not categories."""
-    are_codes = len(names := {*cells}) >= _FEWEST_CODES and all(map(_CODE.fullmatch, names))
-    return are_codes or _names_a_source(header)
+    are_codes = len(names := {*cells}) >= FEWEST_CODES and all(map(_CODE.fullmatch, names))
+    return are_codes or names_a_source(header)
 
 
-def _names_a_source(header: str) -> bool:
+def names_a_source(header: str) -> bool:
+    """Whether a header is one such as `patient` or `user_id`."""
     return bool(_ID.fullmatch(header) or _SOURCE.fullmatch(plain(header)))
 
 
@@ -118,7 +125,7 @@ def _is_the_label(rows: Rows, codes: np.ndarray) -> bool:
 
 def _ascending(rows: Rows) -> list[str]:
     """The features that are whole numbers, and rise from each row to the next."""
-    if not rows.features or len(some := rows.inputs[:_ROWS_COMPARED]) < 2 * _FEWEST_CODES:
+    if not rows.features or len(some := rows.inputs[:_ROWS_COMPARED]) < 2 * FEWEST_CODES:
         return []
     is_suspect = (np.diff(some, axis=0) > 0).all(0) & ~(some % 1).any(0)
     return [rows.features[place] for place in np.flatnonzero(is_suspect)]

@@ -1,7 +1,8 @@
 """Turns a table's columns of numbers and categories, or its column of vectors, into one array."""
 
+from collections import defaultdict
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,58 +11,71 @@ from metalearn.data.memory import check_memory
 from metalearn.data.readers.arrays import FEWER
 from metalearn.data.readers.cells import vector_in
 from metalearn.data.readers.columns import Columns, feature_columns
+from metalearn.data.readers.options import MARKS, Reading, plain
+from metalearn.data.readers.rows import Rows
 from metalearn.data.readers.table_formats import Table
 from metalearn.errors import InputError
 from metalearn.text import counted, listed
 
-_STATED = {"decimal-point": ".", "decimal-comma": ","}
+_TYPE_OF_MARK = {mark: name for name, mark in MARKS.items()}
 
 
-class Features(NamedTuple):
-    """`[rows, features]`, in which a gap is NaN. A category is a feature, such as `colour=red`."""
+def features_of(table: Table, columns: Columns, reading: Reading) -> Rows:
+    """The features that a model was fitted to, or else all that the input columns give.
 
-    values: np.ndarray
-    names: tuple[str, ...]
-    notes: tuple[str, ...]
-
-
-def features_of(table: Table, columns: Columns, wanted: tuple[str, ...]) -> Features:
-    """The features that a model was fitted to, or else all that the input columns give."""
-    places = feature_columns(table, wanted) if wanted else []
-    headers = [x for x in columns.inputs if columns.types[x] == "category"]
-    if wanted:
-        headers = list(dict.fromkeys(x for x, category in places if category is not None))
-    coded = {x: _categories(table, x, [y for z, y in places if z == x and y]) for x in headers}
-    if not wanted:
-        for header in columns.inputs:
-            places += (
-                [(header, x) for x in coded[header].names] if header in coded else [(header, None)]
-            )
-    count = len(table.columns[places[0][0]].cells)
-    check_memory(4 * count * len(places), f"The rows of {table.path}", FEWER)
-    marks, notes = decimal_marks(table, columns, [x for x, category in places if category is None])
-    values = np.empty((count, len(places)), np.float32)
+    A gap is NaN. Each category is a feature, such as `colour=red`.
+    """
+    places = feature_columns(table, reading.features) or [
+        (x, name)
+        for x in columns.inputs
+        for name in (_categories(table, x, []).names if columns.types[x] == "category" else [None])
+    ]
+    numbers, categories = {}, defaultdict[str, dict[str, int]](dict)
     for place, (header, category) in enumerate(places):
         if category is None:
-            values[:, place] = numbers_of(table, header, marks[header])
+            numbers[place] = header
         else:
-            values[:, place] = coded[header].renamed([category]).codes == 0
-    for header, column in coded.items():
-        known = [category for x, category in places if x == header]
+            categories[header][category] = place
+    count = len(table.columns[columns.inputs[0]].cells)
+    check_memory(4 * count * len(places), f"The rows of {table.path}", FEWER)
+    marks, notes = decimal_marks(table, columns, list(numbers.values()), reading)
+    values, filled, gaps = np.zeros((count, len(places)), np.float32), np.zeros(count), {}
+    for place, header in numbers.items():
+        with np.errstate(over="ignore"):
+            values[:, place] = cells = table.columns[header].numbers(marks[header]).astype("f4")
+        filled += np.isfinite(cells)
+        gaps[header] = count - int(np.isfinite(cells).sum())
+    for header, known in categories.items():
+        column = _categories(table, header, list(known))
+        rows = np.flatnonzero((codes := column.renamed(list(known)).codes) >= 0)
+        values[rows, np.array([*known.values()])[codes[rows]]] = 1
+        filled[rows] += 1
+        gaps[header] = int((column.codes < 0).sum())
         if new := [name for name in column.names if name not in known]:
             notes.append(
                 f"{header!r} has categories that the other examples lack: {listed(new, 3)}."
             )
-    if coded and not wanted:
-        notes.append(f"It takes {listed(coded)} for categories. --column-types changes that.")
-    gaps = dict(zip((x for x, _ in places), np.isnan(values).sum(0).tolist(), strict=True))
-    gaps |= {header: int((column.codes < 0).sum()) for header, column in coded.items()}
+    # A note among inputs to answer keeps its place. A word among numbers is a mistake.
+    is_read = (filled > 0) | reading.needs_labels
+    for place, header in numbers.items():
+        if gaps[header]:
+            values[~is_read, place] = np.nan
+            check_numbers(table, header, values[:, place])
+    if categories and not reading.features:
+        notes.append(f"It takes {listed(categories)} for categories. --column-types changes that.")
     if total := sum(gaps.values()):
         notes.append(f"It has {counted(total, 'gap')}, under {listed(filter(gaps.get, gaps), 3)}.")
     if not table.has_header:
         notes.append("It has no header, so its columns are taken in their order.")
-    names = wanted or tuple(x if category is None else f"{x}={category}" for x, category in places)
-    return Features(values, names, tuple(notes))
+    types = {x: _TYPE_OF_MARK.get(marks.get(x, ""), "number") for x, _ in places}
+    return Rows(
+        name=table.path.name,
+        inputs=values,
+        features=reading.features or tuple(x if y is None else f"{x}={y}" for x, y in places),
+        schema=types | dict.fromkeys(categories, "category"),
+        known=filled / max(len(numbers) + len(categories), 1),
+        notes=tuple(notes),
+    )
 
 
 def _categories(table: Table, header: str, known: list[str]) -> Coded:
@@ -73,30 +87,34 @@ def _categories(table: Table, header: str, known: list[str]) -> Coded:
 
 
 def decimal_marks(
-    table: Table, columns: Columns, headers: list[str]
+    table: Table, columns: Columns, headers: list[str], reading: Reading
 ) -> tuple[dict[str, str], list[str]]:
-    """Each column's decimal mark, and a note on any that only has numbers such as 1.010."""
-    own = {x: _STATED.get(columns.types[x]) or table.columns[x].marks for x in headers}
+    """Each column's decimal mark, or none if nothing tells; and notes on numbers such as 1.010.
+
+    A table that shows its mark has that one. Otherwise it has the one that was fitted.
+    """
+    own = {x: MARKS.get(columns.types[x]) or table.columns[x].marks for x in headers}
+    fitted = {plain(x): MARKS.get(kind, "") for x, kind in reading.schema.items()}
     sure = {*own.values()} & {".", ","}
     marks, notes = {}, []
     for header, possible in own.items():
-        marks[header] = possible if len(possible) == 1 else "."
+        likely = min(sure) if len(sure) == 1 else fitted.get(plain(header), "")
+        marks[header] = possible if len(possible) == 1 else likely
         if len(possible) == 2:
             cell = next((x for x in table.columns[header].sample if {*x} & {*".,"}), "1.000")
-            is_comma = sure == {","} or (not sure and "," in cell and table.separator == ";")
-            marks[header] = mark = "," if is_comma else "."
-            if mark not in cell or not (sure or table.separator != ";"):
+            is_continental = table.separator == ";" and not sure
+            marks[header] = mark = likely or ("," if is_continental and "," in cell else ".")
+            if mark not in cell or (is_continental and not likely):
                 notes.append(
                     f"{cell!r} under {header!r} can be read in two ways, and is taken to have a "
-                    f"decimal {'comma' if is_comma else 'point'}. If not, give --column-types "
-                    f"{header}=decimal-{'point' if is_comma else 'comma'}."
+                    f"decimal {'comma' if mark == ',' else 'point'}. If not, give --column-types "
+                    f"{header}=decimal-{'point' if mark == ',' else 'comma'}."
                 )
     return marks, notes[:3]
 
 
-def numbers_of(table: Table, header: str, mark: str) -> np.ndarray:
-    """One column, in which a gap is NaN."""
-    values = table.columns[header].numbers(mark)
+def check_numbers(table: Table, header: str, values: np.ndarray) -> np.ndarray:
+    """A column's values, unless one of its cells was neither a number nor a gap."""
     if (is_wrong := np.abs(values) > np.finfo(np.float32).max).any():
         cell = table.columns[header].texts()[row := int(is_wrong.argmax())]
         raise InputError(
@@ -107,16 +125,17 @@ def numbers_of(table: Table, header: str, mark: str) -> np.ndarray:
     return values
 
 
-def vectors_of(table: Table, header: str) -> np.ndarray:
-    """One column of lists, or of lists that are written as text."""
+def vectors_of(table: Table, header: str, is_read: np.ndarray) -> np.ndarray:
+    """One column of lists, or of lists that are written as text. Rows that aren't read are 0."""
     cells = table.columns[header].cells
-    width = max(len(vector_in(cells[0].as_py())), 1)
+    width = max(len(vector_in(cells[int(is_read.argmax())].as_py())), 1)
     check_memory(4 * len(cells) * width, f"The rows of {table.path}", FEWER)
     values = np.full((len(cells), width), np.nan, np.float32)
     with np.errstate(over="ignore", invalid="ignore"):
         for row, vector in enumerate(map(_vector, cells)):
             with suppress(ValueError):
                 values[row] = vector if len(vector) == width else np.nan
+        values[~is_read] = 0
         is_finite = np.isfinite(values.sum(1, np.float64))  # It needs no second array of this size.
     if not is_finite.all():
         raise InputError(

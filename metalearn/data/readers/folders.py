@@ -113,7 +113,10 @@ class _Layout:
                 "column_types",
             }
             if _has_labels(rows):
-                self._reading = replace(self._reading, features=rows.features, inherited=inherited)
+                schema = {} if self._reading.is_legacy else rows.schema
+                self._reading = replace(
+                    self._reading, features=rows.features, schema=schema, inherited=inherited
+                )
         self._read += tables
         return joined(pieces, folder.name)
 

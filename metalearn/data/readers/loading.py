@@ -10,7 +10,7 @@ import numpy as np
 
 from metalearn.data.cache import cached_arrays
 from metalearn.data.dataset import Dataset, InputKind
-from metalearn.data.readers.arrays import checked_dataset, dataset_from_arrays
+from metalearn.data.readers.arrays import checked_dataset, dataset_from_arrays, with_inputs
 from metalearn.data.readers.cifar100 import read_cifar100
 from metalearn.data.readers.folders import folder_rows, unlabelled_rows
 from metalearn.data.readers.glyphs import draw_glyphs
@@ -19,7 +19,7 @@ from metalearn.data.readers.labelling import labelled, without_small
 from metalearn.data.readers.npz import npz_rows, usual_layout
 from metalearn.data.readers.options import Parts, Reading, plain
 from metalearn.data.readers.rows import Rows, announce
-from metalearn.data.readers.table_files import ending_of, is_data_frame, is_table
+from metalearn.data.readers.table_files import is_data_frame, may_be_table
 from metalearn.data.readers.tfds import read_prepared
 from metalearn.errors import InputError
 from metalearn.text import counted
@@ -72,7 +72,8 @@ def load_dataset(
         group_column: The column or array that says which rows belong together, as those of one
             patient do.
         order_column: The column or array of numbers or dates that puts the rows in time order.
-        text_column: The column of texts, if a table has several, or has numbers too.
+        text_column: The column of texts, if a table has several, or has numbers too. Several,
+            with commas between them, are read as one text.
         column_types: What some columns hold, if the guess is wrong, such as `zip=category`, with
             commas between them.
         skip_damaged: Whether images that can't be read are left out and listed, and not refused.
@@ -140,9 +141,8 @@ def _of_pair(inputs: Any, labels: Any, reading: Reading) -> Dataset:
     if is_data_frame(inputs) and (
         reading.text_column or reading.needs_texts or has_headers(inputs, reading.features)
     ):
-        rows = list_inputs(inputs, reading)
-        blank = dataset_from_arrays(np.zeros((len(rows.inputs), 1)), labels)
-        return replace(blank, inputs=rows.inputs, features=rows.features)
+        rows = list_inputs(inputs, replace(reading, only_inputs=True))
+        return with_inputs(dataset_from_arrays(np.zeros((len(rows.inputs), 1)), labels), rows)
     if not (reading.keeps_layout or is_data_frame(inputs)) and getattr(inputs, "ndim", 0) == 3:
         inputs = usual_layout(np.asarray(inputs))[0]
     return dataset_from_arrays(inputs, labels)
@@ -180,7 +180,7 @@ def list_inputs(source: Location, reading: Reading) -> Rows:
     if is_data_frame(source):
         return _readable(_table_rows(source, reading), reading)
     path = _existing(source)
-    is_listing = path.is_file() and (is_table(path) or ending_of(path) in {".npz", ".txt"})
+    is_listing = path.is_file() and (path.suffix.lower() == ".npz" or _is_table(path))
     return _readable((_file_rows if is_listing else unlabelled_rows)(path, reading), reading)
 
 
@@ -216,7 +216,11 @@ def _existing(source: Location) -> Path:
 def _file_rows(path: Path, reading: Reading) -> Rows:
     if path.suffix.lower() in {".zip", ".tar"}:
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    return (_table_rows if is_table(path) or ending_of(path) == ".txt" else npz_rows)(path, reading)
+    return (_table_rows if _is_table(path) else npz_rows)(path, reading)
+
+
+def _is_table(file: Path) -> bool:
+    return file.suffix.lower() not in {*ENDINGS, ".npz"} and may_be_table(file)
 
 
 def _table_rows(source: Any, reading: Reading) -> Rows:

@@ -1,5 +1,6 @@
 """What a user can say about how their files are read, and the names that need no saying."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -10,6 +11,13 @@ from metalearn.errors import InputError
 from metalearn.text import listed
 
 LABEL_HEADERS = ("label", "labels", "class", "category")
+NAME_HEADERS = ("file_name", "filename", "file", "path", "image_path", "image", "image_id", "id")
+TEXT_HEADERS = (
+    *("text", "texts", "sentence", "utterance", "message", "query", "question", "review"),
+    *("tweet", "body", "content", "ticket"),
+)
+FORMAT_7 = "legacy-7"
+"""An entry of `column_types`, for guessing as run folders of formats 6 and 7 did."""
 _SPELLINGS = {
     "train": ("train", "training", "base", "meta_train", "metatrain"),
     "val": ("val", "valid", "validation", "dev", "meta_val", "meta_valid", "meta_validation"),
@@ -17,10 +25,8 @@ _SPELLINGS = {
 }
 PART_NAMES = {name: part for part, names in _SPELLINGS.items() for name in names}
 
-_TYPES = (
-    *("number", "decimal-point", "decimal-comma", "category"),
-    *("text", "vector", "image", "date", "id"),
-)
+MARKS = {"decimal-point": ".", "decimal-comma": ","}
+_TYPES = ("number", *MARKS, "category", "text", "vector", "image", "date", "id")
 
 Parts = Literal["auto", "separate", "joined", "legacy"]
 
@@ -31,10 +37,13 @@ class Reading:
 
     Attributes:
         features: The columns to read, in order. By default all that hold numbers.
+        schema: What fitting took each column for. A new table is read in the same way.
         inherited: The fields above that are a run's, and so may name a column that isn't there.
         keeps_layout: Whether arrays keep their axes, as a model was trained on such a shape.
         needs_labels: False reads only the inputs.
         needs_texts: Whether a model reads texts, so that a table's numbers are no inputs.
+        only_inputs: Whether the labels come apart from the table, as scikit-learn's `y` does.
+        may_cache: Whether decoded images may be kept on disk.
     """
 
     label_column: str = ""
@@ -51,10 +60,13 @@ class Reading:
     min_task_size: int = 0
     parts: Parts = "auto"
     features: tuple[str, ...] = ()
+    schema: Mapping[str, str] = dataclasses.field(default_factory=dict)
     inherited: frozenset[str] = frozenset()
     keeps_layout: bool = False
     needs_labels: bool = True
     needs_texts: bool = False
+    only_inputs: bool = False
+    may_cache: bool = True
 
     def __post_init__(self) -> None:
         if self.label_column and self.target_column:
@@ -83,8 +95,27 @@ class Reading:
     def columns(self) -> dict[str, str]:
         """The fields that name columns, which a model keeps so as to read new tables alike."""
         names = "label_column", "target_column", "task_column", "order_column", "text_column"
-        types = {"column_types": self.column_types} if "=" in self.column_types else {}
+        types = {} if self.column_types in {"", "legacy"} else {"column_types": self.column_types}
         return {name: getattr(self, name) for name in (*names, "ignore_columns")} | types
+
+    @property
+    def is_legacy(self) -> bool:
+        """Whether it guesses as an older run did, which can resume only on the same data."""
+        return self.column_types == "legacy" or FORMAT_7 in self.column_types.split(",")
+
+    @property
+    def known_headers(self) -> set[str]:
+        """Those that tell a table's header from its other lines, made `plain`."""
+        if re.fullmatch(r"column\d+", self.label_column):
+            return {self.label_column}  # There is no header, and a class may be called `question`.
+        named = (getattr(self, f"{x}_column") for x in ("label", "target", "task", "group", "text"))
+        fitted = [*self.schema, *self.features, *self.text_column.split(",")]
+        usual = ("text",) if self.schema else (*LABEL_HEADERS, *NAME_HEADERS, *TEXT_HEADERS)
+        return {*map(plain, [*named, *fitted, *usual])} - {""}
+
+    def fitted(self, *uses: str) -> list[str]:
+        """The headers that fitting took for any of these."""
+        return [header for header, use in self.schema.items() if use in uses]
 
     @property
     def names_columns(self) -> bool:
@@ -116,7 +147,7 @@ class Reading:
     def types(self, headers: Iterable[str], source: object) -> dict[str, str]:
         """The type that `column_types` gives each header that it names."""
         found, headers = {}, list(headers)
-        entries = [] if self.column_types == "legacy" else self.column_types.split(",")
+        entries = [x for x in self.column_types.split(",") if x not in {"legacy", FORMAT_7}]
         for entry in filter(str.strip, entries):
             name, _, kind = map(str.strip, entry.rpartition("="))
             if not name or kind not in _TYPES:

@@ -1,8 +1,9 @@
 """The table of examples that every reader fills in, and the line that says what was read."""
 
+import dataclasses
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ class Rows:
         inputs: Numbers; texts; or images that aren't decoded yet, each a path or a file's content.
         files: Each row's name, if they have names.
         features: The header of each of the inputs' columns, if they are a table's.
+        schema, known, row_numbers: As in a `Dataset`.
         targets: For regression, in place of `labels`. A gap is NaN.
         order: Numbers that put the rows in time order.
         backbone: The model that made the vectors, if their file says so.
@@ -38,6 +40,9 @@ class Rows:
     inputs: np.ndarray
     files: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
+    schema: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    known: np.ndarray | None = None
+    row_numbers: np.ndarray | None = None
     labels: Coded | None = None
     targets: np.ndarray | None = None
     tasks: Coded | None = None
@@ -62,13 +67,13 @@ class Rows:
             return self
         kept = ~dropped
         columns = {name: getattr(self, name) for name in ("labels", "tasks", "parts", "groups")}
+        arrays = {x: getattr(self, x) for x in ("targets", "order", "known", "row_numbers")}
         return replace(
             self,
             inputs=kept_rows(self.inputs, kept),
             files=tuple(itertools.compress(self.files, kept)),
-            targets=None if self.targets is None else self.targets[kept],
-            order=None if self.order is None else self.order[kept],
             left_out=(*self.left_out, what),
+            **{name: array[kept] for name, array in arrays.items() if array is not None},
             **{name: column and column.take(kept) for name, column in columns.items()},
         )
 
@@ -118,6 +123,8 @@ def joined(pieces: Sequence[Rows], name: str) -> Rows:
         inputs=concatenated([piece.inputs for piece in pieces]),
         files=tuple(itertools.chain(*files)),
         features=first.features,
+        schema=first.schema,
+        known=numbers("known"),
         labels=coded("labels"),
         targets=numbers("targets"),
         tasks=coded("tasks"),
@@ -143,7 +150,8 @@ def check_same_backbone(found: str, source: str, wanted: str, other: str) -> Non
 
 def announce(data: Dataset | Rows) -> None:
     """Logs the line. It is a warning if anything was left out or decided for the user."""
-    features = f" ({listed(data.features, 4)})" if data.features else ""
+    headers = data.features or [x for x, use in data.schema.items() if use != "label"]
+    features = f" ({listed(headers, 4)})" if headers else ""
     facts = [_inputs(data.inputs) + features, *(_groups(data) if isinstance(data, Dataset) else ())]
     sentences = [f"Read {data.name}: {', '.join(facts)}.", *data.notes, *data.doubts]
     if data.left_out:
@@ -164,6 +172,7 @@ def _inputs(inputs: np.ndarray) -> str:
 def _groups(dataset: Dataset) -> list[str]:
     if dataset.targets is None:
         facts = [f"in {_sizes(dataset.labels, 'class')} ({listed(dataset.class_names, 3)})"]
+        facts += [f"labelled by {x!r}" for x, use in dataset.schema.items() if use == "label"]
     else:
         low, high = dataset.targets.min(), dataset.targets.max()
         facts = [f"with {dataset.class_names[0]!r} from {low:g} to {high:g}"]

@@ -158,7 +158,7 @@ def _column(file: Path) -> tuple[list[str], list[str]]:
     """The first line, unless it is plainly a header, and each name below it once."""
     from metalearn.data.readers.table_formats import open_table  # It loads Arrow.
 
-    table = open_table(file, _HEADERS)
+    table = open_table(file, Reading(task_column="task"))
     usual = [header for header in table.headers if plain(header) in _HEADERS]
     if len(table.headers) > 1 and len(usual) != 1:
         raise InputError(

@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from metalearn.data.dataset import Coded, as_texts
 from metalearn.data.readers.arrays import times
-from metalearn.data.readers.columns import Columns, find_columns, known_headers
+from metalearn.data.readers.cells import Column
+from metalearn.data.readers.columns import Columns, find_columns
 from metalearn.data.readers.doubts import repeated_ids, suspect_columns, without_row_numbers
-from metalearn.data.readers.features import decimal_marks, features_of, numbers_of, vectors_of
+from metalearn.data.readers.features import check_numbers, decimal_marks, features_of, vectors_of
 from metalearn.data.readers.listing import find_listed
 from metalearn.data.readers.options import LABEL_HEADERS, Reading, part_named, plain
 from metalearn.data.readers.rows import Rows
@@ -22,81 +25,110 @@ from metalearn.text import listed
 
 def table_rows(source: Any, reading: Reading) -> Rows:
     """The rows of one file, or of a data frame."""
-    table = open_table(source, known_headers(reading))
+    table = open_table(source, reading)
     path, columns = table.path, find_columns(table, reading)
-    if header := next(filter(table.cut_off.get, columns.inputs), None):
-        raise InputError(
-            f"In {path}, row {table.cut_off[header]:,} below the header ends before {header!r}, so "
-            "it may lack any of its cells. Mend it: a gap is an empty cell."
-        )
     if reading.needs_labels and not table.has_header and not columns.outcome:
         raise NoClassesError(
-            f"{path} has no header, so none of its columns is the label. Add a header."
+            f"{path} has no header, so none of its columns is the label. Add a header, or name "
+            "one by its place, as in --label-column column0."
         )
+    rows = _inputs(table, columns, reading)
+    for header in columns.inputs:
+        for row in table.cut_off[header]:
+            if reading.needs_labels or rows.known is None or rows.known[row]:
+                raise InputError(
+                    f"In {path}, row {row + 1:,} below the header ends before {header!r}, so it "
+                    "may lack any of its cells. Mend it: a gap is an empty cell."
+                )
     rows = replace(
-        _inputs(table, columns, reading),
-        lacking=f"{path} needs one column of labels, called label, class or category, that isn't "
-        f"empty. It has {listed(table.headers)}. Name it with --label-column, or name a number to "
-        "predict with --target-column.",
+        rows,
+        files=rows.files or tuple(table.columns[columns.name].texts() if columns.name else ()),
         left_out=(*columns.left_out, *table.left_out),
+        notes=(*table.notes, *columns.notes, *rows.notes),
     )
-    notes = [*table.notes, *columns.notes, *rows.notes]
+    return _with_labels(rows, table, columns, reading) if reading.needs_labels else rows
+
+
+def _with_labels(rows: Rows, table: Table, columns: Columns, reading: Reading) -> Rows:
+    """The same rows, with all that the table says of them besides their inputs."""
+    path, outcome, notes = table.path, columns.outcome, list(rows.notes)
     uses = {"tasks": columns.task, "groups": columns.group}
     found: dict[str, Any] = {x: Coded.of(table.columns[y].texts()) for x, y in uses.items() if y}
     if columns.part:
         found["parts"] = Coded.of(_part(path, x) for x in table.columns[columns.part].texts())
-    numbers = [x for x in (*columns.inputs, columns.outcome, columns.order) if x]
+    numbers = [x for x in (*columns.inputs, outcome, columns.order) if x]
     numbers = [x for x in numbers if columns.types[x].startswith(("number", "decimal"))]
-    if reading.needs_labels and (reading.target_column or columns.order):
-        marks, doubts = decimal_marks(table, columns, numbers)
+    if reading.target_column or columns.order:
+        marks, doubts = decimal_marks(table, columns, numbers, reading)
         notes += doubts
-    if columns.outcome and not reading.target_column:
-        found["labels"] = _labels(table, columns.outcome, reading)
-    elif columns.outcome and reading.needs_labels:
-        found["targets"] = numbers_of(table, columns.outcome, marks.get(columns.outcome, "."))
+    if outcome and reading.target_column:
+        targets = _outcomes(table, outcome).numbers(marks.get(outcome, ""))
+        found["targets"] = check_numbers(table, outcome, targets)
+    elif outcome:
+        found |= {"labels": _labels(table, outcome, reading)}
+        found |= {"schema": {**rows.schema, outcome: "label"}}
     if order := columns.order:
         column = table.columns[order]
         cells = column.numbers(marks[order]) if order in marks else np.array(column.texts())
         found["order"] = times(cells, len(rows.inputs), path.name)
-    rows = replace(rows, notes=tuple(dict.fromkeys(notes)), **found)
-    if not reading.needs_labels:
-        return rows
-    rows = (
-        rows
-        if reading.features
-        else without_row_numbers(rows, kept=reading.types(table.headers, path))
+    rows = replace(
+        rows,
+        row_numbers=np.arange(len(rows.inputs)),
+        lacking=f"{path} needs one column of labels, called label, class or category, that isn't "
+        f"empty. It has {listed(table.headers)}. Name it with --label-column, or name a number to "
+        "predict with --target-column.",
+        **found,
     )
-    unused = {header: Coded.of(table.columns[header].texts()) for header in columns.unused}
-    notes = [*rows.notes, *suspect_columns(rows)]
-    return replace(rows, notes=tuple(notes), doubts=repeated_ids(rows, unused))
+    if not reading.features:
+        rows = without_row_numbers(rows, kept=reading.types(table.headers, path))
+    words = [*columns.unused, *(x for x in columns.inputs if columns.types[x] == "category")]
+    others = {header: Coded.of(table.columns[header].texts()) for header in words}
+    notes = [*dict.fromkeys(notes), *suspect_columns(rows)]
+    return replace(rows, notes=tuple(notes), doubts=repeated_ids(rows, others))
 
 
 def has_labels(path: Path) -> bool:
     """Whether a file is a table with a usual header for its labels."""
     with suppress(InputError):
-        return any(plain(x) in LABEL_HEADERS for x in open_table(path, LABEL_HEADERS).headers)
+        return any(plain(x) in LABEL_HEADERS for x in open_table(path, Reading()).headers)
     return False
 
 
 def _inputs(table: Table, columns: Columns, reading: Reading) -> Rows:
-    name, first = table.path.name, table.columns[columns.inputs[0]]
-    files = tuple(table.columns[columns.name].texts()) if columns.name else ()
-    if columns.kind == "file":
-        paths = find_listed(table.path, files)
-        return Rows(name=name, inputs=paths, files=tuple(map(str, paths)))
-    if columns.kind == "content":
-        numbered = tuple(f"{name}[{row}]" for row in range(len(first.cells)))
-        return Rows(name=name, inputs=_contents(table, columns.inputs[0]), files=files or numbered)
+    name, header = table.path.name, columns.inputs[0]
+    first = table.columns[header]
+    if columns.kind == "features":
+        return features_of(table, columns, reading)
     if columns.kind == "text":
-        return Rows(name=name, inputs=as_texts(first.texts()), files=files)
+        cells = zip(*(table.columns[x].texts() for x in columns.inputs), strict=True)
+        texts = as_texts(" ".join(filter(None, row)) for row in cells)
+        schema = dict.fromkeys(columns.inputs if table.has_header else (), "text")
+        return Rows(name=name, inputs=texts, schema=schema, known=np.strings.strip(texts) != "")
     if columns.kind == "vector":
-        return Rows(name=name, inputs=vectors_of(table, columns.inputs[0]), files=files)
-    values, features, notes = features_of(table, columns, reading.features)
-    return Rows(name=name, inputs=values, files=files, features=features, notes=notes)
+        is_read = first.cells.is_valid().to_numpy() | reading.needs_labels
+        vectors = vectors_of(table, header, is_read)
+        return Rows(name=name, inputs=vectors, schema={header: "vector"}, known=is_read)
+    if columns.kind == "file":
+        paths = find_listed(table.path, first.texts())
+        return Rows(name=name, inputs=paths, schema={header: "file"}, files=tuple(map(str, paths)))
+    numbered = () if columns.name else tuple(f"{name}[{x}]" for x in range(len(first.cells)))
+    inputs = _contents(table, header)
+    return Rows(name=name, inputs=inputs, schema={header: "image"}, files=numbered)
+
+
+def _outcomes(table: Table, header: str) -> Column:
+    """Labelling tools write a list, even of one label."""
+    cells = (column := table.columns[header]).cells
+    if hasattr(cells.type, "value_type") and (pc.max(pc.list_value_length(cells)).as_py() or 0) < 2:
+        firsts = [x[0] if x else None for x in cells.to_pylist()]
+        column = Column(pa.chunked_array([firsts], cells.type.value_type), is_typed=True)
+    if pa.types.is_nested(column.cells.type) or column.type == "image":
+        raise InputError(f"{table.path} needs one label or number in each cell under {header!r}.")
+    return column
 
 
 def _labels(table: Table, header: str, reading: Reading) -> Coded:
-    cells = table.columns[header].texts()
+    cells = _outcomes(table, header).texts()
     if header not in table.class_names or reading.column_types == "legacy":
         return Coded.of(cells)
     names = {str(number): name for number, name in enumerate(table.class_names[header])}
