@@ -52,6 +52,7 @@ nav:
       - docs/tutorials/classifier.md
       - docs/tutorials/tickets.md
       - docs/tutorials/research.md
+      - docs/tutorials/grain.md
       - docs/ideas.md
   - Guides:
       - docs/classifiers.md

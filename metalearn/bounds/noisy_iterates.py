@@ -239,7 +239,7 @@ def noisy_reptile_bound(
     inner_step_sizes, _ = jnp.broadcast_arrays(inner_step_sizes, inner_noise_stds)
     return joint_mi_bound(
         information=clipped_information(
-            clip_norm=clip_norm * inner_step_sizes.sum(),
+            clip_norm=clip_norm * jnp.abs(inner_step_sizes).sum(),
             step_sizes=step_sizes,
             noise_stds=noise_stds,
             dim=dim,

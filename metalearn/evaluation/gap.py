@@ -30,8 +30,7 @@ class GapMeasurement:
         test_losses: `[runs]`, the mean loss on the queries of fresh tasks.
         history: Each entry of the steps' info, as `[runs, steps]`.
         state: The first run's last state.
-        example_tasks: The shapes of a batch of training tasks, with the real `mask` of the smallest
-            supports among a thousand.
+        example_tasks: A batch of tasks like those of training: the smallest of a thousand.
         num_tasks: N, the training tasks that each run visited. Give this one to `gap_bounds`.
     """
 
@@ -168,22 +167,21 @@ def measure_gap(
     @jax.jit
     def run_all(keys: Array, environment: Environment, trunk_params: PyTree) -> PyTree:
         *losses, states = map_runs(Partial(run, environment, trunk_params))(keys)
-        masks = environment.sample(key, jnp.arange(max(task_batch, 1000))).support.mask
-        smallest = masks[jnp.argsort(masks.sum(-1))[:task_batch]]
+        sizes = environment.sample(key, jnp.arange(max(task_batch, 1000))).support.effective_count()
+        smallest = training_tasks(key, environment, jnp.argsort(sizes)[:task_batch])
         return *losses, jax.tree.map(lambda leaf: leaf[0], states), smallest
 
-    train, test, visited, history, state, masks = jax.device_get(
+    train, test, visited, history, state, example_tasks = jax.device_get(
         run_all(jax.random.split(key, runs), environment, trunk_params)
     )
     if not all(np.isfinite(values).all() for values in (train, test, *history.values())):
         raise FloatingPointError("A run's loss isn't finite. Try a lower learning rate.")
-    shapes = jax.eval_shape(training_tasks, key, environment, jnp.arange(task_batch))
     return GapMeasurement(
         train_losses=train.astype(np.float64),
         test_losses=test.astype(np.float64),
         history=history,
         state=state,
-        example_tasks=shapes.replace(support=shapes.support.replace(mask=masks)),
+        example_tasks=example_tasks,
         num_tasks=int(visited.min()),
     )
 

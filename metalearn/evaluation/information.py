@@ -18,7 +18,7 @@ from metalearn.evaluation.intervals import Mean
 from metalearn.learners import GradientLearner, InnerLoop, Learner, NoisyState
 from metalearn.learners.gradient_based.outer_rules import NoisyRule
 from metalearn.learners.interface import zero_support
-from metalearn.models.network import measured_part
+from metalearn.models.network import measured_part, mixes_examples
 from metalearn.tasks import Task
 
 
@@ -57,26 +57,26 @@ def gap_bounds(
     num_tasks: int,
     history: Mapping[str, np.ndarray] | None = None,
     loss_range: float = 1.0,
-    num_samples: int | None = None,
+    num_samples: float | None = None,
 ) -> dict[str, GapBound]:
     """A noisy learner's bounds on its expected *gap*: new tasks' loss less the training tasks'.
 
-    The first weights and the choice of batches must not have depended on the training tasks. The
-    values are in float64, and none is a certificate.
+    The first weights and the choice of batches must not have depended on the training tasks, and
+    each step needs a key of its own. The values are in float64, and none is a certificate.
 
     Args:
         learner: A learner that `metalearn.noisy` wrapped.
         state: Its state after training.
         example_tasks: Tasks like those of training. If they have no queries, or the learner ignores
             them, every bound includes the within-task term. Otherwise only their shapes are read.
-        num_tasks: N, the distinct tasks that training visited. It is cut to the most that the steps
-            can have held.
+        num_tasks: N, the distinct tasks that training visited. Given a `history`, or steps of one
+            size, it is cut to the most that they can have held.
         history: The steps' info from several runs, as `[runs, steps]`, such as `measure_gap` keeps.
             It is averaged before the logarithm. Without it, the estimates are the state's sums from
             one run.
         loss_range: The width of the interval that the scored loss lies in. 1 suits the 0-1 loss.
-        num_samples: For the within-task term: the fewest real examples that a task can have. By
-            default, those of the smallest of the `example_tasks`.
+        num_samples: For the within-task term: the least `effective_count` that a task can have. By
+            default it is the least of the `example_tasks`, so those must include the smallest.
 
     Returns:
         Four entries. `theorem_2` and `lemma_4` are the two forms of `bounds.noisy_iterates_bound`.
@@ -138,13 +138,14 @@ def gap_bounds(
 
         drift = 1.001 + 1e-7 * steps  # Of the state's float32 sums, at most.
         lemma_4 = bounds.clipped_information(clip_norm=longest, **shared)
-        if float(state.information["lemma_4"]) > drift * lemma_4:
-            raise InputError(
-                "The state was trained with less noise or clipping than this learner has."
-            )
         theorem_2: Any = drift * float(state.information["theorem_2"])
         if batch > 0:
             theorem_2 = bounds.clipped_information(clip_norm=longest, task_batch=batch, **shared)
+        for name, allowed in {"lemma_4": lemma_4, "theorem_2": theorem_2}.items():
+            if not float(state.information[name]) <= drift * allowed:
+                raise InputError(
+                    "The state was trained with less noise or clipping than this learner has."
+                )
         batches = history["task_batch"][0] if history else 0
         return {
             "theorem_2": finish(environment(theorem_2), "bound"),
@@ -163,24 +164,29 @@ def gap_bounds(
 
 
 def _within_task_terms(
-    learner: GradientLearner, state: NoisyState, tasks: Task, samples: int | None, variance: float
+    learner: GradientLearner, state: NoisyState, tasks: Task, samples: float | None, variance: float
 ) -> list[float]:
     """Lemma 1's term for the inner loop at meta-test, and then Lemma 2's if that holds.
 
     They are finite only if that loop's noise covers all that is kept of the support: statistics and
-    stored features get none.
+    stored features get none. The examples must be independent, and be scored one by one.
     """
     inner, support = learner.base.fit, tasks.support
     adapted = jax.eval_shape(learner.adapt, jax.random.key(0), state, zero_support(tasks))
-    if not isinstance(inner, InnerLoop) or jax.tree.leaves(measured_part(adapted.statistics)):
+    keeps_statistics = jax.tree.leaves(measured_part(adapted.statistics))
+    if not isinstance(inner, InnerLoop) or keeps_statistics or support.groups is not None:
+        return [math.inf]
+    is_real = not isinstance(support.inputs, jax.ShapeDtypeStruct)
+    trunk = learner.base.model, state.weights["trunk"], state.statistics
+    if is_real and learner.base.model and mixes_examples(*trunk, np.asarray(support.inputs)[0]):
         return [math.inf]
     if samples is None:
-        if isinstance(support.mask, jax.ShapeDtypeStruct):
+        if not is_real:
             raise InputError(
                 "With joint sets the bound counts a task's real examples, which shapes don't "
                 "tell. Give real example_tasks, or num_samples."
             )
-        samples = int(np.asarray(support.mask).sum(-1).min())
+        samples = float(support.effective_count().min())
     if samples < 1:
         return [math.inf]
     # In a balanced loss, an example's weight depends on the others' labels.

@@ -148,10 +148,12 @@ class _Sharded:
         return self.constrained(map_task_rows(self._padded, tree), specs)
 
     def constrained(self, tree: PyTree, specs: PyTree) -> PyTree:
-        lay_out = (
-            jax.sharding.reshard if self.mesh.explicit_axes else jax.lax.with_sharding_constraint
-        )
-        return lay_out(tree, jax.tree.map(partial(NamedSharding, self.mesh), specs))
+        shardings = jax.tree.map(partial(NamedSharding, self.mesh), specs)
+        if not self.mesh.explicit_axes:
+            return jax.lax.with_sharding_constraint(tree, shardings)
+        # `reshard` alone doesn't tell the program its devices, if no argument is on them yet.
+        reshard = partial(jax.sharding.reshard, out_shardings=shardings)
+        return jax.jit(reshard, out_shardings=shardings)(tree)
 
     def _padded(self, leaf: Array, count: int, axis: int = 0) -> Array:
         """Copies of the last task fill the last devices. Nothing reads their results."""

@@ -12,7 +12,13 @@ from scipy.stats import binom, norm
 import metalearn
 from metalearn import Examples, Task, bounds
 from metalearn.data import LinearTasks
-from metalearn.evaluation import NoiseSchedule, gap_bounds, learn_schedule, measure_gap
+from metalearn.evaluation import (
+    NoiseSchedule,
+    gap_bounds,
+    learn_schedule,
+    measure_gap,
+    zero_one_loss,
+)
 from metalearn.learners import InnerLoop, gradient_learner, tail_average
 from tests.helpers import pick
 
@@ -175,13 +181,8 @@ def test_joint_sets_count_real_examples_and_have_lemma_2_if_each_is_clipped():
     each = joint_learner(clip_examples=True)
     assert terms(joint_learner()) == pytest.approx([lemma_1, lemma_1])
     assert terms(each) == pytest.approx([lemma_2, lemma_1])
-    balanced = padded.replace(support=padded.support.replace(balanced=True))
-    balanced = balanced.replace(
-        support=balanced.support.replace(targets=np.zeros((4, 6), int), num_classes=2)
-    )
-    classifier = metalearn.noisy_reptile(None, SGD, inner=each.base.fit, noise_std=1.0)
-    found = gap_bounds(classifier, classifier.init(KEY, balanced), balanced, num_tasks=4)
-    assert found["theorem_2"].terms == found["lemma_4"].terms
+    grouped = padded.replace(support=padded.support.replace(groups=np.zeros((4, 6), int)))
+    assert terms(each, grouped) == [np.inf] * 2
     shapes = jax.eval_shape(lambda: padded)
     assert terms(each, shapes, num_samples=2) == pytest.approx([lemma_2, lemma_1])
     with pytest.raises(metalearn.InputError, match="real examples"):
@@ -269,3 +270,40 @@ def test_a_learned_schedule_beats_a_search_by_hand_on_other_tasks():
     assert values[-20:].mean() == pytest.approx(objective(learned), abs=0.01)
     assert objective(learned) < by_hand < objective(start)
     assert (learned.noise_std.shape, learned.clip_norm.shape) == ((2,), ())
+
+
+class OneRareClass:
+    """Inputs that tell nothing of the labels, which are 1 of one class and 199 of the other."""
+
+    def sample(self, key, ids):
+        def examples(key):
+            inputs = jax.random.normal(key, (len(ids), 200, 8))
+            labels = jnp.broadcast_to(jnp.arange(200).clip(max=1), inputs.shape[:2])
+            return Examples(inputs, labels, labels < 2, num_classes=2, balanced=True)
+
+        return Task(ids, *map(examples, jax.random.split(key)))
+
+
+jax.tree_util.register_static(OneRareClass)
+
+
+def test_a_balanced_loss_counts_a_rare_class_as_few_examples():
+    inner = InnerLoop(steps=1, step_size=1, clip_norm=0.1, noise_std=0.05, clip_examples=True)
+    learner = metalearn.noisy_reptile(None, SGD, inner=inner, head_bias=False, noise_std=1.0)
+    sizes = {"num_tasks": 50, "steps": 0, "runs": 4, "scored_tasks": 50}
+    found = measure_gap(KEY, learner, OneRareClass(), loss=zero_one_loss, **sizes)
+    bound = gap_bounds(learner, found.state, found.example_tasks, num_tasks=50)["theorem_2"]
+    assert bound.value == pytest.approx(np.sqrt(8 * np.log1p(4 / 16) * (1 + 1 / 199) / 8))
+    assert bound.value / np.sqrt(50) < found.gap.value < bound.value
+
+
+def test_one_quiet_step_is_noticed_though_lemma_4_hides_it():
+    tasks = tasks_of(jnp.ones((100, 2)))
+    trained, claimed = (
+        metalearn.noisy(following(), noise_std=noise, clip_norm=1.0)
+        for noise in (lambda step: jnp.where(step, 10, 1e-3), 1.0)
+    )
+    start = trained.init(KEY, tasks)
+    state, _ = jax.lax.scan(lambda state, _: trained.step(KEY, state, tasks), start, length=100)
+    with pytest.raises(metalearn.InputError, match="less noise"):
+        gap_bounds(claimed, state, tasks, num_tasks=100)

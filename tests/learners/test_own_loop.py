@@ -242,3 +242,10 @@ def test_grad_reaches_the_settings(name):
     (behind, _), (_, slope), (ahead, _) = (both(jnp.float64(1 + h)) for h in (-1e-3, 0, 1e-3))
     assert slope == pytest.approx((ahead - behind) / 2e-3, rel=1e-2)
     assert slope != 0
+
+
+def test_a_map_over_an_explicit_mesh_takes_tasks_from_the_host():
+    mesh = jax.make_mesh((2, 2), ("seeds", "data"))
+    learner = metalearn.maml(None, sgd(1), map_tasks=sharded(mesh))
+    state = learner.init(KEYS[0], jax.device_get(cluster_tasks()))
+    assert state.weights["head"].sharding.mesh == mesh

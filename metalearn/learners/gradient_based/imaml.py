@@ -55,6 +55,8 @@ def imaml(
         return optax.tree.scale(-1, gradient), value
 
     loop = replace(inner or InnerLoop(steps=16), pull=strength)
+    if loop.optimizer is None and loop.clip_norm is None:
+        require(loop.step_size * strength < 2, "The steps diverge unless step_size·strength < 2.")
     return gradient_learner(model, optimizer, loop, update=update, **options)
 
 

@@ -151,7 +151,8 @@ class GradientLearner:
         updates, losses = update_all(keys, dropout_keys(key, tasks.id), tasks)
         stepped, info = self.outer.apply(shared_key, state, updates)
         valid &= all_finite(stepped.weights)
-        info = flagged({"objective": losses.mean(), **info}, valid)
+        counted = jnp.isfinite(losses) if "dropped_tasks" in info else None
+        info = flagged({"objective": losses.mean(where=counted), **info}, valid)
         return placed(self.map_tasks, (optax.tree.where(valid, stepped, state), info))
 
     @on_any_mesh

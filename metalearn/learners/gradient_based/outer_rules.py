@@ -127,6 +127,10 @@ class NoisyRule:
         }
 
     def init(self, weights: PyTree) -> NoisyState:
+        if any(leaf.dtype.itemsize < 4 for leaf in jax.tree.leaves(weights)):
+            raise ValueError(
+                "A noisy learner needs float32 weights: narrower noise isn't Gaussian."
+            )
         names = "theorem_2", "lemma_4", "second_moment", "task_variance"
         return NoisyState(
             weights=weights,

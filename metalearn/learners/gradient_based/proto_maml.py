@@ -9,7 +9,7 @@ from metalearn.learners.gradient_based.base_learners import InnerProblem
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.gradient_based.learner import GradientLearner, gradient_learner
 from metalearn.models.network import Model
-from metalearn.tasks import PyTree
+from metalearn.tasks import PyTree, mask_logits
 
 
 def proto_maml(
@@ -35,7 +35,8 @@ def proto_maml(
 
     def fit(weights: PyTree, problem: InnerProblem) -> PyTree:
         means = problem.support.class_means(problem.features(weights["trunk"]))
-        head = jnp.column_stack([2 * means, -jnp.square(means).sum(-1)])
+        bias = mask_logits(-jnp.square(means).sum(-1), problem.support.memberships().any(0))
+        head = jnp.column_stack([2 * means, bias])
         return loop(weights | {"head": head}, problem)
 
     return gradient_learner(model, optimizer, fit, first_head=lambda shape: {}, **options)

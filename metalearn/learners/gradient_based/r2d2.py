@@ -8,6 +8,7 @@ import optax
 from metalearn.learners.gradient_based.base_learners import InnerProblem
 from metalearn.learners.gradient_based.learner import GradientLearner, gradient_learner
 from metalearn.learners.gradient_based.ridge import ridge_head
+from metalearn.learners.validity import require
 from metalearn.models.network import Model
 from metalearn.tasks import PyTree
 
@@ -34,6 +35,7 @@ def r2d2(
         sharpness: s at the start.
         **options: `transductive` and `map_tasks`, as for `maml`.
     """
+    require((strength > 0) & (sharpness > 0), "strength and sharpness must be positive.")
 
     def first_head(shape: tuple[int, int]) -> PyTree:
         return {"log_strength": jnp.log(strength), "log_sharpness": jnp.log(sharpness)}

@@ -147,8 +147,8 @@ def _show(result: Result) -> list[RenderableType]:
         notes.append(f"The lower bound includes a within-task term of {round_up(float(within))}.")
     if within == "inf":
         notes.append(
-            "For that term to be finite, give --inner-noise and --inner-clip-norm, and adapt no "
-            "trunk that has batch normalisation."
+            "For that term to be finite, give a noisy maml, fomaml, reptile or imaml --inner-noise "
+            "and --inner-clip-norm, and adapt no trunk that has batch normalisation."
         )
     return [table, Text(" ".join(notes))]
 

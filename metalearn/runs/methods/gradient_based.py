@@ -112,6 +112,12 @@ def _check_biased(config: Config) -> None:
     check_trunk(config)
 
 
+def _check_imaml(config: Config) -> None:
+    if config.inner_lr * config.strength >= 2 and not config.inner_clip_norm:
+        raise InputError("imaml's steps diverge unless --inner-lr times --strength is below 2.")
+    check_trunk(config)
+
+
 def _metric(name: str, factory: Factory) -> Method:
     return Method(
         name=name,
@@ -148,6 +154,7 @@ GRADIENT_BASED = [
         ),
         defaults={**_IMAML.defaults, "strength": 0.02, "inner_lr": 5.0, "inner_steps": 10},
         trunk_defaults=_END_TO_END | {"strength": 1.0, "inner_steps": 10},
+        check=_check_imaml,
         regression=_ON_TARGETS | {"strength": 1.0, "inner_steps": 20},
     ),
     replace(
