@@ -14,8 +14,8 @@ Meta-learning learns from many small tasks, so that a new one needs only a few e
   `evaluation` and `bounds`.
 """
 
-import lazy_loader
+from metalearn.lazy import names_of_stub
 
 # The command line must set JAX up before it loads, so the names in `__init__.pyi` wait until used.
-__getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, _names = names_of_stub(__name__, __file__)
 __all__ = [name for name in _names if name not in {"errors", "tasks"}]

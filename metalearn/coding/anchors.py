@@ -21,17 +21,47 @@ def kmeans_anchors(key: Array, points: Array, num_anchors: int) -> Array:
     Returns:
         The anchors, as `[num_anchors, width]`.
     """
-    from sklearn.cluster import KMeans
-    from threadpoolctl import threadpool_limits
-
-    seed = int(jax.random.bits(key, dtype=jnp.uint32))
+    if not 1 <= num_anchors <= len(points):
+        raise ValueError(f"{len(points)} points can't give {num_anchors} anchors.")
+    random = np.random.RandomState(int(jax.random.bits(key, dtype=jnp.uint32)))
     scale = jax.jit(safe_divisor)(points)
-    # Threads add their partial sums in any order, which would change the last bits.
-    with threadpool_limits(1):
-        clusters = KMeans(num_anchors, max_iter=50, random_state=seed).fit(
-            np.asarray(points / scale)
-        )
-    return scale * jnp.asarray(clusters.cluster_centers_)
+    scaled = np.asarray(points / scale, jnp.promote_types(scale.dtype, jnp.float32))
+    if not np.isfinite(mean := scaled.mean(0)).all():
+        raise ValueError("The points hold NaN or infinity.")
+    centred = scaled - mean
+    return scale * jnp.asarray(_lloyd(centred, _first_centres(random, centred, num_anchors)) + mean)
+
+
+def _first_centres(random: np.random.RandomState, points: np.ndarray, count: int) -> np.ndarray:
+    """Greedy k-means++: each is the best of a few points that are far from those before it."""
+    lengths, centres = np.einsum("ij,ij->i", points, points), []
+    nearest, tried = np.full(len(points), np.inf), np.int32(len(points) * random.uniform(size=1))
+    for _ in range(count):
+        distances = lengths[tried, None] - 2 * (points[tried] @ points.T) + lengths
+        distances = distances.clip(0, nearest)
+        nearest = distances[best := distances.sum(1).argmin()]
+        centres.append(points[tried[best]])
+        draws = random.uniform(size=2 + int(np.log(count))) * nearest.sum()
+        tried = np.searchsorted(np.cumsum(nearest), draws).clip(max=len(points) - 1)
+    return np.stack(centres)
+
+
+def _lloyd(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Moves each centre to the mean of its points, until they all but stop."""
+    from scipy.sparse import csc_array
+
+    tolerance, starts = 1e-4 * np.vdot(points, points) / points.size, np.arange(len(points) + 1)
+    blocks = np.array_split(points, 1 + len(points) // 1024)
+    for _ in range(50):
+        halves = np.square(centres).sum(1) / 2
+        owners = np.concatenate([(block @ centres.T - halves).argmax(1) for block in blocks])
+        ones = np.ones(len(points), points.dtype)
+        members = csc_array((ones, owners, starts), (len(centres), len(points)))
+        sizes, before = members.sum(1)[:, None], centres
+        centres = np.where(sizes > 0, (members @ points) / sizes.clip(min=1), centres)
+        if np.square(centres - before).sum() <= tolerance:
+            break
+    return centres
 
 
 @jax.default_matmul_precision("highest")

@@ -11,10 +11,11 @@
 - An `Encoder` turns raw inputs into the features and codes that a learner reads.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from metalearn.data.dataset import Dataset, Split
 from metalearn.data.encoder import Encoder, FrozenTrunk
 from metalearn.data.readers.arrays import dataset_from_arrays
-from metalearn.data.readers.loading import load_dataset
 from metalearn.data.readers.splits import load_split
 from metalearn.data.tasks.episodes import ClassPool, Episodes, TaskSource, class_pool
 from metalearn.data.tasks.natural import NaturalTasks
@@ -28,6 +29,19 @@ from metalearn.data.tasks.synthetic import (
     LogisticTasks,
     SinusoidTasks,
 )
+
+if TYPE_CHECKING:
+    from metalearn.data.readers.loading import load_dataset
+
+
+def __getattr__(name: str) -> Any:
+    """Reading files takes more libraries than the core has, so they wait until it is asked for."""
+    if name != "load_dataset":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from metalearn.data.readers.loading import load_dataset
+
+    return load_dataset
+
 
 __all__ = [
     "BernoulliTasks",

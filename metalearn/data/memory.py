@@ -1,10 +1,10 @@
 """Refuses arrays that can't fit in the machine, before they are made."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from metalearn.errors import InputError
 
@@ -15,12 +15,12 @@ _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 def machine_memory() -> int:
     """The bytes of the machine, or of the container, job or process if they may use fewer."""
-    sizes = [psutil.virtual_memory().total]
-    if psutil.LINUX:  # Other systems don't enforce these.
-        limits = (
-            psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)
-        )
-        sizes += [limit for limit in limits if limit != psutil.RLIM_INFINITY]
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    if sys.platform == "linux":  # Other systems don't enforce these.
+        import resource
+
+        limits = (resource.getrlimit(x)[0] for x in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        sizes += [limit for limit in limits if limit != resource.RLIM_INFINITY]
     for path in _limit_files():
         with suppress(OSError, ValueError):
             sizes.append(int(path.read_text()))

@@ -9,7 +9,7 @@ A *run* meta-trains a method and scores it on new tasks, and keeps all that in a
 - `embed` gives a pre-trained model's features of images.
 """
 
-import lazy_loader
+from metalearn.lazy import names_of_stub
 
 # The names in `__init__.pyi` are imported when first used, so that flags are read without JAX.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = names_of_stub(__name__, __file__)
