@@ -4,11 +4,11 @@ import shutil
 import statistics
 import time
 from dataclasses import replace
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from experiments.benchmarks.against_pytorch import VERSIONS
 from experiments.benchmarks.workloads import in_jax
 from metalearn import runs
 from metalearn.backbones import load_backbone
@@ -17,11 +17,16 @@ from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import named_leaves
 from tests.backbones import tiny_texts
 from tests.backbones.tiny import write_checkpoint
-
-# Training is in the platform's own precision, and a GPU may add in any order.
-TRAINING, RESUMING = 0.1, 0.01
-# These are in full precision. One query that changes sides moves a score, and no feature.
-SCORES, CODES, FEATURES = 0.01, 1e-3, 1e-4
+from tests.check_device.findings import (
+    CODES,
+    FEATURES,
+    RESUMING,
+    SCORES,
+    TRAINING,
+    Comparison,
+    Timing,
+    relative,
+)
 
 _STEPS, _SAVED_AT, _REPEATS = 30, 15, 3
 _SMALL = {"shots": 5, "queries": 10, "test_tasks": 8, "train_tasks": 16, "task_batch": 4}
@@ -41,22 +46,18 @@ FAMILIES = {
 BACKBONES = ("dinov2", "bottleneck", "bert", "mpnet", "siglip")
 FINE_TUNED = {"fine-tuning-texts": "bert", "fine-tuning-images": "dinov2"}
 _SCORED = ("accuracy", "mse", "prior_accuracy", "holdout_certificate", "certificate", "forecast")
+# That one workload would download a model.
+NAMES = (*FAMILIES, *BACKBONES, *FINE_TUNED, *(name for name in VERSIONS if name != "backbone"))
 
 
-class Comparison(NamedTuple):
-    what: str
-    difference: float
-    limit: float
-
-    @property
-    def passed(self):
-        return self.difference <= self.limit  # NaN fails.
-
-
-class Timing(NamedTuple):
-    what: str
-    first: float
-    later: float
+def check(name, data, device, cpu, timed):
+    if name in FAMILIES:
+        return check_family(name, data, device, cpu)
+    if name in BACKBONES:
+        return check_backbone(name, data, device, cpu)
+    if name in FINE_TUNED:
+        return check_fine_tuning(name, data, device, cpu)
+    return time_workload(name, VERSIONS[name]["jax"][-1], timed)
 
 
 def write_data(path):
@@ -82,12 +83,12 @@ def check_family(method, data, device, cpu):
         side.run(method, settings, killed_at=f"checkpoints/meta/{_STEPS}")
         curves.append(_curves(side.home / method))
     for stage, expected in curves[1].items():
-        yield Comparison(f"training, {stage}", _relative(curves[0][stage], expected), TRAINING)
+        yield Comparison(f"training, {stage}", relative(curves[0][stage], expected), TRAINING)
 
     if f"meta: at {_SAVED_AT} of {_STEPS}" not in (printed := device.run(method, settings)):
         raise RuntimeError(f"The run didn't resume from step {_SAVED_AT}:\n{printed}")
     again = _curves(trained := device.home / method)["meta"]
-    yield Comparison("killed and resumed", _relative(again, curves[0]["meta"]), RESUMING)
+    yield Comparison("killed and resumed", relative(again, curves[0]["meta"]), RESUMING)
 
     copy, without_scores = cpu.home / f"{method}-copy", shutil.ignore_patterns("*-????????????")
     shutil.copytree(trained, copy, ignore=without_scores)
@@ -100,8 +101,8 @@ def check_family(method, data, device, cpu):
 
     if "coder" in settings:
         found, expected = (side.call(_encoded, trained, data) for side in (device, cpu))
-        yield Comparison("features", _relative(found[0], expected[0]), FEATURES)
-        yield Comparison("codes", _relative(found[1], expected[1]), CODES)
+        yield Comparison("features", relative(found[0], expected[0]), FEATURES)
+        yield Comparison("codes", relative(found[1], expected[1]), CODES)
 
 
 def check_backbone(name, data, device, cpu):
@@ -109,7 +110,7 @@ def check_backbone(name, data, device, cpu):
     folder = tiny_checkpoint(data.with_name(name), name)
     found, expected = (side.call(_embedded, folder, data) for side in (device, cpu))
     for what in expected:
-        yield Comparison(what, _relative(found[what], expected[what]), FEATURES)
+        yield Comparison(what, relative(found[what], expected[what]), FEATURES)
 
 
 def check_fine_tuning(name, data, device, cpu):
@@ -130,10 +131,6 @@ def tiny_checkpoint(folder, name):
 def time_workload(name, version, sides):
     for label, side in sides.items():
         yield Timing(label, *replace(side, is_timed=True).call(_seconds, name, version))
-
-
-def _relative(found, expected):
-    return np.abs(np.subtract(found, expected)).max() / np.abs(expected).max()
 
 
 def _curves(folder):

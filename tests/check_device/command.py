@@ -6,16 +6,19 @@ from pathlib import Path
 
 import jax
 
-from experiments.benchmarks.against_pytorch import VERSIONS
 from metalearn.files import write_whole
 from metalearn.platforms import describe_platform
-from tests.check_device import checks
+from tests.check_device import core
 from tests.check_device.report import Report, cells
 from tests.check_device.sides import Side
 
-# That one workload would download a model.
-_TIMED = (name for name in VERSIONS if name != "backbone")
-NAMES = (*checks.FAMILIES, *checks.BACKBONES, *checks.FINE_TUNED, *_TIMED)
+try:
+    from tests import processes  # noqa: F401  It makes each new process quick to start.
+    from tests.check_device import checks
+
+    NAMES, MISSING = (*core.NAMES, *checks.NAMES), ""
+except ModuleNotFoundError as error:
+    checks, NAMES, MISSING = None, core.NAMES, error.name
 
 
 def main(out: Path = Path("runs/check-device.md"), only: tuple[str, ...] = NAMES) -> int:
@@ -23,19 +26,19 @@ def main(out: Path = Path("runs/check-device.md"), only: tuple[str, ...] = NAMES
 
     Args:
         out: The report.
-        only: The methods, backbones and workloads to check.
+        only: The core's learners, and the methods, backbones and workloads to check.
     """
     if unknown := set(only) - set(NAMES):
         raise SystemExit(f"There is no check {min(unknown)!r}. Choose from: {' '.join(NAMES)}.")
     with tempfile.TemporaryDirectory() as scratch:
         cpu = Side(Path(scratch, "cpu"), on_cpu=True, devices=1)
         device = Side(Path(scratch, "device"), on_cpu=False, devices=0)
-        report = Report(device.call(_platform), cpu.call(_platform))
+        report = Report(device.call(_platform), cpu.call(_platform), missing=MISSING)
         timed = {"device": device, "CPU": cpu}
         if not report.has_accelerator:
             device, timed = Side(device.home, on_cpu=True, devices=2), {"CPU": cpu}
         print(report.subject(), flush=True)
-        data = checks.write_data(Path(scratch, "glyphs.npz"))
+        data = checks and checks.write_data(Path(scratch, "glyphs.npz"))
         for name in only:
             write_whole(out, report.text(is_finished=False).encode())
             for found in _findings(name, data, device, cpu, timed):
@@ -49,14 +52,10 @@ def main(out: Path = Path("runs/check-device.md"), only: tuple[str, ...] = NAMES
 def _findings(name, data, device, cpu, timed):
     """An error ends its own check, and is one of the findings."""
     try:
-        if name in checks.FAMILIES:
-            yield from checks.check_family(name, data, device, cpu)
-        elif name in checks.BACKBONES:
-            yield from checks.check_backbone(name, data, device, cpu)
-        elif name in checks.FINE_TUNED:
-            yield from checks.check_fine_tuning(name, data, device, cpu)
+        if name in core.NAMES:
+            yield from core.check(name, device, cpu)
         else:
-            yield from checks.time_workload(name, VERSIONS[name]["jax"][-1], timed)
+            yield from checks.check(name, data, device, cpu, timed)
     except Exception:
         yield traceback.format_exc().strip()
 

@@ -4,13 +4,14 @@ import platform
 from dataclasses import dataclass, field
 from importlib.metadata import distributions
 
-from tests.check_device.checks import Comparison, Timing
+from tests.check_device.findings import Comparison, Timing
 
 _PACKAGES = ("metalearn", "jax", "libtpu", "nvidia-cudnn", "flax", "optax", "orbax", "numpy")
 _LINES_OF_AN_ERROR = 40
 _HOW_TO_READ = """\
 `training` sets the objectives that the device logged beside the CPU's, from the same seed. `killed
-and resumed` sets them beside those that it logs again after `kill -9`. These, `features` and
+and resumed` sets them beside those that it logs again after `kill -9`, and
+`resumed` after going back to a checkpoint. These, `features` and
 `codes` are the largest difference, as a share of the largest value. The other rows are the mean
 difference between the device's scores and those that the CPU gives the same trained state."""
 
@@ -22,6 +23,7 @@ class Report:
     device: dict
     cpu: dict
     findings: list = field(default_factory=list)
+    missing: str = ""
 
     @property
     def has_accelerator(self):
@@ -45,7 +47,10 @@ class Report:
         checks = len(self._of(Comparison | Timing | str))
         outcome = f"{self.failures} of {checks} checks FAILED"
         outcome = outcome if self.failures else f"All {checks} checks passed"
-        return f"{outcome}{'' if self.has_accelerator else ', on the CPU alone'}."
+        outcome += "." if self.has_accelerator else ", on the CPU alone."
+        if self.missing:
+            outcome += f" Only the core was checked, as {self.missing} isn't installed."
+        return outcome
 
     def text(self, *, is_finished):
         versions = sorted(

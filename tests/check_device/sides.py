@@ -1,5 +1,6 @@
 """The CPU and the device. Each piece of work gets a new process, as a TPU takes one at a time."""
 
+import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -7,8 +8,6 @@ from pathlib import Path
 
 import jax
 
-from tests import processes
-from tests.helpers import flags
 from tests.quick_compilation import QUICK_COMPILATION
 
 _SECONDS_FOR_A_HANG = 900
@@ -24,11 +23,14 @@ class Side:
     is_timed: bool = False
 
     def call(self, function, *arguments):
-        with ProcessPoolExecutor(1, processes.CONTEXT, self._enter) as pool:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), self._enter) as pool:
             return pool.submit(function, *arguments).result()
 
     def run(self, out, settings, *, killed_at=None):
         """Gives what `metalearn run` printed. It may be killed as it saves a checkpoint."""
+        from tests import processes  # These need more than the core.
+        from tests.helpers import flags
+
         command = flags(out=out, devices=self.devices, **settings)
         process = processes.start(command, self.home, self._enter, killed_at)
         status = processes.status(process, _SECONDS_FOR_A_HANG)
@@ -45,4 +47,6 @@ class Side:
         if self.on_cpu and not self.is_timed:
             os.environ["XLA_FLAGS"] = QUICK_COMPILATION
         if killed_at:
+            from tests import processes
+
             processes.die_while_saving(killed_at)

@@ -9,7 +9,7 @@ from tests.check_device.report import Report
 
 @pytest.mark.slow
 def test_on_a_cpu_it_says_so_and_passes_and_a_broken_check_fails(tmp_path, monkeypatch):
-    only = "biased-regularisation", "dinov2", "noisy_runs"
+    only = "core-lml", "biased-regularisation", "dinov2", "noisy_runs"
     assert main(out := tmp_path / "report.md", only) == 0, out.read_text()
     for words in ("no GPU or TPU", "passed, on the CPU alone", "killed and resumed", "noisy_runs"):
         assert words in out.read_text()
