@@ -1,7 +1,7 @@
 """Inputs that stay on the host, or on its disk. A program fetches only the rows that it indexes."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -28,19 +28,22 @@ class HostRows:
     def __getitem__(self, index: Any) -> Any:
         """As in NumPy, but that a mask copies nothing, and that row numbers may be traced."""
         if isinstance(index, jax.Array):
-            dtype = jax.dtypes.canonicalize_dtype(self.dtype.name)
-            return jax.pure_callback(
-                lambda rows: self[np.asarray(rows)].astype(dtype, copy=False),
-                jax.ShapeDtypeStruct(index.shape + self.shape[1:], dtype),
-                index,
-                vmap_method="expand_dims",
-            )
+            return _on_each_device(self._fetch, index)
         if isinstance(index, np.ndarray) and index.dtype == bool:
             return HostRows(self._array, self._rows[index])
         rows, *others = index if isinstance(index, tuple) else (index,)
         if isinstance(rows, np.ndarray):
             self._request(self._rows[rows])
         return self._array[self._rows[rows], *others]
+
+    def _fetch(self, rows: jax.Array) -> jax.Array:
+        dtype = jax.dtypes.canonicalize_dtype(self.dtype.name)
+        return jax.pure_callback(
+            lambda rows: self[np.asarray(rows)].astype(dtype, copy=False),
+            jax.ShapeDtypeStruct(rows.shape + self.shape[1:], dtype),
+            rows,
+            vmap_method="expand_dims",
+        )
 
     def _request(self, rows: np.ndarray) -> None:
         """Asks the disk for all rows at once. Page faults would wait for each in turn."""
@@ -67,6 +70,16 @@ def kept_on_host(array: Any) -> Any:
 def indexable(array: Any) -> Any:
     """An array in a form that traced row numbers can index."""
     return array if isinstance(array, HostRows) else jnp.asarray(array)
+
+
+def _on_each_device(fetch: Callable[[jax.Array], jax.Array], rows: jax.Array) -> jax.Array:
+    """Each device of a mesh fetches its share. Left to XLA, the first would fetch for them all."""
+    mesh, spec = jax.typeof(rows).sharding.mesh, jax.typeof(rows).sharding.spec
+    if mesh.empty or mesh.manual_axes:
+        return fetch(rows)
+    if rows.ndim > 1 and len(rows) % mesh.size == 0 and not mesh.explicit_axes:
+        spec = jax.P(mesh.axis_names)
+    return jax.shard_map(fetch, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)(rows)
 
 
 def _mapping(array: Any) -> mmap.mmap | None:

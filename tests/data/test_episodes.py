@@ -16,6 +16,7 @@ from metalearn.data import (
     load_split,
     task_sources,
 )
+from metalearn.data.host_rows import HostRows
 from metalearn.data.tasks.augmentation import augment
 
 LABELS = np.random.RandomState(0).permutation(np.repeat(np.arange(5), [6, 7, 9, 6, 12]))
@@ -156,3 +157,13 @@ def test_a_memory_mapped_array_gives_the_same_tasks_and_stays_on_its_disk(tmp_pa
     one_by_one = jax.jit(jax.vmap(TaskSource.task, (None, 0)))
     for found in (on_disk.tasks(ids), one_by_one(on_disk, ids), jax.lax.map(on_disk.task, ids)):
         chex.assert_trees_all_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto])
+@pytest.mark.parametrize("count", [3, 4])
+def test_on_a_mesh_no_device_fetches_rows_for_another(kind, count):
+    mesh = jax.make_mesh((2,), ("data",), (kind,))
+    rows = jax.device_put(np.arange(2 * count).reshape(-1, 2), jax.NamedSharding(mesh, jax.P()))
+    fetch = jax.jit(HostRows(DATASET.inputs).__getitem__)
+    np.testing.assert_array_equal(fetch(rows)[..., 0], rows)
+    assert "all-" not in fetch.lower(rows).compile().as_text()
