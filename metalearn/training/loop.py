@@ -92,7 +92,7 @@ def train(
             raise TypeError("Give train sharding=, to say which share each process's batches are.")
         sharding = NamedSharding(layout.mesh, PartitionSpec())
     key, data = placed_beside(state, (key, data))
-    if sample is not None:
+    if sample is not None and start < steps:
         _check_pure(sample, key, data)
 
     def one_step(key: Array, number: Array, state: PyTree, data: PyTree) -> PyTree:

@@ -1,5 +1,9 @@
 import itertools
+import os
 import signal
+import socket
+import subprocess
+import sys
 import threading
 
 import chex
@@ -153,3 +157,41 @@ def test_seeds_keys_and_numbers_train_and_resume_on_a_mesh(tmp_path, kind, split
     expected = train(KEY, step, first(None), batches=ROWS, steps=10)
     chex.assert_trees_all_close(logged[0], expected["positions"].tolist(), atol=1e-5)
     assert found["positions"].sharding == by_seed
+
+
+TWO_PROCESSES = """
+import sys, grain, jax, numpy as np
+from metalearn.data.host_rows import HostRows
+from metalearn.training import Checkpoints, train
+
+address, index, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+jax.config.update("jax_traceback_in_locations_limit", 0)
+jax.distributed.initialize(
+    address, 2, index, cluster_detection_method="deactivate", coordinator_bind_address=address
+)
+mesh, rows = jax.make_mesh((2,), ("data",)), HostRows(np.arange(100))
+options = {"checkpoints": Checkpoints(folder), "sharding": jax.NamedSharding(mesh, jax.P("data"))}
+zero = jax.jit(lambda: np.int32(0), out_shardings=jax.NamedSharding(mesh, jax.P()))
+key = jax.random.key(0)
+for steps in (3, 7):
+    batches = iter(grain.MapDataset.range(50 * index, 100).batch(1).to_iter_dataset())
+    batches.set_state({"next_index": 10 * index})
+    start, total = options["checkpoints"].restore(zero()) or (0, zero())
+    step = lambda key, total, batch: (total + rows[batch].sum(), {})
+    total = train(key, step, total, batches=batches, start=start, steps=steps, **options)
+assert int(total) == sum(range(7)) + sum(range(60, 67)), total
+"""
+
+
+@pytest.mark.slow
+def test_each_of_two_processes_resumes_its_own_share(tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        command = [sys.executable, "-c", TWO_PROCESSES, f"127.0.0.1:{free.getsockname()[1]}"]
+    direct = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    both = [subprocess.Popen([*command, index, tmp_path], env=direct) for index in "01"]
+    try:
+        assert [process.wait(200) for process in both] == [0, 0]
+    finally:
+        for process in both:
+            process.kill()

@@ -85,3 +85,7 @@ def test_a_programs_own_signal_handler_runs_after_the_save_and_training_goes_on(
         signal.signal(signal.SIGTERM, previous)
     assert saved == [[10], [10, 20]]
     assert end == run(25)
+
+
+def test_with_no_step_to_take_nothing_is_sampled():
+    assert train(KEY, walk, 1.0, sample=lambda _, n, x: x[n], data=np.zeros(0), steps=0) == 1

@@ -104,14 +104,16 @@ class Reading:
         trains="meta",
     )
     text_column: str = setting(
-        "", "The column of texts to classify, if a table has several, or has numbers too."
+        "",
+        "The column of texts to classify, if a table has several, or has numbers too. Several, "
+        "with commas between them, are read as one text.",
     )
     ignore_columns: str = setting("", "A table's columns to leave out, with commas between them.")
     column_types: str = setting(
         "",
         "What some columns hold, if the guess is wrong, as in zip=category,size=decimal-comma. The "
         "types are number, decimal-point, decimal-comma, category, text, vector, image, date and "
-        "id. legacy reads as run folders of formats 1 to 5 did.",
+        "id. legacy and legacy-7 read as run folders of formats 1 to 5, and 6 and 7, did.",
     )
     skip_damaged: bool = setting(False, "Leave out the images that can't be read, and list them.")
     class_depth: int = setting(

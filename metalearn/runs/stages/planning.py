@@ -57,8 +57,9 @@ class Request(NamedTuple):
 
     def resuming(self, earlier: RunRecord | None) -> Self:
         """The same request, with any defaults that have changed since the `earlier` run began."""
-        former = migrations.former_defaults(earlier.settings) if earlier else {}
-        return self._replace(chosen=former | self.chosen)
+        if earlier is None:
+            return self
+        return self._replace(chosen=migrations.resumed_settings(earlier.settings, self.chosen))
 
 
 def new_plan(request: Request, data: Data | None, record: RunRecord | None = None) -> Plan:
