@@ -4,6 +4,7 @@ import contextlib
 import csv
 import functools
 import json
+import os
 import re
 import runpy
 import shlex
@@ -23,7 +24,7 @@ from tests.backbones.tiny_texts import write_text_checkpoint
 from tests.helpers import TINY_RUN, stripes, write_folders
 
 ROOT = Path(__file__).parents[1]
-TUTORIALS = (f"docs/tutorials/{name}.md" for name in ("classifier", "tickets", "research"))
+TUTORIALS = (f"docs/tutorials/{name}.md" for name in ("classifier", "tickets", "research", "grain"))
 WALKTHROUGHS = {*TUTORIALS, "docs/your-own.md"}
 PAGES = [
     page.relative_to(ROOT).as_posix()
@@ -191,3 +192,30 @@ def test_your_own_data_learner_and_model_run_and_learn(tmp_path, monkeypatch):
         write_folders(tmp_path / folder, {f"class {i}": each for i, each in enumerate(images)})
     shrink_runs(monkeypatch, **TINY_RUN | {"validation_tasks": 3, "queries": 30})
     check_that_it_learned(follow("docs/your-own.md"))
+
+
+@pytest.mark.slow
+def test_the_grain_tutorial_learns_and_after_a_kill_ends_with_the_same_bits(tmp_path):
+    (_, code), _ = blocks_of("docs/tutorials/grain.md")
+    assert len(code.splitlines()) < 60
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(ROOT)}
+
+    def objectives(folder, killed_at=None):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        command, found = [sys.executable, "-u", "-c", code], {}
+        with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as run:
+            for step, objective in map(bytes.split, run.stdout):
+                found[int(step)] = float(objective)
+                if int(step) == killed_at:
+                    run.kill()
+        assert run.returncode == (-9 if killed_at else 0)
+        return found
+
+    whole = objectives("whole")
+    assert np.mean([whole[step] for step in range(70, 101, 10)]) < np.log(5) / 2
+    objectives("killed", killed_at=30)
+    resumed = objectives("killed")
+    assert 20 < min(resumed) < 100
+    assert resumed.items() <= whole.items()
+    ends = (Path(x, "checkpoints/100/manifest/metadata").read_text() for x in ("whole", "killed"))
+    assert len({json.loads(end)["digest"] for end in ends}) == 1
