@@ -38,8 +38,11 @@ _CAPTION = "a photo of a {}."
 _BETWEEN_WORDS = re.compile(r"[\s_]+|(?<=[a-z])(?=[A-Z][a-z])|^\d+\.(?=[^\W\d])")
 """As in `card_lost` and `CardLost`. The number in `056.dog` is no part of the name."""
 
+_Parts = tuple[str, Embedder, Embedder | None]
+"""A backbone's digest, its embedder, and that of any captions."""
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+
+@dataclass(frozen=True, eq=False)
 class Backbone:
     """A pre-trained model of images or of texts, as `load_backbone` gives it.
 
@@ -47,19 +50,24 @@ class Backbone:
         name: The repository, or the folder's absolute path.
         revision: The repository's commit. A folder has none.
         digest: SHA-256 of the weights and of the files that describe the model.
-        image_size: The side of the square images that it reads, or 0 if it reads texts.
-        module: Maps such images, of uint8 or of floats from 0 to 1, to features. A text model's
-            reads packed tokens.
     """
 
     name: str
     revision: str | None
     digest: str
-    image_size: int
-    module: nn.Module = field(repr=False)
-    _embedder: Embedder = field(repr=False)
     _viewing: Viewing = field(repr=False)
-    _captions: Embedder | None = field(default=None, repr=False)
+    _embedder: Embedder = field(repr=False)
+    _captions: Embedder | None = field(repr=False)
+
+    @property
+    def image_size(self) -> int:
+        """The side of the square images that it reads, or 0 if it reads texts."""
+        return self._embedder.preprocessing.side if isinstance(self._embedder, ImageEmbedder) else 0
+
+    @property
+    def module(self) -> nn.Module:
+        """Maps such images, of uint8 or of floats from 0 to 1, or packed tokens, to features."""
+        return self._embedder.module
 
     @property
     def variables(self) -> PyTree:
@@ -168,7 +176,7 @@ def load_backbone(
 def viewed_backbone(
     name: str | os.PathLike[str], image_size: int | None, revision: str | None, viewing: Viewing
 ) -> Backbone:
-    """`load_backbone`, for any way of showing it pictures."""
+    """`load_backbone`, for any way of showing it inputs."""
     checkpoint = Checkpoint.find(os.fspath(name).removeprefix(PREFIX), revision)
     config = checkpoint.read(CONFIG)
     kind = str(config.get("architecture" if "pretrained_cfg" in config else "model_type"))
@@ -178,15 +186,17 @@ def viewed_backbone(
             f"Choose one of: {', '.join(ARCHITECTURES | TEXT_ARCHITECTURES)}."
         )
     if kind in ARCHITECTURES:
-        return _of_images(checkpoint, config, kind, image_size, viewing)
-    if image_size:
+        digest, embedder, captions = _of_images(checkpoint, config, kind, image_size, viewing)
+    elif image_size:
         raise InputError(f"{checkpoint.name} reads texts. Leave out --image-size.")
-    return _of_texts(checkpoint, config, kind, viewing)
+    else:
+        digest, embedder, captions = _of_texts(checkpoint, config, kind, viewing)
+    return Backbone(checkpoint.name, checkpoint.revision, digest, viewing, embedder, captions)
 
 
 def _of_images(
     checkpoint: Checkpoint, config: Any, kind: str, image_size: int | None, viewing: Viewing
-) -> Backbone:
+) -> _Parts:
     captions, files = CAPTION_ARCHITECTURES.get(kind), [CONFIG]
     with _if_supported(checkpoint, kind):
         if "pretrained_cfg" in config:
@@ -218,19 +228,10 @@ def _of_images(
     images = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
     weights = _lazily(checkpoint, kind, ARCHITECTURES[kind], module, images)
     name = f"{digest[:24]}-{side}-{tuple(viewing)}"
-    return Backbone(
-        name=checkpoint.name,
-        revision=checkpoint.revision,
-        digest=digest,
-        image_size=side,
-        module=module,
-        _embedder=ImageEmbedder(name, module, weights, own.at(side, viewing), viewing),
-        _viewing=viewing,
-        _captions=of_captions,
-    )
+    return digest, ImageEmbedder(name, module, weights, own.at(side, viewing), viewing), of_captions
 
 
-def _of_texts(checkpoint: Checkpoint, config: Any, kind: str, viewing: Viewing) -> Backbone:
+def _of_texts(checkpoint: Checkpoint, config: Any, kind: str, viewing: Viewing) -> _Parts:
     with _if_supported(checkpoint, kind):
         hashed = SentenceOptions.of(checkpoint)
         options = hashed.completed(checkpoint) if viewing.is_complete else hashed
@@ -243,15 +244,7 @@ def _of_texts(checkpoint: Checkpoint, config: Any, kind: str, viewing: Viewing) 
     digest = checkpoint.digest(files, "" if further == (hashed_limit, "", None) else str(further))
     tokeniser = Tokeniser(checkpoint, limit, options.lower_case, prompt=options.prompt)
     weights = _lazily(checkpoint, kind, TEXT_ARCHITECTURES[kind], module, empty_block(1, 4))
-    return Backbone(
-        name=checkpoint.name,
-        revision=checkpoint.revision,
-        digest=digest,
-        image_size=0,
-        module=module,
-        _embedder=TextEmbedder(digest[:24], module, weights, tokeniser),
-        _viewing=viewing,
-    )
+    return digest, TextEmbedder(digest[:24], module, weights, tokeniser), None
 
 
 @contextmanager

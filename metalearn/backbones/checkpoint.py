@@ -157,4 +157,4 @@ def _lacks(name: str, file: str) -> InputError:
             f"{name} has no {file}. Other files of weights are never read, as they can run code. "
             "Save the model as safetensors."
         )
-    return _LackingError(f"{name} has no {file}, so it isn't a whole model.")
+    return _LackingError(f"{name} has no {file}. Copy it from the model that it was made from.")

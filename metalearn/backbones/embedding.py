@@ -19,10 +19,10 @@ import jax
 import numpy as np
 from joblib import cpu_count
 
-from metalearn.backbones.feature_cache import FeatureCache
 from metalearn.backbones.packing import packed_blocks, row_length
 from metalearn.backbones.preprocessing import Preprocessing, Viewing
 from metalearn.backbones.tokenising import Tokeniser
+from metalearn.data.cache import FeatureCache
 from metalearn.data.dataset import InputKind, fingerprints
 from metalearn.data.memory import check_memory
 from metalearn.data.readers.images import as_pictures, check_files, picture_of, read_bytes

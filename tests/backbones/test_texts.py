@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
 from metalearn import InputError
-from metalearn.backbones import feature_cache, load_backbone
+from metalearn.backbones import load_backbone
 from metalearn.backbones.backbone import in_words
-from metalearn.backbones.feature_cache import FeatureCache
 from metalearn.backbones.packing import packed_blocks
+from metalearn.data.cache import FeatureCache
 from metalearn.encoders.backbone import BackboneRecord
 from tests.backbones import tiny_texts
 from tests.backbones.tiny import write_pictures
@@ -121,7 +121,7 @@ def test_embedding_without_the_cache_leaves_nothing_on_the_disk(tmp_path):
 
 
 def test_the_cache_drops_its_oldest_rows_at_its_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(feature_cache, "_MOST_BYTES", 200_000)
+    monkeypatch.setattr("metalearn.data.cache._MOST_BYTES_OF_FEATURES", 200_000)
     with closing(FeatureCache("a")) as first, closing(FeatureCache("b")) as second:
         for number in range(300):
             first.put({b"%d" % number: b"a" * 1500})

@@ -39,7 +39,7 @@ def compare(
     for measure in measures():
         by_place: dict[int, Row] = {}
         for cell, rival_of in zip(cells, rivals, strict=True):
-            about = {"name": cell.name} if named else {}
+            about = {"name": cell.name} if named or against else {}
             about |= {"against": against, "value": cell.value} if against else {}
             own = {
                 folds[0].place: _row(measure, folds, rival_of[seed]) | about

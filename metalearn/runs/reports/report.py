@@ -6,14 +6,14 @@ from os import PathLike
 from pathlib import Path
 
 from metalearn.errors import InputError
-from metalearn.files import local_path, write_whole
-from metalearn.runs.reports.comparison import Pairing, Row, compare
-from metalearn.runs.reports.grouping import cells_of
+from metalearn.files import check_writable, local_path, write_whole
+from metalearn.runs.reports.comparison import Row, compare
+from metalearn.runs.reports.grouping import Cell, cells_of
 from metalearn.runs.reports.plot import as_png, comparison_figure, curves_figure
 from metalearn.runs.reports.tables import LATEX_START, comparison_in_latex
 from metalearn.text import write_csv
 
-REPORT_FILES = ("comparison.csv", "comparison.tex", "comparison.png", "curves.png")
+_FILES = ("comparison.csv", "comparison.tex", "comparison.png", "curves.png")
 _COLUMNS = (
     *("run", "method", "tasks", "measure", "caveat"),
     *("mean", "ci95", "difference", "difference_ci95", "delta", "vacuous_tasks", "seeds", "group"),
@@ -51,51 +51,42 @@ def report(
     Raises:
         InputError: If a run isn't finished, or can't be paired.
     """
-    return paired_report(runs, out, "always" if paired else "never", names, against)
-
-
-def paired_report(
-    runs: Sequence[str | PathLike[str]],
-    out: str | PathLike[str] | None,
-    pairing: Pairing,
-    names: Sequence[str] | None,
-    against: str | None,
-    missing: str = "",
-) -> list[Row]:
-    """`report`, with a third choice of pairing. Every row says which runs are `missing`, if any."""
     against = against and against.replace("-", "_")
     cells = cells_of(runs, names, against)
-    rows = compare(cells, pairing, named=bool(names or against), against=against)
-    if missing:
-        rows = [row | {"missing": missing} for row in rows]
+    rows = compare(cells, "always" if paired else "never", named=bool(names), against=against)
     if out is not None:
-        try:
-            (folder := local_path(out).expanduser()).mkdir(parents=True, exist_ok=True)
-            check_replaceable(folder)
-        except OSError as error:
-            raise InputError(
-                f"Can't write to {out}: {error.strerror}. Give another --out."
-            ) from error
-        write_whole(folder / "comparison.csv", _csv(rows))
-        write_whole(folder / "comparison.tex", comparison_in_latex(rows).encode())
-        write_whole(folder / "comparison.png", as_png(comparison_figure(rows)))
-        if curves := curves_figure(cells, against):
-            write_whole(folder / "curves.png", as_png(curves))
-        else:
-            (folder / "curves.png").unlink(missing_ok=True)  # It would be of an earlier report.
+        write_report(local_path(out).expanduser(), cells, rows)
     return rows
+
+
+def write_report(folder: Path, cells: Sequence[Cell], rows: Sequence[Row]) -> None:
+    """Replaces any earlier report. With no rows, it only removes that."""
+    check_replaceable(folder)
+    contents = {}
+    if rows:
+        contents["comparison.csv"] = _csv(rows)
+        contents["comparison.tex"] = comparison_in_latex(rows).encode()
+        contents["comparison.png"] = as_png(comparison_figure(rows))
+        if curves := curves_figure(cells, rows[0].get("against")):
+            contents["curves.png"] = as_png(curves)
+    for name in _FILES:
+        if name in contents:
+            write_whole(folder / name, contents[name])
+        else:
+            (folder / name).unlink(missing_ok=True)
 
 
 def check_replaceable(folder: Path) -> None:
     """Refuses a folder with a file that a report would replace, and that no report wrote."""
+    check_writable(folder / _FILES[0])
 
     def starts(name: str, start: str) -> bool:
         return (folder / name).is_file() and start.encode() in (folder / name).read_bytes()[:99]
 
     # A report writes its CSV file first, so that vouches for the plots.
-    is_ours = dict.fromkeys(REPORT_FILES, starts("comparison.csv", ",".join(_COLUMNS[:5])))
+    is_ours = dict.fromkeys(_FILES, starts("comparison.csv", ",".join(_COLUMNS[:5])))
     is_ours["comparison.tex"] = starts("comparison.tex", LATEX_START)
-    for name in REPORT_FILES:
+    for name in _FILES:
         if (folder / name).exists() and not is_ours[name]:
             raise InputError(f"{folder / name} isn't a report's. Move it, or give another --out.")
 

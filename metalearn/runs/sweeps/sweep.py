@@ -6,9 +6,11 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from metalearn.errors import InputError
-from metalearn.files import check_writable, local_path
+from metalearn.files import local_path
 from metalearn.runs.pipeline import resolve
-from metalearn.runs.reports.report import REPORT_FILES, check_replaceable, paired_report
+from metalearn.runs.reports.comparison import compare
+from metalearn.runs.reports.grouping import cells_of
+from metalearn.runs.reports.report import check_replaceable, write_report
 from metalearn.runs.settings import FIELDS, Config, all_checked
 from metalearn.runs.stages.devices import find_devices
 from metalearn.runs.stages.plan import ENCODER_STAGES
@@ -28,7 +30,7 @@ class SweptStudy(NamedTuple):
     Attributes:
         runs: Each run's `name`, `settings` and `folder`, the candidates that it `tried`, and any
             `failure`.
-        rows: What `report` gives for those that finished.
+        rows: What `report` gives for those that finished. Each names any runs that are `missing`.
     """
 
     runs: list[SweptRun]
@@ -58,8 +60,7 @@ def sweep(
         InputError: For a mistake in the study, before any run.
     """
     points, against, options = Study.of(study)
-    check_writable((folder := local_path(out).expanduser()) / "runs")
-    check_replaceable(folder)
+    check_replaceable(folder := local_path(out).expanduser())
     if slurm:
         from metalearn.runs.sweeps.slurm import executor_for, run_on_slurm
 
@@ -71,17 +72,15 @@ def sweep(
         find_devices(all_checked(devices).get("devices", Config.devices))
         _checked_encoders(points)
         runs = list(map(Worker(folder), points))
-    if not (finished := [run for run in runs if run.failure is None]):
-        check_replaceable(folder)
-        for path in map(folder.joinpath, REPORT_FILES):
-            path.unlink(missing_ok=True)  # They would be of an earlier study.
-        return SweptStudy(runs, [])
+    finished = [run for run in runs if run.failure is None]
     folders, names = [run.folder for run in finished], [run.name for run in finished]
-    missing = ""
+    cells = cells_of(folders, names, against) if finished else []
+    rows = compare(cells, "where possible", named=True, against=against)
     if failed := [point.title for point, run in zip(points, runs, strict=True) if run.failure]:
         named = "; ".join(failed[:_NAMED]) + ("; and more" if failed[_NAMED:] else "")
         missing = f"Incomplete: {len(failed)} of {len(runs)} runs failed ({named})."
-    rows = paired_report(folders, folder, "where possible", names, against, missing)
+        rows = [row | {"missing": missing} for row in rows]
+    write_report(folder, cells, rows)
     return SweptStudy(runs, rows)
 
 
