@@ -73,7 +73,7 @@ class SentenceOptions(NamedTuple):
             if value and name not in _FOLLOWED and value != _USUAL_SETTINGS.get(name):
                 raise ValueError(f"its {name} is {value}")
         model = checkpoint.settings("config_sentence_transformers.json")
-        prompt = model["prompts"][name] if (name := model.get("default_prompt_name")) else ""
+        prompt = model["prompts"][key] if (key := model.get("default_prompt_name")) else ""
         if prompt and not checkpoint.read(self.files[1]).get("include_prompt", True):
             raise ValueError("its pooling leaves out the prompt")
         return self._replace(limit=limit, prompt=prompt or "", outputs=model.get("truncate_dim"))

@@ -255,7 +255,7 @@ def _as_shown(
         values = white - values if is_negative else values
         is_narrow = _is_16_bit(image) and 0 < np.ptp(values) < _NARROW
         shown = _stretched(values) if stretches and is_narrow else _in_bytes(values, white)
-        return shown, is_narrow
+        return shown, bool(is_narrow)
     is_narrow = False
     if low_bytes and np.ptp(high := np.asarray(image)[..., :3]) <= _NARROW // 256:
         values = np.float32(256) * high + np.asarray(_load_upright(low_bytes))[..., :3]

@@ -141,9 +141,12 @@ def _shared_in_a_row(result: Result, against: str | None) -> Any:
     varying |= {"schedule_steps"} if swept == "steps" else set()
     others = json.loads(settings[ARGUMENTS] or "{}")
     others.pop((against or "").partition(".")[2], None)
+    # `Viewing.is_complete` only tells when a run was made. The digest tells of other features.
+    if backbone := result.get("backbone"):
+        backbone = backbone | {"viewing": backbone.get("viewing", [])[:2]}
     behind = {
         "data": result["data"]["digest"] if swept or settings["folds"] else result["data"],
-        "trunk": (own.get("trunk"), result.get("backbone")),
+        "trunk": (own.get("trunk"), backbone),
         ARGUMENTS: in_any_release(own.get("method", {})),
     }
     return (

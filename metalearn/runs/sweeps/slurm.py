@@ -15,7 +15,7 @@ from metalearn.runs.sweeps.study import Point, Settings
 from metalearn.runs.sweeps.working import SweptRun, Worker
 from metalearn.text import counted
 
-_DEFAULTS = {"job_name": "metalearn", "time": 240, "cpus_per_task": 2}
+_DEFAULTS: Settings = {"job_name": "metalearn", "time": 240, "cpus_per_task": 2}
 _MOST_IN_AN_ARRAY = 1000
 """Slurm's `MaxArraySize` is 1,001 by default."""
 _TIMES = (r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", r"()(\d+):(\d+):(\d+)", r"()()(\d+)(?::(\d+))?")
