@@ -10,12 +10,11 @@ import pytest
 
 from metalearn.backbones import load_backbone
 from metalearn.classifiers import fine_tuning
-from metalearn.training import Checkpoints
 from tests.backbones.tiny_texts import tickets, write_text_checkpoint
 
 
 @pytest.mark.slow
-def test_a_stop_a_rival_damage_or_a_full_disk_changes_no_result(tmp_path, monkeypatch):
+def test_a_stop_a_rival_damage_or_a_full_disk_changes_no_result(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("METALEARN_CACHE", str(tmp_path))
     backbone = load_backbone(write_text_checkpoint(tmp_path / "model"))
     starts, train = [], fine_tuning.train
@@ -47,5 +46,6 @@ def test_a_stop_a_rival_damage_or_a_full_disk_changes_no_result(tmp_path, monkey
     stop_before_saving()
     for path in filter(Path.is_file, (tmp_path / "fine-tuning").rglob("*")):
         path.write_bytes(b"")
-    monkeypatch.setattr(Checkpoints, "save", full)
+    monkeypatch.setattr("os.posix_fallocate", full)
     np.testing.assert_equal(tuned(), whole)
+    assert "Can't save a checkpoint" in caplog.text
