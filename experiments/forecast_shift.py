@@ -39,7 +39,7 @@ def features_of(source: Path) -> data.Dataset:
 
 def measure(run: runs.TrainedRun, others: list[data.Dataset], shots: int, tasks: int) -> Row:
     """Each calibration keeps five test classes back, for tasks that are like its own."""
-    learner, state, ways = run.learner, run.state, run.config.ways
+    learner, state, ways = run.learner, run.state, int(run.config.ways)
     shape: dict[str, Any] = {"shots": shots, "queries": _QUERIES}
     train, val, test = (run.tasks(part).replace(**shape) for part in ("train", "val", "test"))
     sources = {

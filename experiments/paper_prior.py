@@ -114,7 +114,7 @@ def compared(
     test_tasks: int,
 ) -> Row:
     """The prior of the run's own V, and those of the best V for `heads` under each kind of code."""
-    samples = run.config.train_ways * run.config.train_shots
+    samples = int(run.config.train_ways) * int(run.config.train_shots)
     own = {part: run.tasks(part) for part in PARTS}
 
     def mean_codes(sources: Sources) -> list[Array]:

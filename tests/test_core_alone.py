@@ -35,10 +35,11 @@ training.default_devices()
 key, labels = jax.random.key(0), np.arange(1200) // 40
 random = np.random.RandomState(0)
 rows = random.normal(size=(30, 6))[labels] + random.normal(0, 0.2, (1200, 6))
-old, new = data.task_sources(key, data.dataset_from_arrays(rows, labels), ways=2, shots=20, anchors=4)
+dataset = data.dataset_from_arrays(rows, labels)
+old, new = data.task_sources(key, dataset, ways=2, shots=20, anchors=4)
 learner, batch = metalearn.lml(None, optax.adam(0.1), num_tasks=4), old.tasks(np.arange(4))
 checkpoints, state = training.Checkpoints("saved"), learner.init(key, batch)
-state = training.train(key, learner.step, state, batches=[batch] * 5, steps=5, checkpoints=checkpoints)
+training.train(key, learner.step, state, batches=[batch] * 5, steps=5, checkpoints=checkpoints)
 _, state = checkpoints.restore(state)
 support = new.task(0).support
 assert metalearn.certify_holdout(key, learner, state, support).bound < 0.5

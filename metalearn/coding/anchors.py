@@ -35,7 +35,8 @@ def kmeans_anchors(key: Array, points: Array, num_anchors: int) -> Array:
 def _first_centres(random: np.random.RandomState, points: np.ndarray, count: int) -> np.ndarray:
     """Greedy k-means++: each is the best of a few points that are far from those before it."""
     lengths, centres = np.einsum("ij,ij->i", points, points), []
-    nearest, tried = np.full(len(points), np.inf), np.int32(len(points) * random.uniform(size=1))
+    nearest = np.full(len(points), np.inf)
+    tried = (len(points) * random.uniform(size=1)).astype(int)
     for _ in range(count):
         distances = lengths[tried, None] - 2 * (points[tried] @ points.T) + lengths
         distances = distances.clip(0, nearest)

@@ -83,7 +83,8 @@ class DataRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.target:
             centre, scale = self.target.centre, self.target.scale
             return Regression(centre=centre, scale=scale, cap=settings["loss_cap"])
-        return problem_type(settings)(ways=ways or mean_ways(settings["ways"]))  # type: ignore[call-arg]
+        kind: Any = problem_type(settings)
+        return kind(ways=ways or mean_ways(settings["ways"]))
 
     def known_names(self, dataset: Dataset, parts: Iterable[str]) -> list[str]:
         """Another data set's natural tasks, or else its classes, that are named in these parts.

@@ -96,7 +96,7 @@ class Checkpoints:
         return self._json(_POSITIONS, step) if step in self.steps() else None
 
     def _json(self, name: str, step: int | None) -> Any:
-        _, arrays = self._read_newest(step) or (0, {})
+        arrays: Any = (self._read_newest(step) or (0, {}))[1]
         return json.loads(arrays[name].tobytes()) if name in arrays else None
 
     @on_first_host

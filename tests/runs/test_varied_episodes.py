@@ -68,4 +68,4 @@ def test_fixed_test_tasks_keep_their_certificates_after_varied_training(tmp_path
     settings = on_vectors | {"method": "noisy-maml", "adapt_trunk": False, "train_shots": "1-4"}
     result = runs.run(out=tmp_path, **settings | {"certify": True, "forecast": False})
     assert "holdout_certificate" in result
-    assert "one size" in result["no_information"]
+    assert result["information"]["bounds"]["lemma_4"]["value"] > 0

@@ -88,7 +88,9 @@ def class_pool(dataset: Dataset, class_names: Sequence[str] | None = None) -> Cl
     names = dataset.class_names if class_names is None else tuple(class_names)
     if len(set(names)) < len(names) or not set(names) <= set(dataset.class_names):
         raise InputError("A pool's classes must be distinct, and among the data set's class_names.")
-    rows = [np.flatnonzero(dataset.labels == dataset.class_names.index(name)) for name in names]
+    ends = np.cumsum(np.bincount(dataset.labels, minlength=len(dataset.class_names)))
+    by_class = np.split(np.argsort(dataset.labels, kind="stable"), ends)
+    rows = [by_class[dataset.class_names.index(name)] for name in names]
     return ClassPool(jnp.asarray(padded_rows(rows)), names, tuple(map(len, rows)))
 
 

@@ -1,5 +1,7 @@
 """From a data set to its training and test episodes, in one call."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jax import Array
@@ -46,7 +48,7 @@ def task_sources(
         is_old = np.isin(dataset.class_names, split.train)[dataset.labels]
         found = coding.kmeans_anchors(anchor_key, points[is_old], anchors)
         _, codes = jax.jit(Encoder.__call__)(Encoder(anchors=found), points)
-    shape = {"ways": ways, "shots": shots, "queries": queries}
+    shape: dict[str, Any] = {"ways": ways, "shots": shots, "queries": queries}
     old, new = (
         TaskSource(own, class_pool(dataset, names), inputs, codes, **shape)
         for own, names in zip(keys, (split.train, split.test), strict=True)
