@@ -49,7 +49,8 @@ def on_any_mesh(function: Function) -> Function:
 
         @jax.jit(inline=True, keep_unused=True)
         def in_mesh(arrays: dict[int, Array]) -> Any:
-            arguments, named = structure.unflatten(arrays.get(*each) for each in enumerate(leaves))
+            given = [arrays.get(place, leaf) for place, leaf in enumerate(leaves)]
+            arguments, named = jax.tree.unflatten(structure, given)
             with jax.sharding.use_abstract_mesh(mesh):
                 return function(*arguments, **named)
 
