@@ -10,7 +10,8 @@ from metalearn import InputError, runs
 from metalearn.data import load_dataset, spilling
 from metalearn.data.host_rows import HostRows
 from metalearn.data.readers import loading
-from metalearn.runs.sources import collection, episodes
+from metalearn.runs.inputs import Inputs
+from metalearn.runs.sources import collection, episodes, find_data, open_source
 from tests.backbones.tiny import write_checkpoint
 from tests.helpers import stripes, write_folders
 
@@ -70,6 +71,18 @@ def test_a_backbones_features(tmp_path, shrink, settings):
     trunk = f"hf:{write_checkpoint(tmp_path / 'model', 'dinov2')}"
     chosen = {name: settings[name] for name in ("data", "ways", "shots", "queries", "certify")}
     check_same_on_disk(tmp_path, shrink, chosen | {"trunk": trunk, "method": "scratch"})
+
+
+def test_each_part_has_its_own_rows(shrink, on_vectors):
+    def parts():
+        source = open_source(find_data(None, {"data": str(on_vectors["data"])}), Inputs())
+        return [source.examples(part).inputs for part in ("train", "val", "test")]
+
+    expected = parts()
+    shrink()
+    for found, rows in zip(parts(), expected, strict=True):
+        assert isinstance(found, HostRows)
+        np.testing.assert_array_equal(found[:], rows)
 
 
 IMAGES = np.random.RandomState(0).randint(0, 256, (40, 3, 6, 6))

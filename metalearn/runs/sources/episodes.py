@@ -87,10 +87,12 @@ class Episodes(DatasetSource):
         return encoder
 
     def _part(self, part: str) -> Dataset:
-        data: Any = self._dataset
-        if data.inputs.nbytes > memory_limit() and not data.features:
-            data = replace(data, inputs=HostRows(data.inputs))
-        return data.select(getattr(self._split, part))
+        data, names = self._dataset, getattr(self._split, part)
+        if data.inputs.nbytes <= memory_limit() or data.features:
+            return data.select(names)
+        numbered = replace(data, inputs=np.arange(len(data.labels))).select(names)
+        rows: Any = HostRows(data.inputs, numbered.inputs)
+        return replace(numbered, inputs=rows)
 
     def _select(self, part: str) -> Dataset:
         chosen = self._part(part)
