@@ -30,8 +30,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     """What `metalearn adapt` learns with no run, for scikit-learn's pipelines and searches.
 
     It takes vectors, a list of texts, an array of images, or a data frame, which is read as a
-    table is. Each class counts equally, whatever its size. The best of a search over its
-    parameters is not certified.
+    table is. NaN is a gap, in a data frame or if the fitted vectors had any. Each class counts
+    equally, whatever its size. The best of a search over its parameters is not certified.
 
     Args:
         certify: Whether to hold some examples out, to bound the error.
@@ -121,6 +121,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.categorical = tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = True
         return tags
 
     def _outputs(self, X: Any) -> np.ndarray:
@@ -132,4 +133,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """A data frame is read as a table is, and matched by its headers."""
         if is_data_frame(X):
             return validate_data(self, X, skip_check_array=True) if reset else X
-        return X if holds_texts(X) else validate_data(self, X, reset=reset, allow_nd=True)
+        if holds_texts(X):
+            return X
+        X = validate_data(self, X, reset=reset, allow_nd=True, ensure_all_finite="allow-nan")
+        if reset:
+            self._has_gaps = X.ndim == 2 and bool(np.isnan(X).any())
+        if not getattr(self, "_has_gaps", False):
+            return X
+        import pyarrow as pa  # Only a table has gaps.
+
+        return pa.table({f"x{n}": pa.array(x, from_pandas=True) for n, x in enumerate(X.T)})

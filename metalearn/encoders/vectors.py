@@ -10,6 +10,7 @@ import numpy as np
 
 from metalearn.data import Dataset
 from metalearn.data.dataset import InputKind, are_numbered
+from metalearn.data.memory import check_memory
 from metalearn.data.readers.loading import Location, list_dataset, list_inputs
 from metalearn.data.readers.options import Reading
 from metalearn.data.readers.rows import Rows, announce, check_same_backbone
@@ -20,6 +21,8 @@ _LEAST_SPREAD_OF_A_CATEGORY = 0.3
 _NO_WEIGHT = 1e30
 _WIDEST_RATIO_OF_COLUMNS, _WIDEST_RATIO_IN_A_VECTOR = 4, 100
 _LONG_VECTOR = 32
+_COPIES_IN_A_FIT = 3
+"""Scaling and cross-validating a table hold about seven copies, and the limit is a third."""
 _CHANCE_OF_A_FALSE_FLAG = 0.01
 
 
@@ -53,6 +56,10 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
             raise InputError(
                 f"{examples.name} holds vectors. Leave out --trunk, --image-size and --no-crop."
             )
+        if any("=" in name for name in examples.features):
+            what = f"Fitting the {len(examples.features):,} features of {examples.name}"
+            remedy = "Give fewer rows, or fewer categories with --ignore-columns."
+            check_memory(_COPIES_IN_A_FIT * examples.inputs.nbytes, what, remedy)
         announce(examples)
         is_coarse = bool(examples.features) and not np.nan_to_num(examples.inputs % 1).any()
         return msgspec.structs.replace(cls.of(examples), is_coarse=is_coarse), examples
@@ -93,7 +100,7 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         scale = np.where(np.ptp(rows, axis=0) > 0, np.maximum(spread, least), _NO_WEIGHT)
         centre = rows.mean(0, dtype=np.float64)
         standard = {"centre": tuple(centre.tolist()), "scale": tuple(scale.tolist())}
-        extremes = self.like((rows - centre) / scale).range
+        extremes = self.like((np.stack([rows.min(0), rows.max(0)]) - centre) / scale).range
         return msgspec.structs.replace(flagging, range=extremes, **standard)
 
     def without_paths(self) -> Self:

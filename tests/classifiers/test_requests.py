@@ -111,12 +111,13 @@ def test_held_out_rows_that_would_not_be_answered_certify_nothing():
     assert "none is confident" in found.guarantee(max_error=0.15)
 
 
-def test_gaps_that_tell_the_class_are_used():
+@pytest.mark.parametrize("form", [pd.DataFrame, np.array])
+def test_gaps_that_tell_the_class_are_used(form):
     frame, labels = sizes()
     frame = pd.DataFrame(
         {"dose": frame.depth.where(labels == "a"), "noise": frame.depth[::-1].values}
     )
-    assert FewShotClassifier().fit(frame[:100], labels[:100]).score(frame, labels) == 1
+    assert FewShotClassifier().fit(form(frame[:100]), labels[:100]).score(form(frame), labels) == 1
 
 
 def test_the_estimator_takes_any_whole_seed_and_says_what_it_reads():
@@ -125,7 +126,7 @@ def test_the_estimator_takes_any_whole_seed_and_says_what_it_reads():
         FewShotClassifier(random_state=np.int64(3)).fit(frame, labels).classifier_._record.seed == 3
     )
     tags = get_tags(FewShotClassifier()).input_tags
-    assert (tags.string, tags.categorical, tags.three_d_array) == (True, True, True)
+    assert all((tags.string, tags.categorical, tags.three_d_array, tags.allow_nan))
 
 
 def saved_bytes(classifier, folder):

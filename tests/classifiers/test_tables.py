@@ -88,6 +88,14 @@ def test_a_run_fills_gaps_and_codes_categories_too(tasks, tmp_path):
     assert not tasks or np.mean(np.array(found.predict(new).labels, int) == truth) > 0.9
 
 
+def test_categories_that_could_be_read_but_not_fitted_are_refused(monkeypatch):
+    frame = pd.DataFrame({"town": pd.Categorical(np.arange(1000) % 500), "label": [0, 1] * 500})
+    monkeypatch.setattr("metalearn.data.memory.machine_memory", lambda: 10**7)
+    assert data.load_dataset(frame).inputs.nbytes == 2 * 10**6
+    with pytest.raises(InputError, match="Fitting the 500 features"):
+        runs.adapt(support=frame)
+
+
 def test_prices_as_labels_are_refused():
     prices = data.dataset_from_arrays(np.ones((6000, 1)), [f"{x / 100}" for x in range(6000)])
     with pytest.raises(InputError, match=r"limit is 5,000\. Its label looks like a number"):

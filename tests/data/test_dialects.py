@@ -132,7 +132,7 @@ def test_a_number_that_reads_two_ways_is_pointed_out(
         ("t.csv", "1,2\n3,4\n5,6\n"),
         ("t.txt", "1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n5.0e+00 6.0e+00\n"),
         ("t.csv", "0,1\n1.000001,2\n3,4\n5,6\n"),
-        ("t.csv", "# a,b\n1,2\n\n3,4\n5,6\n"),
+        ("t.csv", "# a,b\n1,2\n\n3,4\n  \n5,6\n"),
         ("t.tsv", "a\tb\n1\t1\t2\n2\t3\t4\n3\t5\t6\n"),
     ],
 )

@@ -47,7 +47,7 @@ def dataset_from_arrays(
         order: A number or a date for each example, if they are in time order.
     """
     table = _of_frame(inputs) if is_data_frame(inputs) else None
-    inputs = table.inputs if table else checked_inputs(inputs, name)
+    inputs = checked_inputs(table.inputs if table else inputs, name, has_gaps=bool(table))
     if (labels is None) == (targets is None):
         raise InputError(f"Give {name} either labels or, for regression, targets.")
     if targets is None:
@@ -80,7 +80,10 @@ def _of_frame(frame: Any) -> Rows:
     columns = narwhals.from_native(frame, eager_only=True).iter_columns()
     types = {class_name(x.name): x.dtype for x in columns if x.null_count() < len(x)}
     are_numbers = all(x.is_numeric() or x == narwhals.Boolean for x in types.values())
-    is_text = frame.shape[1] == 1 and [*types.values()] == [narwhals.String]
+    coded = narwhals.Categorical, narwhals.Enum
+    is_text = (
+        frame.shape[1] == 1 and not are_numbers and not any(x in coded for x in types.values())
+    )
     reading = Reading(
         features=tuple(types) if are_numbers else (),
         needs_labels=False,

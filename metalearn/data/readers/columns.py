@@ -154,9 +154,13 @@ def _named_texts(table: Table, reading: Reading, headers: list[str]) -> list[str
             f"{table.path} has no column {names[found.index(None)]!r}, but only "
             f"{listed(headers)}. Name the texts to read with --text-column."
         )
-    if nested := [x for x in found if x and not _is_plain(table, x)]:
-        raise InputError(f"{table.path} needs one text in each cell under {nested[0]!r}.")
-    return [x for x in found if x]
+    return _all_plain(table, [x for x in found if x])
+
+
+def _all_plain(table: Table, headers: list[str]) -> list[str]:
+    if nested := [x for x in headers if not _is_plain(table, x)]:
+        raise InputError(f"{table.path} needs one value in each cell under {nested[0]!r}.")
+    return headers
 
 
 def _label_columns(
@@ -252,7 +256,7 @@ def _inputs(
     """`free` has the types of the columns with no other use. The user has `given` some of those."""
     stated = [x for x in free if x in given and free[x] == "text"]
     if stated:
-        return "text", stated
+        return "text", _all_plain(table, stated)
     if reading.needs_texts:
         return "text", _texts(table, free, reading)
     whole = [x for x in free if free[x] == "vector" or table.columns[x].type == "image"]
@@ -260,7 +264,7 @@ def _inputs(
     if reading.features:
         found = feature_columns(table, reading.features, may_lack=bool(whole))
         if found:
-            return "features", list(dict.fromkeys(header for header, _ in found))
+            return "features", _all_plain(table, [*dict.fromkeys(header for header, _ in found)])
     elif reading.column_types == "legacy":
         whole = [x for x in whole if not _is_plain(table, x)]
     if len(whole) > 1:
@@ -334,15 +338,15 @@ def _text_columns(table: Table, free: dict[str, str], reading: Reading) -> list[
     by_name = sentences if reading.only_inputs and not reading.needs_texts else words
     usual = [x for x in by_name if plain(x) in TEXT_HEADERS]
     if reading.fitted("text"):  # Another takes its place only if there is no doubt which.
-        return [x for x in free if x in usual or x in sentences]
+        usual = [x for x in free if x in usual or x in sentences]
     return usual or sentences or [x for x in words if free[x] == "id" and reading.needs_texts]
 
 
 def _texts(table: Table, free: dict[str, str], reading: Reading) -> list[str]:
     """The one column of texts, after any subject that it has."""
     found = _text_columns(table, free, reading)
-    if not found and len(free) == 1 and len(table.headers) <= 1 + reading.needs_labels:
-        found = [x for x in free if _is_plain(table, x)]
+    is_alone = len(table.headers) <= 1 + reading.needs_labels
+    found = found or _all_plain(table, [x for x in free if is_alone or plain(x) == "text"])
     titles = [x for x in free if plain(x) in _TITLES and free[x] in {"text", "id"}]
     bodies = [x for x in found if x not in titles]
     is_mail = len(bodies) == 1 and plain(bodies[0]) in _BODIES

@@ -56,7 +56,7 @@ def features_of(table: Table, columns: Columns, reading: Reading) -> Rows:
                 f"{header!r} has categories that the other examples lack: {listed(new, 3)}."
             )
     # A note among inputs to answer keeps its place. A word among numbers is a mistake.
-    is_read = (filled > 0) | reading.needs_labels
+    is_read = (filled > 0) | reading.needs_labels | reading.only_inputs
     for place, header in numbers.items():
         if gaps[header]:
             values[~is_read, place] = np.nan

@@ -74,6 +74,8 @@ def grid_of(path: Path, lines: Iterable[Line], reading: Reading) -> Grid:
     elif not has_header:  # The first rows may be sparse, and so look like titles.
         start = next(place for place, line in enumerate(first) if len(line) >= len(first[start]))
         rows = itertools.chain(first[start:], rest)
+    if len(top) > 1:  # A line of spaces has no cells either.
+        rows = (x for x in rows if len(x) > 1 or x[0].strip() or skipped.update(["blank"]))
     skipped["title"] = start
     short_rows: dict[int, list[int]] = {}
     columns = _columns(_at_width(path, rows, len(top), short_rows), len(top))

@@ -266,7 +266,7 @@ def _separator(sample: list[str], reading: Reading) -> str:
     known = reading.known_headers
 
     def fit(separator: str) -> float:
-        reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(filter(str.strip, sample), delimiter=separator, skipinitialspace=True)
         lines: list[Line] = [line for line in reader if line]
         widths = Counter(len(line) for line in lines if len(line) > 1)
         share = max(widths.values(), default=0) / len(lines)

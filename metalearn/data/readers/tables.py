@@ -105,7 +105,7 @@ def _inputs(table: Table, columns: Columns, reading: Reading) -> Rows:
         schema = dict.fromkeys(columns.inputs if table.has_header else (), "text")
         return Rows(name=name, inputs=texts, schema=schema, known=np.strings.strip(texts) != "")
     if columns.kind == "vector":
-        is_read = first.cells.is_valid().to_numpy() | reading.needs_labels
+        is_read = first.cells.is_valid().to_numpy() | reading.needs_labels | reading.only_inputs
         vectors = vectors_of(table, header, is_read)
         return Rows(name=name, inputs=vectors, schema={header: "vector"}, known=is_read)
     if columns.kind == "file":
