@@ -127,7 +127,7 @@ def fit_logistic(
         return loss(head) + strength / 2 * jnp.square((head - mean)[:, :-1]).sum()
 
     start = mean if start is None else jnp.where(start.any(), start, mean)
-    return flagged(Fitted(centre, scale, minimised(objective, start, TOLERANCE)), valid)
+    return flagged(Fitted(centre, scale, minimised(objective, start, lambda _: TOLERANCE)), valid)
 
 
 def _mean_loss(support: Examples, features: Array) -> Callable[[Array], Array]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.numpy.linalg import norm
 from jax.scipy.sparse.linalg import cg
 
 from metalearn.meshes import replicated
@@ -17,9 +18,12 @@ _SHRINK, _LEAST_RATE = 0.3, 1e-6
 
 
 def minimised(
-    objective: Callable[[Array], Array], start: Array, tolerance: Array | float, memory: int = 10
+    objective: Callable[[Array], Array],
+    start: Array,
+    tolerance: Callable[[Array], Array | float],
+    memory: int = 10,
 ) -> Array:
-    """Where L-BFGS brings the gradient's length down to `tolerance`, or is after `MOST_STEPS`.
+    """Where L-BFGS brings the gradient's length to `tolerance(point)`, in `MOST_STEPS` at most.
 
     Its derivative in what `objective` closes over is the exact minimum's, and keeps no iterate.
     """
@@ -46,7 +50,7 @@ def minimised(
     def solve(_: PyTree, start: Array) -> Array:
         value, slope = value_and_slope(start)
         return jax.lax.while_loop(
-            lambda carry: (jnp.linalg.norm(carry[0]) > tolerance) & (carry[-1] < MOST_STEPS),
+            lambda carry: (norm(carry[0]) > tolerance(carry[2])) & (carry[-1] < MOST_STEPS),
             improve,
             (slope, value, start, *replicated((lbfgs.init(start), jnp.zeros((), int)))),
         )[2]

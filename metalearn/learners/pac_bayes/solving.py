@@ -5,7 +5,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
+from jax.numpy.linalg import norm
 
 from metalearn.bounds.numerics import root
 from metalearn.learners.interface import Loss, mean_loss
@@ -13,8 +15,8 @@ from metalearn.learners.solver import minimised
 from metalearn.models.network import fixed_features, linear_head
 from metalearn.tasks import Examples, Gaussian
 
-_TOLERANCE = 3e-3
-"""As a share of the gradient's length at the prior."""
+_TOLERANCE = 0.02
+"""The most that a posterior may be off, as a share of its distance from the prior."""
 
 
 @jax.default_matmul_precision("highest")
@@ -27,10 +29,12 @@ def solve_head(
     learn_variances: bool,
 ) -> Gaussian:
     """The posterior that minimises `objective(posterior, its expected loss on the examples)`."""
+    if loss is optax.softmax_cross_entropy_with_integer_labels:
+        loss = _cross_entropy
     features = fixed_features(None, {}, {}, examples.inputs)
     mean, std = prior.mean["head"], prior.std["head"]
     # Without far nodes, noise would look free once the classes are apart, and variances run away.
-    rule = _quadrature(examples.num_classes, 6 if learn_variances else 2)
+    rule = _quadrature(examples.num_classes, 8 if learn_variances else 2)
     points, weights = (jnp.asarray(x, mean.dtype) for x in rule)
 
     def posterior(move: Array) -> Gaussian:
@@ -51,8 +55,19 @@ def solve_head(
         return objective(found, losses @ weights)
 
     start = jnp.zeros((1 + learn_variances, *mean.shape), mean.dtype)
-    slope = jax.lax.stop_gradient(jax.grad(value)(start))
-    return posterior(minimised(value, start, _TOLERANCE * jnp.linalg.norm(slope), memory=5))
+    # The minimum is no further away than the gradient's length over the penalty's curvature.
+    slope = jax.grad(value)(start)
+    pull = jax.grad(lambda move: objective(posterior(move), jnp.ones(())))(slope / norm(slope))
+    curvature = jax.lax.stop_gradient(norm(pull))
+    move = minimised(value, start, lambda x: curvature * (_TOLERANCE * norm(x) + 1e-4), memory=5)
+    return posterior(move)
+
+
+def _cross_entropy(logits: Array, targets: Array) -> Array:
+    """Optax's, without the scatter that makes its gradient slow."""
+    return jax.nn.logsumexp(logits, -1) - (jax.nn.one_hot(targets, logits.shape[-1]) * logits).sum(
+        -1
+    )
 
 
 def _quadrature(outputs: int, nodes: int) -> tuple[np.ndarray, np.ndarray]:
