@@ -52,7 +52,7 @@ def check_certifiable(
 
 
 def check_classes(support: Examples) -> int:
-    """The size of the smallest class, if the targets are classes."""
+    """The size of the smallest class of a task or a batch, if the targets are classes."""
     targets, mask = np.asarray(support.targets), np.asarray(support.mask)
     if mask.dtype != bool:
         raise InputError(f"The examples' mask must hold booleans, not {mask.dtype}.")
@@ -65,7 +65,11 @@ def check_classes(support: Examples) -> int:
             f"from 0 to {support.num_classes - 1}."
         )
     tasks = zip(*(x.reshape(-1, x.shape[-1]) for x in (targets.astype(int), mask)), strict=True)
-    return int(min(np.bincount(x[y], minlength=support.num_classes).min() for x, y in tasks))
+    sizes = np.stack([np.bincount(x[y], minlength=support.num_classes) for x, y in tasks])
+    has_class = np.broadcast_to(support.class_mask is None or support.class_mask, sizes.shape)
+    if sizes[~has_class].any():
+        raise InputError("An example's class is one that its task's class_mask leaves out.")
+    return int(sizes[has_class].min())
 
 
 def check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) -> None:
@@ -103,13 +107,13 @@ def check_rows_apart(learner: Learner, state: PyTree, support: Examples) -> None
 
 def check_unseen(support: Examples, seen_inputs: Array) -> None:
     """Raises if a real example is among the inputs that were trained on."""
-    inputs, seen = np.asarray(support.inputs), np.asarray(seen_inputs)
+    inputs, seen = np.asarray(support.inputs)[np.asarray(support.mask)], np.asarray(seen_inputs)
     if seen.shape[1:] != inputs.shape[1:] or (seen.dtype.kind == "f") != (inputs.dtype.kind == "f"):
         raise InputError(
             f"seen_inputs has {seen.dtype} rows of shape {seen.shape[1:]}, and the support has "
             f"{inputs.dtype} rows of shape {inputs.shape[1:]}. Give both in the same form."
         )
-    real = fingerprints(inputs[np.asarray(support.mask)])
+    real = fingerprints(inputs)
     if shared := np.isin(real, fingerprints(seen.astype(inputs.dtype, copy=False))).sum():
         raise NoCertificateError(
             f"The prior has already seen {shared} of these samples in training, so they can't "

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from metalearn.learners import Learner
-from metalearn.tasks import Examples, PyTree, class_counts
+from metalearn.tasks import Examples, PyTree, class_counts, mask_logits
 
 _FOLDS = 3
 _ROUNDS = 100
@@ -22,9 +22,15 @@ EVEN_ENOUGH = 1.5
 """Up to this ratio of class sizes, offsets gain nothing for the fits that they cost."""
 
 
+def own_class_counts(examples: Examples) -> Array:
+    """[classes] sizes of one task. An absent class repeats the largest, so it is no extreme."""
+    sizes, has_class = class_counts(examples), examples.class_mask
+    return sizes if has_class is None else jnp.where(has_class, sizes, sizes.max())
+
+
 def is_uneven(examples: Examples) -> Array:
     """Whether one task's classes need offsets."""
-    return are_uneven(class_counts(examples))
+    return are_uneven(own_class_counts(examples))
 
 
 def are_uneven(sizes: Any) -> Any:
@@ -52,11 +58,16 @@ def class_offsets(
 
 def evening_offsets(logits: Array, examples: Examples) -> Array:
     """The `class_offsets`, from the cross-validated logits of some `balanced` examples."""
+    has_class = jnp.broadcast_to(
+        examples.class_mask is None or examples.class_mask, logits.shape[1]
+    )
 
     def even_out(_: int, offsets: Array) -> Array:
         # At the least balanced cross-entropy, every class is predicted equally often.
-        shares = examples.average(jax.nn.softmax(logits + offsets).T)
-        return offsets - jnp.log(len(offsets) * shares.clip(min=1e-30))
+        shares = examples.average(
+            jax.nn.softmax(mask_logits(logits, examples.class_mask) + offsets).T
+        )
+        return jnp.where(has_class, offsets - jnp.log(has_class.sum() * shares.clip(min=1e-30)), 0)
 
     offsets = jax.lax.fori_loop(0, _ROUNDS, even_out, jnp.zeros(examples.num_classes))
     return jnp.where(is_uneven(examples), offsets, 0)
@@ -66,9 +77,13 @@ def evening_offsets(logits: Array, examples: Examples) -> Array:
 def fit_balanced(
     learner: Learner, uneven: bool, key: Array, state: PyTree, support: Examples
 ) -> tuple[PyTree, Array]:
-    """What any learner makes of a task, and its logits' offsets if its classes are `uneven`."""
+    """What any learner makes of a task, and its logits' offsets if its classes are `uneven`.
+
+    The offsets also rule out the classes that the task lacks, whatever the learner says of them.
+    """
+    offsets = mask_logits(jnp.zeros(support.num_classes), support.class_mask)
     if not uneven:
-        return learner.adapt(key, state, support), jnp.zeros(support.num_classes)
+        return learner.adapt(key, state, support), offsets
     fit_key, fold_key = jax.random.split(key)
     fit = partial(learner.adapt, fit_key, state)
-    return fit(support), class_offsets(fold_key, learner, fit, support)
+    return fit(support), offsets + class_offsets(fold_key, learner, fit, support)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from metalearn.errors import InputError
+from metalearn.tasks import Examples, PyTree
 
 POPULATION = (
     "the class-balanced error on this task's classes, if each class's examples are independent "
@@ -64,9 +65,20 @@ def reporting_precision() -> Iterator[None]:
         yield
 
 
-def is_vacuous(bound: float, num_classes: int) -> bool:
+def is_vacuous(bound: float, num_classes: float) -> bool:
     """Whether a bound on the error is no better than guessing."""
     return bound >= 1 - 1 / num_classes
+
+
+def own_ways(examples: Examples) -> int:
+    """The number of classes that one task has."""
+    return examples.num_classes if examples.class_mask is None else int(np.sum(examples.class_mask))
+
+
+def each_task(batch: PyTree) -> list[PyTree]:
+    """A batch of arrays as one pytree for each task."""
+    leaves, structure = jax.tree.flatten(batch)
+    return [structure.unflatten(each) for each in zip(*leaves, strict=True)]
 
 
 def confidence(delta: float) -> str:

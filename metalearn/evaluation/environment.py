@@ -1,6 +1,7 @@
 """Certificates for an environment: the expected error on a task that is yet to come."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -23,10 +24,13 @@ from metalearn.evaluation.assumptions import check_certifiable, check_precision,
 from metalearn.evaluation.certificate import (
     Certificate,
     NoCertificateError,
+    each_task,
     is_vacuous,
+    own_ways,
     reporting_precision,
 )
 from metalearn.evaluation.gibbs import drawn_error
+from metalearn.evaluation.likeness import labels_of
 from metalearn.evaluation.posterior import (
     CertificateOptions,
     SplitShape,
@@ -142,14 +146,18 @@ def certify_environment(
         raise InputError(f"draws must be at least 1, not {draws}.")
     if isinstance(tasks, TaskSource):
         draw = jax.jit(TaskSource.tasks, compiler_options=UNOPTIMISED)
-        count, supports = learner.num_tasks or 1, to_host(draw(tasks, np.arange(1)).support)
+        count, varies = learner.num_tasks or 1, tuple in (type(tasks.ways), type(tasks.shots))
+        some = to_host(draw(tasks, np.arange(1)).support)
+        supports = to_host(labels_of(tasks, count).support) if varies else some
     else:
-        count, supports = len(tasks.id), tasks.support
+        count, some, supports = len(tasks.id), tasks.support, tasks.support
     learner = check_certifiable(learner, state, supports, options)
-    first = jax.tree.map(lambda leaf: leaf[0], supports)
+    first = jax.tree.map(lambda leaf: leaf[0], some)
     check_precision(learner, state, first)
     check_rows_apart(learner, state, first)
     shape = SplitShape.of(supports, options.prior_fraction)
+    # Guessing among this many classes errs as often as it does on these tasks, on average.
+    ways = statistics.harmonic_mean([own_ways(x) for x in each_task(to_host(supports))])
     shared, centre = jax.tree.map(np.float64, to_host((state.shared, state.centre)))
 
     def certificate(error: float, kl: float) -> Certificate:
@@ -170,7 +178,7 @@ def certify_environment(
             "new episodes from the pool of training classes, each scored on all of its classes' "
             "examples outside the prior part"
         )
-        return _certificate(bound, options.delta, supports.num_classes, predictor, population)
+        return _certificate(bound, options.delta, ways, predictor, population)
 
     if certificate(0.0, 0.0).vacuous:
         worst = certificate(1.0, kl_cap)
@@ -253,7 +261,7 @@ def _checked_errors(errors: ArrayLike, delta: float, num_models: int) -> np.ndar
 
 
 def _certificate(
-    bound: Breakdown, delta: float, ways: int, predictor: str, population: str
+    bound: Breakdown, delta: float, ways: float, predictor: str, population: str
 ) -> Certificate:
     if not math.isfinite(total := float(bound.total)):
         raise FloatingPointError(

@@ -32,11 +32,18 @@ class ErrorPredictor:
     @classmethod
     def fitted(cls, statistics: np.ndarray, errors: np.ndarray) -> Self:
         """Ridge regression of √error on [tasks, statistics], with its penalty cross-validated."""
-        from sklearn.linear_model import RidgeCV
-
         spread = np.where(np.ptp(statistics, axis=0) > 1e-6, statistics.std(0), np.inf)
-        model = RidgeCV(len(errors) * _PENALTIES).fit(statistics / spread, np.sqrt(errors))
-        return cls(statistics.min(0), statistics.max(0), model.coef_ / spread, model.intercept_)
+        roots, centre = np.sqrt(errors), statistics.mean(0)
+        rows, targets, count = (statistics - centre) / spread, roots - roots.mean(), len(roots)
+
+        def fit(penalty: float) -> tuple[float, np.ndarray]:
+            solver = np.linalg.solve(rows.T @ rows + count * penalty * np.eye(len(spread)), rows.T)
+            leverages = 1 / count + (rows * solver.T).sum(1)
+            left_out = (targets - rows @ (weights := solver @ targets)) / (1 - leverages)
+            return left_out @ left_out, weights / spread
+
+        _, weights = min(map(fit, _PENALTIES), key=lambda found: found[0])
+        return cls(statistics.min(0), statistics.max(0), weights, roots.mean() - centre @ weights)
 
     def __call__(self, supports: Examples) -> np.ndarray:
         """[tasks] guesses, for a batch of supports."""
@@ -67,9 +74,10 @@ def _of_classes(support: Examples, features: Array) -> Array:
     own = (features * to_unit_length(members @ totals - features)).sum(-1)
     rivals = jnp.where(is_there & (members == 0), features @ means.T, -1)
     has_company = support.replace(mask=support.mask & (members @ sizes > 1))
-    doubts = [jax.nn.sigmoid(jax.nn.logsumexp(x * rivals, -1) - x * own) for x in _SHARPNESSES]
+    soft_max = partial(jax.nn.logsumexp, axis=-1, where=support.class_mask)
+    doubts = [jax.nn.sigmoid(soft_max(x * rivals) - x * own) for x in _SHARPNESSES]
     errors = [own <= rivals.max(-1), *doubts]
-    crowding = [jax.nn.sigmoid(jax.nn.logsumexp(x * (between - 0.5), -1)) for x in _SHARPNESSES]
+    crowding = [jax.nn.sigmoid(soft_max(x * (between - 0.5))) for x in _SHARPNESSES]
     return jnp.stack(
         [
             jnp.where(is_pair, between, 0).sum() / is_pair.sum().clip(min=1),

@@ -304,7 +304,11 @@ def _listed(
     class_groups: Mapping[str, str] | None,
 ) -> tuple[Any, int]:
     if isinstance(tasks, TaskSource):
-        sizes = (tasks.shots,) * tasks.ways if sizes is None else tuple(map(int, sizes))
+        if sizes is None:
+            if isinstance(tasks.ways, tuple) or isinstance(tasks.shots, tuple):
+                raise InputError("This source's tasks vary, so give the new task's class_sizes.")
+            sizes = (tasks.shots,) * tasks.ways
+        sizes = tuple(map(int, sizes))
         arrays = tasks.pool.members, tasks.inputs, tasks.codes
         groups = None
         if class_groups is not None:

@@ -10,7 +10,7 @@ from metalearn.evaluation.predicting import predict_each
 from metalearn.learners import PacBayesLearner
 from metalearn.models.decisions import zero_one_loss
 from metalearn.models.network import Model, fixed_features, linear_head
-from metalearn.tasks import Examples, Gaussian
+from metalearn.tasks import Examples, Gaussian, mask_logits
 
 _BLOCK = 32
 _EXAMPLES_PER_DRAW = 4
@@ -22,7 +22,7 @@ def head_errors(
     posterior: Gaussian, features: Array, targets: Array, *, nodes: int | None, rivals: int | None
 ) -> Array:
     """Each example's `bounds.gibbs_error_linear_head`, over the head's weights."""
-    means = linear_head(posterior.mean["head"], features)
+    means = mask_logits(linear_head(posterior.mean["head"], features), posterior.class_mask)
     stds = root(linear_head(jnp.square(posterior.std["head"]), jnp.square(features)))
 
     def error(example: tuple[Array, Array, Array]) -> Array:

@@ -10,21 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn.compiling import UNOPTIMISED
 from metalearn.errors import InputError
 from metalearn.evaluation.assumptions import (
     check_classes,
+    check_holdout,
     check_rows_apart,
     check_unseen,
 )
 from metalearn.evaluation.balancing import fit_balanced
-from metalearn.evaluation.certificate import Certificate, reporting_precision
+from metalearn.evaluation.certificate import Certificate, each_task, own_ways, reporting_precision
 from metalearn.evaluation.posterior import split_support
 from metalearn.evaluation.predicting import predict_each, with_spread
-from metalearn.evaluation.problems import BalancedClasses, HoldoutShape, Problem
+from metalearn.evaluation.problem_base import HoldoutShape, Problem
 from metalearn.learners import Learner
-from metalearn.tasks import Examples, PyTree
+from metalearn.tasks import Examples, PyTree, map_rows, without_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,12 @@ class HoldoutCertificate(Certificate):
     adapted: PyTree = field(repr=False)
     offsets: np.ndarray = field(repr=False)
     predict: Callable[[Array], Array] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class _Classes(Problem):
+    ways: int
+    is_balanced = True
 
 
 class HoldoutFit(NamedTuple):
@@ -125,7 +133,7 @@ def certify_holdout(
     delta: float = 0.05,
     fit_fraction: float | None = None,
     seen_inputs: Array | None = None,
-) -> HoldoutCertificate:
+) -> Any:
     """Holds out equally many examples of each class, fits the rest, and bounds that fit's error.
 
     With k errors on m held-out examples, the bound is Clopper and Pearson's exact binomial one:
@@ -142,12 +150,15 @@ def certify_holdout(
         key: Seeds the split and the fit.
         learner: Any learner of classifiers.
         state: Its meta-learned state.
-        support: The task's examples.
+        support: The task's examples, or a batch of tasks, which the key is split among.
         delta: The chance that the certificate is wrong.
         fit_fraction: The share of the smallest class that is fitted. By default it is 0.4 up to 30
             examples and 0.5 above, or more if that still holds out a fifth and about 150 in all.
         seen_inputs: The `[rows, ...]` inputs that trained `state`. A support that holds one of them
             is refused.
+
+    Returns:
+        A `HoldoutCertificate` or, for a batch, a list. Each is wrong with its own chance δ.
 
     Raises:
         NoCertificateError: If an assumption doesn't hold.
@@ -156,21 +167,45 @@ def certify_holdout(
         if value is not None and not 0 < value < 1:
             raise InputError(f"{name} must be between 0 and 1, not {value}.")
     check_classes(support)
-    problem = BalancedClasses(ways=support.num_classes)
-    shape = problem.holdout_shape(key, learner, support, fit_fraction)
+    if support.groups is None:
+        check_holdout(learner, support)
     check_rows_apart(learner, state, support)
     if seen_inputs is not None:
         check_unseen(support, seen_inputs)
-    fit = jax.jit(partial(fit_holdout, learner, shape))(key, state, support)
-    scores = jax.jit(partial(score_held_out, learner, problem, shape))(fit, support)
-    return HoldoutCertificate(
-        **vars(scores.certificate(delta)),
-        errors=int(scores.losses().sum()),
-        held_out=np.asarray(fit.held_out),
-        adapted=fit.adapted,
-        offsets=np.asarray(fit.offsets),
-        predict=partial(jax.jit(partial(logits_of, learner)), fit),
-    )
+    predict = jax.jit(partial(logits_of, learner))
+
+    def certified(fit: HoldoutFit, task: Examples) -> HoldoutCertificate:
+        held_out = np.asarray(fit.held_out)
+        rows = map_rows(lambda leaf: np.asarray(leaf)[held_out], task)
+        problem = _Classes(own_ways(task))
+        scores = HeldOutScores(predict(fit, rows.inputs), rows.targets, problem, rows.groups)
+        return HoldoutCertificate(
+            **vars(scores.certificate(delta)),
+            errors=int(scores.losses().sum()),
+            held_out=held_out,
+            adapted=fit.adapted,
+            offsets=np.asarray(fit.offsets),
+            predict=partial(predict, fit),
+        )
+
+    def certify_one(key: Array, task: Examples) -> HoldoutCertificate:
+        shape = _Classes(task.num_classes).holdout_shape(key, learner, task, fit_fraction)
+        return certified(jax.jit(partial(fit_holdout, learner, shape))(key, state, task), task)
+
+    if support.mask.ndim == 1:
+        return certify_one(key, support)
+    keys, tasks = jax.random.split(key, len(support.mask)), each_task(jax.device_get(support))
+    if support.groups is not None:  # Which groups are held out is a part of a split's shape.
+        return list(map(certify_one, keys, tasks))
+    shape, fractions = HoldoutShape.covering([HoldoutShape.of(x, fit_fraction) for x in tasks])
+
+    def fit(state: PyTree, key: Array, task: Examples, fraction: Any) -> HoldoutFit:
+        return fit_holdout(learner, shape._replace(fraction=fraction), key, state, task)
+
+    map_tasks = getattr(learner, "map_tasks", jax.vmap)
+    fit_all = jax.jit(lambda state, *batch: map_tasks(Partial(fit, state))(*batch))
+    fits = fit_all(without_rows(state), keys, jax.device_get(support), fractions)
+    return list(map(certified, each_task(fits), tasks))
 
 
 @jax.default_matmul_precision("highest")

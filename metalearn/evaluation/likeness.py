@@ -12,6 +12,7 @@ from metalearn.data import NaturalTasks
 from metalearn.data.tasks.natural import support_in_words
 from metalearn.data.tasks.sized_episodes import SizedEpisodes, classes_in_words
 from metalearn.errors import InputError
+from metalearn.evaluation.certificate import each_task, own_ways
 from metalearn.tasks import Examples, Task
 
 LEAST_QUERIES = 5
@@ -27,7 +28,7 @@ class Likeness:
     """What all the calibration tasks have in common. A field is None where they differ.
 
     Attributes:
-        ways: Their number of outputs.
+        ways: Their number of classes or outputs.
         size: The number of examples in each support.
         class_sizes: The number in each class, from the largest down.
         balanced: Whether the classes counted equally in each fit.
@@ -35,7 +36,7 @@ class Likeness:
         assumes: A sentence on how they were drawn.
     """
 
-    ways: int
+    ways: int | None
     size: int | None
     class_sizes: tuple[int, ...] | None = None
     balanced: bool
@@ -66,7 +67,7 @@ class Likeness:
                 scored_on=f"{_range(queries)} {'later' if tasks.in_order else 'other'} rows",
                 assumes=f"The support must be {support_in_words(in_order=tasks.in_order)}.",
             )
-        return cls._of_batch(tasks if isinstance(tasks, Task) else _labels(tasks, count))
+        return cls._of_batch(tasks if isinstance(tasks, Task) else labels_of(tasks, count))
 
     @classmethod
     def _of_batch(cls, tasks: Task) -> Self:
@@ -75,13 +76,13 @@ class Likeness:
             raise ValueError("A forecast is calibrated on tasks with queries.")
         sizes, queries, class_sizes = np.sum(support.mask, -1), np.sum(query.mask, -1), None
         if _has_classes(support):
-            if (of_each := _class_sizes(query)).min() == of_each.max():  # They are episodes.
-                _check_queries(of_each.min(), "queries of each class")
+            if len(of_each := set().union(*_class_sizes(query))) == 1:  # They are episodes.
+                _check_queries(min(of_each), "queries of each class")
             _check_queries(queries.min(), "queries")
-            if len(found := np.unique(_class_sizes(support), axis=0)) == 1 < len(sizes):
-                class_sizes = tuple(found[0].tolist())
+            if len(found := _class_sizes(support)) == 1 < len(sizes):
+                class_sizes = min(found)
         return cls(
-            ways=support.num_classes,
+            ways=min(ways) if len(ways := _ways(support)) == 1 else None,
             size=int(sizes[0]) if sizes.min() == sizes.max() else None,
             class_sizes=class_sizes,
             balanced=support.balanced,
@@ -90,16 +91,15 @@ class Likeness:
 
     def check(self, supports: Examples) -> None:
         """Raises unless each of a batch of supports has the calibration tasks' shape."""
-        is_like = supports.num_classes == self.ways
+        is_like = self.ways is None or _ways(supports) == {self.ways}
         if is_like and self.size:
             is_like = bool((np.sum(supports.mask, -1) == self.size).all())
         if is_like and self.class_sizes:
-            is_like = bool((_class_sizes(supports) == self.class_sizes).all())
+            is_like = _class_sizes(supports) == {self.class_sizes}
         if not is_like:
             size = f" of {self.size} examples" if self.size else ""
-            classes = (
-                f"classes of {self.class_sizes}" if self.class_sizes else f"{self.ways} outputs"
-            )
+            outputs = f"{self.ways or 'any number of'} outputs"
+            classes = f"classes of {self.class_sizes}" if self.class_sizes else outputs
             raise InputError(
                 f"This was calibrated for supports{size}, with {classes}. Calibrate again, with "
                 "the new task's class_sizes or shots."
@@ -115,7 +115,7 @@ def _check_queries(count: int, noun: str) -> None:
 
 
 @partial(jax.jit, static_argnums=1, compiler_options=QUICKLY)
-def _labels(tasks: Any, count: int) -> Task:
+def labels_of(tasks: Any, count: int) -> Task:
     """A list's first tasks, without their inputs."""
     batch = tasks.tasks(np.arange(count, dtype=np.int32))
     support, query = (
@@ -128,10 +128,21 @@ def _has_classes(examples: Examples) -> bool:
     return examples.targets.dtype.kind in "iu"
 
 
-def _class_sizes(examples: Examples) -> np.ndarray:
-    """[tasks, classes], each task's from the largest down."""
+def _ways(examples: Examples) -> set[int]:
+    return {
+        own_ways(each)
+        for each in each_task(jax.device_get(examples.replace(inputs=None, codes=None)))
+    }
+
+
+def _class_sizes(examples: Examples) -> set[tuple[int, ...]]:
+    """Those of each task's own classes, from the largest down."""
     is_member = np.asarray(examples.targets)[..., None] == np.arange(examples.num_classes)
-    return -np.sort(-(is_member & np.asarray(examples.mask)[..., None]).sum(-2))
+    sizes = (is_member & np.asarray(examples.mask)[..., None]).sum(-2)
+    has_class = np.broadcast_to(examples.class_mask is None or examples.class_mask, sizes.shape)
+    return {
+        tuple(sorted(x[y].tolist(), reverse=True)) for x, y in zip(sizes, has_class, strict=True)
+    }
 
 
 def _range(counts: np.ndarray) -> str:

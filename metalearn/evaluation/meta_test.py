@@ -9,7 +9,7 @@ from metalearn.learners import Learner
 from metalearn.learners.interface import mean_loss
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.models.decisions import zero_one_loss
-from metalearn.tasks import Examples, Gaussian, PyTree, Task
+from metalearn.tasks import Examples, Gaussian, PyTree, Task, mask_logits
 
 
 def accuracy(logits: Array, examples: Examples) -> Array:
@@ -49,7 +49,8 @@ def score_task(key: Array, learner: Learner, state: PyTree, task: Task) -> dict[
     adapted = learner.adapt(key, state, task.support)
     is_regression = jnp.issubdtype(query.targets.dtype, jnp.floating) and query.targets.ndim == 2
     name, measure = ("mse", _squared_error) if is_regression else ("accuracy", accuracy)
-    scores = {name: measure(outputs := learner.predict(adapted, query.inputs), query)}
+    outputs = mask_logits(learner.predict(adapted, query.inputs), task.support.class_mask)
+    scores = {name: measure(outputs, query)}
     if (pac_bayes := pac_bayes_of(learner, state)) and isinstance(adapted, Gaussian):
         prior, head = pac_bayes.prior(state, task.support), adapted.mean["head"]
         scores[f"prior_{name}"] = measure(learner.predict(prior, query.inputs), query)

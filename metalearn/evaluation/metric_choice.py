@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from metalearn.data import TaskSource
+from metalearn.data.tasks.episodes import extremes
 from metalearn.evaluation.intervals import mean_interval
 from metalearn.evaluation.meta_test import accuracy
 from metalearn.learners import learned_metric, metric_learner
@@ -77,6 +78,7 @@ def choose_metric(
         validation_tasks: The number of tasks that each choice is scored on.
         progress: Called now and then with the number of steps done.
     """
+    train, validation = (x.replace(inputs=jnp.asarray(x.inputs[:])) for x in (train, validation))
 
     def scored(metric: Metric, shrinkage: float, steps: int) -> _Candidate:
         accuracies = _accuracies(metric, validation, jnp.arange(validation_tasks))
@@ -86,14 +88,14 @@ def choose_metric(
         return np.nan_to_num(candidate.accuracies.mean())
 
     labels, places = np.nonzero((members := np.asarray(train.pool.members)) >= 0)
-    features, classes = jnp.asarray(train.inputs)[members[labels, places]], len(members)
+    features, classes = train.inputs[members[labels, places]], len(members)
     best = plain = scored(Metric(jnp.eye(features.shape[1], dtype=features.dtype)), 1.0, 0)
     for shrinkage in shrinkages:
         metric = _whitening(features, labels, classes=classes, shrinkage=shrinkage)
         best = max(best, scored(metric, shrinkage, 0), key=merit)
 
     whitened, learner = best, metric_learner(optax.adam(learning_rate))
-    ways, shots = min(classes, _MOST_WAYS), min(train.shots, _MOST_SHOTS)
+    ways, shots = min(classes, _MOST_WAYS), min(extremes(train.shots)[1], _MOST_SHOTS)
     episodes = train.replace(inputs=best.metric(train.inputs), codes=None, ways=ways, shots=shots)
     init_key, step_key = jax.random.split(key)
     state = learner.init(init_key, jax.eval_shape(episodes.tasks, jnp.arange(1)))

@@ -18,7 +18,7 @@ from jax import Array
 from metalearn import bounds
 from metalearn.compiling import UNOPTIMISED
 from metalearn.errors import InputError
-from metalearn.evaluation.balancing import are_uneven, class_offsets
+from metalearn.evaluation.balancing import are_uneven, class_offsets, own_class_counts
 from metalearn.evaluation.gibbs import RIVALS, drawn_features, head_errors
 from metalearn.learners import PacBayesLearner
 from metalearn.learners.optimizers import descend
@@ -151,7 +151,7 @@ def split_support(
     A random permutation certifies equally many of each class, and the prior gets all the rest. That
     part is `balanced`, because the certified error is.
     """
-    each = _certified_of_each(class_counts(support), prior_fraction)
+    each = _certified_of_each(own_class_counts(support), prior_fraction)
     certified = support.mask & (support.class_ranks(key) <= each)
     prior_part = support.replace(mask=support.mask & ~certified, balanced=True)
     return prior_part.zero_padding(), support.replace(mask=certified, balanced=False).zero_padding()
@@ -192,8 +192,8 @@ class SplitShape(NamedTuple):
 @partial(jax.jit, static_argnums=1, compiler_options=UNOPTIMISED)
 @partial(jax.vmap, in_axes=(0, None))
 def _measure_splits(labels: Examples, prior_fraction: float) -> tuple[Array, Array]:
-    sizes = class_counts(labels)
-    certified = jnp.minimum(sizes, _certified_of_each(sizes, prior_fraction))
+    sizes = own_class_counts(labels)
+    certified = jnp.minimum(class_counts(labels), _certified_of_each(sizes, prior_fraction))
     # With no prior part, it is the hold-out bound's half that is fitted.
     fitted = sizes - _certified_of_each(sizes, prior_fraction or 0.5)
     return certified.astype(int).sum(), are_uneven(fitted)
@@ -284,10 +284,13 @@ def minimise_certificate(
 def _with_noise(centre: Gaussian, noise: Array, random_trunk: bool) -> Gaussian:
     """Rescales the head's deviations to suit its size, since scaling a head changes no label."""
     head, std = centre.mean["head"], centre.std["head"]
-    scale = safe_divisor(head)
-    length = scale * jnp.sqrt((head / scale).var(0).sum())
+    scale, rows = (
+        safe_divisor(head),
+        None if centre.class_mask is None else centre.class_mask[:, None],
+    )
+    length = scale * jnp.sqrt((head / scale).var(0, where=rows).sum())
     # Learned variances keep their proportions. A learner with no noise has none to keep.
-    shape = jnp.where(std.min() > 0, std / jnp.sqrt(jnp.square(std).mean()), 1)
+    shape = jnp.where(std.min() > 0, std / jnp.sqrt(jnp.square(std).mean(where=rows)), 1)
     trunk_std = centre.std["trunk"] if random_trunk else optax.tree.zeros_like(centre.std["trunk"])
     return centre.replace(
         std={"trunk": trunk_std, "head": noise * jnp.where(length > 0, length, 1) * shape}

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn import bounds
 from metalearn.compiling import QUICKLY
@@ -20,7 +21,9 @@ from metalearn.evaluation.assumptions import (
 from metalearn.evaluation.certificate import (
     POPULATION,
     Certificate,
+    each_task,
     is_vacuous,
+    own_ways,
     reporting_precision,
     round_up,
 )
@@ -36,7 +39,7 @@ from metalearn.evaluation.posterior import (
 )
 from metalearn.learners import Learner, PacBayesLearner
 from metalearn.models.network import fixed_features
-from metalearn.tasks import Examples, Gaussian, PyTree
+from metalearn.tasks import Examples, Gaussian, PyTree, without_rows
 
 PREDICTOR = "the Gibbs classifier of the certified posterior, with fresh weights for each input"
 TERMS = ("empirical", "monte_carlo", "complexity")
@@ -100,7 +103,7 @@ def certify(
     options: CertificateOptions | None = None,
     *,
     seen_inputs: Array | None = None,
-) -> TaskCertificate:
+) -> Any:
     """Learns one task so as to minimise its PAC-Bayes certificate, and returns both.
 
     It splits the support at random. The *prior part* builds a Gaussian prior over the weights, and
@@ -118,10 +121,13 @@ def certify(
             one as its `pac_bayes`.
         state: Its meta-learned state.
         support: The task's examples. Unequal classes count equally in the fit, and are certified on
-            an equal number from each.
+            an equal number from each. It may be a batch of tasks, which the key is split among.
         options: δ, the split and the form of the bound. Choose them before looking at the task.
         seen_inputs: The `[rows, ...]` inputs that trained `state`. A support that holds one of them
             is refused.
+
+    Returns:
+        A `TaskCertificate` or, for a batch, a list. Each is wrong with its own chance δ.
 
     Raises:
         NoCertificateError: If an assumption doesn't hold.
@@ -132,7 +138,10 @@ def certify(
         check_unseen(support, seen_inputs)
     check_rows_apart(learner, state, support)
     shape = SplitShape.of(support, options.prior_fraction)
-    return conclude(_jitted_evidence(key, learner, state, support, options, shape), options)
+    if support.mask.ndim == 1:
+        return conclude(_jitted_evidence(key, learner, state, support, options, shape), options)
+    evidence = jax.device_get(_evidence_of_each(key, learner, state, support, options, shape))
+    return [conclude(each, options) for each in each_task(evidence)]
 
 
 @jax.default_matmul_precision("highest")
@@ -176,6 +185,17 @@ def gather_evidence(
 _jitted_evidence = jax.jit(gather_evidence, static_argnums=(1, 4, 5))
 
 
+@partial(jax.jit, static_argnums=(1, 4, 5))
+def _evidence_of_each(
+    key: Array, learner: PacBayesLearner, state: PyTree, supports: Examples, *static: Any
+) -> Evidence:
+    def gather(state: PyTree, key: Array, support: Examples) -> Evidence:
+        return gather_evidence(key, learner, state, support, *static)
+
+    keys = jax.random.split(key, len(supports.mask))
+    return learner.map_tasks(Partial(gather, without_rows(state)))(keys, supports)
+
+
 def conclude(evidence: Evidence, options: CertificateOptions) -> TaskCertificate:
     """One task's certificate, computed in float64 from the weights as they are stored."""
     evidence = jax.device_get(evidence)
@@ -195,7 +215,7 @@ def conclude(evidence: Evidence, options: CertificateOptions) -> TaskCertificate
         terms={name: float(breakdown.terms[name]) for name in TERMS},
         predictor=PREDICTOR,
         population=POPULATION,
-        vacuous=is_vacuous(bound, evidence.certified.num_classes),
+        vacuous=is_vacuous(bound, own_ways(evidence.certified)),
         kl=float(kl),
         holdout_bound=binomial_upper_bound(
             round(float(evidence.holdout_error) * count), count, options.delta

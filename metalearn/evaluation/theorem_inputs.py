@@ -58,6 +58,8 @@ def measure_training_tasks(
         support = support_of(tasks, index).zero_padding()
         if not jnp.issubdtype(support.targets.dtype, jnp.integer):
             raise NoTheoremError("The theorems need a loss from 0 to 1, such as the 0-1 error.")
+        if support.class_mask is not None:
+            raise NoTheoremError("The theorems have one number of classes, and these tasks vary.")
         prior = learner.prior(state, support)
         _, statistics = measure_features(
             learner.model,

@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
+from itertools import chain, cycle
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
+from msgspec import structs
 from rich.console import RenderableType
 from rich.table import Table
 
 from metalearn import migrations
 from metalearn.evaluation import NoCertificateError, NoForecastError, NoTheoremError
-from metalearn.evaluation.certificate import round_up
+from metalearn.evaluation.certificate import each_task, own_ways, round_up
 from metalearn.evaluation.independence import check_new
 from metalearn.evaluation.problems import Problem
 from metalearn.learners import Learner
@@ -117,9 +118,17 @@ class Evaluation:
         for first in range(0, count, size := self.run.block_size(count)):
             yield to_host(draw(np.arange(first, first + size, dtype=np.int32)).support)
 
-    def first_support(self) -> Examples:
-        """The first test task's support, which is split as every other is."""
-        return jax.tree.map(lambda leaf: leaf[0], next(self.supports()))
+    @cached_property
+    def labels(self) -> list[Examples]:
+        """Each test task's support, without its inputs. The first stands for all of one shape."""
+        blocks = (each_task(x.replace(inputs=None, codes=None)) for x in self.supports())
+        varies = str in (type(self.run.config.ways), type(self.run.config.shots))
+        return list(chain.from_iterable(blocks)) if varies else next(blocks)[:1]
+
+    def count_vacuous(self, bounds: Sequence[float]) -> int:
+        """How many of the test tasks' bounds do no better than a guess among their own classes."""
+        problems = [structs.replace(self.run.problem, ways=own_ways(x)) for x in self.labels]
+        return sum(problem.is_vacuous(bound) for bound, problem in zip(bounds, cycle(problems)))
 
     def score_in_blocks(
         self,

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from metalearn.bounds.conformal import conformal_threshold, count_needed
 from metalearn.evaluation.holdout import fit_holdout, logits_of, score_held_out
+from metalearn.evaluation.problem_base import HoldoutShape
 from metalearn.evaluation.thresholds import with_slack
 from metalearn.runs.evaluators.evaluator import (
     Evaluation,
@@ -30,18 +31,22 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     problem, name = run.problem, run.problem.bounded_measure
     population = judged.source.task_population(problem)
     key = stream_key(config, "holdout")
-    shape = problem.holdout_shape(key, learner, judged.first_support())
+    shapes = [problem.holdout_shape(key, learner, labels) for labels in judged.labels]
+    shape, fractions = HoldoutShape.covering(shapes)
+    counts = np.resize([each.held_out for each in shapes], config.test_tasks)
 
     alpha, identical = round(1 - config.coverage, 12), not problem.is_balanced
     needed = count_needed(alpha=alpha, delta=None, identical=identical)
-    set_names = ("coverage", "size") if shape.held_out >= needed else ()
+    set_names = ("coverage", "size") if shape.held_out >= needed and len(shapes) == 1 else ()
 
     def examine(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
         assert task.query is not None
-        fit = fit_holdout(learner, shape, jax.random.fold_in(key, task.id), state, task.support)
+        own = shape._replace(fraction=fractions.take(task.id, mode="clip"))
+        fit = fit_holdout(learner, own, jax.random.fold_in(key, task.id), state, task.support)
         held_out, query = score_held_out(learner, problem, shape, fit, task.support), task.query
         outputs = logits_of(learner, fit, query.inputs)
-        found = {"errors": held_out.losses().sum(), name: problem.bounded_score(outputs, query)}
+        errors = held_out.losses().sum(where=np.arange(shape.held_out) < fit.held_out.sum())
+        found = {"errors": errors, name: problem.bounded_score(outputs, query)}
         if set_names:
             scores = problem.nonconformity(held_out.outputs, held_out.targets)
             limit = with_slack(conformal_threshold(scores=scores, alpha=alpha, identical=identical))
@@ -55,19 +60,22 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     scores = judged.score_in_blocks(
         "holdout", lambda ids: examine_block(draw(ids)), ("errors", name, *set_names)
     )
-    bounds = [problem.upper_bound(x, shape.held_out, config.delta) for x in scores["errors"]]
+    bounds = [
+        problem.upper_bound(x, count, config.delta)
+        for x, count in zip(scores["errors"], counts.tolist(), strict=True)
+    ]
+    sets = {"level": config.coverage, "needed": needed} | {x: scores[x].mean() for x in set_names}
     return {
         "mean": float(np.mean(bounds)),
         "per_task": bounds,
         "delta": config.delta,
-        "vacuous_tasks": sum(map(problem.is_vacuous, bounds)),
+        "vacuous_tasks": judged.count_vacuous(bounds),
         "predictor": problem.predictor,
         "population": f"for each task by itself, {population}",
-        "num_samples": shape.held_out,
-        "held_out_error": scores["errors"].mean() / shape.held_out,
+        "num_samples": round(counts.mean()),
+        "held_out_error": scores["errors"].mean() / counts.mean(),
         f"query_{name}": scores[name].mean(),
-        "sets": {"level": config.coverage, "needed": needed}
-        | {x: scores[x].mean() for x in set_names},
+        **({"sets": sets} if len(shapes) == 1 else {}),
         **caveats(judged),
     }
 
@@ -94,7 +102,6 @@ HOLDOUT = Evaluator(
     entry="holdout_certificate",
     refusal="No hold-out certificate.",
     needs_new_examples=True,
-    needs_one_shape="test",
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
     brief=lambda result: [each_tasks_finding(result, result["holdout_certificate"], "hold-out")],

@@ -47,7 +47,7 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
             "tasks."
         )
     judged.source.task_population(run.problem)  # This refuses tasks of a user's own source.
-    support = judged.first_support()
+    support = jax.tree.map(lambda *each: np.stack(each), *judged.labels)
     pac_bayes = check_certifiable(judged.learner, state, support, options)
     shape = SplitShape.of(support, options.prior_fraction)
 
@@ -72,17 +72,17 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
         }
 
     scores = judged.score_in_blocks("certificate", score, _SCORES)
-    integrated = "exact" if run.problem.ways <= RIVALS + 1 else "bounded"
+    integrated = "exact" if support.num_classes <= RIVALS + 1 else "bounded"
     certificate = {
         "mean": scores["bound"].mean(),
         "per_task": scores["bound"].tolist(),
         "delta": config.delta,
-        "vacuous_tasks": sum(map(run.problem.is_vacuous, scores["bound"].tolist())),
+        "vacuous_tasks": judged.count_vacuous(scores["bound"].tolist()),
         "predictor": PREDICTOR,
         "population": "for each task by itself, the class-balanced error on all the examples of "
         "its classes but those that built its prior",
         "gibbs_error": "sampled" if has_random_trunk(pac_bayes, options) else integrated,
-        "num_samples": int(scores["num_samples"][0]),
+        "num_samples": round(scores["num_samples"].mean()),
         "mean_terms": {name: scores[name].mean() for name in TERMS},
         "mean_kl": scores["kl"].mean(),
         "gibbs_risk_per_task": scores["gibbs_risk"].tolist(),
@@ -106,13 +106,15 @@ def examine_task(
     evidence_key, risk_key = jax.random.split(jax.random.fold_in(key, task_id))
     episode = jax.tree.map(lambda leaf: leaf[0], source.episodes(task_id[None]))
     support = gather_examples(episode.support, source.inputs, source.codes)
+    support = support.replace(class_mask=episode.class_mask)
     evidence = gather_evidence(evidence_key, learner, state, support, options, shape)
 
     prior_rows = jnp.where(evidence.rows.reshape(episode.support.shape), -1, episode.support)
     members = source.pool.members[episode.classes]
     in_prior_part = (members[:, :, None] == prior_rows[:, None]).any(-1)
+    is_absent = (episode.support < 0).all(-1, keepdims=True)
     row_numbers = jnp.arange(len(source.inputs))
-    population = gather_examples(jnp.where(in_prior_part, -1, members), row_numbers)
+    population = gather_examples(jnp.where(in_prior_part | is_absent, -1, members), row_numbers)
     risk = gibbs_error_of_rows(risk_key, learner, evidence.posterior, population, source.inputs)
     measured = {"gibbs_risk": risk}
     if source.queries:
@@ -154,10 +156,8 @@ def _draw(result: Result, metrics: Metrics) -> dict[str, Any]:
     risks, bounds = certificate["gibbs_risk_per_task"], certificate["per_task"]
     axes.scatter(risks, bounds, s=10, label="a test task")
     axes.axline((0, 0), slope=1, color="black", linewidth=1, label="a certificate below this fails")
-    if certificate["vacuous_tasks"]:
-        axes.axhline(
-            1 - 1 / result["settings"]["ways"], color="grey", linestyle=":", label="vacuous above"
-        )
+    if certificate["vacuous_tasks"] and isinstance(ways := result["settings"]["ways"], int):
+        axes.axhline(1 - 1 / ways, color="grey", linestyle=":", label="vacuous above")
     axes.set(
         xlabel="the error that it bounds, as measured",
         ylabel=f"certificate at δ = {certificate['delta']:g}",
@@ -170,7 +170,6 @@ TASK_CERTIFICATES = Evaluator(
     entry="certificate",
     refusal="No PAC-Bayes certificate for each task.",
     needs_new_examples=True,
-    needs_one_shape="test",
     applies=lambda judged: judged.run.config.certify,
     evaluate=_evaluate,
     brief=lambda result: [
