@@ -129,6 +129,17 @@ def test_arrows_other_types_are_no_features(cells, tmp_path):
         assert load_dataset(tmp_path / "t.parquet").features == ("size",)
 
 
+def test_an_id_may_be_longer_than_any_files_name(tmp_path):
+    assert load(tmp_path, f"id,size,label\n{'x' * 300}/y,1.5,a\n").features == ("size",)
+
+
+def test_a_parquet_file_with_a_broken_string_is_refused(tmp_path):
+    broken = pa.array([b"\xa7"]).view(pa.string())
+    pq.write_table(pa.table({"size": [1.5], "label": broken}), tmp_path / "t.parquet")
+    with pytest.raises(InputError, match="Save it again"):
+        load_dataset(tmp_path / "t.parquet")
+
+
 def test_dates_are_no_shared_id(tmp_path):
     days = [f"2024-01-{10 + n % 7}" for n in range(600)]
     text = pd.DataFrame({"seen": days, "size": NUMBERS, "label": [0, 1] * 300}).to_csv()

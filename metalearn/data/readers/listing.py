@@ -73,7 +73,10 @@ def is_beside(table: Path, name: str) -> bool:
         return names_an_image(name) and os.path.isfile(path)
     pattern = glob.escape(str(path)) + ("" if names_an_image(name) else ".*")
     found = (table.parent.glob("*/" * depth + pattern) for depth in range(3))
-    return any(names_an_image(file.name) for file in itertools.chain(*found))
+    try:
+        return any(names_an_image(file.name) for file in itertools.chain(*found))
+    except OSError:  # It is too long to be a name.
+        return False
 
 
 def find_listed(table: Path, names: Sequence[str | None]) -> np.ndarray:

@@ -144,6 +144,7 @@ def _of_parquet(path: Path) -> tuple[Grid, dict[str, list[str]]]:
             table = pa.Table.from_batches(file.iter_batches(_ROWS_AT_ONCE), file.schema_arrow)
         else:
             table = file.read()
+    table.validate(full=True)  # Reading doesn't check that strings are UTF-8.
     about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features", {})
     names = {header: x["names"] for header, x in features.items() if "names" in x}
