@@ -34,37 +34,25 @@ def upgraded_run_record(record: Json) -> Json:
         record["settings"]["parts"] = "legacy"
     if version < 6:
         record["settings"]["column_types"] = "legacy"
-    elif version < 8 and _may_have_read_a_table(record):
+    elif version < 8:
         record["settings"]["column_types"] = _as_format_7(record["settings"]["column_types"])
     return record
 
 
-def _may_have_read_a_table(record: Json) -> bool:
-    backbone = record.get("backbone")
-    return not backbone["image_size"] if backbone else "features" in record["data"]["inputs"]
-
-
-def _as_format_7(column_types: str) -> str:
-    if column_types == "legacy":
-        return column_types
-    return f"{column_types},{FORMAT_7}".removeprefix(",")
+def _as_format_7(types: str) -> str:
+    return types if types == "legacy" else f"{types},{FORMAT_7}".removeprefix(",")
 
 
 def resumed_settings(saved: Mapping[str, Any], chosen: Mapping[str, Any]) -> Json:
-    """The settings that a user has chosen, over the former defaults that a saved run had."""
-    settings = former_defaults(saved) | dict(chosen)
+    """What a user has chosen, over those of a run's settings that were once the default."""
+    former: Json = {"parts": "legacy", "column_types": "legacy"}
+    former["devices"] = 1  # More devices would change the last bits.
+    if saved.get("method", "").startswith("noisy-"):
+        former["task_batch"] = _FORMER_NOISY_BATCH
+    settings = {name: x for name, x in former.items() if saved.get(name) == x} | dict(chosen)
     if saved.get("column_types") == _as_format_7(settings.get("column_types", "")):
         settings["column_types"] = saved["column_types"]
     return settings
-
-
-def former_defaults(settings: Mapping[str, Any]) -> Json:
-    """Those of a run's settings that were once the default, and that resuming must keep."""
-    former: Json = {"parts": "legacy", "column_types": "legacy"}
-    former["devices"] = 1  # More devices would change the last bits.
-    if settings.get("method", "").startswith("noisy-"):
-        former["task_batch"] = _FORMER_NOISY_BATCH
-    return {name: value for name, value in former.items() if settings.get(name) == value}
 
 
 def read_classifier_file(path: Path) -> Json:

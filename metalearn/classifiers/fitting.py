@@ -313,7 +313,7 @@ def _record(
     return ClassifierRecord(
         classes=classes,
         problem=start.problem,
-        encoder=start.encoder.without_paths(),
+        encoder=start.encoder,
         columns=start.columns,
         schema=dict(start.schema),
         network=network.description,

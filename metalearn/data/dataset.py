@@ -221,7 +221,7 @@ class Dataset:
 
     def _take(self, kept: np.ndarray) -> Self:
         columns: dict[str, Any] = {
-            x: kept_rows(y, kept) for x, y in vars(self).items() if isinstance(y, np.ndarray)
+            x: kept_rows(y, kept) for x, y in vars(self).items() if hasattr(y, "shape")
         }
         files = tuple(itertools.compress(self.files, kept))
         return replace(self, **columns, files=files, split=None)

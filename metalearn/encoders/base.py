@@ -58,10 +58,6 @@ class InputEncoder(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_fi
         """This encoder, with what it learns from some examples that it took as they were."""
         return self
 
-    def without_paths(self) -> Self:
-        """This encoder, less any paths of this machine that predicting doesn't need."""
-        return self
-
     def with_model(self, trunk: Any, where: object) -> Self | None:
         """This encoder, reading the pre-trained model that `trunk` names. None if it has none."""
         return None

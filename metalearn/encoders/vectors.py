@@ -21,6 +21,7 @@ _LEAST_SPREAD_OF_A_CATEGORY = 0.3
 _NO_WEIGHT = 1e30
 _WIDEST_RATIO_OF_COLUMNS, _WIDEST_RATIO_IN_A_VECTOR = 4, 100
 _LONG_VECTOR = 32
+_FOLDERS = re.compile(r"^hf:(/|~|[A-Za-z]:).*[/\\]")
 _COPIES_IN_A_FIT = 3
 """Scaling and cross-validating a table hold about seven copies, and the limit is a third."""
 _CHANCE_OF_A_FALSE_FLAG = 0.01
@@ -67,7 +68,8 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         """The encoder that takes vectors like these as they are."""
-        return cls.like(dataset.inputs, features=dataset.features, backbone=dataset.backbone)
+        backbone = _FOLDERS.sub("hf:", dataset.backbone)  # Its digest identifies it.
+        return cls.like(dataset.inputs, features=dataset.features, backbone=backbone)
 
     @classmethod
     def standardising(cls, dataset: Dataset) -> Self:
@@ -102,10 +104,6 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         standard = {"centre": tuple(centre.tolist()), "scale": tuple(scale.tolist())}
         extremes = self.like((np.stack([rows.min(0), rows.max(0)]) - centre) / scale).range
         return msgspec.structs.replace(flagging, range=extremes, **standard)
-
-    def without_paths(self) -> Self:
-        name = re.sub(r"^hf:(/|~|[A-Za-z]:).*[/\\]", "hf:", self.backbone)
-        return msgspec.structs.replace(self, backbone=name)
 
     def standardise(self, inputs: np.ndarray) -> np.ndarray:
         filled = _filled(self._with_flags(inputs), self.centre or self.fill)

@@ -154,7 +154,7 @@ def test_a_small_file_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("types", ["", "zip=category"])
 def test_a_run_of_format_7_resumes_with_its_own_guesses(types):
-    record = {"data": {"inputs": {"features": ["a"]}}, "settings": {"column_types": types}}
+    record = {"settings": {"column_types": types}}
     saved = migrations.upgraded_run_record(record | {"format": 7})["settings"]
     for chosen in ({"column_types": types}, {} if not types else saved):
         resumed = migrations.resumed_settings(saved, chosen)["column_types"]
