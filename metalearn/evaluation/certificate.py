@@ -78,7 +78,7 @@ def own_ways(examples: Examples) -> int:
 def each_task(batch: PyTree) -> list[PyTree]:
     """A batch of arrays as one pytree for each task."""
     leaves, structure = jax.tree.flatten(batch)
-    return [structure.unflatten(each) for each in zip(*leaves, strict=True)]
+    return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
 
 
 def confidence(delta: float) -> str:

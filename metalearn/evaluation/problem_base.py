@@ -40,7 +40,7 @@ class HoldoutShape(NamedTuple):
     examples come in groups, `groups` are the ones that are held out.
     """
 
-    fraction: float
+    fraction: Any
     fitted: int
     held_out: int
     uneven: bool

@@ -15,7 +15,7 @@ from metalearn.learners.solver import minimised
 from metalearn.models.network import fixed_features, linear_head
 from metalearn.tasks import Examples, Gaussian
 
-_TOLERANCE = 0.02
+_TOLERANCE = 0.01
 """The most that a posterior may be off, as a share of its distance from the prior."""
 
 

@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
-from itertools import chain, cycle
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
-from msgspec import structs
 from rich.console import RenderableType
 from rich.table import Table
 
 from metalearn import migrations
 from metalearn.evaluation import NoCertificateError, NoForecastError, NoTheoremError
-from metalearn.evaluation.certificate import each_task, own_ways, round_up
+from metalearn.evaluation.certificate import each_task, is_vacuous, own_ways, round_up
 from metalearn.evaluation.independence import check_new
 from metalearn.evaluation.problems import Problem
 from metalearn.learners import Learner
@@ -127,8 +126,9 @@ class Evaluation:
 
     def count_vacuous(self, bounds: Sequence[float]) -> int:
         """How many of the test tasks' bounds do no better than a guess among their own classes."""
-        problems = [structs.replace(self.run.problem, ways=own_ways(x)) for x in self.labels]
-        return sum(problem.is_vacuous(bound) for bound, problem in zip(bounds, cycle(problems)))
+        if len(self.labels) == 1:
+            return sum(map(self.run.problem.is_vacuous, bounds))
+        return sum(map(is_vacuous, bounds, map(own_ways, self.labels)))
 
     def score_in_blocks(
         self,
@@ -205,7 +205,6 @@ class Evaluator:
         entry: The key of `result.json` that it fills. With none, it gives a dict of any entries.
         refusal: What is shown if it raises why it has no entry. The reason goes under `no_ENTRY`.
         needs_new_examples: Whether it gives a guarantee that copies among the examples would void.
-        needs_one_shape: The part, `train` or `test`, whose tasks it takes to be of one size.
         applies: Whether it has anything to say of this run.
         evaluate: Its entry. It is also given the entries of the evaluators before it.
         brief: Its lines in the closing summary, from a result that has its entry.
@@ -217,7 +216,6 @@ class Evaluator:
     entry: str = ""
     refusal: str = ""
     needs_new_examples: bool = False
-    needs_one_shape: str = ""
     applies: Callable[[Evaluation], bool] = lambda judged: True
     evaluate: Callable[[Evaluation, Result], Result]
     brief: Callable[[Result], Sequence[Finding]] = lambda result: []
@@ -230,8 +228,6 @@ class Evaluator:
         if self.needs_new_examples and judged.independence.refusal:
             return {f"no_{self.entry}": judged.independence.refusal}
         try:
-            if self.needs_one_shape:
-                judged.run.plan.check_one_shape(self.needs_one_shape, NoCertificateError)
             found = self.evaluate(judged, result)
         except (NoCertificateError, NoForecastError, NoTheoremError) as reason:
             return {f"no_{self.entry}": str(reason)}
