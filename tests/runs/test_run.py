@@ -24,7 +24,7 @@ from tests.helpers import (
 
 def test_the_run_folder_holds_what_is_promised(original):
     result = json.loads((original / "result.json").read_text())
-    assert (result["format"], result["method"]) == (7, "lml")
+    assert (result["format"], result["method"]) == (8, "lml")
     assert [len(names) for names in result["data"]["classes"].values()] == [8, 2, 2]
     for name in ("accuracy", "prior_accuracy"):
         assert len(result[name]["per_task"]) == 3

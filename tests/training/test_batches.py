@@ -68,7 +68,11 @@ def test_batches_give_what_a_sampler_of_them_does_and_no_more_are_taken():
 
 
 @pytest.mark.parametrize("make", [Reader, shuffled, loader, lambda: iter(ROWS), lambda: ROWS])
-def test_a_stopped_loop_resumes_to_the_bit(tmp_path, make):
+def test_a_stopped_loop_resumes_to_the_bit(tmp_path, make, request):
+    # A shell's background job starts with this signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+
     def interrupt(done, info):
         if done == 7:
             signal.raise_signal(signal.SIGINT)
