@@ -97,4 +97,5 @@ nav:
       - docs/proofs/forecast.md
       - docs/proofs/information.md
       - docs/proofs/joint-sets.md
+  - CHANGELOG.md
   - CONTRIBUTING.md

@@ -17,7 +17,7 @@ from metalearn.cli.commands import COMMANDS
 from metalearn.runs.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
-SOURCES = ("README.md", "CONTRIBUTING.md", "docs/**/*.*", "experiments/results/*.png")
+SOURCES = ("README.md", "C*.md", "docs/**/*.*", "experiments/results/*.png")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

@@ -2,7 +2,7 @@
 
 from experiments.published import SETTINGS
 from experiments.study import CONFIGS, read_settings
-from experiments.tables.cells import Table, load, percent
+from experiments.tables.cells import Table, load, percent, points
 
 # Each config's label, and the accuracy that an independent reproduction reports.
 _ROWS = {
@@ -23,6 +23,12 @@ def published() -> Table:
             last, config = curves[name]["rows"][-1], read_settings(CONFIGS / f"{name}.toml")
             here = percent(last["accuracy"]), f"{last['steps']:,} of {config['steps']:,}"
         yield label, *here, f"{SETTINGS[name].published:.1%}", reproduced
+
+
+def gradient_based() -> Table:
+    yield "`--method`", "Accuracy", "Lead over `proto`"
+    for name, row in load("omniglot_methods").items():
+        yield f"`{name}`", percent(row["accuracy"]), points(row["lead"])
 
 
 _METHODS = {

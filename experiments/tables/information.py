@@ -1,7 +1,7 @@
 """The tables of `docs/results/information.md`."""
 
 from experiments.figures import Row
-from experiments.tables.cells import Table, bound, load, percent, points
+from experiments.tables.cells import Table, bound, difference, load, percent
 
 _JOINT_COLUMNS = "m", "N", "Test loss", "Measured gap"
 
@@ -38,9 +38,18 @@ def verdicts() -> Table:
         f"{bound(quiet['equation_49'], 1)} to {bound(loud['equation_49'], 1)}, always vacuous.",
     )
     yield (
-        "Figure 7: the bound follows the meta-test loss, so it can guide training",
+        "Figure 7: the bound follows the meta-test loss",
         "Not reproduced",
         f"As the bound falls, that loss rises from {quiet['test']:.3f} to {loud['test']:.3f}.",
+    )
+    guided = load("guided_training")["sizes"][0]
+    test = {name: f"{row['test']:.3f}" for name, row in guided["rows"].items()}
+    yield (
+        "The bound can guide training",
+        "For the schedule of noise. Not as a penalty.",
+        f"At N = {guided['num_tasks']} a learned schedule takes the test loss from "
+        f"{test['constant']} to {test['schedule']}, and a penalty to {test['penalty']}. With no "
+        f"noise it is {test['no noise']}.",
     )
 
 
@@ -48,6 +57,7 @@ def logistic_tasks() -> Table:
     bounds = {
         "equation_49": "Equation 49",
         "lemma_4": "Lemma 4, tight L",
+        "theorem_2": "Theorem 2, tight L",
         "second_moment": "Second-moment estimate",
         "task_variance": "Task-variance estimate",
     }
@@ -58,24 +68,36 @@ def logistic_tasks() -> Table:
             yield f"{row['ratio']:g}", f"{row['gap']:.3f}", *values
 
 
-def noisy_maml() -> Table:
+def guided_training() -> Table:
+    labels = {
+        "constant": "The best constants",
+        "schedule": "A learned schedule",
+        "penalty": "The constants, with a penalty",
+        "no noise": "The constants, with no noise",
+    }
+    yield "N", "Training", "Training loss", "Theorem 2", "Test loss", "Less the constants'"
+    for size in load("guided_training")["sizes"]:
+        for name, label in labels.items():
+            row = size["rows"][name]
+            value = bound(row["theorem_2"]) if row["theorem_2"] else "None"
+            losses = f"{row['train']:.3f}", value, f"{row['test']:.3f}"
+            yield str(size["num_tasks"]), label, *losses, difference(row["lead"], 4)
+
+
+def omniglot_noise() -> Table:
+    found = load("omniglot_noise")
     yield (
-        "Trunk",
-        "Lemma 4",
-        "Accuracy on fresh episodes",
-        "Gain over the start, in points",
-        "Test characters, not covered",
+        *("N", "Tasks in a step", "Theorem 2", "Lemma 4", "Measured gap"),
+        *("Accuracy on fresh episodes", "Test characters, not covered"),
     )
-    for name, label in {"weak": "Weak, as in the config", "strong": "Strong"}.items():
-        run = load(f"runs/noisy_{name}_trunk")
-        found = run["information"]
-        error = found["fresh_error"]
+    for row in found["short"] + found["long"]:
+        error = row["fresh_error"]
         yield (
-            label,
-            bound(found["bounds"]["lemma_4"]["value"]),
+            *(f"{row[name]:,}" for name in ("num_tasks", "task_batch")),
+            *(bound(row[name], vacuous=row[name] >= 1) for name in ("theorem_2", "lemma_4")),
+            difference(row["gap"], 3),
             percent(error | {"mean": 1 - error["mean"]}),
-            points(found["gain"]),
-            percent(run["accuracy"]),
+            percent(row["accuracy"]),
         )
 
 
@@ -94,9 +116,9 @@ def joint_verdicts() -> Table:
 
     yield "Question", "Verdict", "Evidence"
     yield (
-        "Are Theorems 3 and 4 above the gap?",
+        "Is Theorem 4 above the gap?",
         "Yes, by far",
-        f"They are {min(ratios):.0f} to {max(ratios):.0f} times the gap, and vacuous at "
+        f"It is {min(ratios):.0f} to {max(ratios):.0f} times the gap, and vacuous at "
         f"{sum(row['vacuous'] for row in rows)} of {len(rows)} points.",
     )
     yield (
@@ -108,7 +130,7 @@ def joint_verdicts() -> Table:
     )
     yield (
         "Does the within-task term fall with m as the gap does?",
-        "For equation 1. Not for Reptile.",
+        "Yes",
         f"From m = 3 to 300, equation 1's gap falls {fall(ridge, 'gap')} and its term "
         f"{fall(ridge, 'within_task')}. Reptile's gap falls {fall(reptile, 'gap')} and its term "
         f"{fall(reptile, 'within_task')}.",
@@ -124,10 +146,9 @@ def joint_verdicts() -> Table:
 
 
 def joint_reptile() -> Table:
-    yield *_JOINT_COLUMNS, "Theorem 3", "Its within-task term", "Task-variance estimate"
+    yield *_JOINT_COLUMNS, "Theorem 4", "Its within-task term", "Theorem 3"
     for row in load("joint_sets")["reptile"]:
-        estimate = row["task_variance"]
-        yield *_joint_cells(row), bound(estimate, vacuous=estimate >= row["test"])
+        yield *_joint_cells(row), bound(row["theorem_3"], vacuous=row["theorem_3"] >= row["test"])
 
 
 def joint_ridge() -> Table:

@@ -17,7 +17,6 @@ from typing import Any, ClassVar, NamedTuple
 import flax.linen as nn
 import jax
 import numpy as np
-from joblib import cpu_count
 
 from metalearn.backbones.packing import packed_blocks, row_length
 from metalearn.backbones.preprocessing import Preprocessing, Viewing
@@ -28,7 +27,7 @@ from metalearn.data.memory import check_memory
 from metalearn.data.readers.images import as_pictures, check_files, picture_of, read_bytes
 from metalearn.data.spilling import concatenated, spilled
 from metalearn.errors import InputError
-from metalearn.platforms import by_platform
+from metalearn.platforms import by_platform, cpu_count
 from metalearn.tasks import PyTree
 
 _VERSION = 1

@@ -22,12 +22,12 @@ def head_loss(
         return lambda head: mean_loss(loss, linear_head(head, features), examples)
     # With a few classes, only the examples' axis is long enough to fill a CPU's vectors.
     columns, labels = features.T, examples.memberships().T
-    has_class = None if examples.class_mask is None else examples.class_mask[:, None]
     if reused:
         columns, labels = lax.optimization_barrier((columns, labels))
 
     def cross_entropy(head: Array) -> Array:
-        logits = mask_logits(_by_class(head[:, :-1], features, columns) + head[:, -1:], has_class)
+        biases = mask_logits(head[:, -1], examples.class_mask)
+        logits = _by_class(head[:, :-1], features, columns) + biases[:, None]
         return examples.average(jax.nn.logsumexp(logits, axis=0) - (labels * logits).sum(0))
 
     return cross_entropy

@@ -63,13 +63,13 @@ def test_training_ends_where_it_does_with_stored_posteriors(factory):
 
         keys = jax.random.split(KEY, steps)
         state, info = jax.jit(lambda: jax.lax.scan(step, learner.init(KEY, tasks), keys))()
-        return state, info["objective"][0], info["objective"][-steps // 20 :].mean()
+        return state, {name: values[-steps // 20 :].mean() for name, values in info.items()}
 
-    _, start, stored = ending(4000, num_tasks=8)
-    state, _, fresh = ending(600, num_tasks=None, nominal_tasks=8)
+    _, stored = ending(4000, num_tasks=8)
+    state, fresh = ending(600, num_tasks=None, nominal_tasks=8)
     assert state.posteriors is state.posterior_moments is None
-    np.testing.assert_allclose(fresh, stored, 0.01)
-    np.testing.assert_allclose(start - fresh, start - stored, 0.1)  # Constants fill the bounds.
+    np.testing.assert_allclose(fresh["objective"], stored["objective"], 0.01)
+    np.testing.assert_allclose(fresh["loss"], stored["loss"], 0.1)  # Constants fill the bounds.
 
 
 def test_a_trunk_moves_toward_the_posteriors_that_adapt_gives():

@@ -8,9 +8,9 @@ draws the same pixels and a run can be resumed anywhere.
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from joblib import cpu_count
 
 from metalearn.data.dataset import Dataset
+from metalearn.platforms import cpu_count
 
 _CLASSES = 120
 _EXAMPLES_PER_CLASS = 80
