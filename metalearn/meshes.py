@@ -31,11 +31,17 @@ def with_automatic_axes(function: Function) -> Function:
         if (mesh := _explicit_mesh(arrays)) is None:
             return function(*arrays)
         whole = NamedSharding(mesh, PartitionSpec())
-        return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=whole)(
-            *arrays
-        )
+        automatic = jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=whole)
+        # Without the barrier, `scan` hoists part of it out of a loop, away from those axes.
+        return automatic(*jax.lax.optimization_barrier(arrays))
 
     return cast(Function, wrapped)
+
+
+def recomputed(function: Function) -> Function:
+    """For a function that a loop differentiates twice. No loop can hold what a gradient would keep
+    from within `with_automatic_axes`, so it keeps the arguments alone."""
+    return function if _explicit_mesh(()) is None else jax.checkpoint(function, prevent_cse=False)
 
 
 def on_any_mesh(function: Function) -> Function:
@@ -47,12 +53,13 @@ def on_any_mesh(function: Function) -> Function:
         if (mesh := _explicit_mesh(leaves)) in (None, jax.sharding.get_abstract_mesh()):
             return function(*arguments, **named)
 
-        @jax.jit(inline=True, keep_unused=True)
+        @jax.jit(inline=True)
         def in_mesh(arrays: dict[int, Array]) -> Any:
             given = [arrays.get(place, leaf) for place, leaf in enumerate(leaves)]
             arguments, named = jax.tree.unflatten(structure, given)
             with jax.sharding.use_abstract_mesh(mesh):
-                return function(*arguments, **named)
+                # A program takes its devices from the arguments that it uses. `init` may use none.
+                return jax.lax.optimization_barrier((function(*arguments, **named), arrays))[0]
 
         return in_mesh({place: x for place, x in enumerate(leaves) if isinstance(x, Array)})
 

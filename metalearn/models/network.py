@@ -5,7 +5,6 @@ what `MaskedBatchNorm` has measured, and any stored collections, such as stock b
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import flax
@@ -200,11 +199,15 @@ def _apply(
         if dropout_key is not None:  # Flax serves a stream of any other name from "params".
             streams = jax.random.split(dropout_key)
             arguments["rngs"] = {"dropout": streams[0], "params": streams[1]}
-        with stock_layers(dropout=dropout_key is not None):
-            return module.apply(variables, inputs, mutable=mutable, **arguments)
+
+        def on_inputs(inputs: Array) -> PyTree:
+            with stock_layers(dropout=dropout_key is not None):
+                return module.apply(variables, inputs, mutable=mutable, **arguments)
+
+        return _on_floats(on_inputs, inputs)
 
     try:
-        features, measured = _on_floats(partial(apply, variables, mask, dropout_key), inputs)
+        features, measured = apply(variables, mask, dropout_key, inputs)
     except flax.errors.ScopeCollectionNotFound as error:
         error.add_note("Give a pre-trained trunk all its variables, and not only its params.")
         raise

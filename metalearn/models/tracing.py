@@ -14,7 +14,6 @@ _REARRANGING = {
     "broadcast_in_dim",
     "convert_element_type",
     "reshape",
-    "reshard",
     "slice",
     "squeeze",
     "transpose",

@@ -240,7 +240,7 @@ def test_grad_reaches_the_settings(name):
 
     both = jax.jit(jax.value_and_grad(objective))
     (behind, _), (_, slope), (ahead, _) = (both(jnp.float64(1 + h)) for h in (-1e-3, 0, 1e-3))
-    assert slope == pytest.approx((ahead - behind) / 2e-3, rel=1e-2)
+    np.testing.assert_allclose(slope, (ahead - behind) / 2e-3, rtol=1e-2)
     assert slope != 0
 
 

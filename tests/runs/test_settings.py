@@ -86,3 +86,8 @@ def test_all_derived_keys_differ():
     keys += [sample_keys, level, *jax.vmap(task_keys, (0, None))(level.ravel(), np.arange(20))]
     data = np.concatenate([jax.random.key_data(part.ravel()) for part in keys])
     assert len(np.unique(data, axis=0)) == len(data) > 30_000
+
+
+def test_a_pac_bayes_method_takes_fewer_steps_on_fresh_tasks():
+    found = [resolve(x) for x in ({}, {"train_tasks": 0}, {"train_tasks": 0, "steps": 7})]
+    assert [(x.steps, x.schedule_steps) for x in found] == [(4000, 4000), (1000, 1000), (7, 7)]

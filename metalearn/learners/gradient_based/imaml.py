@@ -12,6 +12,7 @@ from metalearn.learners.gradient_based.base_learners import InnerProblem
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.gradient_based.learner import GradientLearner, gradient_learner
 from metalearn.learners.validity import require
+from metalearn.meshes import recomputed
 from metalearn.models.network import Model
 from metalearn.tasks import PyTree
 
@@ -48,7 +49,7 @@ def imaml(
         optimum = fit(weights, problem)
         value, slope = jax.value_and_grad(score)(optimum)
         # H is symmetric, so reverse mode multiplies by it. `Conv4` has no forward mode.
-        _, times_hessian = jax.vjp(jax.grad(problem.loss), optimum)
+        _, times_hessian = jax.vjp(recomputed(jax.grad(problem.loss)), optimum)
         gradient = _conjugate_gradients(
             lambda x: optax.tree.add_scale(x, 1 / strength, *times_hessian(x)), slope, solver_steps
         )

@@ -12,6 +12,7 @@ from metalearn.bounds.divergences import sq_distance
 from metalearn.learners.gradient_based.base_learners import InnerProblem
 from metalearn.learners.optimizers import clip_to_norm, descend
 from metalearn.learners.validity import finite_or_zero, is_zero, require
+from metalearn.meshes import recomputed
 from metalearn.tasks import Examples, PyTree, map_rows, standard_normal_like
 
 _MOST_UNROLLED = 5
@@ -150,7 +151,7 @@ class InnerLoop:
             weights, moments = descend(optimizer, gradient, weights, moments)
             return (number + 1, self.project(weights) if self.project else weights, moments), None
 
-        body = jax.checkpoint(update, prevent_cse=False) if self.remat else update
+        body = jax.checkpoint(update, prevent_cse=False) if self.remat else recomputed(update)
         carry = jnp.int32(0), start, optimizer.init(start)
         steps = self.num_steps(training=training)
         # Through a loop, a gradient copies every step's activations. Unrolled, it needn't.

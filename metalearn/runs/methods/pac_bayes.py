@@ -129,6 +129,7 @@ def _with_posteriors(
         reads=(*OPTIMIZER, *_POSTERIOR, "hyper_std", *_CENTRING, *goal.reads, *reads),
         defaults={"objective": goal.name, **(defaults or {})},
         trunk_defaults=_ON_TRUNKS,
+        derive=_derive_fresh,
         check=check,
         reads_codes=is_localised,
         reads_queries=False,
@@ -162,6 +163,13 @@ def _build_scratch(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
     # The scale matters only once the head is adapted, and suits unit-length features.
     predictor = nearest_mean_prior(scale=5.0) if config.scratch_prior == "nearest-mean" else None
     return scratch(model, prior_predictor=predictor, **_posterior_options(config))
+
+
+def _derive_fresh(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
+    """A step on fresh tasks solves its posteriors, so it costs far more, and fewer are needed."""
+    if values["train_tasks"] or "steps" in chosen:
+        return {}
+    return {"steps": 1000, "schedule_steps": (earlier or {}).get("schedule_steps", 1000)}
 
 
 def _derive_scratch(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
