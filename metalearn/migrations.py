@@ -20,8 +20,6 @@ CLASSIFIER_FORMAT = 10
 
 Json = dict[str, Any]
 
-_FORMER_NOISY_BATCH = 50
-
 
 def read_run_file(path: Path) -> Json:
     """A run's record or its result. Those of format 1 have no digest."""
@@ -47,8 +45,6 @@ def resumed_settings(saved: Mapping[str, Any], chosen: Mapping[str, Any]) -> Jso
     """What a user has chosen, over those of a run's settings that were once the default."""
     former: Json = {"parts": "legacy", "column_types": "legacy"}
     former["devices"] = 1  # More devices would change the last bits.
-    if saved.get("method", "").startswith("noisy-"):
-        former["task_batch"] = _FORMER_NOISY_BATCH
     settings = {name: x for name, x in former.items() if saved.get(name) == x} | dict(chosen)
     if saved.get("column_types") == _as_format_7(settings.get("column_types", "")):
         settings["column_types"] = saved["column_types"]

@@ -116,7 +116,7 @@ def check_extending(found):
 def check_information(variables):
     found, noisy = variables["found"], variables["noisy"]
     bound = variables["gap_bounds"](noisy, found.state, found.example_tasks, num_tasks=500)
-    assert abs(found.gap.value) < bound["lemma_4"].value == pytest.approx(0.2, abs=0.005)
+    assert abs(found.gap.value) < bound["theorem_2"].value == pytest.approx(0.2, abs=0.005)
 
 
 def check_metric(found):

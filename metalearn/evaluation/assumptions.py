@@ -12,7 +12,6 @@ from metalearn.evaluation.certificate import NoCertificateError
 from metalearn.evaluation.posterior import CertificateOptions, has_random_trunk
 from metalearn.evaluation.predicting import is_transductive
 from metalearn.learners import GradientLearner, Learner, PacBayesLearner
-from metalearn.learners.gradient_based.base_learners import OnTrunk
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.models.network import measure_features, mixes_examples
 from metalearn.models.tracing import narrow_floats
@@ -91,7 +90,7 @@ def check_rows_apart(learner: Learner, state: PyTree, support: Examples) -> None
     """Raises if one of our learners has a trunk that mixes the examples of a batch."""
     if pac_bayes := pac_bayes_of(learner, state):
         model, params = pac_bayes.model, state.shared.mean["trunk"]
-    elif isinstance(learner, GradientLearner) and isinstance(learner.base, OnTrunk):
+    elif isinstance(learner, GradientLearner):
         model, params = learner.base.model, state.weights["trunk"]
     else:
         return

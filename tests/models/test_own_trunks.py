@@ -146,6 +146,7 @@ def test_a_trunk_that_mixes_examples_gets_no_certificate(name):
             certify(KEY, learner, state, TASK.support)
 
 
-def test_only_a_trunk_that_stores_statistics_lengthens_the_state():
+def test_a_state_has_one_class_whatever_its_trunk_stores():
     plain, stock = (LEARNERS["lml"](trunk).init(KEY, TASKS) for trunk in (None, Stock()))
-    assert (len(plain), len(stock.recentred()), isinstance(stock, type(plain))) == (6, 7, True)
+    assert type(stock) is type(plain)
+    assert plain.statistics is None is not stock.recentred().statistics

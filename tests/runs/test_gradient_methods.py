@@ -1,10 +1,11 @@
 import json
 
+import optax
 import pytest
 
 from metalearn.bounds import noisy_iterates_bound
 from metalearn.cli import main
-from metalearn.runs import run
+from metalearn.runs import load, run
 from metalearn.runs.stages.components import build_learner
 from metalearn.runs.stages.meta_training import visited_tasks
 from tests.helpers import fingerprint, flags, plan_for, resolve
@@ -167,5 +168,8 @@ def test_any_method_is_noisy_with_its_whole_trunk_a_penalty_and_a_tail_average(s
         "average_from": 5,
     }
     result = run(out=tmp_path, **settings | NOISY | more | {"method": "noisy-r2d2"})
-    assert result["information"]["dim"] > 10_000
+    state = load(tmp_path).state
+    assert "change" not in state.weights["trunk"]  # That would be an adapter on a frozen one.
+    assert optax.tree.norm(optax.tree.sub(state.average, state.weights)) > 0
+    assert optax.tree.norm(state.centre) > 0
     assert result["information"]["bounds"]["theorem_2"]["value"] == pytest.approx(0.19, abs=1e-4)
