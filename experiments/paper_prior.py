@@ -124,7 +124,9 @@ def compared(
         ]
 
     def measured(old: Array, new: Array, predictor: Any) -> tuple[Array, float]:
-        return new @ predictor, float(np.linalg.norm(old @ predictor) / np.linalg.norm(heads))
+        # With no shrinkage V can be huge, and float32 would lose its product to cancellation.
+        fitted = np.asarray(old, np.float64) @ np.asarray(predictor)
+        return new @ predictor, float(np.linalg.norm(fitted) / np.linalg.norm(heads))
 
     old, new = mean_codes(own)
     priors = {("own", "trained"): measured(old, new, run.state.shared.mean["head"])}

@@ -8,6 +8,7 @@ import os
 import re
 import runpy
 import shlex
+import string
 import subprocess
 import sys
 from pathlib import Path
@@ -164,7 +165,12 @@ def test_the_classifier_tutorial_labels_its_new_photos(capsys):
 
 
 def test_the_tickets_tutorial_routes_its_inbox(capsys):
-    write_text_checkpoint(Path("sentence-transformers/all-MiniLM-L6-v2"))
+    folder = Path(write_text_checkpoint(Path("sentence-transformers/all-MiniLM-L6-v2")))
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    # It must read every letter, or it is refused. They share the embeddings of its few words.
+    letters = {start + x: 5 + ord(x) % 18 for start in ("", "##") for x in string.printable}
+    tokenizer["model"]["vocab"] |= letters
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     follow("docs/tutorials/tickets.md")
     header, *rows = Path("routed.csv").read_text().splitlines()
     assert (header, len(rows)) == ("input,label,probability,set,confident,familiar", 6)

@@ -47,9 +47,9 @@ def checkpoints_kept() -> Iterator[None]:
 class _SpareCheckpoints(Checkpoints):
     """They only save time, so training goes on without them."""
 
-    def _save(self, *arguments: Any, **named: Any) -> None:
+    def save(self, *arguments: Any, **named: Any) -> None:
         try:
-            super()._save(*arguments, **named)
+            super().save(*arguments, **named)
         except OSError as error:
             logger.warning("Can't save a checkpoint in %s: %s.", self.folder, error.strerror)
 

@@ -72,4 +72,5 @@ def clip_to_norm(tree: PyTree, limit: Array | float | None) -> PyTree:
     """`tree`, shortened to at most `limit`. Unlike Optax's clip, it is differentiable at zero."""
     if limit is None:
         return tree
-    return optax.tree.scale(limit / jnp.sqrt(jnp.maximum(sq_norm(tree), limit**2)), tree)
+    factor = limit / jnp.sqrt(jnp.maximum(sq_norm(tree), limit**2))
+    return optax.tree.cast_like(optax.tree.scale(factor, tree), tree)

@@ -64,15 +64,22 @@ class Checkpoints:
         names = os.listdir(self.folder) if self.folder.is_dir() else []
         return sorted(int(name) for name in names if name.isdecimal())
 
-    def save(self, step: int, state: PyTree, extra: Any = None) -> None:
+    def save(self, step: int, state: PyTree, extra: Any = None, *, positions: Any = None) -> None:
         """Writes a state. A kill, or a full disk and its `OSError`, leaves earlier ones whole.
 
         Args:
             step: The number of steps done. It must be above the last one saved.
             state: Any pytree of arrays, random keys and Python numbers.
             extra: Anything that JSON can hold, for `extra` to give back.
+            positions: `train` gives these: where each process's batches stood.
         """
-        self._save(step, state, extra=extra)
+        arrays = named_leaves(gathered(without_keys(state)))
+        if others := [name for name, array in arrays.items() if array.dtype.kind in "OSUT"]:
+            raise TypeError(f"The state's {others[0]} is no array or number. Save it in `extra`.")
+        for name, value in {_EXTRA: extra, _POSITIONS: positions}.items():
+            if value is not None:
+                arrays[name] = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        self._write(int(step), arrays)
 
     def extra(self, step: int | None = None) -> Any:
         """What `save` was given as `extra`, or None.
@@ -81,15 +88,6 @@ class Checkpoints:
             step: That of the checkpoint. By default it is the one that `restore` gives.
         """
         return self._json(_EXTRA, step)
-
-    def _save(self, step: int, state: PyTree, *, extra: Any = None, positions: Any = None) -> None:
-        arrays = named_leaves(gathered(without_keys(state)))
-        if others := [name for name, array in arrays.items() if array.dtype.kind in "OSUT"]:
-            raise TypeError(f"The state's {others[0]} is no array or number. Save it in `extra`.")
-        for name, value in {_EXTRA: extra, _POSITIONS: positions}.items():
-            if value is not None:
-                arrays[name] = np.frombuffer(json.dumps(value).encode(), np.uint8)
-        self._write(int(step), arrays)
 
     def _positions(self, step: int) -> list[str] | None:
         """Where each process's batches stood, if `train` saved this step."""

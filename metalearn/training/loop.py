@@ -119,7 +119,8 @@ def train(
             raise FloatingPointError(
                 f"Step {done} left a state that isn't finite. Try a lower learning rate."
             )
-        checkpoints._save(done, state, positions=position and from_every_host(position))
+        more = {"positions": from_every_host(position)} if position else {}
+        checkpoints.save(done, state, **more)
 
     done, position, saves = start, None, checkpoints is not None
     periods = [log_every, checkpoint_every, *([validate_every] if validate else [])]

@@ -171,14 +171,14 @@ def test_fine_tuning_on_images_resumes_to_the_same_bits(tmp_path, monkeypatch, c
     monkeypatch.setattr(fine_tuning, "_STEPS_BETWEEN_SAVES", 2)
     support = stripes(2, 6).reshape(12, 16, 16), np.arange(12) // 6
     options = {"trunk": f"hf:{write_checkpoint(tmp_path / 'm', 'basic')}", "fine_tune": True}
-    whole, save = runs.adapt(support=support, **options), Checkpoints._save
+    whole, save = runs.adapt(support=support, **options), Checkpoints.save
 
     def stopping(self, step, state, **more):
         save(self, step, state, **more)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "_save", stopping)
+        patch.setattr(Checkpoints, "save", stopping)
         with pytest.raises(KeyboardInterrupt):
             runs.adapt(support=support, **options)
     resumed = runs.adapt(support=support, **options)

@@ -65,7 +65,7 @@ def test_training_ends_where_it_does_with_stored_posteriors(factory):
         state, info = jax.jit(lambda: jax.lax.scan(step, learner.init(KEY, tasks), keys))()
         return state, {name: values[-steps // 20 :].mean() for name, values in info.items()}
 
-    _, stored = ending(4000, num_tasks=8)
+    _, stored = ending(30_000, num_tasks=8)
     state, fresh = ending(600, num_tasks=None, nominal_tasks=8)
     assert state.posteriors is state.posterior_moments is None
     np.testing.assert_allclose(fresh["objective"], stored["objective"], 0.01)

@@ -151,7 +151,8 @@ class NoisyRule:
         step = self.schedules(state.steps)
         beta, gamma, longest = step["step_sizes"], step["noise_stds"], step.pop("clip_norm")
         noise = standard_normal_like(key, mean)
-        gradient = jax.tree.map(lambda g, xi: -(beta * g + gamma * xi).astype(g.dtype), mean, noise)
+        gradient = jax.tree.map(lambda g, xi: -(beta * g + gamma * xi), mean, noise)
+        gradient = optax.tree.cast_like(gradient, state.weights)
         change, moments = self.optimizer.update(gradient, state.moments, state.weights)
         carried = self.transition(state.weights) if self.transition else state.weights
         weights, count = optax.apply_updates(carried, change), state.steps + 1
@@ -178,10 +179,10 @@ class NoisyRule:
             weights=weights,
             moments=moments,
             steps=count,
-            average=average,
+            average=optax.tree.cast_like(average, state.average),
             information=optax.tree.add(state.information, gained),
             task_batch=jnp.int32(jnp.where((count == 1) | (state.task_batch == batch), batch, -1)),
-            centre=centre,
+            centre=optax.tree.cast_like(centre, state.centre),
         )
         info = {"second_moment": second_moment, "task_variance": variance}
         return stepped, info | {"task_batch": jnp.float32(batch), "dropped_tasks": dropped}
