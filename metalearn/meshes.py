@@ -38,7 +38,7 @@ def with_automatic_axes(function: Function) -> Function:
     return cast(Function, wrapped)
 
 
-def recomputed(function: Function) -> Function:
+def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a function that a loop differentiates twice. No loop can hold what a gradient would keep
     from within `with_automatic_axes`, so it keeps the arguments alone."""
     return function if _explicit_mesh(()) is None else jax.checkpoint(function, prevent_cse=False)
