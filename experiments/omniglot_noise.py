@@ -50,7 +50,7 @@ def main(
             axes.plot(*points, style, color=f"C{colour}", label=f"{label}, {size}")
     axes.axvline(1, color="grey", linestyle=":", label="vacuous beyond")
     axes.set(xscale="log", xlabel="bound on the expected gap", ylabel="test characters, % right")
-    axes.legend(fontsize="small")
+    axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2)
     return save(figure, {"short": short, "long": long}, out, "omniglot_noise")
 
 
