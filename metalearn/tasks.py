@@ -252,7 +252,7 @@ def map_rows(function: Callable[..., Any], examples: Any, *others: Examples) -> 
 
 def mask_logits(logits: Array, class_mask: Array | None) -> Array:
     """One task's `[..., classes]` logits, with no probability on the classes that it lacks."""
-    # It is finite, so that a loss may multiply it by a one-hot zero.
+    # Minus infinity would give NaN gradients, and NaN when a loss multiplies it by a one-hot zero.
     return logits if class_mask is None else jnp.where(class_mask, logits, -1e9)
 
 

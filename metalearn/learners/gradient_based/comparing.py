@@ -11,10 +11,7 @@ from metalearn.learners.gradient_based.base_learners import Comparison, MetricLe
 from metalearn.learners.gradient_based.learner import GradientLearner, through_adaptation
 from metalearn.learners.gradient_based.outer_rules import PlainRule
 from metalearn.models.network import Model, to_unit_length
-from metalearn.tasks import Examples, TaskMap
-
-NEVER = -1e9
-"""The logit of what can't happen. Minus infinity would give NaN gradients."""
+from metalearn.tasks import Examples, TaskMap, mask_logits
 
 
 def proto(
@@ -125,11 +122,11 @@ def comparing_learner(
 
 def _nearest_prototype(support: Examples, features: Array) -> Array:
     sq_distances = jnp.square(features[:, None] - support.class_means(support.inputs)).sum(-1)
-    return jnp.where(support.memberships().any(0), -sq_distances, NEVER)
+    return mask_logits(-sq_distances, support.memberships().any(0))
 
 
 def _attention(support: Examples, features: Array, *, sharpness: float) -> Array:
     scores = sharpness * to_unit_length(features) @ to_unit_length(support.inputs).T
     if support.balanced:
         scores += jnp.log(jnp.where(support.mask, support.weights(), 1))
-    return jax.nn.logsumexp(jnp.where(support.memberships().T > 0, scores[:, None], NEVER), axis=-1)
+    return jax.nn.logsumexp(mask_logits(scores[:, None], support.memberships().T > 0), axis=-1)

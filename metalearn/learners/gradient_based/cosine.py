@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from metalearn.learners.gradient_based.comparing import NEVER, comparing_learner
+from metalearn.learners.gradient_based.comparing import comparing_learner
 from metalearn.learners.gradient_based.learner import GradientLearner
 from metalearn.models import Adapter, Metric
 from metalearn.models.network import to_unit_length
-from metalearn.tasks import Examples, PyTree, TaskMap
+from metalearn.tasks import Examples, PyTree, TaskMap, mask_logits
 
 _FIRST_SHARPNESS = 12.0
 
@@ -63,7 +63,7 @@ def learned_metric(state: PyTree) -> Metric:
 def cosines_to_means(support: Examples, features: Array) -> Array:
     """[features, classes], times each feature's length."""
     cosines = features @ to_unit_length(support.class_means(support.inputs)).T
-    return jnp.where(support.memberships().any(0), cosines, NEVER)
+    return mask_logits(cosines, support.memberships().any(0))
 
 
 class _Sharpened(nn.Module):
