@@ -48,7 +48,8 @@ def _loopback_only():
 def _compile_each_program_once(tmp_path_factory):
     """Most of a tiny run's time is compilation, and the tests repeat the same programs."""
     base = tmp_path_factory.getbasetemp()
-    folder = str((base.parent if worker else base) / "compiled")  # The workers share it.
+    shared = (base.parent if worker else base) / "compiled"  # The workers share it.
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
