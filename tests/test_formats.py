@@ -16,8 +16,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from metalearn import migrations
 from metalearn.data import dataset_from_arrays
+from metalearn.migrations.classifiers import CLASSIFIER_FORMAT
+from metalearn.migrations.runs import RUN_FORMAT
 from metalearn.runs import Classifier, adapt, run
 from metalearn.training import checkpoints
 from tests.backbones.tiny import write_checkpoint
@@ -34,8 +35,8 @@ OWN_CODE = {"anil": {"method": "tests.runs.outside.anil:method", "trunk": Stock(
 
 
 def test_the_current_formats_have_samples():
-    runs = (f"runs/{version}" for version in (migrations.RUN_FORMAT, checkpoints.FORMAT))
-    for folder in (*runs, f"classifiers/{migrations.CLASSIFIER_FORMAT}"):
+    runs = (f"runs/{version}" for version in (RUN_FORMAT, checkpoints.FORMAT))
+    for folder in (*runs, f"classifiers/{CLASSIFIER_FORMAT}"):
         assert any((FORMATS / folder).iterdir())
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import safetensors.numpy
 from msgspec import Struct
 
-from metalearn import migrations
 from metalearn.classifiers.guarantees import DoubledGibbs, Forecasted, Gibbs, HeldOut, NoGuarantee
 from metalearn.classifiers.networks import Arrays, BuiltIn, FromRun
 from metalearn.classifiers.pictures import NAMES
@@ -16,6 +15,7 @@ from metalearn.encoders import AnyEncoder
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation.problems import AnyProblem
 from metalearn.files import appearing_whole, append, check_writable, local_path
+from metalearn.migrations import classifiers as migrations
 from metalearn.records import as_json, json_bytes, sealed, typed
 from metalearn.web_page import REPORT
 

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from metalearn import migrations
 from metalearn.data import Dataset
 from metalearn.encoders import ImageEncoder, VectorEncoder
 from metalearn.encoders.backbone import BackboneRecord
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation.problems import AnyProblem, Regression
+from metalearn.migrations.classifiers import with_kind
 from metalearn.records import as_json, typed
 from metalearn.runs.settings import all_checked
 from metalearn.runs.settings.judging import problem_type
@@ -57,7 +57,7 @@ class DataRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
         """The record for the `data` entry of a file, which keeps the target among the inputs."""
-        inputs = migrations.with_kind(entry["inputs"])
+        inputs = with_kind(entry["inputs"])
         return typed({**entry, "inputs": inputs, "target": inputs.get("target")}, cls, "The data")
 
     def to_json(self) -> dict[str, Any]:

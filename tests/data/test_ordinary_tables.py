@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from metalearn import InputError, migrations
+from metalearn import InputError
 from metalearn.data import dataset_from_arrays, load_dataset
+from metalearn.migrations import runs as migrations
 from tests.data.test_tables import load
 
 TEXTS = [f"my parcel {n} is late" for n in range(6)]

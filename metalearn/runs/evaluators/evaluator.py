@@ -15,12 +15,12 @@ import numpy as np
 from rich.console import RenderableType
 from rich.table import Table
 
-from metalearn import migrations
 from metalearn.evaluation import NoCertificateError, NoForecastError, NoTheoremError
 from metalearn.evaluation.certificate import each_task, is_vacuous, own_ways, round_up
 from metalearn.evaluation.independence import check_new
 from metalearn.evaluation.problems import Problem
 from metalearn.learners import Learner
+from metalearn.migrations import runs as migrations
 from metalearn.runs.records import RunRecord
 from metalearn.runs.settings.judging import problem_type
 from metalearn.runs.sources.source import Source

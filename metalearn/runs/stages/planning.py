@@ -7,10 +7,10 @@ from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
-from metalearn import migrations
 from metalearn.backbones.backbone import PREFIX
 from metalearn.classifiers.networks import FromRun
 from metalearn.errors import InputError
+from metalearn.migrations import runs as migrations
 from metalearn.runs import own_code
 from metalearn.runs.inputs import inputs_for
 from metalearn.runs.methods import METHODS, find_method, with_objective

@@ -17,9 +17,9 @@ import numpy as np
 import tomli_w
 from msgspec import Struct
 
-from metalearn import migrations
 from metalearn.errors import DamagedError, InputError
 from metalearn.files import READ_ERRORS, append, check_renames, is_leftover, local_path, write_whole
+from metalearn.migrations import runs as migrations
 from metalearn.records import json_bytes, sealed, typed
 from metalearn.runs.records import RunRecord
 from metalearn.runs.settings.judging import problem_type

@@ -1,0 +1,1 @@
+"""Reads every released format as the newest. No other package knows the old ones."""
