@@ -17,5 +17,13 @@ Meta-learning learns from many small tasks, so that a new one needs only a few e
 from metalearn.lazy import names_of_stub
 
 # The command line must set JAX up before it loads, so the names in `__init__.pyi` wait until used.
-__getattr__, __dir__, _names = names_of_stub(__name__, __file__)
+_imported, __dir__, _names = names_of_stub(__name__, __file__)
 __all__ = [name for name in _names if name not in {"errors", "tasks"}]
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version(__name__)
+    return _imported(name)

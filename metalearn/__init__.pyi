@@ -43,3 +43,4 @@ from .tasks import Gaussian as Gaussian
 from .tasks import Task as Task
 
 __all__: list[str]
+__version__: str

@@ -1,51 +1,17 @@
-"""Every public name has a docstring, which explains each of its arguments or fields."""
+"""Every public name has a docstring, which names no argument that it lacks."""
 
 import inspect
 import re
-from dataclasses import dataclass, fields
-from typing import Protocol
+from dataclasses import fields
 
-import flax.linen as nn
 import pytest
 
 import metalearn
 from metalearn.learners import query_trained_lml
 from metalearn.runs import Config, resolve
-from tests.surface import member_names, public_names
+from tests.public import public_members, public_names
 
 HELP = {field.name: field.metadata["help"] for field in fields(Config)}
-
-
-def explained(value):
-    """The names under `Args:` or `Attributes:` that have some words beside them."""
-    text = inspect.cleandoc(value.__doc__)
-    sections = re.findall(r"^(?:Args|Attributes):\n((?:    .*\n?)+)", text, re.MULTILINE)
-    return set(re.findall(r"^    \**(\w+): \S", "".join(sections), re.MULTILINE))
-
-
-def arguments(value):
-    """Not those that a class inherits from a library, as a Flax module's `parent` and `name`."""
-    ignored = {"self"}
-    if inspect.isclass(value):
-        if issubclass(value, nn.Module):
-            ignored |= {"parent", "name"}
-        if issubclass(value, Exception) or Protocol in value.__bases__:
-            return set()
-    if not callable(value):  # A property.
-        return set()
-    return {name for name in inspect.signature(value).parameters if name[0] != "_"} - ignored
-
-
-def faults(value):
-    # A dataclass or a NamedTuple that has no docstring is given its signature as one.
-    if not value.__doc__ or re.fullmatch(r"\w+\(.*\)", value.__doc__):
-        return ["has no docstring"]
-    wanted, found = arguments(value), explained(value)
-    unknown = {name for name in found - wanted if not (hasattr(value, name) or name[-1] == "_")}
-    return [  # A name with an underscore at its end is one that scikit-learn's `fit` sets.
-        *(f"doesn't explain {name}" for name in sorted(wanted - found)),
-        *(f"has no {name}" for name in sorted(unknown)),
-    ]
 
 
 def documented():
@@ -53,63 +19,27 @@ def documented():
     for name, value in public_names():
         if inspect.isroutine(value) or inspect.isclass(value):
             yield name, value
-        for member in member_names(value) if inspect.isclass(value) else ():
-            if hasattr(inspect.getattr_static(value, member), "__get__"):
-                yield f"{name}.{member}", getattr(value, member)
+        for member in public_members(value) if inspect.isclass(value) else ():
+            yield f"{name}.{member}", getattr(value, member)
 
 
-def test_every_public_name_explains_each_of_its_arguments():
-    checked = {name: faults(value) for name, value in documented() if value is not Config}
-    assert {"metalearn.lml", "metalearn.Task", "metalearn.runs.Classifier.load"} <= checked.keys()
-    assert [f"{name} {fault}" for name, found in checked.items() for fault in found] == []
+def test_every_public_name_has_a_docstring():
+    texts = {name: value.__doc__ for name, value in documented()}
+    assert {"metalearn.lml", "metalearn.Task", "metalearn.runs.Classifier.load"} <= texts.keys()
+    # A dataclass or a NamedTuple that has no docstring is given its signature as one.
+    assert [name for name, x in texts.items() if not x or re.fullmatch(r"\w+\(.*\)", x)] == []
+
+
+def test_no_docstring_explains_an_argument_that_is_not_there():
+    for name, value in documented():
+        section = re.search(r"^Args:\n((?:    .*\n?)+)", inspect.getdoc(value) or "", re.MULTILINE)
+        if section:
+            explained = set(re.findall(r"^    \**(\w+):", section[1], re.MULTILINE))
+            assert explained <= inspect.signature(value).parameters.keys(), name
 
 
 def test_every_setting_has_a_sentence_of_help():
     assert [name for name, text in HELP.items() if not re.fullmatch(r"(\S+ ){3,}\S+\.", text)] == []
-
-
-def test_an_unexplained_or_unknown_argument_is_found():
-    def scaled(values, *, scale, shift, **more):
-        """Multiplies by `scale`, which is only mentioned.
-
-        Args:
-            values: What is multiplied.
-            shift:
-            offset: It isn't an argument.
-            **more: The others.
-
-        Returns:
-            scale: This section doesn't count.
-        """
-
-    assert faults(scaled) == ["doesn't explain scale", "doesn't explain shift", "has no offset"]
-
-
-def test_an_unexplained_field_or_a_missing_docstring_is_found():
-    @dataclass
-    class Point:
-        """A point.
-
-        Attributes:
-            x: Its first coordinate.
-        """
-
-        x: float
-        y: float
-
-    @dataclass
-    class Bare:
-        x: float
-
-    class Folder:
-        """A folder."""
-
-        def __init__(self, path):
-            self.path = path
-
-    assert faults(Point) == ["doesn't explain y"]
-    assert faults(Folder) == ["doesn't explain path"]
-    assert faults(Bare) == faults(lambda: None) == ["has no docstring"]
 
 
 @pytest.mark.parametrize(

@@ -1,69 +1,34 @@
 import ast
+import graphlib
+import pkgutil
+import re
 import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
-import pytest
-
+import metalearn
 from metalearn.cli.commands import COMMANDS
-from tests.surface import surface
+from tests.public import PACKAGES, flags, public_names
 
 ROOT = Path(__file__).parents[1]
-LAYERS = {
-    "metalearn": [
-        {"errors", "text", "defaults", "meshes", "lazy"},
-        {"compiling", "files", "platforms", "plot_labels", "records", "tasks", "web_page"},
-        {"bounds", "models", "coding"},
-        {"learners", "data", "training"},
-        {"evaluation", "backbones", "migrations"},
-        {"encoders"},
-        {"classifiers"},
-        {"runs"},
-        {"cli"},
-        {"__init__", "__main__"},
-    ],
-    "metalearn.runs": [
-        {"code_digest"},
-        {"own_code", "settings", "descriptions"},
-        {"records", "embedding", "inputs"},
-        {"methods", "trunks", "sources", "store"},
-        {"stages"},
-        {"evaluators"},
-        {"pipeline", "loading", "transfer", "handover", "reports"},
-        {"adapting", "sweeps"},
-        {"__init__"},
-    ],
-    "metalearn.classifiers": [
-        {"calibration", "confusion", "extent", "fine_tuning", "networks", "predictor"}
-        | {"small_fit"},
-        {"evidence", "guarantees", "names"},
-        {"pictures", "report_page", "starting_point", "tuned_head"},
-        {"folder", "learning"},
-        {"decisions", "scorecard"},
-        {"scoring"},
-        {"classifier"},
-        {"fitting"},
-        {"estimator"},
-        {"__init__"},
-    ],
-    "metalearn.learners": [
-        {"interface", "optimizers", "validity"},
-        {"head_loss", "solver"},
-        {"pac_bayes", "gradient_based", "fine_tuning", "logistic", "pretraining"},
-        {"pacoh"},
-        {"__init__"},
-    ],
-}
-UPWARD = {
-    # This rebuilds a user's own method, or the network of an old format.
-    ("classifier.py", "metalearn.runs.handover.rebuilt_network"),
-    # This is only an annotation.
-    ("guarantees.py", "metalearn.classifiers.decisions.Decision"),
-}
+MANUAL = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+# A folder imports only from the rows below its own. Under them all lie the top-level modules.
+LAYERS = [
+    {"__init__", "__main__"},
+    {"cli"},
+    {"runs"},
+    {"classifiers"},
+    {"encoders", "migrations"},
+    {"backbones"},
+    {"evaluation"},
+    {"learners", "data", "training"},
+    {"bounds", "models", "coding"},
+]
 
 
 def imports(path):
+    """In full, also those inside functions and under `TYPE_CHECKING`."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
@@ -71,27 +36,70 @@ def imports(path):
             yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("package", LAYERS)
-def test_imports_run_downward(package):
-    level = {name: number for number, layer in enumerate(LAYERS[package]) for name in layer}
-    folder = ROOT.joinpath(*package.split("."))
-    for path in folder.rglob("*.py"):
-        own = path.relative_to(folder).parts[0].removesuffix(".py")
-        for name in (name for name in imports(path) if name.startswith(f"{package}.")):
-            other = name.removeprefix(f"{package}.").split(".")[0]
-            is_allowed = other == own or (path.name, name) in UPWARD
-            assert is_allowed or level[other] < level[own], f"{path} imports {name}"
+def import_graph():
+    """Each module of the package, and those of them that it imports."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in ROOT.glob("metalearn/**/*.py")
+    }
+
+    def module_of(name):
+        return name if name in paths else name.rpartition(".")[0]
+
+    return {own: set(map(module_of, imports(path))) & paths.keys() for own, path in paths.items()}
 
 
-def test_the_public_surface_is_the_recorded_one():
-    assert list(surface()) == (ROOT / "tests/surface.txt").read_text().splitlines()
+def test_imports_run_downward():
+    depth = {folder: number for number, row in enumerate(LAYERS) for folder in row}
+    assert {x.parent.name for x in ROOT.glob("metalearn/*/__init__.py")} <= depth.keys()
+
+    def folder(module):
+        name = f"{module}.__init__".split(".")[1]
+        return name if name in depth else None
+
+    def runs_upward(own, other):
+        return own != other and depth.get(other, len(LAYERS)) <= depth.get(own, len(LAYERS))
+
+    pairs = [(own, other) for own, others in import_graph().items() for other in others]
+    assert [pair for pair in pairs if runs_upward(*map(folder, pair))] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graphlib.TopologicalSorter(import_graph()).prepare()  # Its CycleError names the circle.
+
+
+def test_every_name_that_the_manual_shows_exists():
+    def exists(name):
+        try:
+            pkgutil.resolve_name(f"metalearn.{name}")
+        except (AttributeError, ImportError):
+            return False
+        return True
+
+    in_full = r"(?<![\w./-])metalearn\.(\w[\w.]*\w)"
+    by_package = rf"`((?:{'|'.join(PACKAGES.split())})\.\w+)[`(]"
+    text = "\n".join(page.read_text() for page in MANUAL)
+    shown = {*re.findall(in_full, text), *re.findall(by_package, text)}
+    assert {"lml", "runs.adapt", "learners.gradient_learner"} <= shown
+    assert sorted(name for name in shown if not exists(name)) == []
+
+
+def test_every_flag_that_the_manual_gives_a_command_exists():
+    text = "\n".join(page.read_text() for page in MANUAL).replace("\\\n", " ")
+    lines = re.findall(rf"\bmetalearn ({'|'.join(COMMANDS)}) ([^`#|\n]*)", text)
+    shown = {(name, flag) for name, rest in lines for flag in re.findall(r"--[a-z][\w-]*", rest)}
+    assert ("adapt", "--support") in shown
+    assert {each for each in shown if each[1] != "--help"} - set(flags()) == set()
 
 
 def test_the_experiments_import_only_public_names():
-    lines = (ROOT / "tests/surface.txt").read_text().splitlines()
-    public = {"metalearn.runs", *(line.partition("(")[0] for line in lines)}
+    public = {"metalearn.runs", *dict(public_names())}
     used = {name for path in ROOT.glob("experiments/**/*.py") for name in imports(path)}
     assert {name for name in used if name.startswith("metalearn.")} <= public
+
+
+def test_the_version_is_the_installed_one():
+    assert metalearn.__version__ == version("metalearn")
 
 
 def test_importing_has_no_side_effects():

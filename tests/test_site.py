@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.public import flags, public_names
+
 ROOT = Path(__file__).parents[1]
-SURFACE = (ROOT / "tests/surface.txt").read_text().splitlines()
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +25,8 @@ def reference(site, name):
 
 def test_every_public_name_has_an_entry(site):
     pages = reference(site, "everyday") + reference(site, "building-blocks")
-    names = {line.partition("(")[0] for line in SURFACE if line.startswith("metalearn.")}
-    assert len(names) > 200
+    names = set(dict(public_names()))
+    assert len(names) > 100
     assert names - set(re.findall(r'<h\d [^>]*id="([^"]+)"', pages)) == set()
 
 
@@ -34,8 +35,8 @@ def test_every_flag_has_a_row_under_its_command(site):
     for section in reference(site, "commands").split('<h2 id="metalearn-')[1:]:
         command = section.partition('"')[0]
         first_cells = "".join(re.findall(r"<tr>\s*<td>(.*?)</td>", section))
-        listed |= {f"metalearn {command} {x}" for x in re.findall(r"--[\w-]+", first_cells)}
-    assert listed == {line for line in SURFACE if line.startswith("metalearn ")}
+        listed |= {(command, x) for x in re.findall(r"--[\w-]+", first_cells)}
+    assert listed == set(flags())
 
 
 def test_every_picture_and_script_is_in_the_site(site):

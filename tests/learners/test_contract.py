@@ -25,7 +25,7 @@ from metalearn.learners import (
 from metalearn.models import Conv4
 from metalearn.training import chunked, gathered, sharded
 from tests.helpers import ANCHORS, NormalisedTrunk, cluster_tasks, pick
-from tests.surface import public_names
+from tests.public import public_names
 
 KEY = jax.random.key(0)
 META = {"optimizer": optax.sgd(0.05, momentum=0.5), "num_tasks": 6}
