@@ -81,25 +81,16 @@ class Backbone:
             raise InputError(f"{self.name} reads texts, so give it as --trunk hf:{self.name}.")
         return self.module.bind(self.variables)
 
-    def embed(self, images: Sequence[str | os.PathLike[str]] | np.ndarray) -> np.ndarray:
+    def embed(self, inputs: Sequence[str | os.PathLike[str]] | np.ndarray) -> np.ndarray:
         """The features of some inputs, after this model's preprocessing, as `[inputs, features]`.
 
-        Inputs are read a few at a time, and features are cached by content.
-
-        Args:
-            images: A list of image files or a NumPy array of images; or a text model's texts.
+        They are image files, a NumPy array of images, or texts. They are read a few at a time, and
+        features are cached by content.
         """
-        if self.image_size and not isinstance(images, np.ndarray):
-            return self._embedder(np.array([Path(file) for file in images], object))[0]
-        check_kind(self, inputs := checked_inputs(images, "the call"))  # type: ignore[arg-type]
-        return self._embedder(inputs)[0]
+        return self._embedder(self._checked(inputs))[0]
 
     def embed_names(self, names: Sequence[str]) -> np.ndarray | None:
-        """The features that some classes' names predict for them, or None if it reads no text.
-
-        Args:
-            names: The names. An underscore is read as a space.
-        """
+        """The features that some classes' names predict for them, or None if it reads no text."""
         words = list(map(in_words, names))
         if not self.image_size:
             return self._embedder(as_texts(words))[0]
@@ -107,15 +98,17 @@ class Backbone:
         return self._captions(captions)[0] if self._captions else None
 
     def unknown_shares(self, texts: Sequence[str] | np.ndarray) -> np.ndarray:
-        """For each text, the share of it that the model can't read, from 0 to 1.
-
-        Args:
-            texts: The texts. A model that reads no text can read none of them.
-        """
+        """For each text, the share of it that the model can't read, from 0 to 1."""
         reader = self._captions or self._embedder
         if not isinstance(reader, TextEmbedder):
             return np.ones(len(texts))
         return reader.tokeniser.unknown_shares(texts)
+
+    def _checked(self, inputs: Any) -> np.ndarray:
+        if self.image_size and not isinstance(inputs, np.ndarray):
+            return np.array([Path(file) for file in inputs], object)
+        check_kind(self, checked := checked_inputs(inputs, "the call"))
+        return checked
 
     def _with_params(self, changed: Mapping[str, np.ndarray]) -> Self:
         """The same model, with other values for the parameters at some paths."""

@@ -69,10 +69,6 @@ class Adaptation:
     objective: Objective | None = None
 
 
-DEFAULT_ADAPTATION = Adaptation()
-NOMINAL_TASKS = 1000
-
-
 @dataclass(frozen=True, eq=False)
 class PacBayesLearner:
     """A learner of Gaussian priors. `metalearn.lml` and the other factories fill it in.
@@ -128,10 +124,10 @@ class PacBayesLearner:
     hyper_std: float = 0.01
     batch_size: int | None = None
     posterior_optimizer: optax.GradientTransformation | None = None
-    adaptation: Adaptation = DEFAULT_ADAPTATION
+    adaptation: Adaptation = Adaptation()
     transductive: bool = False
     map_tasks: TaskMap = jax.vmap
-    nominal_tasks: int = NOMINAL_TASKS
+    nominal_tasks: int = 1000
 
     def __post_init__(self) -> None:
         if self.num_tasks is not None and self.num_tasks < 1:
@@ -141,14 +137,7 @@ class PacBayesLearner:
 
     @on_any_mesh
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PacBayesState:
-        """The state before any training.
-
-        Args:
-            key: Seeds the first parameters.
-            example_tasks: A batch of tasks like those to come. Only its shapes are read.
-            trunk_params: Pre-trained variables for the trunk to start from. By default they are the
-                model's own, or random.
-        """
+        """The state before any training, from the shapes of some tasks."""
         trunk_key, predictor_key = jax.random.split(key)
         examples = zero_support(example_tasks)
         trunk_params, statistics = init_trunk(trunk_key, self.model, examples.inputs, trunk_params)
@@ -165,14 +154,7 @@ class PacBayesLearner:
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
         """One step on the shared parameters and on any stored posteriors of this batch.
 
-        Args:
-            key: Seeds the noise on the weights, the batches of examples and any dropout.
-            state: The meta-learned state, from `init` or `step`.
-            tasks: A batch of tasks, with distinct ids below `num_tasks`. Only their supports are
-                read.
-
-        Returns:
-            The next state, and a dict of the `objective` and its terms.
+        Only the tasks' supports are read. The info has the `objective` and its terms.
         """
         ids, support = jnp.asarray(tasks.id), tasks.support.zero_padding()
         valid = check_ids(ids, self.num_tasks) & check_labels(tasks.support)
@@ -240,12 +222,7 @@ class PacBayesLearner:
 
     @on_any_mesh
     def prior(self, state: PacBayesState, examples: Examples) -> Gaussian:
-        """The prior that one task's examples lead to, with their normalisation statistics.
-
-        Args:
-            state: The meta-learned state, from `init` or `step`.
-            examples: The labelled examples to predict the prior from.
-        """
+        """The prior that one task's examples lead to, with their normalisation statistics."""
         valid, examples = check_labels(examples), examples.zero_padding()
         prior = flagged(self._predicted_prior(state.statistics, state.shared, examples), valid)
         return self._with_statistics(state, prior, examples)
@@ -254,14 +231,7 @@ class PacBayesLearner:
     def fit(
         self, key: Array, state: PacBayesState, prior: Gaussian, examples: Examples
     ) -> Gaussian:
-        """The posterior that descent reaches from `prior`, with these examples' statistics.
-
-        Args:
-            key: Seeds the noise on the weights, and the batches of examples.
-            state: The meta-learned state, from `init` or `step`.
-            prior: Where the posterior starts, and what the objective holds it near.
-            examples: One task's labelled examples.
-        """
+        """The posterior that descent reaches from `prior`, with these examples' statistics."""
         valid, examples = check_labels(examples), examples.zero_padding()
         steps = self.adaptation.steps
         optimizer = self.adaptation.optimizer or trunk_and_head(
@@ -290,23 +260,12 @@ class PacBayesLearner:
         return self._with_statistics(state, flagged(gaussian(params), valid), examples)
 
     def adapt(self, key: Array, state: PacBayesState, support: Examples) -> Gaussian:
-        """The posterior of one new task: `fit`, from the `prior` of the same examples.
-
-        Args:
-            key: Seeds the noise on the weights, and the batches of examples.
-            state: The meta-learned state, from `init` or `step`.
-            support: One task's labelled examples.
-        """
+        """The posterior of one new task: `fit`, from the `prior` of the same examples."""
         return self.fit(key, state, self.prior(state, support), support)
 
     @on_any_mesh
     def predict(self, adapted: Gaussian, inputs: Array) -> Array:
-        """The outputs of a prior's or a posterior's mean weights, as `[inputs, classes]`.
-
-        Args:
-            adapted: What `adapt`, `fit` or `prior` returned.
-            inputs: `[inputs, ...]`, in the form of the support's inputs.
-        """
+        """The outputs of a prior's or a posterior's mean weights, as `[inputs, classes]`."""
         trunk_params = adapted.mean["trunk"]
         if self.transductive:
             features, _ = measure_features(

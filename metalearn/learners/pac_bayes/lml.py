@@ -1,19 +1,13 @@
 """Localized Meta-Learning."""
 
-import jax
+from typing import Any
+
 import optax
 
-from metalearn.learners.interface import Loss
-from metalearn.learners.pac_bayes.learner import (
-    DEFAULT_ADAPTATION,
-    NOMINAL_TASKS,
-    Adaptation,
-    PacBayesLearner,
-)
+from metalearn.learners.pac_bayes.learner import PacBayesLearner
 from metalearn.learners.pac_bayes.objectives import Objective, penalised_loss
 from metalearn.learners.pac_bayes.priors import PriorPredictor, lcc_prior
 from metalearn.models.network import Model
-from metalearn.tasks import TaskMap
 
 
 def lml(
@@ -21,20 +15,11 @@ def lml(
     optimizer: optax.GradientTransformation,
     *,
     num_tasks: int | None,
-    nominal_tasks: int = NOMINAL_TASKS,
     hyper_penalty: float = 3e-3,
     task_penalty: float = 1.0,
     prior_predictor: PriorPredictor | None = None,
     objective: Objective | None = None,
-    learn_variances: bool = False,
-    loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
-    weight_std: float = 0.01,
-    hyper_std: float = 0.01,
-    batch_size: int | None = None,
-    posterior_optimizer: optax.GradientTransformation | None = None,
-    adaptation: Adaptation = DEFAULT_ADAPTATION,
-    transductive: bool = False,
-    map_tasks: TaskMap = jax.vmap,
+    **options: Any,
 ) -> PacBayesLearner:
     """Localized Meta-Learning (LML): learns to predict each task's prior from its own examples.
 
@@ -68,30 +53,14 @@ def lml(
             training task's posterior.
         num_tasks: n, the number of training tasks. A posterior is stored for each, so their ids
             must run from 0 to n − 1. None takes fresh tasks, and solves their posteriors anew.
-        nominal_tasks: The n that the objective reads if `num_tasks` is None.
         hyper_penalty: α₁, the price of the shared parameters' distance from where they started.
         task_penalty: α₂, the price of a task's distance from its prior. New tasks use it too,
             unless `adaptation` has an objective. The command line differs: it gives them
             `--adapt-penalty`, 0.35 by default.
         prior_predictor: Replaces G·V, which needs `Examples.codes`.
         objective: Replaces the objective above, and so both penalties.
-        learn_variances: Whether priors and posteriors learn a variance for each weight. Every task
-            must then have the same number of classes.
-        loss: From outputs and targets to each example's loss. For regression, give
-            `optax.squared_error`.
-        weight_std: σ_w, the standard deviation of each weight in priors and posteriors; or its
-            start, if variances are learned.
-        hyper_std: σ_v, the standard deviation of the noise on the shared parameters. The bounds
-            read it, and `learners.penalised_loss` does not.
-        batch_size: How many of a task's examples its loss is estimated on at each step. None takes
-            all.
-        posterior_optimizer: Moves each training task's stored posterior; by default `optimizer`. A
-            schedule in it counts only the steps that held that task.
-        adaptation: How a new task is learned: its steps, optimiser and objective.
-        transductive: Whether queries are normalised by their own statistics, and not the support's.
-            One prediction then depends on the other queries, so nothing can be certified.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
+        **options: Any other field of `learners.PacBayesLearner`, such as `loss`, `weight_std`,
+            `adaptation` and `map_tasks`.
 
     Returns:
         A learner with `init`, `step`, `adapt` and `predict`. It also gives a task's `prior`, and
@@ -112,21 +81,12 @@ def lml(
         >>> learner.predict(adapted, inputs).argmax(-1).tolist()
         [0, 1]
     """
+    objective = objective or penalised_loss(task_penalty=task_penalty, hyper_penalty=hyper_penalty)
     return PacBayesLearner(
         model,
         optimizer,
         num_tasks=num_tasks,
-        nominal_tasks=nominal_tasks,
         prior_predictor=prior_predictor or lcc_prior(),
-        objective=objective
-        or penalised_loss(task_penalty=task_penalty, hyper_penalty=hyper_penalty),
-        learn_variances=learn_variances,
-        loss=loss,
-        weight_std=weight_std,
-        hyper_std=hyper_std,
-        batch_size=batch_size,
-        posterior_optimizer=posterior_optimizer,
-        adaptation=adaptation,
-        transductive=transductive,
-        map_tasks=map_tasks,
+        objective=objective,
+        **options,
     )
