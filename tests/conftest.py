@@ -66,7 +66,7 @@ def _own_folders(tmp_path_factory):
 def _one_device_unless_asked():
     """A run would take all four, and compile more slowly. `test_default_devices.py` lets it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("metalearn.runs.stages.devices.default_devices", lambda: jax.devices()[:1])
+        patch.setattr("metalearn.runs.context.default_devices", lambda: jax.devices()[:1])
         yield
 
 

@@ -15,8 +15,8 @@ from metalearn import Examples, Task
 from metalearn.cli import main
 from metalearn.coding import closed_form_codes
 from metalearn.models import MaskedBatchNorm
+from metalearn.runs.planning import Request, new_plan
 from metalearn.runs.records import RunRecord
-from metalearn.runs.stages.planning import Request, new_plan
 
 WIDTH = 4
 ANCHORS = np.random.RandomState(1).normal(size=(6, WIDTH))

@@ -10,13 +10,13 @@ import signal
 import sys
 
 from metalearn.cli import main
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.folder import RunFolder
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
         __name__,
-        "metalearn.runs.pipeline",
+        "metalearn.runs.run",
         "orbax.checkpoint",
         "sklearn.cluster",
         "matplotlib.figure",

@@ -22,7 +22,7 @@ from metalearn.models import Conv4, init_trunk
 from metalearn.models.decisions import zero_one_loss
 from metalearn.models.pooling import pool
 from metalearn.runs import run
-from metalearn.runs.stages.context import RunContext
+from metalearn.runs.context import RunContext
 from tests import processes
 from tests.backbones.tiny import write_checkpoint
 from tests.check_device.checks import tiny_checkpoint

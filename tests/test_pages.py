@@ -19,7 +19,7 @@ import pytest
 from metalearn.cli import main
 from metalearn.data.readers import glyphs, loading
 from metalearn.runs.evaluators import results
-from metalearn.runs.stages.planning import Request
+from metalearn.runs.planning import Request
 from tests.backbones.tiny import write_checkpoint
 from tests.backbones.tiny_texts import write_text_checkpoint
 from tests.helpers import TINY_RUN, stripes, write_folders

@@ -9,7 +9,20 @@ A *run* meta-trains a method and scores it on new tasks, and keeps all that in a
 - `embed` gives a pre-trained model's features of images.
 """
 
+import sys
+from types import ModuleType
+
 from metalearn.lazy import names_of_stub
 
 # The names in `__init__.pyi` are imported when first used, so that flags are read without JAX.
 __getattr__, __dir__, __all__ = names_of_stub(__name__, __file__)
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        """Importing the module `run` would otherwise put it in the place of the function."""
+        if not (name == "run" and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -12,8 +12,7 @@ from metalearn.classifiers.starting_point import Tuning, of_names_alone, without
 from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.evaluation import CertificateOptions
-from metalearn.runs.settings import Config, all_checked, checked
-from metalearn.runs.settings.values import only_reading
+from metalearn.runs.settings import Config, all_checked, checked, only_reading
 
 __all__ = ["Classifier", "PredictedValues", "Predictions", "adapt"]
 

@@ -21,7 +21,7 @@ from metalearn.defaults import DEFAULT_TRUNK
 from metalearn.encoders.backbone import backbone_for, features_of, note_cropping
 from metalearn.errors import InputError, NoClassesError
 from metalearn.files import appearing_whole, check_writable, local_path
-from metalearn.runs.settings.values import only_reading
+from metalearn.runs.settings import only_reading
 
 logger = logging.getLogger(__name__)
 

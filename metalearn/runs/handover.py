@@ -29,16 +29,15 @@ from metalearn.evaluation.problems import AnyProblem
 from metalearn.evaluation.thresholds import nonconformity
 from metalearn.learners import Learner
 from metalearn.records import as_json, typed
+from metalearn.runs.components import Components, build_learner, with_names
+from metalearn.runs.contract import check_ways
+from metalearn.runs.finished import FinishedRun
+from metalearn.runs.folder import RunFolder
+from metalearn.runs.forecast import BACKBONE_CAVEAT, Pools, calibrate_for, check_sizes
+from metalearn.runs.plan import Plan
+from metalearn.runs.planning import saved_plan
 from metalearn.runs.settings import Config
 from metalearn.runs.settings.judging import certificate_options
-from metalearn.runs.stages.components import Components, build_learner, with_names
-from metalearn.runs.stages.contract import check_ways
-from metalearn.runs.stages.finished import FinishedRun
-from metalearn.runs.stages.forecasting import BACKBONE_CAVEAT, calibrate_for, check_sizes
-from metalearn.runs.stages.plan import Plan
-from metalearn.runs.stages.planning import saved_plan
-from metalearn.runs.store.folder import RunFolder
-from metalearn.runs.store.pools import Pools
 from metalearn.tasks import Examples, named_leaves, without_rows
 from metalearn.text import listed
 from metalearn.training.progress import progress

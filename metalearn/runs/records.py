@@ -12,9 +12,8 @@ from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation.problems import AnyProblem, Regression
 from metalearn.migrations.classifiers import with_kind
 from metalearn.records import as_json, typed
-from metalearn.runs.settings import all_checked
+from metalearn.runs.settings import all_checked, mean_ways
 from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.settings.values import mean_ways
 from metalearn.text import listed, printable
 
 

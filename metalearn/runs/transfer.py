@@ -12,23 +12,22 @@ from metalearn.data.readers.splits import split_of
 from metalearn.errors import InputError
 from metalearn.evaluation.independence import count_seen
 from metalearn.runs import own_code
+from metalearn.runs.components import build_learner
+from metalearn.runs.context import RunContext, devices_for, find_devices
+from metalearn.runs.contract import check_ways
+from metalearn.runs.encode import encoded_tasks
 from metalearn.runs.evaluators.evaluator import Evaluation, Independence
 from metalearn.runs.evaluators.platform import announce_platform
 from metalearn.runs.evaluators.results import evaluate
+from metalearn.runs.finished import FinishedRun
+from metalearn.runs.folder import RunFolder
+from metalearn.runs.plan import Plan
 from metalearn.runs.records import ScoredRun
 from metalearn.runs.settings import Config, all_checked, flag, names_in, schema
 from metalearn.runs.sources import Source
 from metalearn.runs.sources.collection import Collection
 from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.natural import Natural
-from metalearn.runs.stages.components import build_learner
-from metalearn.runs.stages.context import RunContext
-from metalearn.runs.stages.contract import check_ways
-from metalearn.runs.stages.devices import devices_for, find_devices
-from metalearn.runs.stages.encoder import encoded_tasks
-from metalearn.runs.stages.finished import FinishedRun
-from metalearn.runs.stages.plan import Plan
-from metalearn.runs.store.folder import RunFolder
 from metalearn.tasks import placed
 
 _MAY_CHANGE = {

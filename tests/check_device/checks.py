@@ -13,7 +13,7 @@ from experiments.benchmarks.workloads import in_jax
 from metalearn import runs
 from metalearn.backbones import load_backbone
 from metalearn.data.readers.glyphs import draw_glyphs
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.folder import RunFolder
 from metalearn.tasks import named_leaves
 from tests.backbones import tiny_texts
 from tests.backbones.tiny import write_checkpoint

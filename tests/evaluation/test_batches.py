@@ -10,7 +10,7 @@ import metalearn
 from metalearn import Examples, InputError, Task, data, evaluation, runs
 from metalearn.evaluation.error_predictor import ErrorPredictor, support_statistics
 from metalearn.learners import Adaptation, LogisticRegression
-from metalearn.runs.stages.plan import stream_key
+from metalearn.runs.plan import stream_key
 from tests.helpers import TINY_RUN, pick, write_clusters
 
 KEY = jax.random.key(0)

@@ -10,7 +10,6 @@ from metalearn import runs
 from metalearn.cli import main
 from metalearn.data import dataset_from_arrays
 from metalearn.evaluation import environment
-from metalearn.runs import pipeline
 from tests.helpers import flags, refusal, write_sites
 
 CENTRED = {"centre_tasks": 6, "centre_steps": 20}

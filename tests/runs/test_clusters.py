@@ -13,7 +13,7 @@ from metalearn import InputError, platforms
 from metalearn.data import memory
 from metalearn.runs import run
 from metalearn.runs.evaluators.platform import announce_platform
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.folder import RunFolder
 from metalearn.training import Checkpoints
 from tests.helpers import refusal
 

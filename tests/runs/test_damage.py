@@ -10,7 +10,7 @@ import pytest
 from metalearn import InputError
 from metalearn.cli import main
 from metalearn.runs import report, run
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.folder import RunFolder
 from tests.helpers import flags, write_vectors
 
 OLD_RUN = Path(__file__).parents[1] / "formats/runs/1/lml"

@@ -9,9 +9,9 @@ import jax
 import pytest
 
 from metalearn import runs, training
+from metalearn.runs import context
 from metalearn.runs.inputs import Inputs
 from metalearn.runs.sources import find_data, open_source
-from metalearn.runs.stages import context, devices
 from metalearn.training import devices as cpu
 
 
@@ -24,7 +24,7 @@ def meshes(monkeypatch):
         sizes.append(len(devices))
         return training.sharded(devices, on_each)
 
-    monkeypatch.setattr(devices, "default_devices", training.default_devices)
+    monkeypatch.setattr(context, "default_devices", training.default_devices)
     monkeypatch.setattr(context, "sharded", sharded)
     return sizes
 
@@ -105,7 +105,7 @@ def test_a_run_on_one_device_resumes_on_one(on_vectors, tmp_path, meshes):
 def test_large_data_gets_fewer_devices(on_vectors, monkeypatch, meshes, copies, asked, count):
     source = open_source(find_data(None, {"data": str(on_vectors["data"])}), Inputs())
     size = source.examples("train").inputs.nbytes
-    monkeypatch.setattr(devices, "machine_memory", lambda: 3 * size * copies + size)
+    monkeypatch.setattr(context, "machine_memory", lambda: 3 * size * copies + size)
     assert len(devices.devices_for(runs.Config(devices=asked), source, ["train"])) == count
 
 
@@ -113,7 +113,7 @@ def test_batched_linear_algebra_on_every_core_ends_and_gives_one_devices_codes()
     program = """
 import numpy as np
 from metalearn.data import Encoder
-from metalearn.runs.stages.devices import encoded
+from metalearn.runs.encode import encoded
 from metalearn.training import default_devices
 devices, normal = default_devices(), np.random.default_rng(0).standard_normal
 encoder, points = Encoder(anchors=normal((64, 128), "f4")), normal((4001, 128), "f4")

@@ -9,7 +9,7 @@ import pytest
 
 from metalearn.cli import main
 from metalearn.runs import run
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.folder import RunFolder
 from metalearn.training import Checkpoints
 from tests.helpers import contents, fingerprint, flags, write_vectors
 

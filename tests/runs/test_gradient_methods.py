@@ -6,8 +6,8 @@ import pytest
 from metalearn.bounds import noisy_iterates_bound
 from metalearn.cli import main
 from metalearn.runs import load, run
-from metalearn.runs.stages.components import build_learner
-from metalearn.runs.stages.meta_training import visited_tasks
+from metalearn.runs.components import build_learner
+from metalearn.runs.train import visited_tasks
 from tests.helpers import fingerprint, flags, plan_for, resolve
 
 NOISY = {"method": "noisy-maml", "train_tasks": 50, "gap_tasks": 60}

@@ -6,8 +6,8 @@ import pytest
 
 from metalearn.classifiers.networks import BuiltIn, FromRun, Network
 from metalearn.encoders import ImageEncoder
+from metalearn.runs.components import Components, build_learner
 from metalearn.runs.methods import METHODS
-from metalearn.runs.stages.components import Components, build_learner
 from metalearn.runs.trunks import TRUNKS
 from tests.helpers import plan_for, stripes
 from tests.models.own_trunks import Stock

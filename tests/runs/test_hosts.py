@@ -11,7 +11,7 @@ import pytest
 
 from metalearn.cli.launch import join_processes
 from metalearn.runs import run
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.folder import RunFolder
 from tests import processes
 from tests.helpers import flags, refusal
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.folder import RunFolder
 from tests import processes
 from tests.helpers import TINY_RUN, fingerprint, flags, plan_for, write_images
 

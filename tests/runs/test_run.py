@@ -8,10 +8,10 @@ import pytest
 
 from metalearn.cli import main
 from metalearn.runs import Config, Sweep, load, run
+from metalearn.runs.folder import RunFolder
 from metalearn.runs.inputs import Inputs
 from metalearn.runs.sources import find_data, open_source
-from metalearn.runs.stages.meta_training import task_order
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.train import task_order
 from tests.helpers import (
     contents,
     fingerprint,

@@ -6,8 +6,8 @@ import pytest
 
 from metalearn import InputError, cli
 from metalearn.learners import task_keys
+from metalearn.runs.plan import STREAMS, stream_key
 from metalearn.runs.settings import read_config_file
-from metalearn.runs.stages.plan import STREAMS, stream_key
 from metalearn.training.loop import step_keys
 from tests.helpers import resolve
 

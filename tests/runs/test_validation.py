@@ -9,7 +9,7 @@ import pytest
 from experiments.benchmarks.scaling import read_events
 from metalearn import InputError, runs
 from metalearn.data import dataset_from_arrays
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.folder import RunFolder
 from metalearn.training import Checkpoints
 from tests.helpers import fingerprint, refusal
 

@@ -15,8 +15,8 @@ from metalearn.runs.evaluators.evaluator import (
     Result,
     new_figure,
 )
-from metalearn.runs.settings.values import mean_ways
-from metalearn.runs.stages.scoring import Scorer
+from metalearn.runs.settings import mean_ways
+from metalearn.runs.train import Scorer
 
 _MEASURES = {
     "accuracy": Measure("Accuracy"),

@@ -27,10 +27,9 @@ from metalearn.learners import PacBayesLearner, PacBayesState
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, Result, at_most
 from metalearn.runs.evaluators.task_certificates import examine_task
-from metalearn.runs.settings import Config
+from metalearn.runs.plan import stream_key
+from metalearn.runs.settings import Config, most_of
 from metalearn.runs.settings.judging import certificate_options
-from metalearn.runs.settings.values import most_of
-from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import without_rows
 from metalearn.training.progress import progress
 

@@ -21,14 +21,14 @@ from metalearn.evaluation.independence import check_new
 from metalearn.evaluation.problems import Problem
 from metalearn.learners import Learner
 from metalearn.migrations import runs as migrations
+from metalearn.runs.components import Components
+from metalearn.runs.context import RunContext
+from metalearn.runs.folder import restore_or_discard
+from metalearn.runs.plan import LOCAL_SETTINGS, Plan
 from metalearn.runs.records import RunRecord
 from metalearn.runs.settings.judging import problem_type
 from metalearn.runs.sources.source import Source
-from metalearn.runs.stages.components import Components
-from metalearn.runs.stages.context import RunContext
-from metalearn.runs.stages.plan import LOCAL_SETTINGS, Plan
-from metalearn.runs.stages.scoring import block_drawer
-from metalearn.runs.store.folder import restore_or_discard
+from metalearn.runs.train import block_drawer
 from metalearn.tasks import Examples, PyTree
 from metalearn.training.hosts import to_host
 from metalearn.training.progress import progress

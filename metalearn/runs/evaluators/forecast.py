@@ -24,8 +24,7 @@ from metalearn.runs.evaluators.evaluator import (
     at_most,
     bound_table,
 )
-from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.stages.forecasting import (
+from metalearn.runs.forecast import (
     BACKBONE_CAVEAT,
     Calibrated,
     calibrate_for,
@@ -33,7 +32,8 @@ from metalearn.runs.stages.forecasting import (
     check_sizes,
     keep_pools,
 )
-from metalearn.runs.stages.plan import stream_key
+from metalearn.runs.plan import stream_key
+from metalearn.runs.settings.judging import problem_type
 from metalearn.tasks import without_rows
 from metalearn.training import gathered
 

@@ -18,9 +18,9 @@ from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.gap import task_loss
 from metalearn.evaluation.information import is_noisy
 from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, Result
+from metalearn.runs.plan import stream_key
 from metalearn.runs.sources.source import Tasks
-from metalearn.runs.stages.meta_training import visited_tasks
-from metalearn.runs.stages.plan import stream_key
+from metalearn.runs.train import visited_tasks
 from metalearn.tasks import PyTree
 from metalearn.training import gathered
 

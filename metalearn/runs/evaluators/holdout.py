@@ -20,9 +20,9 @@ from metalearn.runs.evaluators.evaluator import (
     caveats,
     each_tasks_finding,
 )
+from metalearn.runs.plan import stream_key
 from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.stages.plan import stream_key
-from metalearn.runs.stages.scoring import block_drawer
+from metalearn.runs.train import block_drawer
 from metalearn.tasks import PyTree, Task, without_rows
 
 

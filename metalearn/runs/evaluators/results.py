@@ -8,7 +8,7 @@ from metalearn.runs.descriptions import describe_run
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluator import Evaluation, Metrics, Result
 from metalearn.runs.evaluators.summary import report_page
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.folder import RunFolder
 from metalearn.training.hosts import on_first_host
 from metalearn.web_page import REPORT
 

@@ -30,8 +30,8 @@ from metalearn.runs.evaluators.evaluator import (
     each_tasks_finding,
     new_figure,
 )
+from metalearn.runs.plan import stream_key
 from metalearn.runs.settings.judging import certificate_options
-from metalearn.runs.stages.plan import stream_key
 from metalearn.tasks import PyTree, without_rows
 from metalearn.training.hosts import to_host
 

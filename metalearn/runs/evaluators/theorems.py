@@ -6,7 +6,7 @@ from rich.text import Text
 
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, Result
-from metalearn.runs.stages.theorems import theorems_of
+from metalearn.runs.finished import theorems_of
 
 _FORMS = {"printed": "As printed", "repaired": "As repaired"}
 _TERMS = {

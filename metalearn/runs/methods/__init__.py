@@ -7,12 +7,10 @@ from typing import Any
 from metalearn.errors import InputError
 from metalearn.runs import own_code
 from metalearn.runs.methods.gradient_based import GRADIENT_BASED
-from metalearn.runs.methods.logistic import LOGISTIC
 from metalearn.runs.methods.method import Method
 from metalearn.runs.methods.noisy import with_noise
 from metalearn.runs.methods.own import method_around
-from metalearn.runs.methods.pac_bayes import LML, ML_A, ML_AM, ML_PL, SCRATCH
-from metalearn.runs.methods.pacoh import PACOH
+from metalearn.runs.methods.pac_bayes import LML, LOGISTIC, ML_A, ML_AM, ML_PL, PACOH, SCRATCH
 from metalearn.runs.own_code import imported, made
 
 _WITH_POSTERIORS = LML, ML_A, ML_AM, ML_PL, SCRATCH

@@ -18,12 +18,12 @@ from metalearn.learners.gradient_based.reptile import reptile
 from metalearn.learners.gradient_based.ridge import biased_ridge
 from metalearn.models import Adapter
 from metalearn.models.network import Model
-from metalearn.runs.methods.common import (
+from metalearn.runs.methods.method import (
     OPTIMIZER,
+    Method,
     check_trunk,
     meta_optimizer,
 )
-from metalearn.runs.methods.method import Method
 from metalearn.runs.settings import Config
 from metalearn.runs.settings.judging import problem_type
 from metalearn.tasks import TaskMap

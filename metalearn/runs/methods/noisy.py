@@ -14,8 +14,7 @@ from metalearn.learners import GradientLearner, Learner, sgld_noise, tail_averag
 from metalearn.learners.gradient_based.noisy import noisy
 from metalearn.learners.gradient_based.outer_rules import PlainRule
 from metalearn.models.network import Model
-from metalearn.runs.methods.common import check_fixed_tasks, schedule
-from metalearn.runs.methods.method import Method, Settings
+from metalearn.runs.methods.method import Method, Settings, check_fixed_tasks, schedule
 from metalearn.runs.settings import Config, flag, names_in, schema
 from metalearn.tasks import TaskMap
 

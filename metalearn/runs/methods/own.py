@@ -13,8 +13,7 @@ from metalearn.learners import PacBayesLearner
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.learners.pacoh import Pacoh
 from metalearn.models.network import Model
-from metalearn.runs.methods.common import check_fixed_tasks
-from metalearn.runs.methods.method import Method, Settings
+from metalearn.runs.methods.method import Method, Settings, check_fixed_tasks
 from metalearn.runs.methods.noisy import visited_counts
 from metalearn.runs.own_code import holds_network
 from metalearn.runs.settings import Config

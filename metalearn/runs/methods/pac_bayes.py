@@ -1,4 +1,4 @@
-"""The PAC-Bayes methods."""
+"""The PAC-Bayes methods, and the two baselines that meta-learn nothing."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +12,7 @@ from metalearn.errors import InputError
 from metalearn.learners import (
     Adaptation,
     Learner,
+    LogisticRegression,
     Objective,
     PriorPredictor,
     bound_objective,
@@ -24,21 +25,25 @@ from metalearn.learners import (
     theorem_2_objective,
     trunk_and_head,
 )
+from metalearn.learners.logistic import DEFAULT_PENALTY
 from metalearn.learners.pac_bayes.lml import lml
 from metalearn.learners.pac_bayes.ml_a import ml_a
 from metalearn.learners.pac_bayes.ml_am import STARTING_HYPER_STD, STARTING_WEIGHT_STD, ml_am
 from metalearn.learners.pac_bayes.ml_pl import ml_pl
 from metalearn.learners.pac_bayes.scratch import scratch
+from metalearn.learners.pacoh import pacoh
 from metalearn.models.network import Model
-from metalearn.runs.methods.common import (
+from metalearn.runs.methods.method import (
     OPTIMIZER,
+    Method,
+    Settings,
+    check_fixed_tasks,
     check_trunk,
     meta_optimizer,
     schedule,
     tasks_per_step,
 )
-from metalearn.runs.methods.method import Method, Settings
-from metalearn.runs.settings import Config
+from metalearn.runs.settings import Config, names_in, schema
 from metalearn.runs.settings.judging import problem_type
 from metalearn.tasks import TaskMap
 
@@ -263,4 +268,53 @@ SCRATCH = Method(
     meta_trains=False,
     reads_queries=False,
     regression=_ON_TARGETS | {"adapt_penalty": 1.0},
+)
+
+
+def _build_pacoh(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
+    return pacoh(
+        optax.adam(schedule(config, config.head_lr, config.schedule_steps)),
+        num_tasks=config.train_tasks,
+        batch_size=config.batch_size or None,
+        map_tasks=map_tasks,
+        **{name: getattr(config, name) for name in names_in(schema.Pacoh)},
+    )
+
+
+def _check_pacoh(config: Config) -> None:
+    if problem_type(vars(config)).has_classes:
+        raise InputError(
+            "pacoh does regression. Give --target-column and --task-column, or another --method."
+        )
+    if config.adapt_trunk:
+        raise InputError("pacoh learns no trunk. Give it a table, or images and an hf: --trunk.")
+    check_fixed_tasks(config, 1, "weighs its tasks against a hyperprior")
+
+
+PACOH = Method(
+    name="pacoh",
+    build=_build_pacoh,
+    reads=("schedule", "schedule_steps", "head_lr", "batch_size", *names_in(schema.Pacoh)),
+    defaults={"steps": 1000, "head_lr": 0.02, "batch_size": 64},
+    check=_check_pacoh,
+    reads_queries=False,
+)
+
+
+def _check_logistic(config: Config) -> None:
+    if config.adapt_trunk or config.transductive:
+        raise InputError(
+            "logistic reads frozen features. Leave out --adapt-trunk and --transductive."
+        )
+
+
+LOGISTIC = Method(
+    name="logistic",
+    build=lambda config, model, map_tasks: LogisticRegression(config.adapt_penalty),
+    reads=("adapt_penalty",),
+    defaults={"objective": "cross-entropy", "adapt_penalty": DEFAULT_PENALTY},
+    check=_check_logistic,
+    meta_trains=False,
+    reads_queries=False,
+    regression="it predicts classes",
 )

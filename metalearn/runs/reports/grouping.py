@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 from metalearn.errors import InputError
 from metalearn.runs.descriptions import describe_method
 from metalearn.runs.evaluators.evaluator import Result
+from metalearn.runs.folder import RunFolder
 from metalearn.runs.own_code import in_any_release
-from metalearn.runs.settings import FIELDS, Config, flag
-from metalearn.runs.settings.values import ARGUMENTS, check_known
-from metalearn.runs.stages.plan import LOCAL_SETTINGS
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.plan import LOCAL_SETTINGS
+from metalearn.runs.settings import ARGUMENTS, FIELDS, Config, check_known, flag
 
 _SET_BY_THE_FOLD = ("fold", "train_tasks", "test_tasks", "train_shots", "target_tasks")
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Self
 
 from metalearn.errors import InputError
 from metalearn.runs.own_code import describe
-from metalearn.runs.settings import checked
-from metalearn.runs.settings.values import (
+from metalearn.runs.settings import (
     ARGUMENTS,
     check_known,
+    checked,
     read_config_file,
     read_toml,
     with_underscores,

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import jax
 
 from metalearn.errors import InputError, OtherRunError
+from metalearn.runs.folder import RunFolder
 from metalearn.runs.own_code import in_one_line
-from metalearn.runs.pipeline import Sweep
+from metalearn.runs.run import Sweep
 from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.store.folder import RunFolder
 from metalearn.runs.sweeps.study import Point, Settings, nested
 
 _ONLY_SCORES = {"evaluate_on": "val", "certify": False, "forecast": False, "theorems": False}

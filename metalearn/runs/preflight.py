@@ -11,16 +11,16 @@ from metalearn.encoders.base import ArrayEncoder
 from metalearn.errors import InputError
 from metalearn.evaluation.information import is_noisy
 from metalearn.models.autoencoders import LAYERS
-from metalearn.runs.methods.common import tasks_per_step
+from metalearn.runs.components import Components, build_learner
+from metalearn.runs.contract import check_learner
+from metalearn.runs.methods.method import tasks_per_step
 from metalearn.runs.own_code import in_one_line
+from metalearn.runs.plan import Plan
+from metalearn.runs.pretrain import GROUP_SIZE
 from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source
-from metalearn.runs.stages.components import Components, build_learner
-from metalearn.runs.stages.contract import check_learner
-from metalearn.runs.stages.meta_training import centring_plan
-from metalearn.runs.stages.networks import GROUP_SIZE
-from metalearn.runs.stages.plan import Plan
+from metalearn.runs.train import centring_plan
 from metalearn.tasks import PyTree
 from metalearn.training.hosts import largest_on_any_host, on_first_host
 

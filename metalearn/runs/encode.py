@@ -1,30 +1,34 @@
 """Makes the frozen encoder, stage by stage, and the tasks that are read through it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from metalearn import coding
 from metalearn.data import Dataset, Encoder, FrozenTrunk, TaskSource, class_pool
 from metalearn.data.host_rows import HostRows
+from metalearn.data.spilling import spilled, spills
 from metalearn.evaluation import ChosenMetric, choose_metric
 from metalearn.evaluation.information import is_noisy
+from metalearn.platforms import whole_blocks
+from metalearn.runs.components import Components, build_learner, frozen_trunk, with_names
+from metalearn.runs.context import RunContext
+from metalearn.runs.folder import RunFolder, restore_or_discard
+from metalearn.runs.plan import ENCODER_STAGES, Plan, stream_key, tasks_key
+from metalearn.runs.pretrain import train_autoencoder, train_trunk
 from metalearn.runs.settings import Config
 from metalearn.runs.sources import Data, Source, open_source
+from metalearn.runs.sources.collection import large_inputs_on_disk
 from metalearn.runs.sources.source import Tasks
-from metalearn.runs.stages.components import Components, build_learner, frozen_trunk, with_names
-from metalearn.runs.stages.context import RunContext
-from metalearn.runs.stages.devices import encoded
-from metalearn.runs.stages.networks import train_autoencoder, train_trunk
-from metalearn.runs.stages.plan import ENCODER_STAGES, Plan, stream_key, tasks_key
-from metalearn.runs.store.folder import RunFolder, restore_or_discard
-from metalearn.tasks import Examples
-from metalearn.training import batch_order
-from metalearn.training.hosts import has_peers
+from metalearn.tasks import Examples, PyTree
+from metalearn.training import batch_order, chunked, sharded
+from metalearn.training.hosts import has_peers, to_host
 from metalearn.training.progress import note, progress
 
 Encodings = dict[str, tuple[Any, Any]]
@@ -157,3 +161,38 @@ def _learn_anchors(run: RunContext, points: Array) -> Array:
     return run.train(
         "anchors", loop_key, step, anchors, sample=sample, data=(points, order), steps=steps
     )
+
+
+_ROWS_WORTH_SHARING, _ROWS_FOR_A_DEVICE = 1000, 256
+
+
+def encoded(encoder: Any, inputs: Any, devices: Sequence[Any] = (), among: int = 0) -> PyTree:
+    """`encoder(inputs)`, for any map of single rows. Many rows are shared among the devices.
+
+    The results stay on disk if memory has no room for those of `among` rows.
+    """
+    encode, devices = jax.jit(type(encoder).__call__), devices or jax.local_devices()[:1]
+    row = encode.eval_shape(encoder, jax.ShapeDtypeStruct((1, *inputs.shape[1:]), inputs.dtype))
+    size = among * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(row))
+    if is_on_host := isinstance(inputs, HostRows):
+        size *= len(devices)  # `devices_for` has allowed for no copies.
+    with large_inputs_on_disk():
+        allocate = partial(spilled, among=size) if (is_large := spills(size)) else np.empty
+        if not (
+            is_large or is_on_host or (len(devices) > 1 and len(inputs) >= _ROWS_WORTH_SHARING)
+        ):
+            return jax.block_until_ready(encode(encoder, inputs))
+        results = jax.tree.map(lambda x: allocate((len(inputs), *x.shape[1:]), x.dtype), row)
+    # Blocks of one size let one program serve all the parts of the data.
+    encoder = to_host(encoder)
+    for rows in whole_blocks(len(inputs), _ROWS_FOR_A_DEVICE * len(devices)):
+        shares = rows.reshape(len(devices), -1)
+        block = to_host(_in_shares(tuple(devices), encoder, inputs[shares]))
+        for result, values in zip(*map(jax.tree.leaves, (results, block)), strict=True):
+            result[shares] = values
+    return jax.tree.map(HostRows if is_large else jnp.asarray, results)
+
+
+@partial(jax.jit, static_argnums=0)
+def _in_shares(devices: Sequence[Any], encoder: Any, shares: Any) -> PyTree:
+    return sharded(devices, chunked(1))(Partial(type(encoder).__call__, encoder))(shares)

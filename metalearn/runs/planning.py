@@ -12,16 +12,15 @@ from metalearn.classifiers.networks import FromRun
 from metalearn.errors import InputError
 from metalearn.migrations import runs as migrations
 from metalearn.runs import own_code
+from metalearn.runs.folder import RunFolder
 from metalearn.runs.inputs import inputs_for
 from metalearn.runs.methods import METHODS, find_method, with_objective
 from metalearn.runs.methods.method import Method, Settings
+from metalearn.runs.plan import Plan
 from metalearn.runs.records import RunRecord
-from metalearn.runs.settings import FIELDS, Config, all_checked, flag, read_config_file
+from metalearn.runs.settings import FIELDS, Config, all_checked, flag, most_of, read_config_file
 from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.settings.values import most_of
-from metalearn.runs.sources import Data, Environments
-from metalearn.runs.stages.plan import Plan
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.sources import Data, Environments, find_data
 from metalearn.runs.trunks import TRUNKS, find_trunk
 
 _MOST_JOINT_ROWS = 256
@@ -241,3 +240,17 @@ def _for_real_tasks(
     if method.meta_trains and not method.reads_queries:
         suited["train_shots"] = min(max([*data.task_sizes["train"].values(), 1]), _MOST_JOINT_ROWS)
     return suited
+
+
+def resolve(**settings: Any) -> Config:
+    """All the settings that a new run would have, with every default filled in.
+
+    It reads no images, and takes the data to be images unless it is given some.
+
+    Args:
+        **settings: The arguments of `run`.
+    """
+    request = Request.of(settings)
+    has_data = "data" in request.chosen | request.objects
+    data = find_data(request.objects.get("data"), request.chosen) if has_data else None
+    return new_plan(request, data).config

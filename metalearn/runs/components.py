@@ -22,8 +22,8 @@ from metalearn.learners.interface import with_own_buffers
 from metalearn.models import AutoEncoder, Metric, UnitLength, init_trunk
 from metalearn.models.network import as_float, as_variables
 from metalearn.models.tracing import reads_bytes
+from metalearn.runs.plan import Plan, meta_keys
 from metalearn.runs.settings import Config
-from metalearn.runs.stages.plan import Plan, meta_keys
 from metalearn.tasks import Examples, PyTree, Task, TaskMap
 
 

@@ -1,14 +1,20 @@
 """Whether what a folder holds is what this run would have made, and if not, why."""
 
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 from metalearn.errors import InputError, OtherRunError
+from metalearn.files import appearing_whole
 from metalearn.runs import own_code
+from metalearn.runs.folder import RunFolder
+from metalearn.runs.plan import ENCODER_STAGES, LOCAL_SETTINGS, Plan
 from metalearn.runs.records import DataRecord, RunRecord
 from metalearn.runs.settings import FIELDS, Config, flag, names_in, schema
-from metalearn.runs.stages.plan import ENCODER_STAGES, LOCAL_SETTINGS, Plan
-from metalearn.runs.store.folder import RunFolder
+from metalearn.training.progress import note
 
 
 def check_resume(folder: RunFolder, plan: Plan, data: DataRecord) -> None:
@@ -108,3 +114,41 @@ def _code_changes(role: str, plan: Plan, record: RunRecord) -> list[str]:
         return own_code.changes(role, now, before)
     was, wanted = record.settings.get(role), getattr(plan.config, role)
     return [f"{flag(role)} was {was} and is now {wanted}"] if now or before or was != wanted else []
+
+
+def same_result(folder: RunFolder, plan: Plan, data: DataRecord) -> dict[str, Any] | None:
+    """The folder's result, if it is of these very settings, data and code."""
+    with suppress(InputError):
+        if folder.required_record().to_json() == plan.record(data).to_json():
+            return folder.result()
+    return None
+
+
+def copy_same_training(
+    folder: RunFolder, others: Sequence[RunFolder], plan: Plan, data: DataRecord
+) -> None:
+    """Starts a new folder as a copy of the furthest other that this run could resume, if any."""
+    steps: dict[Path, int] = {}
+    for other in others if plan.method.meta_trains and not folder.path.exists() else ():
+        with suppress(InputError):
+            check_resume(other, plan, data)
+            steps[other.path] = other.required_record().settings["steps"]
+    if not steps:
+        return
+    with appearing_whole(folder.path) as copy:
+        results = shutil.ignore_patterns("result.json", "*.png", "*.html", ".lock", "*.partial")
+        shutil.copytree(furthest := max(steps, key=steps.__getitem__), copy, ignore=results)
+    note(f"meta: reused from {furthest}")
+
+
+def shared_stages(
+    others: Sequence[RunFolder], plan: Plan, data: DataRecord
+) -> dict[str, RunFolder]:
+    """For each stage of the encoder, the first of the others that has made it as this run would."""
+    found: dict[str, RunFolder] = {}
+    for other in others:
+        with suppress(InputError):
+            found = dict.fromkeys(reusable_stages(other, plan, data)[0], other) | found
+        if found.keys() == {*plan.stages} & {*ENCODER_STAGES}:
+            break
+    return found

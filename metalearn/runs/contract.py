@@ -8,11 +8,11 @@ import jax
 
 from metalearn.errors import InputError
 from metalearn.learners import Learner
+from metalearn.runs.components import Components, build_learner
 from metalearn.runs.methods import METHODS
-from metalearn.runs.methods.common import tasks_per_step
+from metalearn.runs.methods.method import tasks_per_step
 from metalearn.runs.own_code import in_one_line
-from metalearn.runs.settings.values import most_of
-from metalearn.runs.stages.components import Components, build_learner
+from metalearn.runs.settings import most_of
 from metalearn.tasks import Examples, PyTree
 
 _LOGGED_BY_THE_RUN = {"stage", "step", "crc32"}

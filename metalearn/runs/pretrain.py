@@ -26,10 +26,9 @@ from metalearn.learners.pretraining import (
 )
 from metalearn.models import init_trunk, measure_features
 from metalearn.models.network import mixes_examples, pretraining_features
-from metalearn.runs.stages.components import starting_variables, trunk_module
-from metalearn.runs.stages.context import RunContext
-from metalearn.runs.stages.devices import at_most
-from metalearn.runs.stages.plan import stream_key
+from metalearn.runs.components import starting_variables, trunk_module
+from metalearn.runs.context import RunContext, at_most
+from metalearn.runs.plan import stream_key
 from metalearn.tasks import Examples, PyTree, placed
 from metalearn.training import batch_order, chunked, gathered
 

@@ -1,4 +1,4 @@
-"""What every stage of a run works with: its settings, folder and devices."""
+"""What every stage of a run works with: its plan, its folder and its devices."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,14 +10,19 @@ from jax import Array
 from jax.tree_util import Partial
 
 from metalearn.compiling import QUICKLY
+from metalearn.data.host_rows import HostRows
+from metalearn.data.memory import machine_memory
+from metalearn.errors import InputError
 from metalearn.evaluation.problems import Problem
 from metalearn.platforms import by_platform
+from metalearn.runs.folder import Events, RunFolder
+from metalearn.runs.plan import Plan
 from metalearn.runs.settings import Config
-from metalearn.runs.stages.plan import Plan
-from metalearn.runs.store.curves import Events
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.sources import Source
 from metalearn.tasks import PyTree, TaskMap, placed
 from metalearn.training import chunked, sharded, train
+from metalearn.training.devices import default_devices, split_cpu
+from metalearn.training.hosts import has_peers
 from metalearn.training.loop import Sampler, Step
 from metalearn.training.mapping import compiler_options
 from metalearn.training.progress import progress
@@ -137,3 +142,36 @@ class RunContext:
     def _block_of_one_device(self) -> int:
         trunks, heads = by_platform(cpu=1, accelerator=8), by_platform(cpu=25, accelerator=200)
         return self.config.chunk_size or (trunks if self.config.adapt_trunk else heads)
+
+
+_MEMORY_FOR_COPIES = 1 / 3
+
+
+def find_devices(count: int) -> list[Any]:
+    """The first `count` devices of each process, or with 0 the default ones.
+
+    The CPU is split into that many, if JAX has not started yet.
+    """
+    if count == 0:
+        return default_devices()
+    if count > 1:
+        split_cpu(count)
+    by_host = [jax.local_devices(index) for index in range(jax.process_count())]
+    if (fewest := min(map(len, by_host))) < count:
+        raise InputError(f"--devices is {count}, but JAX finds {fewest}. Lower it.")
+    return [device for devices in by_host for device in devices[:count]]
+
+
+def devices_for(config: Config, source: Source, parts: Sequence[str]) -> Sequence[Any]:
+    """Each CPU device copies these parts' examples, so by default large ones get fewer devices."""
+    devices = find_devices(config.devices)
+    if config.devices or devices[0].platform != "cpu":
+        return devices
+    inputs = (source.examples(part).inputs for part in parts)
+    size = sum(each.nbytes for each in inputs if not isinstance(each, HostRows))
+    return at_most(int(_MEMORY_FOR_COPIES * machine_memory() / max(size, 1)), devices)
+
+
+def at_most(count: int, devices: Sequence[Any]) -> Sequence[Any]:
+    """The first `count`, and at least one. With several processes none may sit out, so all."""
+    return devices if has_peers() else devices[: max(count, 1)]

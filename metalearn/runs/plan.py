@@ -14,9 +14,8 @@ from metalearn.runs.inputs import Inputs
 from metalearn.runs.methods.method import Method
 from metalearn.runs.own_code import Description
 from metalearn.runs.records import DataRecord, RunRecord
-from metalearn.runs.settings import FIELDS, Config, names_in, schema
+from metalearn.runs.settings import FIELDS, Config, count_of, most_of, names_in, schema
 from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.settings.values import count_of, most_of
 from metalearn.runs.sources.source import Shape
 from metalearn.runs.trunks import Trunk
 

@@ -10,25 +10,28 @@ from typing import Any
 import numpy as np
 
 from metalearn.errors import InputError
+from metalearn.runs.components import Components, build_learner
+from metalearn.runs.context import RunContext, devices_for, find_devices
+from metalearn.runs.encode import Encodings, encoded_tasks, source_for, train_stages
 from metalearn.runs.evaluators.evaluator import Evaluation, Independence, Training
 from metalearn.runs.evaluators.platform import announce_platform
 from metalearn.runs.evaluators.results import evaluate
+from metalearn.runs.folder import Events, RunFolder
+from metalearn.runs.plan import Plan
+from metalearn.runs.planning import Request, new_plan
+from metalearn.runs.preflight import preflight
+from metalearn.runs.recipe import (
+    check_resume,
+    copy_same_training,
+    reusable_stages,
+    same_result,
+    scoring_changes,
+    shared_stages,
+)
 from metalearn.runs.records import RunRecord
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, find_data
-from metalearn.runs.stages.components import Components, build_learner
-from metalearn.runs.stages.context import RunContext
-from metalearn.runs.stages.devices import devices_for, find_devices
-from metalearn.runs.stages.encoder import Encodings, encoded_tasks, source_for, train_stages
-from metalearn.runs.stages.meta_training import centred_on, learn_centre, meta_train
-from metalearn.runs.stages.plan import Plan
-from metalearn.runs.stages.planning import Request, new_plan
-from metalearn.runs.stages.preflight import preflight
-from metalearn.runs.stages.resuming import check_resume, reusable_stages, scoring_changes
-from metalearn.runs.stages.scoring import Validation
-from metalearn.runs.stages.sharing import copy_same_training, same_result, shared_stages
-from metalearn.runs.store.curves import Events
-from metalearn.runs.store.folder import RunFolder
+from metalearn.runs.train import Validation, centred_on, learn_centre, meta_train
 from metalearn.tasks import PyTree, placed
 from metalearn.training.progress import note
 
@@ -71,20 +74,6 @@ def run(
     return Sweep().run(
         out=out, config=config, reuse=reuse, method=method, trunk=trunk, data=data, **settings
     )
-
-
-def resolve(**settings: Any) -> Config:
-    """All the settings that a new run would have, with every default filled in.
-
-    It reads no images, and takes the data to be images unless it is given some.
-
-    Args:
-        **settings: The arguments of `run`.
-    """
-    request = Request.of(settings)
-    has_data = "data" in request.chosen | request.objects
-    data = find_data(request.objects.get("data"), request.chosen) if has_data else None
-    return new_plan(request, data).config
 
 
 class Sweep:

@@ -1,8 +1,9 @@
 """Keeps a sample of a run's examples, and calibrates a forecast on it for one shape of task."""
 
+import io
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,19 +14,67 @@ from metalearn import bounds
 from metalearn.data import Dataset, Encoder, NaturalTasks, Split
 from metalearn.data.tasks.episodes import padded_rows
 from metalearn.data.tasks.sized_episodes import SizedEpisodes, has_episodes
+from metalearn.errors import InputError
 from metalearn.evaluation import Calibration, NoForecastError
 from metalearn.evaluation.forecast import calibrated
 from metalearn.evaluation.likeness import LEAST_QUERIES
 from metalearn.evaluation.problems import Problem
 from metalearn.evaluation.task_errors import Fitting
+from metalearn.files import READ_ERRORS
 from metalearn.learners import Learner
+from metalearn.runs.components import with_names
+from metalearn.runs.encode import encoded
+from metalearn.runs.folder import POOLS, RunFolder
+from metalearn.runs.plan import Plan, stream_key
 from metalearn.runs.sources import Source
-from metalearn.runs.stages.components import with_names
-from metalearn.runs.stages.devices import encoded
-from metalearn.runs.stages.plan import Plan, stream_key
-from metalearn.runs.store.pools import Pools
 from metalearn.tasks import Examples, PyTree
 from metalearn.training.progress import progress
+
+
+class Pools(NamedTuple):
+    """Rows of the three parts.
+
+    Attributes:
+        inputs: What the learner reads.
+        codes: Their codes, or None.
+        targets: In natural tasks, what the learner is given. Episodes make their own.
+        groups: Each row's class or natural task, numbered within its part.
+        parts: Each row's part, as its place in a `Split`.
+        seen: The fingerprints of all the run's examples, kept or not.
+        related: Each row's group of related classes, as a number, if the run had such groups.
+    """
+
+    inputs: np.ndarray
+    codes: np.ndarray | None
+    targets: np.ndarray
+    groups: np.ndarray
+    parts: np.ndarray
+    seen: np.ndarray
+    related: np.ndarray | None = None
+
+    def save(self, folder: RunFolder) -> None:
+        """Replaces those in a run's folder."""
+        arrays = {name: array for name, array in self._asdict().items() if array is not None}
+        np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+        folder.write(POOLS, buffer.getvalue())
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> Self:
+        """Those in a run's folder."""
+        if not (path := folder.path / POOLS).is_file():
+            if reason := folder.result().get("no_forecast"):
+                raise InputError(f"{folder.path} has no forecast. {reason}")
+            raise InputError(
+                f"{folder.path} has kept nothing to forecast from. A forecast needs a run on a "
+                "data set, scored on its test part. Give the run's command again, with "
+                "--forecast."
+            )
+        try:
+            arrays = folder.arrays(POOLS)
+            return cls(codes=arrays.pop("codes", None), **arrays)
+        except (TypeError, *READ_ERRORS) as error:
+            raise InputError(f"{path} is damaged. Give the run's command again.") from error
+
 
 BACKBONE_CAVEAT = (
     "If the backbone was trained on the run's images, as it may be on a public benchmark's, the "
