@@ -18,19 +18,19 @@ from .learners.gradient_based.anil import anil as anil
 from .learners.gradient_based.biased_regularisation import (
     biased_regularisation as biased_regularisation,
 )
+from .learners.gradient_based.biased_regularisation import biased_ridge as biased_ridge
 from .learners.gradient_based.comparing import matching as matching
 from .learners.gradient_based.comparing import proto as proto
 from .learners.gradient_based.imaml import imaml as imaml
 from .learners.gradient_based.maml import fomaml as fomaml
 from .learners.gradient_based.maml import maml as maml
+from .learners.gradient_based.maml import reptile as reptile
 from .learners.gradient_based.noisy import noisy as noisy
 from .learners.gradient_based.noisy import noisy_fomaml as noisy_fomaml
 from .learners.gradient_based.noisy import noisy_maml as noisy_maml
 from .learners.gradient_based.noisy import noisy_reptile as noisy_reptile
 from .learners.gradient_based.proto_maml import proto_maml as proto_maml
 from .learners.gradient_based.r2d2 import r2d2 as r2d2
-from .learners.gradient_based.reptile import reptile as reptile
-from .learners.gradient_based.ridge import biased_ridge as biased_ridge
 from .learners.pac_bayes.lml import lml as lml
 from .learners.pac_bayes.ml_a import ml_a as ml_a
 from .learners.pac_bayes.ml_am import ml_am as ml_am

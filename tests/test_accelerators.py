@@ -19,8 +19,8 @@ from metalearn.evaluation.balancing import fit_balanced
 from metalearn.evaluation.gap import task_loss
 from metalearn.learners.fine_tuning import Batch, FineTuned, fine_tuning_step
 from metalearn.models import Conv4, init_trunk
-from metalearn.models.decisions import zero_one_loss
-from metalearn.models.pooling import pool
+from metalearn.models.convolution import pool
+from metalearn.models.network import zero_one_loss
 from metalearn.runs import run
 from metalearn.runs.context import RunContext
 from tests import processes

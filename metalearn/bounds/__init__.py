@@ -41,24 +41,23 @@ from metalearn.bounds.conformal import (
     conformal_threshold,
     grouped_threshold,
     set_scores,
+    task_forecast,
+    tasks_needed,
 )
 from metalearn.bounds.divergences import binary_kl, gaussian_kl, hyper_kl, kl_inverse
-from metalearn.bounds.forecast import task_forecast, tasks_needed
 from metalearn.bounds.gibbs import gibbs_error_linear_head
 from metalearn.bounds.held_out import heldout_tasks, unseen_classes
 from metalearn.bounds.information import (
+    inverse_dual,
     itmi_bound,
     joint_itmi_bound,
     joint_mi_bound,
     mi_bound,
-    task_ismi_bound,
-    task_mi_bound,
-)
-from metalearn.bounds.legendre import (
-    inverse_dual,
     sub_exponential_inverse_dual,
     sub_gamma_inverse_dual,
     sub_gaussian_inverse_dual,
+    task_ismi_bound,
+    task_mi_bound,
 )
 from metalearn.bounds.lml_paper import (
     class_mean_error,

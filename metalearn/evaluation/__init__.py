@@ -32,14 +32,13 @@ from metalearn.evaluation.holdout import HoldoutCertificate, certify_holdout
 from metalearn.evaluation.information import GapBound, gap_bounds
 from metalearn.evaluation.intervals import Interval, Mean, mean_interval
 from metalearn.evaluation.likeness import NoForecastError
-from metalearn.evaluation.meta_test import accuracy, score_task
 from metalearn.evaluation.metric_choice import ChosenMetric, choose_metric
 from metalearn.evaluation.posterior import CertificateOptions
+from metalearn.evaluation.predicting import accuracy, score_task
 from metalearn.evaluation.schedule import NoiseSchedule, learn_schedule
 from metalearn.evaluation.task_certificate import TaskCertificate, certify
-from metalearn.evaluation.theorem_inputs import NoTheoremError
-from metalearn.evaluation.theorems import evaluate_theorems
-from metalearn.models.decisions import zero_one_loss
+from metalearn.evaluation.theorems import NoTheoremError, evaluate_theorems
+from metalearn.models.network import zero_one_loss
 
 __all__ = [
     "Calibration",

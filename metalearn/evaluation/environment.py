@@ -38,7 +38,8 @@ from metalearn.evaluation.posterior import (
     prior_centre,
     split_support,
 )
-from metalearn.learners import PacBayesLearner, PacBayesState, task_keys
+from metalearn.learners import PacBayesLearner, PacBayesState
+from metalearn.learners.interface import task_keys
 from metalearn.platforms import whole_blocks
 from metalearn.tasks import Breakdown, Task, placed, standard_normal_like, without_rows
 from metalearn.training.hosts import to_host

@@ -28,7 +28,7 @@ from metalearn.evaluation.task_errors import (
 )
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss
-from metalearn.models.decisions import zero_one_loss
+from metalearn.models.network import zero_one_loss
 from metalearn.platforms import by_platform
 from metalearn.tasks import Examples, PyTree, Task
 

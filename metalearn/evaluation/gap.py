@@ -14,6 +14,7 @@ from metalearn.data import Environment, TaskSource
 from metalearn.data.tasks.episodes import extremes
 from metalearn.errors import InputError
 from metalearn.evaluation.intervals import Mean
+from metalearn.evaluation.predicting import predict_examples
 from metalearn.learners import Learner
 from metalearn.learners.interface import Info, Loss, mean_loss
 from metalearn.tasks import PyTree, Task, TaskMap
@@ -62,7 +63,7 @@ def task_loss(key: Array, learner: Learner, state: PyTree, task: Task, loss: Los
     """The loss after adapting to one task: on its query or, if it has none, on its support."""
     scored = task.support if task.query is None else task.query
     adapted = learner.adapt(key, state, task.support)
-    return mean_loss(loss, learner.predict(adapted, scored.inputs), scored)
+    return mean_loss(loss, predict_examples(learner, adapted, scored), scored)
 
 
 def meta_train(

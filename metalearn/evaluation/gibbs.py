@@ -8,8 +8,7 @@ from metalearn.bounds import gibbs_error_linear_head
 from metalearn.bounds.numerics import root
 from metalearn.evaluation.predicting import predict_each
 from metalearn.learners import PacBayesLearner
-from metalearn.models.decisions import zero_one_loss
-from metalearn.models.network import Model, fixed_features, linear_head
+from metalearn.models.network import Model, fixed_features, linear_head, zero_one_loss
 from metalearn.tasks import Examples, Gaussian, mask_logits
 
 _BLOCK = 32

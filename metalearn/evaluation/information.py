@@ -16,7 +16,7 @@ from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
 from metalearn.evaluation.intervals import Mean
 from metalearn.learners import GradientLearner, InnerLoop, Learner, NoisyState
-from metalearn.learners.gradient_based.outer_rules import NoisyRule
+from metalearn.learners.gradient_based.noisy import NoisyRule
 from metalearn.learners.interface import zero_support
 from metalearn.models.network import measured_part, mixes_examples
 from metalearn.tasks import Task

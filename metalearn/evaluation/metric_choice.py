@@ -12,9 +12,9 @@ from jax import Array
 from metalearn.data import TaskSource
 from metalearn.data.tasks.episodes import extremes
 from metalearn.evaluation.intervals import mean_interval
-from metalearn.evaluation.meta_test import accuracy
+from metalearn.evaluation.predicting import accuracy
 from metalearn.learners import learned_metric, metric_learner
-from metalearn.learners.gradient_based.cosine import cosines_to_means
+from metalearn.learners.gradient_based.comparing import cosines_to_means
 from metalearn.models import Metric
 
 SHRINKAGES = (0.9, 0.8, 0.65, 0.5, 0.3)

@@ -13,7 +13,12 @@ from numpy.typing import ArrayLike
 
 from metalearn.compiling import QUICKLY, UNOPTIMISED
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
-from metalearn.evaluation.predicting import predict_each, with_spread
+from metalearn.evaluation.predicting import (
+    is_transductive,
+    predict_each,
+    predict_examples,
+    with_spread,
+)
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss, mean_loss
 from metalearn.platforms import whole_blocks
@@ -36,13 +41,16 @@ class Fitting:
         return self.learner is other.learner and self.loss == other.loss
 
     def outputs(
-        self, key: Array, state: PyTree, support: Examples, uneven: bool, inputs: Array
+        self, key: Array, state: PyTree, support: Examples, uneven: bool, scored: Examples
     ) -> tuple[Array, Array]:
         """Of the fit to all of `support`, without and with any spreads. Infinity becomes NaN."""
         adapted, offsets = fit_balanced(self.learner, uneven, key, state, support)
-        outputs = predict_each(self.learner, adapted, inputs) + offsets
+        if is_transductive(self.learner):
+            outputs = predict_examples(self.learner, adapted, scored) + offsets
+        else:
+            outputs = predict_each(self.learner, adapted, scored.inputs) + offsets
         outputs = jnp.where(jnp.isfinite(outputs), outputs, jnp.nan)
-        return outputs, with_spread(self.learner, adapted, inputs, outputs)
+        return outputs, with_spread(self.learner, adapted, scored.inputs, outputs)
 
 
 class Queries(NamedTuple):
@@ -179,7 +187,7 @@ def _measure(
         number, task = number_and_task
         assert task.query is not None
         query, own_key = task.query.zero_padding(), jax.random.fold_in(key, number)
-        outputs, whole = fitting.outputs(own_key, state, task.support, uneven, query.inputs)
+        outputs, whole = fitting.outputs(own_key, state, task.support, uneven, query)
         error = mean_loss(fitting.loss, outputs, query)
         return jnp.where(jnp.isnan(whole).any(), jnp.nan, error), whole
 
@@ -195,5 +203,5 @@ def _losses_without(
     fitting: Fitting, uneven: bool, key: Array, state: PyTree, support: Examples, left_out: Array
 ) -> Array:
     others = support.replace(mask=support.mask & ~left_out)
-    outputs, _ = fitting.outputs(key, state, others, uneven, support.zero_padding().inputs)
+    outputs, _ = fitting.outputs(key, state, others, uneven, support.zero_padding())
     return fitting.loss(outputs, support.targets).reshape(len(outputs), -1).sum(-1)

@@ -12,11 +12,10 @@ four pure functions, `init`, `step`, `adapt` and `predict`.
 """
 
 from metalearn.learners.gradient_based.base_learners import InnerProblem
-from metalearn.learners.gradient_based.cosine import learned_metric, metric_learner
+from metalearn.learners.gradient_based.comparing import learned_metric, metric_learner
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.gradient_based.learner import GradientLearner, gradient_learner
-from metalearn.learners.gradient_based.outer_rules import NoisyState, sgld_noise, tail_average
-from metalearn.learners.gradient_based.ridge import ridge_head
+from metalearn.learners.gradient_based.noisy import NoisyState, sgld_noise, tail_average
 from metalearn.learners.interface import Learner, task_keys
 from metalearn.learners.logistic import LogisticRegression
 from metalearn.learners.optimizers import trunk_and_head
@@ -37,6 +36,7 @@ from metalearn.learners.pac_bayes.priors import (
     zero_prior,
 )
 from metalearn.learners.pac_bayes.query_trained import query_trained_lml
+from metalearn.learners.solver import ridge_head
 
 __all__ = [
     "Adaptation",

@@ -12,8 +12,7 @@ from jax.tree_util import Partial
 
 from metalearn.learners.interface import Info
 from metalearn.learners.optimizers import descend
-from metalearn.models.decisions import zero_one_loss
-from metalearn.models.network import as_float, linear_head, pretraining_features
+from metalearn.models.network import as_float, linear_head, pretraining_features, zero_one_loss
 from metalearn.models.normalisation import STATISTICS
 from metalearn.tasks import Examples, PyTree, TaskMap
 

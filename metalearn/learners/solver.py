@@ -1,4 +1,4 @@
-"""The minimum of a smooth convex function, such as a linear head's penalised loss."""
+"""The minimum of a linear head's penalised loss: by L-BFGS or, for squared error, exactly."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from jax.numpy.linalg import norm
 from jax.scipy.sparse.linalg import cg
 
 from metalearn.meshes import replicated
-from metalearn.tasks import PyTree
+from metalearn.tasks import Examples, PyTree
 
 MOST_STEPS = 200
 _SHRINK, _LEAST_RATE = 0.3, 1e-6
@@ -62,3 +62,21 @@ def minimised(
 def _inverse(hessian: Callable[[Array], Array], slope: Array) -> Array:
     # A free bias has no curvature along a shift of all classes, so the Hessian is damped.
     return cg(lambda x: hessian(x) + 1e-7 * x, slope, maxiter=MOST_STEPS)[0]
+
+
+@jax.default_matmul_precision("highest")
+def ridge_head(features: Array, targets: Array, support: Examples, penalty: Array | float) -> Array:
+    """The `[outputs, features + 1]` head w that minimises mean ‖w·x − y‖² + penalty·‖w‖².
+
+    Args:
+        features: `[examples, features]`. Each x is one of these and then a constant 1.
+        targets: `[examples, outputs]`.
+        support: The examples, for their weights and their padding.
+        penalty: Above zero.
+    """
+    roots = jnp.sqrt(support.weights() / support.mask.sum().clip(min=1))[:, None]
+    design, targets = roots * jnp.column_stack([features, jnp.ones(len(features))]), roots * targets
+    rows, columns = design.shape
+    if rows < columns:  # Either linear system gives it, so solve the smaller.
+        return jnp.linalg.solve(design @ design.T + penalty * jnp.eye(rows), targets).T @ design
+    return jnp.linalg.solve(design.T @ design + penalty * jnp.eye(columns), design.T @ targets).T

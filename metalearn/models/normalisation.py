@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
-from metalearn.models.pooling import pool
+from metalearn.models.convolution import pool
 
 STATISTICS = "statistics"
 """The Flax collection of measured statistics. They are measured whenever it is mutable."""

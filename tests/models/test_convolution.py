@@ -9,8 +9,7 @@ import pytest
 from jax.test_util import check_grads
 
 from metalearn.models import convolution
-from metalearn.models.convolution import convolve, downsample, upsample
-from metalearn.models.pooling import pool
+from metalearn.models.convolution import convolve, downsample, pool, upsample
 
 RISING = np.array([True, False])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,6 @@ from metalearn.learners.gradient_based.base_learners import (
     InnerProblem,
     OnTrunk,
 )
-from metalearn.learners.gradient_based.outer_rules import OuterRule, PlainRule
 from metalearn.learners.interface import (
     Info,
     Loss,
@@ -26,6 +25,7 @@ from metalearn.learners.interface import (
     with_own_buffers,
     zero_support,
 )
+from metalearn.learners.optimizers import descend
 from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
 from metalearn.meshes import on_any_mesh
 from metalearn.models.network import Model, init_trunk
@@ -36,6 +36,53 @@ Score: TypeAlias = Callable[[PyTree], Array]
 
 TaskUpdate: TypeAlias = Callable[[Fit, Score, PyTree, InnerProblem], tuple[PyTree, Array]]
 """G: from the shared weights to the direction in which one task would move them, and its score."""
+
+
+class OuterRule(Protocol):
+    """Owns a gradient-based learner's whole state, whose `weights` are the iterate."""
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        """Turns a gradient into a change of the weights."""
+
+    def init(self, weights: PyTree) -> PyTree:
+        """The first state."""
+
+    def apply(
+        self, key: Array, state: PyTree, updates: PyTree, losses: Array
+    ) -> tuple[PyTree, Info]:
+        """One step, and its info, from each task's descent direction and loss."""
+
+    def output(self, state: PyTree) -> PyTree:
+        """The weights that new tasks start from."""
+
+
+class PlainState(NamedTuple):
+    """The shared weights, their optimiser's state, and any statistics that the trunk stores."""
+
+    weights: PyTree
+    moments: PyTree
+    statistics: PyTree = None
+
+
+@dataclass(frozen=True, eq=False)
+class PlainRule:
+    """Hands the mean update, negated, to an optimiser."""
+
+    optimizer: optax.GradientTransformation
+
+    def init(self, weights: PyTree) -> PlainState:
+        return PlainState(weights, self.optimizer.init(weights))
+
+    def apply(
+        self, key: Array, state: PlainState, updates: PyTree, losses: Array
+    ) -> tuple[PlainState, Info]:
+        gradient = jax.tree.map(lambda leaf: -leaf.mean(0), updates)
+        weights, moments = descend(self.optimizer, gradient, state.weights, state.moments)
+        return state._replace(weights=weights, moments=moments), {"objective": losses.mean()}
+
+    def output(self, state: PlainState) -> PyTree:
+        return state.weights
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -149,11 +196,10 @@ class GradientLearner:
         shared = {"statistics": state.statistics, "centre": getattr(state, "centre", None)}
         update_all = self.map_tasks(Partial(update, state.weights, shared))
         updates, losses = update_all(keys, dropout_keys(key, tasks.id), tasks)
-        stepped, info = self.outer.apply(shared_key, state, updates)
+        stepped, info = self.outer.apply(shared_key, state, updates, losses)
         valid &= all_finite(stepped.weights)
-        counted = jnp.isfinite(losses) if "dropped_tasks" in info else None
-        info = flagged({"objective": losses.mean(where=counted), **info}, valid)
-        return placed(self.map_tasks, (optax.tree.where(valid, stepped, state), info))
+        state = optax.tree.where(valid, stepped, state)
+        return placed(self.map_tasks, (state, flagged(info, valid)))
 
     @on_any_mesh
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Adapted:
@@ -171,14 +217,12 @@ class GradientLearner:
         return flagged(base.freeze(weights, support), valid)
 
     @on_any_mesh
-    def predict(self, adapted: Adapted, inputs: Array) -> Array:
+    def predict(self, adapted: Adapted, inputs: Array, mask: Array | None = None) -> Array:
         """One task's logits, as `[inputs, classes]`, or the outputs of a regression.
 
-        Args:
-            adapted: What `adapt` returned.
-            inputs: `[inputs, ...]`, in the form of the support's inputs.
+        Only transductive normalisation reads the `mask`, which is False on the inputs' padding.
         """
-        return self.base.predict(adapted, inputs)
+        return self.base.predict(adapted, inputs, mask)
 
 
 def through_adaptation(

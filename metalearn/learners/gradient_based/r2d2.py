@@ -7,7 +7,7 @@ import optax
 
 from metalearn.learners.gradient_based.base_learners import InnerProblem
 from metalearn.learners.gradient_based.learner import GradientLearner, gradient_learner
-from metalearn.learners.gradient_based.ridge import ridge_head
+from metalearn.learners.solver import ridge_head
 from metalearn.learners.validity import require
 from metalearn.models.network import Model
 from metalearn.tasks import PyTree
