@@ -59,7 +59,9 @@ class Claim(Struct, frozen=True, kw_only=True, omit_defaults=True):
         else:
             chance = f"with {confidence(self.delta)} confidence"
         opening = f"Forecast: {chance}" if self.kind == "forecast" else _capitalised(chance)
-        vacuous = ", which is vacuous: guessing would do as well" if self.vacuous else ""
+        vacuous = ", which is vacuous" if self.vacuous else ""
+        if self.vacuous and self.kind != "average":
+            vacuous += ": guessing would do as well"
         promised = self.says.replace("{}", shown(self.value, self.unit))
         return f"{opening}, {promised} on {self.population}{vacuous}."
 
@@ -80,6 +82,8 @@ class Claim(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def shown(value: float, unit: str = "share") -> str:
     """A promised value in one of a claim's units, so that it never reads as better than it is."""
+    if not math.isfinite(value):
+        return str(value)
     if unit == "level":
         return f"{100 * value:.10g}%"
     if unit == "share":

@@ -18,8 +18,8 @@ import pytest
 
 from metalearn.cli import main
 from metalearn.data.readers import glyphs, loading
-from metalearn.runs.evaluators import results
 from metalearn.runs.planning import Request
+from metalearn.runs.reports import one_run
 from tests.backbones.tiny import write_checkpoint
 from tests.backbones.tiny_texts import write_text_checkpoint
 from tests.helpers import TINY_RUN, stripes, write_folders
@@ -41,7 +41,7 @@ def _empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(loading, "draw_glyphs", drawn_once)
-    monkeypatch.setattr(results, "draw_plots", lambda result, metrics: {})
+    monkeypatch.setattr(one_run, "draw_plots", lambda result, metrics: {})
 
 
 def run_command(line):

@@ -31,7 +31,7 @@ from experiments.study import Study, paired
 from experiments.tables import cells, certificates
 from metalearn.data import load_dataset
 from metalearn.runs import run
-from metalearn.runs.evaluators import results
+from metalearn.runs.reports import one_run
 from metalearn.runs.settings import all_checked
 from metalearn.runs.sweeps.study import Study as StudyFile
 from tests.helpers import (
@@ -48,7 +48,7 @@ TINY = TINY_RUN | {"trunk": "none", "pretrain_epochs": 0}
 
 @pytest.fixture(autouse=True)
 def _no_plots_in_runs(monkeypatch):
-    monkeypatch.setattr(results, "draw_plots", lambda result, metrics: {})
+    monkeypatch.setattr(one_run, "draw_plots", lambda result, metrics: {})
 
 
 @pytest.fixture(scope="module")

@@ -60,8 +60,8 @@ class Run(schema.Main):
 
         from metalearn.cli.launch import join_processes
         from metalearn.runs import run
-        from metalearn.runs.evaluators.summary import closing_words
         from metalearn.runs.planning import Request
+        from metalearn.runs.reports.one_run import closing_words
         from metalearn.training.hosts import is_first_host
 
         if self.joins_others:

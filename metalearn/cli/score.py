@@ -85,7 +85,7 @@ class Score:
         from rich.console import Console
 
         from metalearn.runs import score
-        from metalearn.runs.evaluators.summary import closing_words
+        from metalearn.runs.reports.one_run import closing_words
 
         if others := typed.keys() & vars(self.answers).keys() - {"coverage"}:
             raise InputError(f"{flag(min(others))} is for a classifier, and {self.run} is none.")

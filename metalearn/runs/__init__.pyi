@@ -7,7 +7,7 @@ from .finished import TrainedRun as TrainedRun
 from .finished import load as load
 from .methods.method import Method as Method
 from .planning import resolve as resolve
-from .reports.report import report as report
+from .reports import report as report
 from .run import Sweep as Sweep
 from .run import run as run
 from .settings import Config as Config

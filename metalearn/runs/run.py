@@ -13,9 +13,13 @@ from metalearn.errors import InputError
 from metalearn.runs.components import Components, build_learner
 from metalearn.runs.context import RunContext, devices_for, find_devices
 from metalearn.runs.encode import Encodings, encoded_tasks, source_for, train_stages
-from metalearn.runs.evaluators.evaluator import Evaluation, Independence, Training
-from metalearn.runs.evaluators.platform import announce_platform
-from metalearn.runs.evaluators.results import evaluate
+from metalearn.runs.evaluators import evaluate
+from metalearn.runs.evaluators.evaluation import (
+    Evaluation,
+    Independence,
+    Training,
+    announce_platform,
+)
 from metalearn.runs.folder import Events, RunFolder
 from metalearn.runs.plan import Plan
 from metalearn.runs.planning import Request, new_plan
@@ -29,6 +33,7 @@ from metalearn.runs.recipe import (
     shared_stages,
 )
 from metalearn.runs.records import RunRecord
+from metalearn.runs.reports.one_run import write_result
 from metalearn.runs.settings import Config, flag
 from metalearn.runs.sources import Source, find_data
 from metalearn.runs.train import Validation, centred_on, learn_centre, meta_train
@@ -131,7 +136,8 @@ class Sweep:
                 plan, folder, devices, record.data.problem(record.settings), events
             )
             trained = train_stages(context, source, shapes, reuse)
-            return evaluate(self._meta_trained(context, source, trained, record, independence))
+            judged = self._meta_trained(context, source, trained, record, independence)
+            return write_result(folder, evaluate(judged))
 
     def _meta_trained(
         self,

@@ -16,13 +16,13 @@ from metalearn.runs.components import build_learner
 from metalearn.runs.context import RunContext, devices_for, find_devices
 from metalearn.runs.contract import check_ways
 from metalearn.runs.encode import encoded_tasks
-from metalearn.runs.evaluators.evaluator import Evaluation, Independence
-from metalearn.runs.evaluators.platform import announce_platform
-from metalearn.runs.evaluators.results import evaluate
+from metalearn.runs.evaluators import evaluate
+from metalearn.runs.evaluators.evaluation import Evaluation, Independence, announce_platform
 from metalearn.runs.finished import FinishedRun
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.plan import Plan
 from metalearn.runs.records import ScoredRun
+from metalearn.runs.reports.one_run import write_result
 from metalearn.runs.settings import Config, all_checked, flag, names_in, schema
 from metalearn.runs.sources import Source
 from metalearn.runs.sources.collection import Collection
@@ -118,7 +118,7 @@ def score(
             record=record,
             independence=independence,
         )
-        return evaluate(evaluation)
+        return write_result(evaluation.run.folder, evaluate(evaluation))
 
 
 def _test_tasks(

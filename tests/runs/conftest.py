@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from metalearn.runs import run
-from metalearn.runs.evaluators import results
+from metalearn.runs.reports import one_run
 from tests.helpers import TINY_RUN, write_images, write_outside_code, write_vectors
 
 
@@ -24,7 +24,7 @@ def original(tmp_path_factory, settings):
 def _plots_only_where_checked(request, monkeypatch):
     """Drawing is a third of a tiny run. `original` is made before this, and has its plots."""
     if not request.node.get_closest_marker("plots"):
-        monkeypatch.setattr(results, "draw_plots", lambda result, metrics: {})
+        monkeypatch.setattr(one_run, "draw_plots", lambda result, metrics: {})
 
 
 @pytest.fixture

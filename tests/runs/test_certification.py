@@ -1,14 +1,13 @@
 import json
-import re
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from metalearn.claims import round_up
 from metalearn.cli import main
-from metalearn.evaluation.certificate import round_up
 from metalearn.runs import run
-from metalearn.runs.evaluators.summary import in_brief
+from metalearn.runs.reports.one_run import summary
 from tests.helpers import flags
 
 
@@ -20,6 +19,7 @@ def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
         main(flags(out=finished, details=True, **settings | {"certify": True, "delta": 0.01})) == 0
     )
     result, printed = json.loads((finished / "result.json").read_text()), capsys.readouterr().out
+    printed = " ".join(printed.split())
     certificate, environment = result["certificate"], result["environment_certificates"]
     assert (certificate["delta"], certificate["num_samples"]) == (0.01, 4)
     assert certificate["mean"] == pytest.approx(np.mean(certificate["per_task"]))
@@ -35,31 +35,29 @@ def test_a_run_reports_its_certificates_and_calls_the_vacuous_ones_vacuous(
         1 - result["accuracy"]["mean"]
     )
     for words in (
-        "vacuous on 3 of 3 tasks",
+        "new examples of that task, which is vacuous",
         "δ = 0.01",
         "Hold-out certificate",
         "Predictor:",
         "Covers:",
-        "1.000 vacuous",
+        "100.0% on tasks of unseen classes, which is vacuous",
     ):
         assert words in printed
     assert (finished / "certificate.png").exists()
 
-    page, brief = (finished / "report.html").read_text(), in_brief(result)
+    page, brief = (finished / "report.html").read_text(), summary(result)
     assert page.count("<img") == len([*finished.glob("*.png")])
-    assert (
-        f"<td>Hold-out certificate (vacuous on 3 of 3 tasks)</td><td>{round_up(holdout['mean'])}"
-        in page
-    )
-    [each_task] = [line for line in brief if line.startswith("Each task's")]
-    tightest = min(holdout["mean"], certificate["mean"])
-    assert 0 <= float(re.search(r"at most (.*?)%", each_task)[1]) - 100 * tightest < 0.1
-    assert ("hold-out" in each_task) == (tightest == holdout["mean"])
+    assert f"<p>Hold-out certificate {round_up(holdout['mean'])}, at δ = 0.01." in page
     [vacuous] = [line for line in brief if line.startswith("Vacuous")]
-    assert "PAC-Bayes certificate of 3 of 3 tasks" in vacuous
+    assert "the hold-out certificate; the PAC-Bayes certificate" in vacuous
     assert "new tasks of the training classes" in vacuous
     assert len(brief) <= 10
     assert "_" not in "".join(brief)
+
+    holdout |= {"mean": 0.3, "vacuous_tasks": 0}
+    certificate |= {"mean": 0.2001, "vacuous_tasks": 1}
+    [tightest] = [line for line in summary(result) if "a test task's" in line]
+    assert "PAC-Bayes certificate, which averages 20.1% and is vacuous for 1 of 3 tasks" in tightest
 
 
 @pytest.mark.parametrize(

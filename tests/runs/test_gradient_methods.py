@@ -98,7 +98,7 @@ def test_joint_sets_add_the_within_task_term(original, settings, tmp_path, capsy
     assert information["sets"] == "joint"
     for bound in information["bounds"].values():
         assert (bound["terms"]["within_task"] != "inf") == (bound["value"] != "inf") == finite
-    assert "within-task term" in " ".join(capsys.readouterr().out.split())
+    assert "within task" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(

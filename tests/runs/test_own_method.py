@@ -15,16 +15,13 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from rich.console import Console
-from rich.text import Text
 
 import metalearn
 from metalearn import InputError, runs
+from metalearn.claims import Claim
 from metalearn.data import dataset_from_arrays
 from metalearn.learners import Adaptation, InnerLoop
-from metalearn.runs.evaluators import EVALUATORS
-from metalearn.runs.evaluators.evaluator import Evaluator, Measure
-from metalearn.runs.evaluators.summary import summarise
+from metalearn.runs.evaluators import EVALUATORS, Evaluator
 from metalearn.runs.methods import METHODS
 from metalearn.runs.own_code import changes, describe
 from tests import processes
@@ -206,25 +203,19 @@ def test_a_description_follows_fields_and_not_identity():
     assert all(changes("method", describe(other), first) for other in others)
 
 
-def test_an_evaluator_is_one_entry(on_vectors, tmp_path, monkeypatch):
-    def evaluate(subject, result):
-        errors = [1 - value for value in result["accuracy"]["per_task"]]
-        return {"error": {"per_task": errors}}
-
+def test_a_guarantee_is_one_entry(on_vectors, tmp_path, monkeypatch):
     evaluator = Evaluator(
-        evaluate=evaluate,
-        show=lambda result: [Text("Shown.")],
-        measures={"error": Measure("Error")},
+        "promise",
+        applies=lambda judged: True,
+        evaluate=lambda judged, result: {"bound": 1 - result["accuracy"]["mean"]},
+        claims=lambda result: [
+            Claim(kind="certificate", value=result["ours"]["bound"], delta=0.1, population="tasks")
+        ],
     )
-    EVALUATORS.append(evaluator)
-    try:
-        result = runs.run(out=tmp_path, **on_vectors | {"method": "scratch", "adapt_steps": 0})
-        (console := Console(record=True)).print(summarise(result))
-        last = runs.report([tmp_path])[-1]
-    finally:
-        EVALUATORS.remove(evaluator)
-    assert "Shown." in console.export_text()
-    assert (last["measure"], last["mean"]) == ("error", 0.5)
+    monkeypatch.setitem(EVALUATORS, "ours", evaluator)
+    runs.run(out=tmp_path, **on_vectors | {"method": "scratch", "adapt_steps": 0})
+    page = (tmp_path / "report.html").read_text()
+    assert "With 90% confidence, the error is at most 50.0% on tasks." in page
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ METHODS, SHOTS, SEEDS = ["logistic", "ml-a"], [2, 1], [0, 1]
 @pytest.fixture(autouse=True)
 def _no_pictures_unless_checked(request, monkeypatch):
     if not request.node.get_closest_marker("plots"):
-        monkeypatch.setattr("metalearn.runs.reports.report.as_png", lambda figure: b"")
+        monkeypatch.setattr("metalearn.runs.reports.files.as_png", lambda figure: b"")
 
 
 @pytest.fixture(scope="module")

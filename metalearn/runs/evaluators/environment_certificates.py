@@ -7,11 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from rich.console import RenderableType
-from rich.table import Table
-from rich.text import Text
 
 from metalearn import evaluation
+from metalearn.claims import Claim
 from metalearn.data import TaskSource
 from metalearn.evaluation import (
     Certificate,
@@ -20,13 +18,13 @@ from metalearn.evaluation import (
     NoCertificateError,
     mean_interval,
 )
-from metalearn.evaluation.certificate import round_up, terms_in_words
 from metalearn.evaluation.environment import drawn_state
 from metalearn.evaluation.posterior import SplitShape
 from metalearn.learners import PacBayesLearner, PacBayesState
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
-from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, Result, at_most
-from metalearn.runs.evaluators.task_certificates import examine_task
+from metalearn.runs.evaluators.claiming import bounded_error, unit_of
+from metalearn.runs.evaluators.each_task import examine_task
+from metalearn.runs.evaluators.evaluation import Evaluation, Result
 from metalearn.runs.plan import stream_key
 from metalearn.runs.settings import Config, most_of
 from metalearn.runs.settings.judging import certificate_options
@@ -46,7 +44,8 @@ _UNLESS_SEEN = "; void if the backbone was trained on these images"
 _NO_CLASSES = "This certificate needs episodes: tasks that are drawn from a pool of classes."
 
 
-def _evaluate(judged: Evaluation, result: Result) -> Result:
+def evaluate(judged: Evaluation, result: Result) -> Result:
+    """Each certificate by its name, or why there is none."""
     makers: dict[str, Callable[[Evaluation, Result], Certificate]] = {
         "heldout_tasks": _heldout_tasks,
     }
@@ -152,59 +151,30 @@ def _measured_risk(judged: Evaluation) -> Interval:
     return mean_interval(scores["risk"])
 
 
-def _brief(result: Result) -> list[Finding]:
+def claims(result: Result) -> list[Claim]:
     """Each covers other tasks, so none stands in for another."""
-    found = []
-    for name, entry in result["environment_certificates"].items():
-        tasks = _POPULATIONS[name]
-        if (
-            name == "heldout_tasks"
-            and result["data"]["classes"]["test"]
-            and "tasks" not in result["data"]
-        ):
-            tasks = "more tasks of these classes"
-        if entry.get("vacuous"):
-            found.append(Finding("", vacuous=f"the certificate for {tasks}"))
-        elif "bound" in entry:
-            level, error, bound = at_most(result, entry["bound"], entry["delta"])
-            what = f"Capped {error}" if "mse" in result else f"Mean {error}"
-            words = f"{what} on {tasks}: at most {bound} (certificate, {level})."
-            found.append(Finding(words, bound=entry["bound"]))
-    return found
-
-
-def _show(result: Result) -> list[RenderableType]:
-    table = Table(
-        f"Mean error of tasks to come, at δ = {result['settings']['delta']:g}",
-        "Certificate",
-        "Covers",
-    )
-    for name, entry in result["environment_certificates"].items():
+    populations, found = dict(_POPULATIONS), []
+    if result["data"]["classes"]["test"] and "tasks" not in result["data"]:
+        populations["heldout_tasks"] = "more tasks of these classes"
+    for key, entry in result["environment_certificates"].items():
+        name = f"certificate for {populations[key]}"
         if "no_certificate" in entry:
-            table.add_row(name, "none", Text(entry["no_certificate"]))
-        else:
-            bound = round_up(entry["bound"])
-            table.add_row(
-                name, f"{bound} vacuous" if entry["vacuous"] else bound, entry["population"]
-            )
-    entry, notes = result["environment_certificates"].get("environment_kl_kl", {}), []
-    if risk := entry.get("measured_risk"):
-        terms = terms_in_words(entry["terms"])
-        notes.append(
-            f"environment_kl_kl is {terms}. It is for {entry['predictor']}. "
-            f"On fresh episodes, that classifier's measured risk is {risk['mean']:.3f}."
+            found.append(Claim.refused(entry["no_certificate"], name))
+            continue
+        risk = entry.get("measured_risk")
+        claim = Claim(
+            kind="certificate",
+            name=name,
+            says=f"the expected {bounded_error(result)} is at most {{}}",
+            value=entry["bound"],
+            unit=unit_of(result),
+            population=populations[key],
+            delta=entry["delta"],
+            terms=entry["terms"],
+            measured={"Its risk on fresh episodes": risk["mean"]} if risk else {},
+            predictor=entry["predictor"],
+            assumes=f"{key} covers {entry['population']}. {entry.get('advice', '')}",
+            vacuous=entry["vacuous"],
         )
-    if "advice" in entry:
-        notes.append(entry["advice"])
-    return [table, *map(Text, notes)]
-
-
-ENVIRONMENT_CERTIFICATES = Evaluator(
-    entry="environment_certificates",
-    refusal="No certificate for tasks to come.",
-    needs_new_examples=True,
-    applies=lambda judged: judged.run.config.certify,
-    evaluate=_evaluate,
-    brief=_brief,
-    show=_show,
-)
+        found.append(claim)
+    return found

@@ -4,25 +4,19 @@ from functools import partial
 
 import jax
 import numpy as np
-from rich.console import RenderableType
-from rich.text import Text
 
 from metalearn import bounds
+from metalearn.claims import Claim
 from metalearn.evaluation import Calibration, NoForecastError
 from metalearn.evaluation.forecast import calibrated
 from metalearn.evaluation.predicting import is_transductive
 from metalearn.evaluation.problems import Problem
 from metalearn.evaluation.task_errors import Fitting
 from metalearn.evaluation.thresholds import UnseenScores, nonconformity
-from metalearn.runs.evaluators.evaluator import (
+from metalearn.runs.evaluators.claiming import mean_claim
+from metalearn.runs.evaluators.evaluation import (
     Evaluation,
-    Evaluator,
-    Finding,
-    Measure,
     Result,
-    add_set_rows,
-    at_most,
-    bound_table,
 )
 from metalearn.runs.forecast import (
     BACKBONE_CAVEAT,
@@ -40,12 +34,14 @@ from metalearn.training import gathered
 _FOLDS = 50
 
 
-def _evaluate(judged: Evaluation, result: Result) -> Result:
+def evaluate(judged: Evaluation, result: Result) -> Result:
+    """What new tasks with the test tasks' supports would be given."""
     config, (calibration, entries) = judged.run.config, _calibrate(judged)
     caveat = (
         f"{judged.run.plan.inputs.caveat(BACKBONE_CAVEAT)} {judged.independence.caveat}".strip()
     )
-    values = _for_test_supports(judged, calibration)
+    blocks = [calibration.bounds(block, delta=config.delta) for block in judged.supports()]
+    values = np.concatenate(blocks)[: config.test_tasks]
     return {
         "mean": values.mean(),
         "per_task": values.tolist(),
@@ -101,51 +97,26 @@ def _sets(problem: Problem, calibration: Calibration, level: float) -> Result:
     return {"level": level, "needed": needed, "coverage": mean(scores <= limits), "size": size}
 
 
-def _for_test_supports(judged: Evaluation, calibration: Calibration) -> np.ndarray:
-    """What new tasks with these supports would be given. It doesn't cover the test tasks."""
-    config = judged.run.config
-    values = [calibration.bounds(block, delta=config.delta) for block in judged.supports()]
-    return np.concatenate(values)[: config.test_tasks]
-
-
-def _brief(result: Result) -> list[Finding]:
-    entry = result["forecast"]
-    level, error, bound = at_most(result, entry["mean"], entry["delta"])
-    words = f"A similar task's measured {error}: at most {bound} on average (forecast, {level})."
-    vacuous = f"the forecast of {entry['vacuous_tasks']} of {len(entry['per_task'])} tasks"
-    return [Finding(words, bound=entry["mean"], vacuous=vacuous * bool(entry["vacuous_tasks"]))]
-
-
-def _show(result: Result) -> list[RenderableType]:
-    entry = result["forecast"]
-    heading = f"A new task's error, at δ = {entry['delta']:.3g}"
-    table = bound_table(heading, "Forecast", entry, vacuous="for {} of {} supports")
-    table.add_row(
-        f"  Error on {entry['num_tasks']} calibration tasks", f"{entry['calibration_error']:.3f}"
-    )
-    note = (
-        f"It bounds the error on {entry['scored_on']}, and not the true error, of the fit to all "
-        "of a new task's examples. δ is an average over tasks. It holds only if that task is like "
-        f"the calibration tasks. {entry.get('assumes', '')}"
+def claims(result: Result) -> list[Claim]:
+    """The forecasts' mean. It doesn't cover the test tasks themselves."""
+    entry, settings = result["forecast"], result["settings"]
+    assumes = (
+        "It bounds the measured error, and not the true one, of the fit to all of a task's "
+        "examples. δ is an average over tasks. It holds only if the task is like the calibration "
+        f"tasks. {entry.get('assumes', '')}"
     ).strip()
     if entry["num_tasks"] < entry["tasks_needed"]:
-        classes = (
-            f", from {entry['classes_needed']} test classes" if "classes_needed" in entry else ""
-        )
-        note += (
-            f" δ = {result['settings']['delta']:g} needs {entry['tasks_needed']} tasks{classes}."
-        )
-    lack = add_set_rows(table, entry, problem_type(result["settings"]), "calibration tasks")
-    return [table, Text(" ".join([note, *lack, entry.get("caveat", "")]).strip())]
-
-
-FORECAST = Evaluator(
-    entry="forecast",
-    refusal="No forecast.",
-    needs_new_examples=True,
-    applies=lambda judged: judged.run.config.forecast,
-    evaluate=_evaluate,
-    brief=_brief,
-    show=_show,
-    measures={"forecast": Measure("Forecast of a new task's error", is_bound=True)},
-)
+        assumes += f" δ = {settings['delta']:g} needs {entry['tasks_needed']} tasks"
+        classes = entry.get("classes_needed")
+        assumes += f", from {classes} test classes." if classes else "."
+    claim = mean_claim(
+        result,
+        entry,
+        kind="forecast",
+        name="forecast",
+        bounded=f"a similar task's measured {problem_type(settings).error_name}",
+        population=entry["scored_on"],
+        assumes=assumes,
+        measured={f"Error on {entry['num_tasks']} calibration tasks": entry["calibration_error"]},
+    )
+    return [claim]

@@ -8,24 +8,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from rich.console import RenderableType
-from rich.table import Table
-from rich.text import Text
 
+from metalearn.claims import Claim
 from metalearn.data.tasks.episodes import extremes
 from metalearn.evaluation import NoCertificateError, gap_bounds, mean_interval
-from metalearn.evaluation.certificate import round_up
 from metalearn.evaluation.gap import task_loss
 from metalearn.evaluation.information import is_noisy
-from metalearn.runs.evaluators.evaluator import Evaluation, Evaluator, Finding, Result
+from metalearn.runs.evaluators.evaluation import Evaluation, Result
 from metalearn.runs.plan import stream_key
 from metalearn.runs.sources.source import Tasks
 from metalearn.runs.train import visited_tasks
 from metalearn.tasks import PyTree
 from metalearn.training import gathered
 
+_BOUNDS = {"theorem_2": "Theorem 2 bound", "lemma_4": "Lemma 4 bound"}
+_TO_BE_FINITE = (
+    " For the within-task term to be finite, give a noisy maml, fomaml, reptile or imaml "
+    "--inner-noise and --inner-clip-norm, and adapt no trunk that has batch normalisation."
+)
 
-def _applies(judged: Evaluation) -> bool:
+
+def applies(judged: Evaluation) -> bool:
+    """Whether a noisy learner was trained on a fixed set of tasks."""
     if not (judged.training and is_noisy(judged.learner) and judged.run.config.train_tasks):
         return False
     # The bound for joint sets counts a task's examples, and a user's own tasks may be padded.
@@ -36,7 +40,8 @@ def _is_joint(judged: Evaluation, tasks: Tasks) -> bool:
     return not tasks.queries or getattr(judged.learner, "joint", False)
 
 
-def _evaluate(judged: Evaluation, result: Result) -> Result:
+def evaluate(judged: Evaluation, result: Result) -> Result:
+    """The errors on training tasks and on fresh ones, and the bounds on their difference."""
     assert judged.training is not None
     if judged.run.config.chosen_among > 1:
         raise NoCertificateError(
@@ -97,67 +102,25 @@ def _evaluate(judged: Evaluation, result: Result) -> Result:
     }
 
 
-def _lowest_bound(information: Result) -> Result:
-    """The bounds are fixed in advance, so the lower one holds."""
-    exact = (each for each in information["bounds"].values() if each["kind"] == "bound")
-    return min(exact, key=lambda bound: float(bound["value"]))
-
-
-def _brief(result: Result) -> list[Finding]:
-    gap, bound = result["information"]["gap"]["mean"], _lowest_bound(result["information"])
-    words = f"The error on fresh tasks less that on the training tasks: {gap:.4f}, as measured."
-    if bound["vacuous"]:
-        return [Finding(words, vacuous="the bound on that gap")]
-    return [Finding(f"{words} On average over runs, it is at most {round_up(bound['value'])}.")]
-
-
-def _show(result: Result) -> list[RenderableType]:
-    information = result["information"]
-    heading = f"On the training pool: N = {information['num_tasks']:,}, {information['sets']} sets"
-    table = Table(
-        heading, "Capped squared error" if "mse" in result else "0-1 error", "95% interval"
-    )
-    measured = {
-        "train_error": "Measured on training tasks",
-        "fresh_error": "Measured on fresh tasks",
-        "gain": "Gain there over the starting point",
-        "gap": "Measured gap",
-    }
-    for name, label in measured.items():
-        mean, ci95 = information[name]["mean"], information[name]["ci95"]
-        table.add_row(label, f"{mean:.4f}", "" if ci95 is None else f"± {ci95:.4f}")
-    table.add_section()
-    labels = {
-        "theorem_2": "Theorem 2 bound",
-        "lemma_4": "Lemma 4 bound",
-        "second_moment": "Second-moment estimate, from one run",
-        "task_variance": "Task-variance estimate, from one run",
-    }
-    for name in filter(information["bounds"].get, labels):
-        label, bound = labels[name], information["bounds"][name]
-        value = round_up(float(bound["value"]))
-        table.add_row(label, f"{value} vacuous" if bound["vacuous"] else value, "")
-    notes = [
-        "The gap is the error on fresh tasks less that on the training tasks. The bounds, from "
-        f"Jose and Simeone's paper, are on {information['covers']}. The two estimates put one "
-        "run's values in place of expectations, so they guarantee nothing. The score above is not "
-        "covered."
-    ]
-    if (within := _lowest_bound(information)["terms"].get("within_task")) is not None:
-        notes.append(f"The lower bound includes a within-task term of {round_up(float(within))}.")
-    if within == "inf":
-        notes.append(
-            "For that term to be finite, give a noisy maml, fomaml, reptile or imaml --inner-noise "
-            "and --inner-clip-norm, and adapt no trunk that has batch normalisation."
+def claims(result: Result) -> list[Claim]:
+    """Jose and Simeone's bounds. They are fixed in advance, so the lower one holds."""
+    entry, found = result["information"], []
+    for key, name in _BOUNDS.items():
+        if (bound := entry["bounds"].get(key)) is None:
+            continue
+        terms = {term: float(value) for term, value in bound["terms"].items()}
+        remedy = _TO_BE_FINITE if terms.get("within_task") == math.inf else ""
+        claim = Claim(
+            kind="average",
+            name=name,
+            says="the gap from the training tasks' error is at most {}",
+            value=float(bound["value"]),
+            unit="number",
+            population="fresh tasks like them",
+            averaged_over="runs",
+            terms=terms,
+            assumes=f"Covers: {entry['covers']}. The score on new tasks is not covered.{remedy}",
+            vacuous=bound["vacuous"],
         )
-    return [table, Text(" ".join(notes))]
-
-
-GAP = Evaluator(
-    entry="information",
-    refusal="No bound on the gap.",
-    applies=_applies,
-    evaluate=_evaluate,
-    brief=_brief,
-    show=_show,
-)
+        found.append(claim)
+    return found

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,8 +10,6 @@ from numpy.typing import ArrayLike
 from metalearn.errors import InputError
 from metalearn.evaluation import mean_interval
 from metalearn.runs.descriptions import describe_method, describe_tasks
-from metalearn.runs.evaluators import EVALUATORS
-from metalearn.runs.evaluators.evaluator import Measure
 from metalearn.runs.records import DataRecord
 from metalearn.runs.reports.grouping import Cell, Folds
 from metalearn.runs.settings import flag
@@ -22,9 +20,27 @@ Row = dict[str, Any]
 Pairing = Literal["always", "where possible", "never"]
 
 
-def measures() -> dict[str, Measure]:
-    """What runs are compared by."""
-    return {name: each for evaluator in EVALUATORS for name, each in evaluator.measures.items()}
+class Measure(NamedTuple):
+    """An entry with `per_task` values, which `report` compares. A bound is rounded up."""
+
+    label: str
+    is_bound: bool = False
+    is_share: bool = True
+
+    def shown(self, value: float, sign: str = "", digits: int = 1) -> str:
+        """A measured value: a share as a percentage, and any other to four figures."""
+        return f"{value:{sign}.{digits}%}" if self.is_share else f"{value:{sign}.4g}"
+
+
+MEASURES = {
+    "accuracy": Measure("Accuracy"),
+    "prior_accuracy": Measure("Accuracy of the prior alone"),
+    "mse": Measure("Mean squared error", is_share=False),
+    "prior_mse": Measure("Mean squared error of the prior alone", is_share=False),
+    "holdout_certificate": Measure("Hold-out certificate", is_bound=True),
+    "forecast": Measure("Forecast of a new task's error", is_bound=True),
+    "certificate": Measure("PAC-Bayes certificate", is_bound=True),
+}
 
 
 def compare(
@@ -36,7 +52,7 @@ def compare(
     """
     rivals = [{seed: _rival(cell, seed, cells, pairing) for seed in cell.seeds} for cell in cells]
     rows, across_seeds = [], []
-    for measure in measures():
+    for measure in MEASURES:
         by_place: dict[int, Row] = {}
         for cell, rival_of in zip(cells, rivals, strict=True):
             about = {"name": cell.name} if named or against else {}

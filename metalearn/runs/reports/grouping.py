@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from metalearn.errors import InputError
 from metalearn.runs.descriptions import describe_method
-from metalearn.runs.evaluators.evaluator import Result
+from metalearn.runs.evaluators.evaluation import Result
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.own_code import in_any_release
 from metalearn.runs.plan import LOCAL_SETTINGS

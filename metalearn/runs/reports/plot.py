@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from metalearn.plot_labels import plot_labels
-from metalearn.runs.reports.comparison import Row, measures
+from metalearn.runs.reports.comparison import MEASURES, Row
 from metalearn.runs.reports.grouping import Cell
 from metalearn.runs.reports.tables import qualifiers, shared_tasks, shown_by_measure, swept_values
 from metalearn.text import printable
@@ -32,20 +32,27 @@ def as_png(figure: "Figure") -> bytes:
     return buffer.getvalue()
 
 
+def titled(figure: "Figure", title: str) -> "Figure":
+    """Matplotlib's own wrapping reads dollar signs as mathematics, despite `parse_math`."""
+    width = int(12 * figure.get_figwidth())
+    figure.suptitle(textwrap.fill(title, width), fontsize="medium", parse_math=False)
+    return figure
+
+
 def comparison_figure(rows: Sequence[Row]) -> "Figure":
     """A panel for each measure's means and, if it has any, one beside it for the differences."""
     from matplotlib.figure import Figure
 
     groups = shown_by_measure(rows)
     if "against" in rows[0]:
-        return _titled(_against_figure(groups), rows)
+        return _titled_by_tasks(_against_figure(groups), rows)
     heights = [1.1 + 0.6 * len(shown) for shown in groups.values()]
     figure = Figure(figsize=(11, sum(heights) + 0.5), layout="constrained")
     grid = figure.add_gridspec(len(groups), 2, height_ratios=heights)
     for place, (measure, shown) in enumerate(groups.items()):
         is_paired = any("difference" in row for row in shown)
         means = figure.add_subplot(grid[place, 0] if is_paired else grid[place, :])
-        _draw_intervals(means, shown, "mean", "ci95", title=measures()[measure].label)
+        _draw_intervals(means, shown, "mean", "ci95", title=MEASURES[measure].label)
         labels, fonts = _labels(shown)
         means.set_yticks(range(len(shown)), labels, parse_math=False, size="small", family=fonts)
         if is_paired:
@@ -53,7 +60,7 @@ def comparison_figure(rows: Sequence[Row]) -> "Figure":
             differences.axvline(0, color="grey", linewidth=1)
             title = "Difference from the first, paired"
             _draw_intervals(differences, shown, "difference", "difference_ci95", title=title)
-    return _titled(figure, rows)
+    return _titled_by_tasks(figure, rows)
 
 
 def curves_figure(cells: Sequence[Cell], against: str | None) -> "Figure | None":
@@ -102,8 +109,8 @@ def _against_figure(groups: Mapping[str, Sequence[Row]]) -> "Figure":
             places = sorted(line)
             means, widths = ([line[x][key] or 0 for x in places] for key in ("mean", "ci95"))
             axes.errorbar(places, means, widths, marker="o", capsize=3, **_style(number))
-        is_vacuous = any(row.get("vacuous_tasks") for row in shown)
-        axes.set_title(measures()[measure].label + " (some vacuous)" * is_vacuous, size="medium")
+        note = " (some vacuous)" if any(row.get("vacuous_tasks") for row in shown) else ""
+        axes.set_title(MEASURES[measure].label + note, size="medium")
         axes.set_xticks(range(len(values)), ticks, parse_math=False, family=fonts)
         axes.set_xlabel(printable(rows[0]["against"]), parse_math=False)
     return _with_legend(figure, names)
@@ -135,14 +142,11 @@ def _with_legend(figure: "Figure", names: Sequence[str]) -> "Figure":
     return figure
 
 
-def _titled(figure: "Figure", rows: Sequence[Row]) -> "Figure":
+def _titled_by_tasks(figure: "Figure", rows: Sequence[Row]) -> "Figure":
     unshared = (
         "Each measure against a setting" if "against" in rows[0] else "Runs on different tasks"
     )
-    title = f"{shared_tasks(rows) or unshared}. Bars are 95% intervals."
-    width = int(12 * figure.get_figwidth())
-    figure.suptitle(textwrap.fill(title, width), fontsize="medium", parse_math=False)
-    return figure
+    return titled(figure, f"{shared_tasks(rows) or unshared}. Bars are 95% intervals.")
 
 
 def _labels(rows: Sequence[Row]) -> tuple[list[str], list[str]]:

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rich.console import Group, RenderableType
-from rich.table import Column, Table
-from rich.text import Text
+from rich.console import Group
 
-from metalearn.evaluation.certificate import round_up
-from metalearn.runs.reports.comparison import Row, measures
+from metalearn.claims import round_up
+from metalearn.rendering import Block, Table, for_terminal
+from metalearn.runs.reports.comparison import MEASURES, Row
 from metalearn.text import printable
 
 LATEX_START = r"% These tables need \usepackage{booktabs}."
@@ -29,13 +28,10 @@ class _Table(NamedTuple):
 
 def summarise_comparison(rows: Sequence[Row]) -> Group:
     """A table for each measure."""
-    parts: list[RenderableType] = [Text(tasks)] if (tasks := shared_tasks(rows)) else []
+    blocks: list[Block] = [tasks] if (tasks := shared_tasks(rows)) else []
     for headers, lines, caveats in _tables(rows):
-        table = Table(*(Column(Text(header), overflow="fold") for header in headers))
-        for line in lines:
-            table.add_row(*map(Text, line))
-        parts += [table, *map(Text, caveats)]
-    return Group(*parts, Text(_on_intervals(rows)))
+        blocks += [Table(headers, lines), *caveats]
+    return for_terminal([*blocks, _on_intervals(rows)])
 
 
 def comparison_in_latex(rows: Sequence[Row]) -> str:
@@ -67,7 +63,7 @@ def swept_values(rows: Sequence[Row]) -> list[object]:
 
 def _tables(rows: Sequence[Row]) -> Iterator[_Table]:
     for measure, shown in shown_by_measure(rows).items():
-        label = measures()[measure].label
+        label = MEASURES[measure].label
         caveats = sorted({row["caveat"] for row in shown if "caveat" in row})
         is_paired = any("difference" in row for row in shown)
         if "against" in shown[0]:
@@ -134,7 +130,7 @@ def qualifiers(row: Row) -> str:
 
 
 def _mean(row: Row) -> str:
-    measure, ci95 = measures()[row["measure"]], row["ci95"]
+    measure, ci95 = MEASURES[row["measure"]], row["ci95"]
     if measure.is_bound:
         mean = round_up(row["mean"]) + (f" ± {ci95:.3f}" if "seeds" in row else "")
     else:
@@ -145,7 +141,7 @@ def _mean(row: Row) -> str:
 def _difference(row: Row) -> str:
     if "difference" not in row:
         return ""
-    measure, ci95 = measures()[row["measure"]], row["difference_ci95"]
+    measure, ci95 = MEASURES[row["measure"]], row["difference_ci95"]
 
     def shown(value: float, sign: str = "") -> str:
         return f"{value:{sign}.4f}" if measure.is_bound else measure.shown(value, sign, digits=2)

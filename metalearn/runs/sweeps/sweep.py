@@ -11,8 +11,8 @@ from metalearn.runs.context import find_devices
 from metalearn.runs.plan import ENCODER_STAGES
 from metalearn.runs.planning import resolve
 from metalearn.runs.reports.comparison import compare
+from metalearn.runs.reports.files import check_replaceable, write_report
 from metalearn.runs.reports.grouping import cells_of
-from metalearn.runs.reports.report import check_replaceable, write_report
 from metalearn.runs.settings import FIELDS, Config, all_checked
 from metalearn.runs.sweeps.study import REPEATS, Point, Study, nested
 from metalearn.runs.sweeps.working import SweptRun, Worker

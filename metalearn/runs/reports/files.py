@@ -2,13 +2,12 @@
 
 import io
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 
 from metalearn.errors import InputError
-from metalearn.files import check_writable, local_path, write_whole
-from metalearn.runs.reports.comparison import Row, compare
-from metalearn.runs.reports.grouping import Cell, cells_of
+from metalearn.files import check_writable, write_whole
+from metalearn.runs.reports.comparison import Row
+from metalearn.runs.reports.grouping import Cell
 from metalearn.runs.reports.plot import as_png, comparison_figure, curves_figure
 from metalearn.runs.reports.tables import LATEX_START, comparison_in_latex
 from metalearn.text import write_csv
@@ -19,44 +18,6 @@ _COLUMNS = (
     *("mean", "ci95", "difference", "difference_ci95", "delta", "vacuous_tasks", "seeds", "group"),
 )
 _COLUMNS_IF_USED = ("name", "against", "value", "folds", "missing")
-
-
-def report(
-    runs: Sequence[str | PathLike[str]],
-    *,
-    out: str | PathLike[str] | None = None,
-    paired: bool = True,
-    names: Sequence[str] | None = None,
-    against: str | None = None,
-) -> list[Row]:
-    """Compares finished runs, as `metalearn report` does, and returns the rows of its table.
-
-    Each row is one `measure` of one `run`: its `mean` over tasks, and the half-width `ci95` of its
-    95% interval. Paired rows also have the `difference` from the first run, and `difference_ci95`.
-
-    Runs that differ only in their seed name their `group`, and are paired with the baseline's run
-    of the same seed. Each group's own rows come last, with the number of `seeds`. Their means and
-    intervals are across seeds. The `folds` of a cross-validation count as one run, with all their
-    tasks.
-
-    Args:
-        runs: Folders of finished runs. The first is the baseline.
-        out: A folder for `comparison.csv`, `comparison.tex`, `comparison.png` and `curves.png`.
-            None writes nothing.
-        paired: False gives no differences, and so takes runs that were scored on other tasks.
-        names: The `name` of each row, or else of each run. Runs of one name are then grouped.
-        against: A setting that was swept, such as `shots`. Rows also have its `value`, and each
-            value has its own baseline. The tables get a column for each, and the plot an axis.
-
-    Raises:
-        InputError: If a run isn't finished, or can't be paired.
-    """
-    against = against and against.replace("-", "_")
-    cells = cells_of(runs, names, against)
-    rows = compare(cells, "always" if paired else "never", named=bool(names), against=against)
-    if out is not None:
-        write_report(local_path(out).expanduser(), cells, rows)
-    return rows
 
 
 def write_report(folder: Path, cells: Sequence[Cell], rows: Sequence[Row]) -> None:

@@ -1,44 +1,36 @@
-"""What a run needs to know of an evaluator, and what it gives one to work on."""
+"""What a run hands to its evaluators: a trained learner, and the tasks to judge it on."""
 
 import hashlib
 import json
 import logging
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from rich.console import RenderableType
-from rich.table import Table
 
-from metalearn.evaluation import NoCertificateError, NoForecastError, NoTheoremError
-from metalearn.evaluation.certificate import each_task, is_vacuous, own_ways, round_up
+from metalearn.evaluation import NoCertificateError
+from metalearn.evaluation.certificate import each_task, is_vacuous, own_ways
 from metalearn.evaluation.independence import check_new
-from metalearn.evaluation.problems import Problem
 from metalearn.learners import Learner
 from metalearn.migrations import runs as migrations
+from metalearn.platforms import describe_platform, leaves_a_gpu_idle
 from metalearn.runs.components import Components
 from metalearn.runs.context import RunContext
 from metalearn.runs.folder import restore_or_discard
 from metalearn.runs.plan import LOCAL_SETTINGS, Plan
 from metalearn.runs.records import RunRecord
-from metalearn.runs.settings.judging import problem_type
 from metalearn.runs.sources.source import Source
 from metalearn.runs.train import block_drawer
 from metalearn.tasks import Examples, PyTree
 from metalearn.training.hosts import to_host
-from metalearn.training.progress import progress
+from metalearn.training.progress import note, progress
 from metalearn.training.signals import HeldSignals
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 Result: TypeAlias = Mapping[str, Any]
-Metrics: TypeAlias = Sequence[Mapping[str, Any]]
 
 logger = logging.getLogger(__name__)
 
@@ -170,132 +162,16 @@ class Evaluation:
         return scores
 
 
-class Measure(NamedTuple):
-    """An entry with `per_task` values, which `report` compares. A bound is rounded up."""
-
-    label: str
-    is_bound: bool = False
-    is_share: bool = True
-
-    def shown(self, value: float, sign: str = "", digits: int = 1) -> str:
-        """A measured value: a share as a percentage, and any other to four figures."""
-        return f"{value:{sign}.{digits}%}" if self.is_share else f"{value:{sign}.4g}"
-
-
-class Finding(NamedTuple):
-    """A line of a run's closing summary.
-
-    Attributes:
-        words: The line. It is empty for what is only to be named as vacuous.
-        kind: Of the guarantees that share one, only that with the least `bound` is said.
-        vacuous: Its name, if it is vacuous.
-    """
-
-    words: str
-    kind: str = ""
-    bound: float = math.inf
-    vacuous: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evaluator:
-    """One entry of the table.
-
-    Attributes:
-        entry: The key of `result.json` that it fills. With none, it gives a dict of any entries.
-        refusal: What is shown if it raises why it has no entry. The reason goes under `no_ENTRY`.
-        needs_new_examples: Whether it gives a guarantee that copies among the examples would void.
-        applies: Whether it has anything to say of this run.
-        evaluate: Its entry. It is also given the entries of the evaluators before it.
-        brief: Its lines in the closing summary, from a result that has its entry.
-        show: Its tables and notes, for `--details` and the page, from such a result.
-        draw: Its plots by file name, from such a result and the logged metrics.
-        measures: Its entries that `report` compares.
-    """
-
-    entry: str = ""
-    refusal: str = ""
-    needs_new_examples: bool = False
-    applies: Callable[[Evaluation], bool] = lambda judged: True
-    evaluate: Callable[[Evaluation, Result], Result]
-    brief: Callable[[Result], Sequence[Finding]] = lambda result: []
-    show: Callable[[Result], Sequence[RenderableType]] = lambda result: []
-    draw: Callable[[Result, Metrics], Mapping[str, "Figure"]] = lambda result, metrics: {}
-    measures: Mapping[str, Measure] = field(default_factory=dict)
-
-    def entries(self, judged: Evaluation, result: Result) -> Result:
-        """What it adds to the result so far."""
-        if self.needs_new_examples and judged.independence.refusal:
-            return {f"no_{self.entry}": judged.independence.refusal}
-        try:
-            found = self.evaluate(judged, result)
-        except (NoCertificateError, NoForecastError, NoTheoremError) as reason:
-            return {f"no_{self.entry}": str(reason)}
-        return {self.entry: found} if self.entry else found
-
-    def is_in(self, result: Result) -> bool:
-        """Whether a result has anything for it to show and draw."""
-        return not self.entry or self.entry in result
-
-
-def caveats(judged: Evaluation) -> dict[str, str]:
-    """The `caveat` entry of a task's certificate, if it needs one."""
-    is_tuned_on = judged.run.config.evaluate_on == "val"
-    tuned = "Settings that were chosen on these validation tasks void these values. " * is_tuned_on
-    seen = judged.run.plan.inputs.caveat(
-        "These bounds hold only if the backbone never saw these images. A public benchmark may be "
-        "in its training data."
-    )
-    caveat = f"{tuned}{seen} {judged.independence.caveat}".strip()
-    return {"caveat": caveat} if caveat else {}
-
-
-def new_figure(width: float = 7) -> "Figure":
-    """An empty plot. Matplotlib is slow to import, so that waits until now."""
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(max(width, 7), 4), layout="constrained")
-
-
-def bound_table(
-    heading: str, label: str, entry: Result, vacuous: str = "on {} of {} tasks"
-) -> Table:
-    """A table that begins with an entry's mean bound, and says how often that was vacuous."""
-    if entry["vacuous_tasks"]:
-        label += f" (vacuous {vacuous.format(entry['vacuous_tasks'], len(entry['per_task']))})"
-    table = Table(heading, "Mean")
-    table.add_row(label, round_up(entry["mean"]), style="bold")
-    return table
-
-
-def at_most(result: Result, bound: float, delta: float) -> tuple[str, str, str]:
-    """A bound's confidence, its kind of error and its value, in words."""
-    problem = problem_type(result["settings"])
-    return (
-        f"{math.floor(round(1e6 * (1 - delta), 6)) / 1e4:g}%",
-        problem.error_name,
-        problem.shown(bound),
-    )
-
-
-def each_tasks_finding(result: Result, entry: Result, name: str, of: str = "") -> Finding:
-    """The line for a certificate that each test task has, `of` some predictor."""
-    level, error, bound = at_most(result, entry["mean"], entry["delta"])
-    capped, count = "capped " * ("mse" in result), len(entry["per_task"])
-    kind = f"{name} certificate, {level}"
-    words = f"Each task's {capped}{error}{of}: at most {bound} on average ({kind})."
-    vacuous = f"the {name} certificate of {entry['vacuous_tasks']} of {count} tasks"
-    return Finding(words, "each task", entry["mean"], vacuous * bool(entry["vacuous_tasks"]))
-
-
-def add_set_rows(table: Table, entry: Result, problem: type[Problem], source: str) -> list[str]:
-    """Adds the size and the coverage of an entry's sets. It gives a note if they have none."""
-    if (sets := entry.get("sets")) is None:
-        return []
-    if "size" not in sets:
-        return [f"A coverage of {sets['level']:g} would take {sets['needed']} {source}."]
-    table.add_row(
-        f"{problem.set_size_name}, for a coverage of {sets['level']:g}", f"{sets['size']:.4g}"
-    )
-    table.add_row("  Their coverage on queries", f"{sets['coverage']:.3f}")
-    return []
+def announce_platform(devices: Sequence[Any]) -> None:
+    """Says what a run is about to compute on."""
+    found = describe_platform(devices)
+    count = f"{found['devices']} device{'s' * (found['devices'] > 1)}"
+    if found["processes"] > 1:
+        count += f" in {found['processes']} processes"
+    note(f"Platform: {found['name'].upper()} ({found['model']}), {count}.")
+    if leaves_a_gpu_idle():
+        logger.warning(
+            "This machine has a GPU, but JAX can't use it, so the run is on the CPU. For NVIDIA's, "
+            'run pip install "jax[cuda12]", and check that nvidia-smi shows it. To choose the CPU, '
+            "set JAX_PLATFORMS=cpu."
+        )
