@@ -1,14 +1,14 @@
-"""What every certificate shares: its type, its precision, and how its numbers are written."""
+"""What every certificate shares: its type and its precision."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any
 
 import jax
 import numpy as np
 
+from metalearn.claims import confidence, round_up, terms_in_words
 from metalearn.errors import InputError
 from metalearn.tasks import Examples, PyTree
 
@@ -49,7 +49,7 @@ class Certificate:
     def __str__(self) -> str:
         terms = terms_in_words(self.terms)
         return (
-            f"With probability {confidence(self.delta)}, the error is at most "
+            f"With {confidence(self.delta)} confidence, the error is at most "
             f"{round_up(self.bound)}{', which is vacuous' if self.vacuous else ''} ({terms}).\n"
             f"Predictor: {self.predictor}.\nCovers: {self.population}."
         )
@@ -79,18 +79,3 @@ def each_task(batch: PyTree) -> list[PyTree]:
     """A batch of arrays as one pytree for each task."""
     leaves, structure = jax.tree.flatten(batch)
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
-
-
-def confidence(delta: float) -> str:
-    """1 − δ with all its digits, so that it never reads as more than it is."""
-    return f"{1 - Decimal(str(delta)):f}" if delta >= 1e-9 else f"1 − {delta}"
-
-
-def round_up(bound: float) -> str:
-    """Three decimals that are never below the bound."""
-    return f"{np.ceil(bound * 1000) / 1000:.3f}"
-
-
-def terms_in_words(terms: Mapping[str, float]) -> str:
-    """Such as `0.120 empirical + 0.051 complexity`."""
-    return " + ".join(f"{value:.3f} {name.replace('_', ' ')}" for name, value in terms.items())

@@ -262,11 +262,11 @@ def test_the_hold_out_bound_covers_two_classes_of_any_risks(delta, each):
 
 
 @pytest.mark.parametrize(
-    ("delta", "words"), [(0.05, "0.95"), (1e-7, "0.9999999"), (1e-30, "1 − 1e-30")]
+    ("delta", "words"), [(0.05, "95%"), (1e-7, "99.99999%"), (1e-30, "1 − 1e-30")]
 )
 def test_a_confidence_is_never_rounded_up(delta, words):
     found = metalearn.evaluation.certify_heldout_tasks([0.1], ways=2, delta=delta)
-    assert str(found).startswith(f"With probability {words}, ")
+    assert str(found).startswith(f"With {words} confidence, ")
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -17,6 +17,7 @@ from metalearn.evaluation.assumptions import check_certifiable
 from metalearn.evaluation.certificate import ONE_OF_TWO
 from metalearn.evaluation.gibbs import RIVALS, gibbs_error_of_rows
 from metalearn.evaluation.holdout import fit_holdout, logits_of, score_held_out
+from metalearn.evaluation.independence import IN_TIME_ORDER
 from metalearn.evaluation.posterior import SplitShape, has_random_trunk
 from metalearn.evaluation.problem_base import HoldoutShape
 from metalearn.evaluation.task_certificate import PREDICTOR, TERMS, conclude, gather_evidence
@@ -38,7 +39,7 @@ def holdout(judged: Evaluation, result: Result) -> Result:
     """The hold-out certificates, which any method has."""
     run, learner, config = judged.run, judged.learner, judged.run.config
     problem, name = run.problem, run.problem.bounded_measure
-    population = judged.source.task_population(problem)
+    population = _covered(judged)
     key = stream_key(config, "holdout")
     shapes = [problem.holdout_shape(key, learner, labels) for labels in judged.labels]
     shape, fractions = HoldoutShape.covering(shapes)
@@ -117,7 +118,7 @@ def pac_bayes(judged: Evaluation, result: Result) -> Result:
             "It covers only tasks that are drawn from a pool of classes, and these are natural "
             "tasks."
         )
-    judged.source.task_population(run.problem)  # This refuses tasks of a user's own source.
+    _covered(judged)  # This refuses tasks of a user's own source.
     support = jax.tree.map(lambda *each: np.stack(each), *judged.labels)
     learner = check_certifiable(judged.learner, state, support, options)
     shape = SplitShape.of(support, options.prior_fraction)
@@ -214,6 +215,21 @@ def pac_bayes_claims(result: Result) -> list[Claim]:
         measured=measured,
     )
     return [claim]
+
+
+def _covered(judged: Evaluation) -> str:
+    """What one task's certificate covers. It raises if the examples may not be independent."""
+    if judged.source.has_class_pool:
+        return "the class-balanced error on all the examples of its classes that weren't fitted"
+    if not judged.record.data.tasks:
+        raise NoCertificateError(
+            "A run can't tell whether your tasks' examples are independent. If they are, use "
+            "metalearn.certify_holdout or metalearn.certify."
+        )
+    if judged.tasks.in_order:
+        raise NoCertificateError(IN_TIME_ORDER)
+    error = judged.run.problem.bounded_name()
+    return f"the {error} on new rows of that task, if its rows are independent"
 
 
 def _caveat(judged: Evaluation) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,14 +10,15 @@ from jax import Array
 from metalearn import evaluation
 from metalearn.claims import Claim
 from metalearn.data import TaskSource
+from metalearn.data.tasks.natural import support_in_words
 from metalearn.evaluation import (
     Certificate,
     CertificateOptions,
-    Interval,
     NoCertificateError,
     mean_interval,
 )
 from metalearn.evaluation.environment import drawn_state
+from metalearn.evaluation.intervals import Interval
 from metalearn.evaluation.posterior import SplitShape
 from metalearn.learners import PacBayesLearner, PacBayesState
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
@@ -83,10 +83,20 @@ def _heldout_tasks(judged: Evaluation, result: Result) -> Certificate:
         judged.record.data.check_new(NoCertificateError)
     config = judged.run.config
     found = evaluation.certify_heldout_tasks(errors, ways=most_of(config.ways), delta=config.delta)
-    words: Any = judged.source.mean_error_covers(problem, len(errors))
+    if judged.record.data.tasks:
+        found = replace(
+            found,
+            predictor="what the learner adapts to the task's support, as it was scored",
+            population=f"the {problem.bounded_name()} on a new task from the same environment, if "
+            f"the {len(errors)} test tasks are independent draws from it, and its support is "
+            + support_in_words(in_order=judged.tasks.in_order),
+        )
+    elif not judged.source.has_class_pool:
+        population = "new tasks from the test source, if its tasks are independent"
+        found = replace(found, population=population)
     bound, limit = problem.limit() * found.bound, problem.limit()
     terms = {name: limit * term for name, term in found.terms.items()}
-    return replace(found, bound=bound, terms=terms, vacuous=problem.is_vacuous(bound), **words)
+    return replace(found, bound=bound, terms=terms, vacuous=problem.is_vacuous(bound))
 
 
 def _unseen_classes(judged: Evaluation, result: Result) -> Certificate:

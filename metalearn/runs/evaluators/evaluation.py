@@ -27,8 +27,8 @@ from metalearn.runs.sources.source import Source
 from metalearn.runs.train import block_drawer
 from metalearn.tasks import Examples, PyTree
 from metalearn.training.hosts import to_host
+from metalearn.training.loop import HeldSignals
 from metalearn.training.progress import note, progress
-from metalearn.training.signals import HeldSignals
 
 Result: TypeAlias = Mapping[str, Any]
 

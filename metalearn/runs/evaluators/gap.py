@@ -88,7 +88,7 @@ def evaluate(judged: Evaluation, result: Result) -> Result:
     sizes: dict[str, Any] = {"num_tasks": len(visited), "loss_range": limit, "num_samples": fewest}
     found = gap_bounds(learner, gathered(states[1]), example_tasks, **sizes)
     return {
-        "covers": judged.source.gap_covers(run.problem),
+        "covers": _covered(judged),
         "sets": "joint" if is_joint else "separate",
         "num_tasks": len(visited),
         "dim": sum(np.size(leaf) for leaf in jax.tree.leaves(states[1].weights)),
@@ -100,6 +100,23 @@ def evaluate(judged: Evaluation, result: Result) -> Result:
             {name: asdict(bound) for name, bound in found.items()},
         ),
     }
+
+
+def _covered(judged: Evaluation) -> str:
+    if judged.record.data.tasks:
+        return (
+            f"the expected gap in {judged.run.problem.bounded_name()} between the training tasks "
+            "and new tasks from the same environment, over draws of those tasks and of the noise; "
+            "not this run's own gap"
+        )
+    origin, unseen = "source", "tasks"
+    if judged.source.has_class_pool:
+        origin, unseen = "pool of training images", "classes"
+    return (
+        "the expected gap in 0-1 error between the training episodes and fresh episodes from the "
+        f"same {origin}, over draws of those episodes and of the noise; not this run's own gap, "
+        f"and not the test {unseen}"
+    )
 
 
 def claims(result: Result) -> list[Claim]:
