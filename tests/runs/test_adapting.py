@@ -12,7 +12,7 @@ from metalearn import InputError
 from metalearn.cli import main
 from metalearn.data import dataset_from_arrays, load_dataset
 from metalearn.runs import Classifier, adapt, run
-from metalearn.runs.reports.run_plots import draw_plots
+from metalearn.runs.reports.plot import draw_plots
 from metalearn.text import write_csv
 from tests.helpers import contents, flags, refusal, stripes, write_folders, write_vectors
 

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from metalearn.errors import InputError
 from metalearn.evaluation import mean_interval
-from metalearn.runs.descriptions import describe_method, describe_tasks
 from metalearn.runs.records import DataRecord
+from metalearn.runs.reports.descriptions import describe_method, describe_tasks
 from metalearn.runs.reports.grouping import Cell, Folds
 from metalearn.runs.settings import flag
 

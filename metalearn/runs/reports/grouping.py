@@ -8,11 +8,11 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from metalearn.errors import InputError
-from metalearn.runs.descriptions import describe_method
 from metalearn.runs.evaluators.evaluation import Result
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.own_code import in_any_release
 from metalearn.runs.plan import LOCAL_SETTINGS
+from metalearn.runs.reports.descriptions import describe_method
 from metalearn.runs.settings import ARGUMENTS, FIELDS, Config, check_known, flag
 
 _SET_BY_THE_FOLD = ("fold", "train_tasks", "test_tasks", "train_shots", "target_tasks")

@@ -7,12 +7,12 @@ from rich.console import Group
 
 from metalearn.claims import Claim, round_up
 from metalearn.rendering import REPORT, Block, Heading, Picture, Table, for_terminal, page
-from metalearn.runs.descriptions import describe_run
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluation import Result
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.reports.comparison import MEASURES, Measure
-from metalearn.runs.reports.run_plots import draw_plots
+from metalearn.runs.reports.descriptions import describe_run
+from metalearn.runs.reports.plot import draw_plots
 from metalearn.training.hosts import on_first_host
 
 _SCORES = {name: measure for name, measure in MEASURES.items() if not measure.is_bound} | {

@@ -1,24 +1,36 @@
-"""A comparison of runs as plots: of their scores, and of their learning curves."""
+"""The plots of one run, and those that compare runs by their scores and learning curves."""
 
 import io
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from metalearn.plot_labels import plot_labels
+from metalearn.runs.evaluators.evaluation import Result
 from metalearn.runs.reports.comparison import MEASURES, Row
+from metalearn.runs.reports.descriptions import describe_run
 from metalearn.runs.reports.grouping import Cell
 from metalearn.runs.reports.tables import qualifiers, shared_tasks, shown_by_measure, swept_values
+from metalearn.runs.settings import mean_ways
 from metalearn.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+Metrics = Sequence[Mapping[str, Any]]
 _Curve = list[tuple[int, float]]
 
 _LABEL_WIDTH = 44
+_STAGES = {
+    "trunk": "Pre-training",
+    "autoencoder": "Auto-encoder",
+    "anchors": "Anchors",
+    "centre": "Centring the hyperprior",
+    "meta": "Meta-training",
+}
 _CURVES = {
     "Each method's own objective": ("meta", "objective"),
     "Accuracy on validation tasks": ("validation", "accuracy"),
@@ -32,22 +44,100 @@ def as_png(figure: "Figure") -> bytes:
     return buffer.getvalue()
 
 
-def titled(figure: "Figure", title: str) -> "Figure":
+def _titled(figure: "Figure", title: str) -> "Figure":
     """Matplotlib's own wrapping reads dollar signs as mathematics, despite `parse_math`."""
     width = int(12 * figure.get_figwidth())
     figure.suptitle(textwrap.fill(title, width), fontsize="medium", parse_math=False)
     return figure
 
 
+def _new_figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure  # It is slow to import.
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def draw_plots(result: Result, metrics: Metrics) -> dict[str, bytes]:
+    """Each plot's bytes by its file name."""
+    main = "mse" if "mse" in result else "accuracy"
+    figures = {f"{main}.png": _scores(result, main)}
+    if lines := [line for line in metrics if line["stage"] != "validation" and len(line) > 2]:
+        figures["training.png"] = _training(lines)
+    if "validation" in result:
+        figures["validation.png"] = _validation(result["validation"], main)
+    if "certificate" in result:
+        figures["certificate.png"] = _certificates(result)
+    return {name: as_png(_titled(each, describe_run(result))) for name, each in figures.items()}
+
+
+def _scores(result: Result, main: str) -> "Figure":
+    figure = _new_figure(7, 4)
+    axes = figure.subplots()
+    for name, label in {f"prior_{main}": "prior alone", main: "after adapting"}.items():
+        if name in result:
+            mean = MEASURES[name].shown(result[name]["mean"])
+            axes.ecdf(result[name]["per_task"], label=f"{label}: mean {mean}")
+    if main == "accuracy":
+        chance = 1 / mean_ways(result["settings"]["ways"])
+        axes.axvline(chance, color="grey", linestyle=":", label="chance")
+        axes.set_xlim(0, 1)
+    xlabel = f"{MEASURES[main].label.lower()} on a task's queries"
+    axes.set(xlabel=xlabel, ylabel="share of tasks at or below")
+    axes.legend(loc="upper left" if main == "accuracy" else "lower right")
+    return figure
+
+
+def _training(metrics: Metrics) -> "Figure":
+    stages = list(dict.fromkeys(line["stage"] for line in metrics))
+    figure = _new_figure(max(4 * len(stages), 7), 4)
+    for axes, stage in zip(figure.subplots(1, len(stages), squeeze=False)[0], stages, strict=True):
+        lines = [line for line in metrics if line["stage"] == stage]
+        steps = [line["step"] for line in lines]
+        for name in (name for name in lines[0] if name not in {"stage", "step", "task_batch"}):
+            values = [line.get(name, math.nan) for line in lines]
+            style = {"marker": "." if len(lines) < 20 else "", "linewidth": 1}
+            axes.plot(steps, values, label=printable(name).replace("_", " "), **style)
+        axes.set(title=_STAGES.get(stage, stage), xlabel="step", ylabel="value on the step's batch")
+        axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
+        for label in axes.legend().get_texts():  # A user's learner names its own terms.
+            label.set_parse_math(False)
+    return figure
+
+
+def _validation(validation: Result, name: str) -> "Figure":
+    figure, best = _new_figure(7, 4), validation["best_step"]
+    axes = figure.subplots()
+    axes.plot(validation["steps"], validation[name], marker=".")
+    axes.plot(best, validation[f"best_{name}"], "o", label=f"the state kept: step {best:,}")
+    label = f"{MEASURES[name].label.lower()} on validation tasks"
+    axes.set(xlabel="meta-training step", ylabel=label)
+    axes.legend()
+    return figure
+
+
+def _certificates(result: Result) -> "Figure":
+    certificate, figure = result["certificate"], _new_figure(7, 4)
+    axes = figure.subplots()
+    risks, bounds = certificate["gibbs_risk_per_task"], certificate["per_task"]
+    axes.scatter(risks, bounds, s=10, label="a test task")
+    axes.axline((0, 0), slope=1, color="black", linewidth=1, label="a certificate below this fails")
+    if certificate["vacuous_tasks"] and isinstance(ways := result["settings"]["ways"], int):
+        axes.axhline(1 - 1 / ways, color="grey", linestyle=":", label="vacuous above")
+    axes.set(
+        xlabel="the error that it bounds, as measured",
+        ylabel=f"certificate at δ = {certificate['delta']:g}",
+    )
+    axes.legend(loc="lower right")
+    return figure
+
+
 def comparison_figure(rows: Sequence[Row]) -> "Figure":
     """A panel for each measure's means and, if it has any, one beside it for the differences."""
-    from matplotlib.figure import Figure
-
     groups = shown_by_measure(rows)
     if "against" in rows[0]:
         return _titled_by_tasks(_against_figure(groups), rows)
     heights = [1.1 + 0.6 * len(shown) for shown in groups.values()]
-    figure = Figure(figsize=(11, sum(heights) + 0.5), layout="constrained")
+    figure = _new_figure(11, sum(heights) + 0.5)
     grid = figure.add_gridspec(len(groups), 2, height_ratios=heights)
     for place, (measure, shown) in enumerate(groups.items()):
         is_paired = any("difference" in row for row in shown)
@@ -117,12 +207,9 @@ def _against_figure(groups: Mapping[str, Sequence[Row]]) -> "Figure":
 
 
 def _panels(count: int, lines: int) -> tuple["Figure", list["Axes"]]:
-    from matplotlib.figure import Figure
-
     columns = min(count, 3)
     rows = -(-count // columns)
-    size = max(4.5 * columns, 8), 3.5 * rows + 0.6 + 0.12 * lines
-    figure = Figure(figsize=size, layout="constrained")
+    figure = _new_figure(max(4.5 * columns, 8), 3.5 * rows + 0.6 + 0.12 * lines)
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
@@ -146,7 +233,7 @@ def _titled_by_tasks(figure: "Figure", rows: Sequence[Row]) -> "Figure":
     unshared = (
         "Each measure against a setting" if "against" in rows[0] else "Runs on different tasks"
     )
-    return titled(figure, f"{shared_tasks(rows) or unshared}. Bars are 95% intervals.")
+    return _titled(figure, f"{shared_tasks(rows) or unshared}. Bars are 95% intervals.")
 
 
 def _labels(rows: Sequence[Row]) -> tuple[list[str], list[str]]:
