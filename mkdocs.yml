@@ -81,11 +81,8 @@ nav:
       - docs/results/classifiers.md
       - docs/results/answers.md
       - docs/results/new-tasks.md
-      - docs/results/backbones.md
       - docs/results/lml.md
       - docs/results/central-claim.md
-      - docs/results/prior.md
-      - docs/results/certificates.md
       - docs/results/baselines.md
       - docs/results/information.md
       - docs/results/speed.md
@@ -96,6 +93,5 @@ nav:
       - docs/proofs/answers.md
       - docs/proofs/forecast.md
       - docs/proofs/information.md
-      - docs/proofs/joint-sets.md
   - CHANGELOG.md
   - CONTRIBUTING.md

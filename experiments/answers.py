@@ -2,7 +2,6 @@
 
     python -m experiments.answers held-out intents/ caltech101.npz
     python -m experiments.answers mapie intents/ caltech101.npz
-    python -m experiments.answers other-tasks clinc150_minilm.npz schools.csv hematocrit.csv runs/
 
 Supports and new inputs are drawn from one pool. `mapie` needs the `bench` extra.
 """
@@ -19,7 +18,6 @@ import tyro
 
 from experiments.figures import RESULTS, Row
 from experiments.intents import MINILM, SETS, Texts, added, class_shares, drawn, scikit_learn
-from experiments.study import write_split
 from metalearn import data, runs
 from metalearn.backbones import load_backbone
 from metalearn.evaluation import mean_interval
@@ -117,72 +115,6 @@ def mapie(folder: Path, photos: Path, /, draws: int = 5, out: Path = RESULTS) ->
         print(added("mapie", {name: {way: _means(x) for way, x in rows.items()}}, out)[name])
 
 
-def _rows(dataset: data.Dataset, rows: np.ndarray) -> data.Dataset:
-    """Some rows of a collection of classes, or of natural regression tasks."""
-    if dataset.targets is None or dataset.tasks is None:
-        names = np.array(dataset.class_names)[dataset.labels[rows]]
-        return data.dataset_from_arrays(dataset.inputs[rows], names)
-    columns: Any = {"targets": dataset.targets, "tasks": dataset.tasks, "order": dataset.order}
-    columns = {name: x[rows] for name, x in columns.items() if x is not None}
-    return data.dataset_from_arrays(dataset.inputs[rows], **columns)
-
-
-def _new_tasks(
-    dataset: data.Dataset, work: Path, seed: int, count: int, **settings: Any
-) -> list[Row]:
-    """Keeps some tasks out of a run, and then gives each its sets or intervals from that run."""
-    random, shots, found = np.random.default_rng(seed), settings["shots"], []
-    units = dataset.labels if dataset.tasks is None else dataset.tasks
-    ways = 5 if dataset.tasks is None else 1
-    kept_out = random.permutation(units.max() + 1)[: count * ways].reshape(count, ways)
-    known = _rows(dataset, np.flatnonzero(~np.isin(units, kept_out)))
-    members = known.task_names or known.class_names
-    ends = [round(share * len(members)) for share in (0.35, 0.45)]
-    split = write_split(work.with_suffix(".json"), members, seed, ends)
-    runs.run(out=work, data=known, split=split, seed=seed, **settings)
-    for task in kept_out:
-        rows = [random.permutation(np.flatnonzero(units == unit)) for unit in task]
-        if dataset.order is not None:
-            rows = [x[np.argsort(dataset.order[x], kind="stable")] for x in rows]
-        support, queries = (np.concatenate([x[y] for x in rows]) for y in np.s_[:shots, shots:])
-        classifier = runs.adapt(work, support=_rows(dataset, support), forecast=True, delta=0.1)
-        sets = classifier.score(_rows(dataset, queries), coverage=0.9).checks[1]
-        found.append(
-            {"coverage": 1 - (sets.measured or 0), "size": next(iter(sets.benefit.values()))}
-        )
-    return found
-
-
-def other_tasks(
-    intents: Path,
-    schools: Path,
-    patients: Path,
-    work: Path,
-    /,
-    splits: int = 4,
-    out: Path = RESULTS,
-) -> None:
-    """Adds to `other_tasks.json`: sets and intervals at 90%, for tasks that the run never had."""
-    jax.config.update("jax_compilation_cache_dir", str(work / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    regression = {"method": "biased-regularisation"}
-    by_school = {"task_column": "school", "target_column": "score"}
-    in_time = {"task_column": "patient", "target_column": "hematocrit", "order_column": "hours"}
-    cases: dict[str, Any] = {
-        "clinc150": (intents, {}, 8, {"method": "logistic", "shots": 1}),
-        "schools": (schools, by_school, 20, regression | {"shots": 10}),
-        "hematocrit": (patients, in_time, 30, regression | {"shots": 4}),
-    }
-    for name, (path, columns, count, settings) in cases.items():
-        jax.clear_caches()
-        dataset, rows = data.load_dataset(path, **columns), []
-        for seed in range(splits):
-            rows += _new_tasks(dataset, work / f"{name}-{seed}", seed, count, **settings, **columns)
-        entry = _means(rows) | {"tasks": len(rows), "shots": settings["shots"]}
-        print(added("other_tasks", {name: entry}, out)[name])
-
-
 if __name__ == "__main__":
     default_devices()
-    commands: Any = (held_out, mapie, other_tasks)
-    tyro.extras.subcommand_cli_from_dict({x.__name__.replace("_", "-"): x for x in commands})
+    tyro.extras.subcommand_cli_from_dict({"held-out": held_out, "mapie": mapie})

@@ -1,40 +1,33 @@
-"""Tries to beat scratch with a localised prior, on the same frozen trunk.
+"""Compares `lml_best.toml` with plain LML, `scratch` and the nearest mean, on one frozen trunk.
 
     python -m experiments.better_priors --run runs/lml --runs runs/study
 
-It scores every attempt on validation classes. Then `lml_best.toml` and its rivals each get the same
-tries for their penalty there, and are compared once on test classes. Those runs resume.
+Each gets the same tries for its penalty on validation classes, and is then scored once on test
+classes. The same command resumes.
 """
 
 from pathlib import Path
-from typing import Literal
 
 import tyro
 
 from experiments.figures import RESULTS, Row, write_json
-from experiments.prior_attempts import validation_curves
 from experiments.study import CONFIGS, Settings, Study, paired, pooled, read_settings
 
 BEST = CONFIGS / "lml_best.toml"
 PENALTIES = (0.35, 3.0, 30.0, 0.1)
-SCALES: dict[str, Settings] = {
-    "paper": {"tasks": 5000, "queries": 50, "steps": (100, 200, 400, 800, 1600)},
-    "cpu": {"tasks": 600, "queries": 15, "steps": (100, 400)},
-}
 
 
 def main(
     run: Path,
     runs: Path,
-    scale: Literal["cpu", "paper"] = "cpu",
     shots: int = 5,
+    queries: int = 15,
+    test_tasks: int = 600,
     out: Path = RESULTS,
 ) -> Row:
     """Writes `better_priors.json`."""
-    size = SCALES[scale]
-    tasks = {"shots": shots, "queries": size["queries"], "test_tasks": size["tasks"]}
+    tasks = {"shots": shots, "queries": queries, "test_tasks": test_tasks}
     study = Study(run, runs, certify=False, **tasks)
-    attempts = dict(validation_curves(run, shots=shots, **size))
     shape = {"ways", "split", *tasks}
     contenders: dict[str, Settings] = {
         "scratch": {"method": "scratch"},
@@ -52,7 +45,7 @@ def main(
             "lead_over_scratch": paired([result], [results["scratch"]]),
             "lead_over_nearest_mean": paired([result], [results["nearest mean"]]),
         }
-    numbers = {"scale": scale, "shots": shots, "attempts": attempts, "test": found}
+    numbers = {"shots": shots, "test": found}
     write_json(out / "better_priors.json", numbers)
     return numbers
 

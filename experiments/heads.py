@@ -1,7 +1,6 @@
-"""The head that tunes itself beside scikit-learn's, and what the classes' names add or cost.
+"""The head that tunes itself beside scikit-learn's, and what the classes' names add to photos.
 
     python -m experiments.heads against caltech101.npz clinc150_minilm.npz
-    python -m experiments.heads names intents/
     python -m experiments.heads siglip cifar100.npz
 
 `against` takes files of features, as `metalearn embed` writes, and adds scikit-learn's own tables.
@@ -17,7 +16,7 @@ from sklearn import datasets
 from sklearn.preprocessing import StandardScaler
 
 from experiments.figures import RESULTS, Row, write_json
-from experiments.intents import Texts, added, class_shares, drawn, scikit_learn
+from experiments.intents import added, class_shares, drawn, scikit_learn
 from metalearn import data, runs
 from metalearn.evaluation import mean_interval
 from metalearn.training import default_devices
@@ -63,25 +62,6 @@ def against(files: tuple[Path, ...], /, out: Path = RESULTS) -> None:
     write_json(out / "heads.json", numbers)
 
 
-def names(folder: Path, /, out: Path = RESULTS) -> None:
-    """Writes `class_names.json`: HWU64's own names, none, and codes such as `n0153`."""
-    pool, numbers = Texts.read(folder / "hwu64" / "train.csv").distinct(), {}
-    real, labels = np.unique_inverse(pool.labels)
-    codes = np.array([f"n{x:04}" for x in np.random.default_rng(0).permutation(len(real))])
-    for ways, count in ((2, 100), (5, 40), (64, 2)):
-        for shots in (1, 5):
-            found: dict[str, list[float]] = {"real": [], "none": [], "meaningless": []}
-            for chosen, others in _tasks(labels, ways, shots, count):
-                for way, scores in found.items():
-                    called = (codes if way == "meaningless" else real)[labels]
-                    support = pool.take(chosen).texts, called[chosen]
-                    ours = runs.adapt(support=support, certify=False, class_names=way != "none")
-                    predicted = ours.predict(pool.take(others).texts).labels
-                    scores.append(_accuracy(predicted, called[others]))
-            numbers[f"{ways} {shots}"] = {way: np.mean(scores) for way, scores in found.items()}
-    write_json(out / "class_names.json", numbers)
-
-
 def siglip(path: Path, /, part: str = "test", each: int = 25, out: Path = RESULTS) -> Row:
     """Adds to `siglip.json`: 5-way tasks from the first images of a part's CIFAR-FS classes."""
     dataset, numbers = data.load_dataset(path), {}
@@ -113,4 +93,4 @@ def siglip(path: Path, /, part: str = "test", each: int = 25, out: Path = RESULT
 
 if __name__ == "__main__":
     default_devices()
-    tyro.extras.subcommand_cli_from_dict({"against": against, "names": names, "siglip": siglip})
+    tyro.extras.subcommand_cli_from_dict({"against": against, "siglip": siglip})

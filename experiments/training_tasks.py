@@ -10,7 +10,7 @@ trunk and LML's anchors have seen all the training images, whatever n is. The sa
 is given `--settings tuned`.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -55,8 +55,6 @@ class Scale:
     Episodic methods then keep their best step, and on the pre-trained trunk the others are checked
     by doubling their steps.
     """
-    methods: tuple[str, ...] | None = None
-    """None runs them all."""
     settings: Settings = field(default_factory=dict)
     random_trunk: Settings | None = field(default_factory=dict)
     """Further settings without pre-training. None leaves that half out."""
@@ -82,14 +80,7 @@ SCALES = {
         train_tasks=(10, 100, 1000), task_batch=10, epochs=100, episodic_epochs=10,
         least_steps=1000, seeds=2, tries=4, val_tasks=100, test_tasks=200, thorough=True,
     ),
-    ("frozen", "reduced"): Scale(
-        train_tasks=(4, 16, 64), task_batch=4, epochs=30, episodic_epochs=5,
-        least_steps=100, seeds=1, tries=2, val_tasks=50, test_tasks=200, random_trunk=None,
-    ),
 }  # fmt: skip
-SCALES["frozen", "retuned"] = replace(
-    SCALES["frozen", "reduced"], tries=4, thorough=True, methods=("scratch", "ml-am", "ml-pl")
-)
 
 
 def _grid(name: str, *values: float) -> list[Settings]:
@@ -137,14 +128,13 @@ def main(
     run: Path,
     runs: Path,
     trunk: Literal["adapted", "frozen"],
-    scale: Literal["cpu", "reduced", "retuned", "paper"] = "cpu",
+    scale: Literal["cpu", "paper"] = "cpu",
     name: str = "cifar",
     out: Path = RESULTS,
     settings: Literal["tuned", "paper"] | None = None,
 ) -> Row:
-    """Writes `NAME_TRUNK.json` and its plot. Reduced and retuned are for frozen trunks."""
-    if (size := SCALES.get((trunk, scale))) is None:
-        raise SystemExit(f"There is no {scale} scale for the {trunk} trunk.")
+    """Writes `NAME_TRUNK.json` and its plot."""
+    size = SCALES[trunk, scale]
     settings = settings or ("paper" if scale == "paper" else "tuned")
     base = Study(run, runs, adapt_trunk=trunk == "adapted", certify=False, theorems=False)
     grids = PAPER_GRIDS if settings == "paper" else GRIDS[trunk]
@@ -190,7 +180,7 @@ def _compare(study: Study, grids: dict[str, list[Settings]], size: Scale, *, dou
     found: Row = {}
     results: Row = {}
     middle = size.train_tasks[len(size.train_tasks) // 2]
-    for method in size.methods or LABELS:
+    for method in LABELS:
         rows = []
         for n in size.train_tasks:
             settings = _training(study, method, n, size)

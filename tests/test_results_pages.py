@@ -72,7 +72,7 @@ def test_a_stray_figure_is_found(text, found):
 
 def test_an_edited_table_is_restored(tmp_path):
     text = (ROOT / "docs/results/baselines.md").read_text()
-    (page := tmp_path / "baselines.md").write_text(text.replace("Not run", "99.9%"))
+    (page := tmp_path / "baselines.md").write_text(text.replace("98.2%", "99.9%"))
     assert page.read_text() != rendered(page) == text
 
 

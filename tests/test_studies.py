@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import tomli_w
 
@@ -20,15 +19,14 @@ from experiments import (
     learned_metric,
     natural_tasks,
     omniglot_noise,
-    permuted,
-    prior_attempts,
     published,
     record,
     training_tasks,
     tune,
 )
 from experiments.study import Study, paired
-from experiments.tables import cells, certificates
+from experiments.tables import cells
+from experiments.tables import central_claim as claim_tables
 from metalearn.data import load_dataset
 from metalearn.runs import run
 from metalearn.runs.reports import one_run
@@ -131,13 +129,9 @@ def test_accuracy_against_the_anchors(folders, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_search_for_a_better_prior(folders, tmp_path, monkeypatch):
-    everything = prior_attempts.Attempt(*[True] * 5)
-    monkeypatch.setattr(prior_attempts, "ATTEMPTS", {"all": everything})
+def test_the_best_prior_against_its_rivals(folders, tmp_path, monkeypatch):
     monkeypatch.setattr(better_priors, "PENALTIES", (0.35,))
-    monkeypatch.setitem(better_priors.SCALES, "cpu", {"tasks": 3, "queries": 3, "steps": (2,)})
-    found = better_priors.main(*folders, shots=4, out=tmp_path)
-    assert found["attempts"]["all"][2] > 0.8
+    found = better_priors.main(*folders, shots=4, queries=3, test_tasks=3, out=tmp_path)
     assert found["test"]["lml_best"]["prior_accuracy"]["mean"] > 0.8
 
 
@@ -177,10 +171,11 @@ def test_tuning_the_table_and_coverage(folders, tmp_path, monkeypatch):
     assert table.splitlines()[2].startswith(f"| {baseline} | 30% | ")
     assert coverage.main(*folders, tasks=3, results=tmp_path)["lml"]["failures"] == 0
     monkeypatch.setattr(cells, "RESULTS", tmp_path)
-    _, row = certificates.by_prior()
+    monkeypatch.setattr(claim_tables, "_PRIORS", (baseline,))
+    _, row = claim_tables.by_prior()
     printed = table.splitlines()[2].split(" | ")
     assert 0 <= float(row[2]) - float(printed[2]) < 0.0011  # The page rounds bounds up.
-    assert list(certificates.coverage())[1][1] == "0"
+    assert list(claim_tables.coverage())[1][1] == "0"
 
 
 def test_the_record_of_a_run_has_its_means_but_no_lists_or_paths(folders, tmp_path):
@@ -226,20 +221,6 @@ def test_the_cauchy_environment(tmp_path, monkeypatch):
     monkeypatch.setattr(cauchy, "FAMILIES", {"linear mean": cauchy.FAMILIES["linear mean"]})
     found = cauchy.main(seeds=2, steps=100, tasks=20, out=tmp_path)
     assert 0.171 < found["chosen"]["rmse"]["mean"] < 0.3  # The first is the true prior's.
-
-
-@pytest.mark.slow
-def test_the_permuted_environments(tmp_path, monkeypatch):
-    labels = np.arange(120) // 2 % 3
-    images = 255 * (np.arange(16) % 3 == labels[:, None]).reshape(-1, 4, 4)
-    np.savez(tmp_path / "x.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
-    methods = {name: (permuted.METHODS[name][0], (0.01,)) for name in ("ml-am", "maml")}
-    monkeypatch.setattr(permuted, "METHODS", methods)
-    scale = permuted.Scale(2, 128, 30, 8, steps=5, head_factor=30, validation_tasks=1, test_tasks=2)
-    found = permuted.main("pixels", tmp_path / "x.npz", tmp_path, scale, out=tmp_path)
-    am, maml = found["pixels"]["methods"].values()
-    assert max(am["error"]["mean"], maml["error"]["mean"]) < 0.1
-    assert len(am["log_variances"]["mean"]) == 4
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """How a certificate's time grows with the classes, and a run's memory with one large class.
 
-python -m experiments.benchmarks.growth > experiments/results/growth.json
+python -m experiments.benchmarks.growth
 """
 
 import json

@@ -1,6 +1,6 @@
 """How time and memory grow with the tasks, in whole LML runs on random features.
 
-python -m experiments.benchmarks.scaling > experiments/results/scaling.json
+python -m experiments.benchmarks.scaling
 """
 
 import json

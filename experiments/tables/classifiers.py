@@ -5,10 +5,7 @@ from collections import defaultdict
 from experiments.tables.cells import Table, bound, load, percent, signed
 
 _SETS = {"clinc150": "CLINC150", "hwu64": "HWU64"}
-_PUBLISHED = {
-    "Published: frozen USE and ConveRT": (0.905, 0.933, 0.800, 0.858),
-    "Published: CPFT, which fine-tunes": (0.923, 0.942, 0.820, 0.871),
-}
+_PUBLISHED = {"clinc150": (0.905, 0.923), "hwu64": (0.800, 0.820)}  # USE with ConveRT, and CPFT
 
 
 def intents() -> Table:
@@ -19,7 +16,6 @@ def intents() -> Table:
         "`--no-certify`": "all",
         "scikit-learn, on the same features": "scikit-learn",
         "`--no-certify --no-class-names`": "no names",
-        "The names alone": "names alone",
         "The default, which holds some out": "default",
     }
     for label, way in ways.items():
@@ -44,64 +40,56 @@ def text_backbones() -> Table:
 
 
 def fine_tuning() -> Table:
-    found, cases = load("fine_tuning"), [(x, shots) for x in _SETS for shots in (5, 10)]
-    yield "", *(f"{_SETS[name]}, {shots}" for name, shots in cases)
-    for label, model in {"MiniLM": "all-MiniLM-L6-v2", "MPNet": "all-mpnet-base-v2"}.items():
-        rows = [found.get(f"{x} {shots} sentence-transformers/{model}") for x, shots in cases]
-        for way, words in {"frozen": "frozen", "tuned": "`--fine-tune`"}.items():
-            yield (
-                f"{label}, {words}",
-                *(f"{x[way]['accuracy']:.1%}" if x else "Not run" for x in rows),
-            )
-    for label, accuracies in _PUBLISHED.items():
-        yield label, *(f"{x:.1%}" for x in accuracies)
-
-
-def text_speed() -> Table:
-    found = load("text_speed")
-    yield "", "Seconds", "CPU seconds", "Accuracy"
-    labels = {
-        "our_embedding": "Embedding: ours",
-        "their_embedding": "Embedding: `sentence-transformers`",
-        "our_fine_tuning": "Fine-tuning: ours",
-        "their_fine_tuning": "Fine-tuning: PyTorch, on all the examples",
-        "setfit": "SetFit",
-    }
-    for name, label in labels.items():
-        row = found[name]
-        accuracy = f"{row['accuracy']:.1%}" if "accuracy" in row else ""
-        yield label, f"{row['seconds']:.1f}", f"{row['cpu']:.0f}", accuracy
-
-
-def class_names() -> Table:
-    yield "Classes", "Shots", "Their own names", "`--no-class-names`", "Meaningless names"
-    for case, row in load("class_names").items():
-        yield *case.split(), *(f"{row[x]:.1%}" for x in ("real", "none", "meaningless"))
+    found = load("fine_tuning")
+    yield "", "Frozen", "Fine-tuned"
+    for label, (name, shots, model) in {
+        "CLINC150, 5 shots, MiniLM": ("clinc150", 5, "all-MiniLM-L6-v2"),
+        "HWU64, 5 shots, MiniLM": ("hwu64", 5, "all-MiniLM-L6-v2"),
+        "HWU64, 5 shots, MPNet": ("hwu64", 5, "all-mpnet-base-v2"),
+    }.items():
+        row = found[f"{name} {shots} sentence-transformers/{model}"]
+        yield label, *(f"{row[way]['accuracy']:.1%}" for way in ("frozen", "tuned"))
+    for name, accuracies in _PUBLISHED.items():
+        yield f"{_SETS[name]}, 5 shots, published", *(f"{x:.1%}" for x in accuracies)
 
 
 def siglip() -> Table:
-    yield "Shots", "Names", "Accuracy", "Tasks with a certificate", "Their mean certificate"
-    for case, row in load("siglip").items():
-        _, shots, names = case.split()
-        mean = bound(row["bound"]) if row["bound"] else ""
-        used = "Used" if names == "names" else "Not used"
-        yield shots, used, percent(row["accuracy"]), f"{row['certified']:.0%}", mean
+    found = load("siglip")
+    yield "Shots", "With the names", "Without them"
+    for shots in (1, 5):
+        rows = (found[f"test {shots} {names}"] for names in ("names", "none"))
+        yield str(shots), *(percent(row["accuracy"]) for row in rows)
 
 
 def heads() -> Table:
     leads = defaultdict(list)
     for case, row in load("heads").items():
         leads[case.split()[0]].append(100 * (row["ours"] - row["scikit-learn"]))
-    yield "Data", "Sizes of task", "Our least lead", "Our greatest lead"
-    for name, found in leads.items():
-        yield f"`{name}`", str(len(found)), signed(min(found)), signed(max(found))
+    yield "Our lead", *(f"`{name}`" for name in leads)
+    yield "Least", *(signed(min(found)) for found in leads.values())
+    yield "Greatest", *(signed(max(found)) for found in leads.values())
 
 
-def limits() -> Table:
-    found = load("limits")
-    yield "", "Seconds", "Peak MB"
-    for columns, seconds in found["columns"].items():
-        yield f"Reading 20 rows of {int(columns):,} columns", f"{seconds:.2f}", ""
-    for command in ("adapt", "predict"):
-        row = found[command]
-        yield f"`{command}`, with 2,000 classes", f"{row['seconds']:.0f}", f"{row['peak_mb']:,.0f}"
+def photos() -> Table:
+    found = load("photos")
+    yield (
+        "Photos of each class",
+        "Certificate",
+        "Error",
+        "The last class's recall",
+        "Certificates below the error",
+    )
+    for name, label in {"5 × 20": "20", "50, 50, 50, 50 and 5": "50, 50, 50, 50 and 5"}.items():
+        row = found[name]
+        yield (
+            label,
+            bound(row["bound"]),
+            *(f"{row[key]:.1%}" for key in ("error", "last_class_recall")),
+            f"{row['bounds_below_the_error']} of {found['draws']}",
+        )
+
+
+def parity() -> Table:
+    rows = [row for case, row in load("backbone_parity").items() if case != "files"]
+    yield "Comparisons", "Largest difference in a feature"
+    yield str(len(rows)), f"{max(row['largest_difference'] for row in rows):.1e}"

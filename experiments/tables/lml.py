@@ -1,5 +1,6 @@
 """The tables of `docs/results/lml.md`."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from experiments.figures import Row
@@ -14,11 +15,11 @@ def default_run() -> Table:
     yield f"On {run['settings']['test_tasks']} tasks of test classes", "Value"
     yield "Accuracy", percent(run["accuracy"])
     yield "Accuracy of the predicted prior alone", percent(run["prior_accuracy"])
-    yield "Mean hold-out certificate on a task's error", bound(run["holdout_certificate"]["mean"])
-    yield "Mean PAC-Bayes certificate on a task's error", bound(run["certificate"]["mean"])
+    yield "Mean hold-out certificate", bound(run["holdout_certificate"]["mean"])
+    yield "Mean PAC-Bayes certificate", bound(run["certificate"]["mean"])
     for name, entry in run["environment_certificates"].items():
         value = bound(entry["bound"], vacuous=entry["vacuous"]) if "bound" in entry else "none"
-        yield f"`{name}` certificate on the expected error", value
+        yield f"`{name}` certificate", value
 
 
 def verdicts() -> Table:
@@ -26,20 +27,19 @@ def verdicts() -> Table:
     yield "The paper's claim", "Verdict", "Evidence"
     yield (
         "Figure 3: every method gains from more training tasks",
-        "Reproduced for ML-AM and ML-PL on an adapted trunk, and for LML on a random one. "
-        "Elsewhere the gains are small.",
-        f"From the fewest tasks to the most, LML gains {_gains(['lml'])} over the four settings, "
+        "Mostly by little",
+        f"LML gains {_gains(['lml'])}, "
         f"ML-A {_gains(['ml-a'])}, and the other two {_gains(['ml-am', 'ml-pl'])}.",
     )
     yield (
         "Figure 3: ML-A always beats ML-AM and ML-PL",
-        "Reproduced on a frozen trunk. Not on an adapted one.",
-        f"Its lead over the better one. {_leads(['ml-a'], ['ml-am', 'ml-pl'])}",
+        "Only on a frozen trunk",
+        f"It leads by {_leads(['ml-a'], ['ml-am', 'ml-pl'])}.",
     )
     yield (
         "Figure 3: LML clearly beats those three",
-        "It leads in every setting, but mostly by under a point, which is often within the noise.",
-        f"Its lead over the best one. {_leads(['lml'], _GLOBAL)}",
+        "Mostly by under a point, often within the noise",
+        f"It leads by {_leads(['lml'], _GLOBAL)}.",
     )
     trained, random = settings["Adapted, pre-trained"], settings["Adapted, random"]
     helped = (
@@ -53,19 +53,19 @@ def verdicts() -> Table:
         f"By {_span(helped)}, on the adapted trunk.",
     )
     for method, verdict in {
-        "maml": "Reproduced on an adapted trunk. On a frozen one, for LML and ML-A only.",
+        "maml": "On a frozen trunk, only LML and ML-A do",
         "matching": "Not always",
     }.items():
         yield (
             f"Figure 5: LML and those three beat {LABELS[method]}",
             verdict,
-            f"Their leads. {_leads(['lml', *_GLOBAL], [method])}",
+            f"They lead by {_leads(['lml', *_GLOBAL], [method])}.",
         )
     by_count = {row["anchors"]: row for row in anchors["by_anchors"]}
     few, many = (by_count[count]["prior_accuracy"]["mean"] for count in (64, 256))
     yield (
-        "Figure 4a: about 64 [anchors](prior.md) are best",
-        "Reproduced for the prior alone. Not after adapting.",
+        "Figure 4a: about 64 anchors are best",
+        "Only for the prior alone",
         f"The prior scores {few:.1%} with 64 and {many:.1%} with 256. After adapting, 256 lead by "
         f"{points(by_count[256]['lead_over_default'])}.",
     )
@@ -73,11 +73,10 @@ def verdicts() -> Table:
     papers = (anchors["variants"][name] for name in ("paper_penalties", "ml_a_paper_penalties"))
     yield (
         "Figure 4b: LML's prior is nearer the fitted head than ML-A's",
-        "Reproduced with our penalties. Hardly with the paper's.",
+        "Only with our penalties",
         f"At {lml['train_tasks']} tasks the relative distance is {_distances([lml, ml_a])}. "
         f"With the paper's penalties it is {_distances(papers)}.",
     )
-    yield "The same on Caltech-256", "Not tested", "A reduced study on Caltech-101 is below."
 
 
 def most_tasks() -> Table:
@@ -87,27 +86,6 @@ def most_tasks() -> Table:
     yield "Accuracy of `scratch`", *(percent(row["accuracy"]) for row in last.pop("scratch"))
     for method, rows in last.items():
         yield f"Lead of {LABELS[method]}", *(points(row["lead"]) for row in rows)
-
-
-def convergence() -> Table:
-    methods = load("cifar_frozen")["pre-trained"]
-    counts = (f"n = {row['train_tasks']:,}" for row in methods["lml"]["rows"])
-    yield "Gain in validation accuracy from twice the steps", *counts
-    for method in ("lml", *_GLOBAL):
-        gains = (points(row["gain_from_doubling"]) or "none" for row in methods[method]["rows"])
-        yield LABELS[method], *gains
-
-
-def caltech() -> Table:
-    methods = load("caltech-101_frozen")["pre-trained"]
-    scratch = methods.pop("scratch")["rows"]
-    yield "Training tasks", *(str(row["train_tasks"]) for row in scratch)
-    yield "Accuracy of `scratch`", *(percent(row["accuracy"]) for row in scratch)
-    for method, entry in methods.items():
-        yield f"Lead of {LABELS[method]}", *(points(row["lead"]) for row in entry["rows"])
-    for method in ("ml-am", "ml-pl"):
-        rows = load("caltech-101-retuned_frozen")["pre-trained"][method]["rows"]
-        yield f"Lead of {LABELS[method]}, tuned at each n", *(points(row["lead"]) for row in rows)
 
 
 def _settings() -> dict[str, Row]:
@@ -131,16 +109,14 @@ def _gains(methods: list[str]) -> str:
 
 
 def _leads(methods: list[str], rivals: Iterable[str]) -> str:
-    """In each setting, the range of the methods' leads over their best rival."""
-    spans = []
+    """For each kind of trunk, the range of the methods' leads over their best rival."""
+    leads = defaultdict(list)
     for label, setting in _settings().items():
-        leads = (
-            ours - theirs
-            for name in methods
-            for ours, theirs in zip(_best(setting, [name]), _best(setting, rivals), strict=True)
-        )
-        spans.append(f"{label}: {_span(leads)}.")
-    return " ".join(spans)
+        trunk = label.partition(",")[0].lower()
+        for name in methods:
+            pairs = zip(_best(setting, [name]), _best(setting, rivals), strict=True)
+            leads[trunk] += [ours - theirs for ours, theirs in pairs]
+    return ", and ".join(f"{_span(found)} {trunk}" for trunk, found in leads.items())
 
 
 def _span(shares: Iterable[float]) -> str:
@@ -150,3 +126,28 @@ def _span(shares: Iterable[float]) -> str:
 
 def _distances(rows: Iterable[Row]) -> str:
     return " against ".join(f"{row['prior_distance']['mean']:.3f}" for row in rows)
+
+
+def variants() -> Table:
+    found = load("cifar_anchors")["variants"]
+    yield "LML with", "Accuracy", "Lead over the defaults", "Prior alone"
+    for name, label in {
+        "default": "Our defaults",
+        "autoencoder_codes": "Codes of an auto-encoder, trained for one epoch",
+        "paper_penalties": "The paper's penalties, α = 0.01",
+    }.items():
+        row = found[name]
+        lead = points(row["lead_over_default"])
+        yield label, percent(row["accuracy"]), lead, percent(row["prior_accuracy"])
+
+
+def best_prior() -> Table:
+    found = load("better_priors")["test"]
+    yield "Method", "Accuracy", "Lead over `scratch`"
+    for name, label in {
+        "nearest mean": "The nearest mean, adapted",
+        "lml": "LML",
+        "lml_best": "`lml_best.toml`",
+    }.items():
+        row = found[name]
+        yield label, percent(row["accuracy"]), points(row["lead_over_scratch"], 2)

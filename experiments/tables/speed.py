@@ -20,31 +20,11 @@ _WORKLOADS = {
 
 def commands() -> Table:
     found = load("commands")
-    yield (
-        "Command",
-        "Seconds",
-        "Again, with its cache",
-        "At 987d0cd",
-        "Speed against it",
-        "The peer",
-    )
+    yield "Command", "Seconds", "Again, with its cache", "The peer"
     for name, label in _COMMANDS.items():
-        now, before, peer = (found[name].get(version) for version in ("now", "before", "peer"))
-        yield (
-            label,
-            *(f"{now[kind]:.1f}" for kind in ("seconds", "again")),
-            f"{before['seconds']:.1f}" if before else "",
-            f"{before['seconds'] / now['seconds']:.2f}×" if before else "",
-            f"{peer['seconds']:.1f}" if peer else "",
-        )
-
-
-def second_call() -> Table:
-    found = load("commands")["second_call"]
-    yield "A second `runs.adapt`", "Seconds", "Programs compiled", "Seconds at 987d0cd", "Programs"
-    for name, label in {"certified": "With a certificate", "forecast": "With a forecast"}.items():
-        calls = (found[version][name] for version in ("now", "before"))
-        yield label, *(cell for x in calls for cell in (f"{x['seconds']:.1f}", f"{x['programs']}"))
+        ours, peer = found[name]["now"], found[name].get("peer")
+        seconds = (f"{ours[kind]:.1f}" for kind in ("seconds", "again"))
+        yield label, *seconds, f"{peer['seconds']:.1f}" if peer else ""
 
 
 def against_pytorch() -> Table:
@@ -52,7 +32,6 @@ def against_pytorch() -> Table:
     yield (
         f"Workload, on {found['cores']} cores of an {found['cpu']}",
         "Ours",
-        "On one device",
         "PyTorch's best",
         "Speed against it",
         "Our compiling",
@@ -60,13 +39,12 @@ def against_pytorch() -> Table:
     )
     for name, label in _WORKLOADS.items():
         jax, torch, speed = (found[name][key] for key in ("jax", "torch", "speed_against"))
-        version, best = min(torch.items(), key=lambda entry: entry[1]["seconds"])
+        best = min(torch.values(), key=lambda version: version["seconds"])
         ours = jax["all_cores"]
         yield (
             label,
             f"{ours['seconds']:#.3g}",
-            f"{jax['one_device']['seconds']:#.3g}",
-            f"{best['seconds']:#.3g}, `{version}`",
+            f"{best['seconds']:#.3g}",
             f"{speed['best']:.2f}×",
             f"{ours['compile_seconds']:.0f}",
             ", ".join(f"{side['peak_memory_mb'] / 1000:.1f}" for side in (ours, best)),
@@ -74,49 +52,38 @@ def against_pytorch() -> Table:
 
 
 def adapted_step() -> Table:
-    found = load("adapted_step")
-    seconds = found["median_seconds"]
-    yield "The step", "Seconds", "Against the first"
-    for name, label in {
-        "ours": "With `chunked(1)`",
-        "ours_with_1000_tasks": "The same, storing 1,000 tasks' posteriors in place of 100",
-        "ours_under_vmap": "Under `vmap`",
-        "stock": "Under `vmap`, with Flax's stock layers",
-    }.items():
-        yield label, f"{seconds[name]:.3f}", f"{seconds[name] / seconds['ours']:.1f}×"
-    error = found["relative_gradient_error_in_float64"]
-    yield "Relative difference from the stock layers' gradient, in float64", "", f"{error:.0e}"
+    seconds = load("adapted_step")["median_seconds"]
+    yield "With `chunked(1)`", "Under `vmap`", "Under `vmap`, with Flax's stock layers"
+    yield [f"{seconds[name]:.3f}" for name in ("ours", "ours_under_vmap", "stock")]
 
 
-def scaling() -> Table:
-    yield "Training tasks", "Test tasks", "Chunk size", "A step, in ms", "Peak MB"
-    for row in load("scaling"):
-        sizes = (f"{row[name]:,}" for name in ("train_tasks", "test_tasks", "chunk_size"))
-        yield *sizes, f"{row['milliseconds_per_step']:.1f}", f"{row['peak_memory_mb']:,.0f}"
+def text_speed() -> Table:
+    found = load("text_speed")
+    yield "", "Seconds", "Accuracy"
+    labels = {
+        "our_embedding": "Embedding: ours",
+        "their_embedding": "Embedding: `sentence-transformers`",
+        "our_fine_tuning": "Fine-tuning: ours",
+        "their_fine_tuning": "Fine-tuning: PyTorch, on all the examples",
+        "setfit": "SetFit",
+    }
+    for name, label in labels.items():
+        row = found[name]
+        accuracy = f"{row['accuracy']:.1%}" if "accuracy" in row else ""
+        yield label, f"{row['seconds']:.1f}", accuracy
 
 
-def many_classes() -> Table:
-    yield "Classes × examples", "Seconds of `adapt`, with compiling", "Of a compiled `certify`"
-    for row in load("growth")["times"]:
-        size = f"{row['classes']:,} × {row['rows'] // row['classes']}"
-        yield size, f"{row['adapt_seconds']:.1f}", f"{row['certify_seconds']:.2f}"
-
-
-def one_large_class() -> Table:
-    yield "Examples in the largest test class", "Peak MB of a certified run"
-    for row in load("growth")["memory"]:
-        yield f"{row['largest_class']:,}", f"{row['peak_memory_mb']:,.0f}"
-
-
-def reading_a_table() -> Table:
-    found = load("tables")
-    rows = ", ".join(f"{each['rows'] // 1000}" for each in found["vector"]["loads"])
-    yield "Layout", f"Seconds for {rows} thousand rows", "Peak MB", "MB as float32", "To refuse it"
-    for name, label in {"vector": "One column of vectors", "columns": "384 columns"}.items():
-        loads = found[name]["loads"]
-        yield (
-            label,
-            ", ".join(f"{each['seconds']:.1f}" for each in loads),
-            *(f"{loads[-1][size]:,.0f}" for size in ("peak_memory_mb", "float32_mb")),
-            f"{found[name]['seconds_to_refuse']:.1f} s",
-        )
+def large_inputs() -> Table:
+    classes, files = load("limits")["adapt"], load("streaming")[-1]
+    table = load("tables")["columns"]["loads"][-1]
+    yield "Work", "Seconds", "Peak MB"
+    for label, seconds, peak in [
+        ("`adapt`, on 2,000 classes of 20 vectors", classes["seconds"], classes["peak_mb"]),
+        (f"Embedding {files['files']:,} JPEG files", files["seconds"], files["peak_memory_mb"]),
+        (
+            f"Reading a Parquet table of {table['float32_mb']:.0f} MB",
+            table["seconds"],
+            table["peak_memory_mb"],
+        ),
+    ]:
+        yield label, f"{seconds:.0f}", f"{peak:,.0f}"

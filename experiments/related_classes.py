@@ -1,9 +1,8 @@
-"""How often a forecast is exceeded by related classes, and by rows in time order.
+"""How often a forecast is exceeded when a new task's classes are related.
 
-    python -m experiments.real_designs related clinc150_domains.npz
-    python -m experiments.real_designs time hematocrit.csv runs/time
+    python -m experiments.related_classes clinc150_domains.npz
 
-The first file is CLINC150's features, with each intent's domain in an array `domain`. The
+The file is CLINC150's features, with each intent's domain in an array `domain`. The
 domains are in `data/domains.json` of the repository `clinc/oos-eval`.
 """
 
@@ -13,16 +12,14 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 import tyro
 
 from experiments.figures import RESULTS, Row, write_json
-from experiments.study import Study, write_split
-from metalearn import Examples, Task, calibrate_forecast, data, runs
+from metalearn import Examples, Task, calibrate_forecast, data
 from metalearn.evaluation import mean_interval, score_task
 from metalearn.learners import Learner, LogisticRegression
 
-_WAYS, _NEW_TASKS, _CALIBRATING_PATIENTS = 5, 10, 39
+_WAYS, _NEW_TASKS = 5, 10
 
 
 class _NearestMean(LogisticRegression):
@@ -41,7 +38,7 @@ def _means(rows: list[Row]) -> Row:
     return {name: mean_interval([row[name] for row in rows])._asdict() for name in rows[0]}
 
 
-def related(path: Path, /, shots: int = 5, deals: int = 200, out: Path = RESULTS) -> Row:
+def main(path: Path, /, shots: int = 5, deals: int = 200, out: Path = RESULTS) -> Row:
     """Each deal keeps five classes for new tasks, and calibrates on all the others."""
     dataset, learner = data.load_dataset(path, group_column="domain"), _NearestMean()
     assert dataset.groups is not None
@@ -76,47 +73,5 @@ def related(path: Path, /, shots: int = 5, deals: int = 200, out: Path = RESULTS
     return numbers
 
 
-def time(path: Path, work: Path, /, shots: int = 4, splits: int = 5, out: Path = RESULTS) -> Row:
-    """Runs with and without the order. Both then meet new patients' first readings."""
-    columns: dict[str, Any] = {"task_column": "patient", "target_column": "hematocrit"}
-    patients = data.load_dataset(path, **columns).task_names
-    rows: dict[str, list[Row]] = {"random": [], "ordered": []}
-    for seed in range(splits):
-        split = write_split(work / f"split-{seed}.json", patients, seed)
-        shared: Any = columns | {"data": path, "split": split, "seed": seed, "shots": shots}
-        study = Study(None, work, method="biased-regularisation", **shared)
-        trained = {"random": study.trained(), "ordered": study.trained(order_column="hours")}
-        for name, found in rows.items():
-            found.append(_in_time_order(trained[name], trained["ordered"].tasks("test")))
-    numbers = {name: _means(found) for name, found in rows.items()}
-    write_json(out / "time_order.json", numbers)
-    return numbers
-
-
-def _in_time_order(run: runs.TrainedRun, in_order: Any, deals: int = 40) -> Row:
-    test, unit = run.tasks("test"), run.result["data"]["inputs"]["target"]["scale"] ** 2
-    own, new = (tasks.tasks(np.arange(test.count)) for tasks in (test, in_order))
-    errors = np.asarray(jax.jit(partial(_scores, run.learner))(run.state, new)["mse"])
-    forecasts, exceeded = [], []
-    for number in range(deals):
-        order = np.random.default_rng(number).permutation(test.count)
-        known, others = np.split(order, [_CALIBRATING_PATIENTS])
-        calibration = calibrate_forecast(
-            jax.random.key(number),
-            run.learner,
-            run.state,
-            jax.tree.map(lambda leaf, known=known: leaf[known], own),
-            loss=optax.squared_error,
-        )
-        forecasts.append(calibration.bounds(new.support)[others])
-        exceeded.append(errors[others] > forecasts[-1])
-    return {
-        "reported": run.result["mse"]["mean"],
-        "error": unit * errors.mean(),
-        "forecast": unit * np.mean(forecasts),
-        "exceeded": np.mean(exceeded),
-    }
-
-
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"related": related, "time": time})
+    tyro.cli(main)
