@@ -23,9 +23,8 @@ from metalearn.backbones.preprocessing import Preprocessing, Viewing
 from metalearn.backbones.tokenising import Tokeniser
 from metalearn.data.cache import FeatureCache
 from metalearn.data.dataset import InputKind, fingerprints
-from metalearn.data.memory import check_memory
+from metalearn.data.memory import check_memory, concatenated, spilled
 from metalearn.data.readers.images import as_pictures, check_files, picture_of, read_bytes
-from metalearn.data.spilling import concatenated, spilled
 from metalearn.errors import InputError
 from metalearn.platforms import by_platform, cpu_count
 from metalearn.tasks import PyTree

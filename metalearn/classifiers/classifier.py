@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -31,11 +31,9 @@ from metalearn.classifiers.predictor import Predictor
 from metalearn.classifiers.scorecard import Scorecard
 from metalearn.classifiers.scoring import relabelled, scorecard
 from metalearn.classifiers.starting_point import Support
-from metalearn.data.readers.arrays import checked_inputs
-from metalearn.data.readers.loading import has_headers
+from metalearn.data import Dataset
+from metalearn.data.readers.announcing import announce
 from metalearn.data.readers.options import Reading
-from metalearn.data.readers.rows import Rows, announce
-from metalearn.data.readers.table_files import is_data_frame
 from metalearn.errors import InputError
 from metalearn.evaluation import Certificate
 from metalearn.evaluation.certificate import ONE_OF_TWO
@@ -242,8 +240,9 @@ class Classifier:
         record, decisions = self._record, self._chosen(usual_levels(self._evidence, asked))
         reading = self._reading(_only(options, Reading.__dataclass_fields__))
         with jax.enable_x64(False):
-            listed = relabelled(given := record.encoder.read_examples(data, reading), record)
-            embedded = record.encoder.embed_examples(listed, partial(announce, given), cache=False)
+            listed = relabelled(given := record.encoder.read(data, reading), record)
+            announce(given)
+            embedded = record.encoder.embed(listed, cache=False)
         rows, known = embedded.inputs, record.encoder.known_shares(listed)
         outputs = _finite_outputs(self._predictor, range(len(rows)), rows)
         found = Outputs([], outputs, rows, self._covers(rows, known), known == 0)
@@ -358,24 +357,12 @@ class Classifier:
         reading = Reading.of(options, self._record.columns)
         return replace(reading, schema=self._record.schema, may_cache=False)
 
-    def _read(self, inputs: Inputs, options: Mapping[str, Any]) -> tuple[Rows, np.ndarray]:
+    def _read(self, inputs: Inputs, options: Mapping[str, Any]) -> tuple[Dataset, np.ndarray]:
         """The inputs as they were read, and their numbers."""
         encoder = self._record.encoder
-        if not (isinstance(inputs, str | os.PathLike) or self._is_table(inputs)):
-            found = Rows(name="the call", inputs=checked_inputs(inputs, "the call"))
-            return found, encoder.embed(encoder.conform(found.inputs))
         reading = self._reading({name: value for name, value in options.items() if value})
-        found = encoder.read_inputs(inputs, reading)  # type: ignore[arg-type]
-        rows = encoder.conform(found.inputs)
-        announce(found)
-        return found, encoder.embed(rows)
-
-    def _is_table(self, inputs: Any) -> bool:
-        """A frame of numbers is an array, unless there are headers to match it by."""
-        if not is_data_frame(inputs):
-            return False
-        headers = getattr(self._record.encoder, "features", ())
-        return not isinstance(headers, tuple) or has_headers(inputs, headers)
+        announce(found := encoder.read(inputs, replace(reading, needs_labels=False)))
+        return found, encoder.embed(found, cache=False).inputs
 
     @property
     def _decision(self) -> Decision:

@@ -20,8 +20,8 @@ from metalearn.classifiers.starting_point import Tuning, without_a_run
 from metalearn.data import dataset_from_arrays
 from metalearn.data.dataset import class_names_from
 from metalearn.data.readers.arrays import holds_texts
+from metalearn.data.readers.names import is_data_frame
 from metalearn.data.readers.options import Reading
-from metalearn.data.readers.table_files import is_data_frame
 from metalearn.errors import InputError
 from metalearn.evaluation import CertificateOptions
 

@@ -197,7 +197,7 @@ def _evidence_for_answers(
     features = embedded.inputs
     if features.ndim != 2:  # As in `Outputs.features`.
         features = _scores(lesson, network, fit, np.arange(len(features))).outputs
-    held_out = lesson.support.listed._take(is_held_out)
+    held_out = lesson.support.listed.take(is_held_out)
     return _evidence(
         lesson,
         held_out=scores,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
-from metalearn.encoders.base import InputEncoder
+from metalearn.encoders import InputEncoder
 from metalearn.evaluation import Certificate
 from metalearn.evaluation.certificate import confidence, round_up, terms_in_words
 

@@ -113,7 +113,7 @@ class Lesson:
             words = as_texts(map(in_words, listed.class_names))
             inputs, targets = np.append(inputs, words), np.append(targets, range(len(words)))
         encoder = self.start.encoder.with_arrays(fine_tuned(key, backbone, inputs, targets))
-        support = Support(listed, encoder.embed_examples(listed, lambda: None))
+        support = Support(listed, encoder.embed(listed))
         return replace(self, start=replace(self.start, encoder=encoder), support=support)
 
 

@@ -19,8 +19,8 @@ from metalearn.data.dataset import InputKind, class_name, class_names_from, clas
 from metalearn.data.memory import check_memory
 from metalearn.data.readers.loading import Location, list_dataset
 from metalearn.data.readers.options import Reading
-from metalearn.defaults import DEFAULT_TEXT_TRUNK
-from metalearn.encoders import DEFAULT_ENCODERS, AnyEncoder, BackboneEncoder, VectorEncoder
+from metalearn.encoders import AnyEncoder, BackboneEncoder, VectorEncoder, fit_encoder
+from metalearn.encoders.backbone import DEFAULT_TEXT_TRUNK
 from metalearn.errors import InputError
 from metalearn.evaluation.balancing import EVEN_ENOUGH
 from metalearn.evaluation.problems import AnyProblem, BalancedClasses
@@ -104,13 +104,12 @@ def without_a_run(
     if tuning.penalty is not None and not 0 < tuning.penalty < math.inf:
         raise InputError(f"--penalty must be a number above 0, not {tuning.penalty}.")
     listed = pooled(list_dataset(support, reading, (image_size or _TFDS_SIDE,) * 2))
-    kind = DEFAULT_ENCODERS[InputKind.of(listed.inputs)]
-    if tuning.fine_tune and not kind.is_pretrained:
+    if tuning.fine_tune and InputKind.of(listed.inputs) is InputKind.VECTORS:
         raise InputError(
             f"{listed.name} holds vectors, so there is no backbone to adapt. Give the images or "
             "the texts themselves, or leave out --fine-tune."
         )
-    encoder, embedded = kind.fit(listed, trunk, image_size, crop)
+    encoder, embedded = fit_encoder(listed, trunk, image_size, crop)
     columns = reading.columns | {"group_column": reading.group_column}
     start = _logistic(encoder, len(listed.class_names), columns, tuning)
     return replace(start, schema=listed.schema), Support(listed, embedded)

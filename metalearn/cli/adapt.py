@@ -6,7 +6,6 @@ from typing import Any
 
 import tyro
 
-from metalearn.defaults import DEFAULT_TEXT_TRUNK, DEFAULT_TRUNK
 from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 from metalearn.text import printable
@@ -26,7 +25,7 @@ class Adapt:
     trunk: str | None = setting(
         None,
         "With no run: the pre-trained model (backbone) that gives the features, as hf:NAME or "
-        f"hf:FOLDER; by default {DEFAULT_TRUNK} for images, and {DEFAULT_TEXT_TRUNK} for texts. "
+        "hf:FOLDER; by default DINOv2-small for images, and MiniLM for texts. "
         "With a run that had a trunk of your own: its pkg.module:name again.",
     )
     classes: str | None = setting(

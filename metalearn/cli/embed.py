@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from metalearn.cli.common import say
-from metalearn.defaults import DEFAULT_TEXT_TRUNK, DEFAULT_TRUNK
 from metalearn.runs.settings import schema
 from metalearn.runs.settings.schema import setting
 
@@ -20,7 +19,7 @@ class Embed:
     trunk: str | None = setting(
         None,
         "The pre-trained model (backbone): hf:NAME on the Hugging Face hub, or hf:FOLDER. By "
-        f"default it is {DEFAULT_TRUNK} for images, and {DEFAULT_TEXT_TRUNK} for texts.",
+        "default it is DINOv2-small for images, and MiniLM for texts.",
     )
     image_size: int | None = setting(
         None,

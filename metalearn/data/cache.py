@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from metalearn.data.spilling import read_array
+from metalearn.data.memory import read_array
 from metalearn.files import READ_ERRORS, appearing_whole
 
 _DECODER = 2

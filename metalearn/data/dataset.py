@@ -1,4 +1,4 @@
-"""A labelled data set in host memory, and the names of its classes and tasks."""
+"""A data set in host memory, and the names of its classes and tasks."""
 
 import hashlib
 import itertools
@@ -7,14 +7,16 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
+from datetime import UTC, datetime
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from metalearn.data.spilling import kept_rows
+from metalearn.data.memory import kept_rows
 from metalearn.errors import InputError
 
 _FEWEST_OF_A_VECTOR = 16
@@ -67,10 +69,9 @@ class Coded(NamedTuple):
         new_codes = np.array([*(places.get(name, -1) for name in self.names), -1], np.int32)
         return Coded(new_codes[self.codes], tuple(names))
 
-    def take(self, kept: np.ndarray) -> "Coded":
-        """Some rows, with only the names that they use."""
-        some = Coded(self.codes[kept], self.names)
-        return some.renamed(some.used())
+    def texts(self) -> np.ndarray:
+        """Each row's name, which is empty if it has none."""
+        return np.array([*self.names, ""])[self.codes]
 
     def used(self, where: np.ndarray | slice = slice(None)) -> list[str]:
         """The names of some rows, in order."""
@@ -78,7 +79,7 @@ class Coded(NamedTuple):
 
 
 class InputKind(Enum):
-    """What the `inputs` of a `Dataset`, or of a reader's rows, hold."""
+    """What the `inputs` of a `Dataset` hold. `metalearn.encoders` says how to add a kind."""
 
     VECTORS = "vectors"
     IMAGES = "images"
@@ -100,6 +101,36 @@ def as_texts(texts: Iterable[str]) -> np.ndarray:
     return np.array([x.encode(errors="replace").decode() for x in texts], np.dtypes.StringDType())
 
 
+def times(values: np.ndarray, count: int, name: str) -> np.ndarray:
+    """[examples] numbers in the order of some numbers, dates, or texts of either."""
+    if values.shape != (count,):
+        raise InputError(f"The order of {name} needs one value for each of the {count} examples.")
+    if values.dtype.kind not in "biufmM":
+        found = np.array([_time(class_name(value), name) for value in values.tolist()])
+    elif values.dtype.kind in "mM":
+        found = np.where(np.isnat(values), np.nan, values.astype(np.float64))
+    else:
+        found = values.astype(np.float64)
+    if not (is_finite := np.isfinite(found)).all():
+        raise InputError(
+            f"Row {is_finite.argmin() + 1:,} of {name} has no time. Mend or remove it."
+        )
+    return found
+
+
+def _time(text: str, name: str) -> float:
+    with suppress(ValueError):
+        return float(text or "nan")
+    try:
+        moment = datetime.fromisoformat(text.replace("/", "-"))
+    except ValueError:
+        raise InputError(
+            f"The order of {name} has {text[:60]!r}, which is no number, and no date that reads in "
+            "only one way. Put the year first, as in 2024-03-31 or 2024-03-31 14:05."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
 class Split(NamedTuple):
     """Three disjoint sets of class names, or of the names of natural tasks.
 
@@ -114,11 +145,7 @@ class Split(NamedTuple):
     test: tuple[str, ...]
 
     def without(self, names: Container[str]) -> "Split":
-        """The same split, less some names.
-
-        Args:
-            names: The names to leave out of every part.
-        """
+        """The same split, less some names."""
         return Split(*(tuple(name for name in part if name not in names) for part in self))
 
 
@@ -130,7 +157,7 @@ class Dataset:
         name: What reports call it.
         inputs: `[examples, height, width, channels]` images, `[examples, features]` vectors, or
             `[examples]` texts.
-        labels: `[examples]`, each one's position in `class_names`.
+        labels: `[examples]`, each one's position in `class_names`, or -1 if it has no label.
         class_names: One distinct name for each class.
         synthetic: Whether a program drew the inputs.
         files: Each input's path or name, if it has one.
@@ -144,6 +171,7 @@ class Dataset:
         groups: `[examples]`, the name of each one's group, if some belong together, as the rows of
             one patient do.
         order: `[examples]` numbers that put them in time order, if they have one.
+        parts: `[examples]`, the part that each came in, such as `train`, until `split` is settled.
         split: The data's own split, if it came in parts that share no class, or no task.
         features: The header of each feature, if they are a table's columns. A category is one such
             as `colour=red`, and a gap among them is NaN.
@@ -156,6 +184,7 @@ class Dataset:
         known: `[examples]`, the share of each row's input cells that are no gap and no unknown
             category, if they are a table's.
         row_numbers: `[examples]`, each one's row in its table, from 0.
+        lacking: What to say if labels are needed, and there are none.
     """
 
     name: str
@@ -169,6 +198,7 @@ class Dataset:
     targets: np.ndarray | None = None
     tasks: np.ndarray | None = None
     task_names: tuple[str, ...] = ()
+    parts: np.ndarray | None = None
     split: Split | None = None
     features: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
@@ -180,6 +210,18 @@ class Dataset:
     schema: Mapping[str, str] = field(default_factory=dict)
     known: np.ndarray | None = None
     row_numbers: np.ndarray | None = None
+    lacking: str = ""
+
+    @classmethod
+    def unlabelled(cls, name: str, inputs: np.ndarray, **more: Any) -> Self:
+        """Inputs with no classes."""
+        return cls(name, inputs, *Coded.constant(None, len(inputs)), **more)
+
+    @property
+    def row_names(self) -> list[str]:
+        """The rows' own names, or else their texts, or else their numbers from 0."""
+        are_texts = InputKind.of(self.inputs) is InputKind.TEXTS
+        return list(self.files or map(str, self.inputs if are_texts else range(len(self.inputs))))
 
     @cached_property
     def digest(self) -> str:
@@ -200,26 +242,19 @@ class Dataset:
         return digest.hexdigest()
 
     def select(self, class_names: Sequence[str]) -> Self:
-        """The examples of some classes only.
-
-        Args:
-            class_names: The classes to keep. They are numbered anew, in this order.
-        """
+        """The examples of some classes only, which are numbered anew in this order."""
         labels = _renumbered(self.labels, self.class_names, class_names)
-        return replace(self, labels=labels, class_names=tuple(class_names))._take(labels >= 0)
+        return replace(self, labels=labels, class_names=tuple(class_names)).take(labels >= 0)
 
     def select_tasks(self, task_names: Sequence[str]) -> Self:
-        """The examples of some natural tasks only.
-
-        Args:
-            task_names: The tasks to keep. They are numbered anew, in this order.
-        """
+        """The examples of some natural tasks only, which are numbered anew in this order."""
         if self.tasks is None:
             raise InputError(f"{self.name} has no natural tasks.")
         tasks = _renumbered(self.tasks, self.task_names, task_names)
-        return replace(self, tasks=tasks, task_names=tuple(task_names))._take(tasks >= 0)
+        return replace(self, tasks=tasks, task_names=tuple(task_names)).take(tasks >= 0)
 
-    def _take(self, kept: np.ndarray) -> Self:
+    def take(self, kept: np.ndarray) -> Self:
+        """The rows of a mask."""
         columns: dict[str, Any] = {
             x: kept_rows(y, kept) for x, y in vars(self).items() if hasattr(y, "shape")
         }

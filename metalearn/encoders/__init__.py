@@ -1,24 +1,48 @@
-"""The kinds of input. Each has an encoder, which turns a user's files or arrays into numbers.
+"""Encoders turn a user's files or arrays into numbers. Each is a record, saved with its model.
 
-An encoder is a record, so it is saved with the run or the classifier that it was made for.
+A new kind of input, such as sound, takes three things:
+
+1. A member of `InputKind`, and a reader in `data/readers/` that `loading.list_dataset` picks.
+2. An `InputEncoder`, which says how to list, conform and embed it.
+3. A place for that encoder in `AnyEncoder` and in `fit_encoder`, below.
 """
 
-from metalearn.data import Dataset
-from metalearn.data.dataset import InputKind
-from metalearn.encoders.backbone import BackboneEncoder
-from metalearn.encoders.images import ImageEncoder
-from metalearn.encoders.vectors import VectorEncoder
+from metalearn.data.dataset import Dataset, InputKind
+from metalearn.data.readers.announcing import announce
+from metalearn.encoders.arrays import ArrayEncoder, ImageEncoder, InputEncoder, VectorEncoder
+from metalearn.encoders.backbone import (
+    BackboneEncoder,
+    backbone_for,
+    check_readable,
+    embedded,
+    note_cropping,
+)
+from metalearn.errors import InputError
+
+__all__ = ["ArrayEncoder", "BackboneEncoder", "ImageEncoder", "InputEncoder", "VectorEncoder"]
 
 AnyEncoder = VectorEncoder | ImageEncoder | BackboneEncoder
 """Those that a saved classifier may name."""
 
-DEFAULT_ENCODERS: dict[InputKind, type[VectorEncoder | BackboneEncoder]] = {
-    InputKind.VECTORS: VectorEncoder,
-    InputKind.TEXTS: BackboneEncoder,
-    InputKind.IMAGES: BackboneEncoder,
-    InputKind.IMAGE_FILES: BackboneEncoder,
-}
-"""The one whose `fit` gives features to a classifier that has no run to start from."""
+
+def fit_encoder(
+    listed: Dataset, trunk: str | None, image_size: int | None, crop: bool = True
+) -> tuple[VectorEncoder | BackboneEncoder, Dataset]:
+    """The encoder for a classifier that has no run to start from, and these rows as numbers."""
+    if InputKind.of(listed.inputs) is InputKind.VECTORS:
+        if trunk or image_size is not None or not crop:
+            raise InputError(
+                f"{listed.name} holds vectors. Leave out --trunk, --image-size and --no-crop."
+            )
+        encoder = VectorEncoder.for_fitting(listed)
+        announce(listed)
+        return encoder, listed
+    backbone = backbone_for(listed.inputs, trunk, image_size, crop)
+    check_readable(backbone, listed)
+    announce(listed)
+    note_cropping(backbone, listed.inputs)
+    features = embedded(backbone, listed)
+    return BackboneEncoder.of(backbone, VectorEncoder.like(features.inputs)), features
 
 
 def array_encoder(dataset: Dataset) -> VectorEncoder | ImageEncoder:

@@ -1,7 +1,7 @@
 """Images or texts as the features that a pre-trained model, or backbone, gives them."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,21 +14,18 @@ from metalearn.backbones import Backbone, load_backbone
 from metalearn.backbones.backbone import PREFIX, check_kind, viewed_backbone
 from metalearn.backbones.embedding import ImageEmbedder
 from metalearn.backbones.preprocessing import Viewing
-from metalearn.data import Dataset
-from metalearn.data.dataset import InputKind
+from metalearn.data.dataset import Dataset, InputKind
 from metalearn.data.readers.images import check_files, check_pictures
-from metalearn.data.readers.loading import Location, list_dataset, list_inputs
+from metalearn.data.readers.loading import list_dataset
 from metalearn.data.readers.options import Reading
-from metalearn.data.readers.rows import Rows, announce
-from metalearn.defaults import DEFAULT_TEXT_TRUNK, DEFAULT_TRUNK
-from metalearn.encoders.base import InputEncoder
-from metalearn.encoders.images import check_batch
-from metalearn.encoders.vectors import VectorEncoder
+from metalearn.encoders.arrays import InputEncoder, VectorEncoder, check_batch
 from metalearn.errors import InputError
 from metalearn.training.progress import progress
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_TRUNK = "hf:facebook/dinov2-small"
+DEFAULT_TEXT_TRUNK = "hf:sentence-transformers/all-MiniLM-L6-v2"
 _FORMER = Viewing(is_former=True)
 _SAMPLED, _MUCH_CROPPED = 50, 1 / 3
 _MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -106,41 +103,20 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
         encoder.__dict__["_original"] = backbone
         return encoder
 
-    @classmethod
-    def fit(
-        cls, examples: Dataset, trunk: str | None, image_size: int | None, crop: bool = True
-    ) -> tuple[Self, Dataset]:
-        """The encoder for `trunk` or else the default backbone, and the examples' features."""
-        backbone = backbone_for(examples.inputs, trunk, image_size, crop)
-        check_readable(backbone, examples)
-        announce(examples)
-        note_cropping(backbone, examples.inputs)
-        examples = embedded(backbone, examples)
-        return cls.of(backbone, VectorEncoder.like(examples.inputs)), examples
-
-    def read_examples(self, source: Location | Dataset, reading: Reading) -> Dataset:
-        examples = list_dataset(source, self._suited(reading), image_shape(self._backbone))
-        check_kind(self._backbone, examples.inputs)
-        return examples
-
-    def read_inputs(self, source: Location, reading: Reading) -> Rows:
-        return list_inputs(source, self._suited(reading))
+    def _listed(self, source: Any, reading: Reading) -> Dataset:
+        reading = replace(reading, needs_texts=not self.checkpoint.image_size)
+        return list_dataset(source, reading, image_shape(self._backbone))
 
     def conform(self, inputs: np.ndarray) -> np.ndarray:
         check_kind(self._backbone, inputs)
         check_batch(inputs, self._backbone.image_size)
         return inputs
 
-    def embed(self, inputs: np.ndarray) -> np.ndarray:
-        return self.features.conform(features_of(self._backbone, inputs, cache=False)[0])
+    def embed(self, read: Dataset, *, cache: bool = True) -> Dataset:
+        found = embedded(self._backbone, read, cache=cache)
+        return replace(found, inputs=self.features.conform(found.inputs))
 
-    def embed_examples(
-        self, examples: Dataset, before_long_work: Callable[[], None], *, cache: bool = True
-    ) -> Dataset:
-        before_long_work()
-        return embedded(self._backbone, examples, cache=cache)
-
-    def known_shares(self, read: Dataset | Rows) -> np.ndarray:
+    def known_shares(self, read: Dataset) -> np.ndarray:
         if self.checkpoint.image_size:
             return np.ones(len(read.inputs))
         unknown = self._backbone.unknown_shares(read.inputs) if self.counts_unknown else 0
@@ -169,9 +145,6 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
     @property
     def embedded_form(self) -> VectorEncoder:
         return self.features
-
-    def _suited(self, reading: Reading) -> Reading:
-        return replace(reading, needs_texts=not self.checkpoint.image_size)
 
     @cached_property
     def _backbone(self) -> Backbone:
@@ -228,14 +201,7 @@ def image_shape(backbone: Backbone) -> tuple[int, int] | None:
 
 def embedded(backbone: Backbone, listed: Dataset, *, cache: bool = True) -> Dataset:
     """What `list_dataset` gave, with features in place of its images or texts."""
-    features, origins = features_of(backbone, listed.inputs, cache=cache)
-    return replace(listed, inputs=features, origins=origins)
-
-
-def features_of(
-    backbone: Backbone, inputs: np.ndarray, *, cache: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """The features of images, their paths or texts, and the fingerprints of the pixels or texts."""
+    inputs = listed.inputs
     check_kind(backbone, inputs)
     if backbone.image_size:
         check_pictures(inputs)
@@ -247,9 +213,9 @@ def features_of(
             encoded = new
             show(done)
 
-        found = backbone._embedder(inputs, note, cache=cache)
+        features, origins = backbone._embedder(inputs, note, cache=cache)
     if cache:
         logger.info(
             "Encoded %d %ss, and found %d in the cache.", encoded, noun, len(inputs) - encoded
         )
-    return found
+    return replace(listed, inputs=features, origins=origins)

@@ -15,7 +15,7 @@ from jax import Array
 from metalearn import coding
 from metalearn.data import Dataset, Encoder, FrozenTrunk
 from metalearn.data.encoder import MappedTrunk
-from metalearn.encoders.base import ArrayEncoder
+from metalearn.encoders import ArrayEncoder
 from metalearn.evaluation import ChosenMetric
 from metalearn.learners import GradientLearner, Learner, PacBayesLearner
 from metalearn.learners.interface import with_own_buffers

@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 from metalearn import coding
 from metalearn.data import Dataset, Encoder, FrozenTrunk, TaskSource, class_pool
 from metalearn.data.host_rows import HostRows
-from metalearn.data.spilling import spilled, spills
+from metalearn.data.memory import spilled, spills
 from metalearn.evaluation import ChosenMetric, choose_metric
 from metalearn.evaluation.information import is_noisy
 from metalearn.platforms import whole_blocks

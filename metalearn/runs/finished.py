@@ -62,7 +62,7 @@ class FinishedRun:
 
     def read(self, data: Location | Dataset, settings: Mapping[str, Any]) -> Dataset:
         """New examples. Columns that the settings don't name are the run's."""
-        dataset = self.encoder.read_examples(data, Reading.of(settings, self.columns))
+        dataset = self.encoder.read(data, Reading.of(settings, self.columns))
         has_classes, labels = self.plan.problem_type.has_classes, self.record.data.labels
         if (dataset.targets is None) != has_classes:
             needed = "a class" if has_classes else "a number to predict"

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,9 +19,9 @@ from metalearn.classifiers.networks import Arrays, FromRun, Network
 from metalearn.classifiers.starting_point import StartingPoint, Support, pooled
 from metalearn.data import Dataset, Split
 from metalearn.data.dataset import class_sizes
+from metalearn.data.readers.announcing import announce
 from metalearn.data.readers.loading import Location
 from metalearn.data.readers.options import Reading
-from metalearn.data.readers.rows import announce
 from metalearn.errors import InputError
 from metalearn.evaluation import NoCertificateError, NoForecastError, check_forecast
 from metalearn.evaluation.independence import check_new
@@ -68,8 +68,8 @@ def adapt_run(
     problem = run.record.data.problem(settings, ways)
     trained, state = run.restore()
     check_ways(trained, state, ways, len(given.labels), f"{given.name} has {ways}")
-    announce_once = cache(partial(announce, given))  # It waits until nothing more can be refused.
-    support = Support(given, run.encoder.embed_examples(given, announce_once))
+    announce(given)
+    support = Support(given, run.encoder.embed(given))
     learner, problem = _kept(None if plan.own else plan.config, build_learner(plan), problem)
     start = StartingPoint(
         encoder=run.encoder,
@@ -89,7 +89,6 @@ def adapt_run(
         with_names=partial(with_names, plan, trained.encoder),
     )
     forecaster = _forecaster(run, plan, start, support.embedded) if forecast else None
-    announce_once()
     options, certify = certificate_options(plan.config), plan.config.certify
     return fit_classifier(
         start,

@@ -7,7 +7,7 @@ from dataclasses import asdict
 import jax
 
 from metalearn.data.memory import check_memory
-from metalearn.encoders.base import ArrayEncoder
+from metalearn.encoders import ArrayEncoder
 from metalearn.errors import InputError
 from metalearn.evaluation.information import is_noisy
 from metalearn.models.autoencoders import LAYERS

@@ -348,13 +348,6 @@ def test_a_tiff_whose_zero_is_white_is_not_inverted(factor):
     np.testing.assert_array_equal(picture_of("x", content, is_complete=False), levels)
 
 
-def test_pillows_limit_refuses_no_photo_and_is_put_back(folder, tmp_path, monkeypatch):
-    Image.new("RGB", (200, 100)).save(tmp_path / "large.png")
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 5000)
-    assert len(load_backbone(folder).embed([tmp_path / "large.png"] * 40)) == 40
-    assert Image.MAX_IMAGE_PIXELS == 5000
-
-
 def test_the_crop_is_mentioned_and_can_be_left_out(folder, tmp_path, caplog):
     images, labels = (
         np.random.default_rng(0).integers(0, 9, (12, 36, 64, 3), "u1"),

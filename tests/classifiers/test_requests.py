@@ -12,6 +12,8 @@ from sklearn.utils import get_tags
 
 from metalearn import FewShotClassifier, InputError, data, runs
 from metalearn.cli import main
+from metalearn.data.readers.loading import list_inputs
+from metalearn.data.readers.options import Reading
 from tests.backbones.tiny import write_checkpoint
 from tests.backbones.tiny_texts import tickets, write_text_checkpoint
 from tests.helpers import flags, stripes
@@ -85,7 +87,8 @@ def test_the_decimal_mark_is_the_fitted_one_unless_a_table_shows_its_own(tmp_pat
     found = runs.adapt(support=tmp_path / "t.tsv", certify=False)
     for row, wage in {"4.900\t0": 4900, "4.900\t0.5": 4.9}.items():
         (tmp_path / "new.tsv").write_text(f"wage\trating\n{row}\n")
-        assert found._read(tmp_path / "new.tsv", {})[0].inputs[0, 0] == np.float32(wage)
+        rows = list_inputs(tmp_path / "new.tsv", Reading(schema=found._record.schema))
+        assert rows.inputs[0, 0] == np.float32(wage)
 
 
 def test_rows_that_no_guarantee_covers_are_not_confident():

@@ -233,7 +233,7 @@ def test_the_line_says_what_each_column_was_taken_for_and_a_flag_overrides_it(tm
     assert "the dates 'seen'; the ids 'key'" in caplog.text
     found = load(tmp_path, text, column_types="zip=category, bark=id")
     assert found.features == ("zip=0", "zip=1", "size")
-    assert load(tmp_path, text, column_types="legacy").features == ("zip", "size")
+    assert load(tmp_path, text, legacy="numbers").features == ("zip", "size")
     for types, message in {"zip=code": "The types are", "nope=id": "names 'nope'"}.items():
         with pytest.raises(InputError, match=message):
             load(tmp_path, text, column_types=types)

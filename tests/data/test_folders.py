@@ -122,10 +122,15 @@ def test_a_damaged_image_is_named(root, kept):
         load_dataset(root)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_an_image_past_the_pixel_limit_is_refused_from_its_header(root):
     (root / "a" / "huge.pgm").write_bytes(b"P5 20000 20000 255\n")
     with pytest.raises(InputError, match=r"huge\.pgm \(20000×20000 is above the limit of 250,000"):
         load_dataset(root)
+
+
+def test_the_photograph_of_a_200_megapixel_phone_is_not_refused():
+    assert images.check_files([("photo", b"P5 16320 12240 255\n")]) == [(12240, 16320, 1)]
 
 
 def test_decoded_images_are_cached_until_they_or_the_cache_change(root, tmp_path, monkeypatch):

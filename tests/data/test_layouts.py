@@ -10,6 +10,7 @@ from metalearn import InputError
 from metalearn.data import load_dataset, load_split
 from metalearn.data.readers.options import Reading
 from metalearn.encoders import VectorEncoder
+from tests.data.test_tables import read
 
 NAMES = [f"kind{number:02}" for number in range(16)]
 PARTS = {"train": NAMES[:8], "val": NAMES[8:11], "test": NAMES[11:]}
@@ -30,7 +31,7 @@ def lines(path, *rows):
 
 def load(folder, reading=None, **arrays):
     np.savez(folder / "data.npz", **arrays)
-    return load_dataset(folder / "data.npz", **reading or {})
+    return read(folder / "data.npz", **reading or {})
 
 
 def in_parts(**parts):
@@ -120,7 +121,10 @@ def test_the_same_vectors_in_other_forms(tmp_path, arrays):
 def test_saved_embeddings_keep_their_names(tmp_path):
     names = [f"{row}.jpg" for row in range(24)]
     np.savez(tmp_path / "named.npz", features=X, labels=X[:, 0], images=names)
-    assert VectorEncoder.like(X).read_inputs(tmp_path / "named.npz", Reading()).row_names == names
+    assert (
+        VectorEncoder.like(X).read(tmp_path / "named.npz", Reading(needs_labels=False)).row_names
+        == names
+    )
 
 
 def test_channels_come_last_and_a_volume_is_never_silently_an_image(tmp_path, caplog):
@@ -133,7 +137,7 @@ def test_channels_come_last_and_a_volume_is_never_silently_an_image(tmp_path, ca
 
 
 def test_legacy_reading_is_that_of_the_earlier_formats(tmp_path):
-    legacy = {"parts": "legacy"}
+    legacy = {"legacy": "parts"}
     assert len(load(tmp_path, legacy, x=X, y=Y, x_test=X, y_test=Y, task=Y).labels) == 24
     dataset = load(tmp_path, legacy, **in_parts(train=range(4), validation=[9], test=range(2)))
     assert (len(dataset.labels), dataset.split, dataset.tasks) == (12, None, None)

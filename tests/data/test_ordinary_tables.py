@@ -15,7 +15,7 @@ import pytest
 from metalearn import InputError
 from metalearn.data import dataset_from_arrays, load_dataset
 from metalearn.migrations import runs as migrations
-from tests.data.test_tables import load
+from tests.data.test_tables import load, read
 
 TEXTS = [f"my parcel {n} is late" for n in range(6)]
 LABELS = ["late", "lost", "question"] * 2
@@ -62,7 +62,7 @@ def test_a_subject_is_read_with_its_body(tmp_path):
     both = [f"{x} {y}" for x, y in zip(TEXTS[::-1], TEXTS, strict=True)]
     assert load(tmp_path, text).inputs.tolist() == both
     assert load(tmp_path, text, text_column="body,subject").inputs.tolist() == both[::-1]
-    assert load(tmp_path, text, column_types="legacy-7").inputs.tolist() == TEXTS
+    assert load(tmp_path, text, legacy="guesses").inputs.tolist() == TEXTS
 
 
 def test_a_hidden_sheet_is_not_read(tmp_path):
@@ -73,7 +73,7 @@ def test_a_hidden_sheet_is_not_read(tmp_path):
     book["scratch"].sheet_state = "veryHidden"
     book.save(path := tmp_path / "t.xlsx")
     assert len(load_dataset(path).labels) == 4
-    assert len(load_dataset(path, column_types="legacy-7").labels) == 9
+    assert len(read(path, legacy="guesses").labels) == 9
 
 
 def test_a_category_may_have_hundreds_of_values(tmp_path):
@@ -83,7 +83,7 @@ def test_a_category_may_have_hundreds_of_values(tmp_path):
     assert [found.features[x] for x in found.inputs[:, :120].argmax(1)] == [
         f"town={x}" for x in towns
     ]
-    assert load(tmp_path, text, column_types="legacy-7").features == ("spend",)
+    assert load(tmp_path, text, legacy="guesses").features == ("spend",)
 
 
 def test_it_asks_if_two_columns_could_be_the_label_and_names_the_one_taken(tmp_path, caplog):
@@ -92,7 +92,7 @@ def test_it_asks_if_two_columns_could_be_the_label_and_names_the_one_taken(tmp_p
     with pytest.raises(InputError, match="--label-column category or --label-column churned"):
         load(tmp_path, text)
     assert "category=late" in load(tmp_path, text, label_column="churned").features
-    assert labels_of(load(tmp_path, text, column_types="legacy-7")) == LABELS
+    assert labels_of(load(tmp_path, text, legacy="guesses")) == LABELS
     with caplog.at_level(logging.INFO):
         load(tmp_path, frame[["spend", "churned", "category"]].to_csv(index=False))
     assert "labelled by 'category'" in caplog.text

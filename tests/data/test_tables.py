@@ -13,6 +13,7 @@ from metalearn import InputError
 from metalearn.data import load_dataset
 from metalearn.data.dataset import Coded
 from metalearn.data.readers import table_formats
+from metalearn.data.readers.loading import list_dataset
 from metalearn.data.readers.options import Reading
 from metalearn.encoders import VectorEncoder
 
@@ -24,7 +25,14 @@ CLEAN = "\n".join(["label,e0,e1", *ROWS, ""])
 
 def load(folder, text, name="t.csv", **reading):
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return load_dataset(folder / name, **reading)
+    return read(folder / name, **reading)
+
+
+def read(path, **reading):
+    """Only a migration sets `legacy`, so `load_dataset` doesn't take it."""
+    if "legacy" in reading:
+        return list_dataset(path, Reading.of(reading))
+    return load_dataset(path, **reading)
 
 
 def assert_right(dataset):
@@ -154,10 +162,12 @@ def test_tasks_targets_parts_and_truth_values(tmp_path, caplog):
 def test_new_rows_are_matched_by_their_headers(tmp_path):
     encoder = VectorEncoder.like(X, features=("e0", "e1"))
     (tmp_path / "new.csv").write_text("E1,id,other,e0\n1,first,9,2\n3,second,9,4\n")
-    rows = encoder.read_inputs(tmp_path / "new.csv", Reading())
+    rows = encoder.read(tmp_path / "new.csv", Reading(needs_labels=False))
     assert (rows.inputs.tolist(), rows.row_names) == ([[2, 1], [4, 3]], ["first", "second"])
     with pytest.raises(InputError, match="lacks the columns 'e2'"):
-        VectorEncoder.like(X, features=("e0", "e2")).read_inputs(tmp_path / "new.csv", Reading())
+        VectorEncoder.like(X, features=("e0", "e2")).read(
+            tmp_path / "new.csv", Reading(needs_labels=False)
+        )
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
@@ -207,7 +217,7 @@ def test_a_regressions_test_part_may_lack_its_targets(tmp_path):
 
 def test_a_models_own_columns_win_over_a_column_of_vectors(tmp_path):
     pq.write_table(pa.table({"tags": [[8, 9]], "e1": [2], "e0": [1]}), tmp_path / "t.parquet")
-    rows = VectorEncoder.like(X, features=("e0", "e1")).read_inputs(
-        tmp_path / "t.parquet", Reading()
+    rows = VectorEncoder.like(X, features=("e0", "e1")).read(
+        tmp_path / "t.parquet", Reading(needs_labels=False)
     )
     assert rows.inputs.tolist() == [[1, 2]]

@@ -1,22 +1,15 @@
 """Checks arrays of inputs, labels and targets."""
 
-from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metalearn.data.dataset import Coded, Dataset, as_texts, class_name, class_names_from
-from metalearn.data.memory import check_memory
-from metalearn.data.readers.options import Reading
-from metalearn.data.readers.rows import Rows, announce
-from metalearn.data.readers.table_files import is_data_frame
-from metalearn.data.spilling import blocks_of, concatenated, spills
+from metalearn.data.dataset import Coded, Dataset, as_texts, class_names_from, times
+from metalearn.data.memory import blocks_of, check_memory, concatenated, spills
+from metalearn.data.readers.names import is_data_frame
 from metalearn.errors import InputError
-
-FEWER = "Give fewer or smaller examples."
 
 
 def dataset_from_arrays(
@@ -46,53 +39,27 @@ def dataset_from_arrays(
             patient do.
         order: A number or a date for each example, if they are in time order.
     """
-    table = _of_frame(inputs) if is_data_frame(inputs) else None
-    inputs = checked_inputs(table.inputs if table else inputs, name, has_gaps=bool(table))
+    if is_data_frame(inputs):
+        from metalearn.data.readers.tables import frame_inputs  # It loads Arrow.
+
+        found = frame_inputs(inputs)
+        checked = checked_inputs(found.inputs, name, has_gaps=True)
+        found = replace(found, name=name, inputs=checked, files=(), left_out=(), notes=())
+    else:
+        found = Dataset.unlabelled(name, checked_inputs(inputs, name))
+    count = len(found.inputs)
     if (labels is None) == (targets is None):
         raise InputError(f"Give {name} either labels or, for regression, targets.")
     if targets is None:
         given_names = None if class_names is None else np.asarray(class_names)
-        dataset = Dataset(
-            name, inputs, *coded_labels(np.asarray(labels), given_names, len(inputs), name)
-        )
+        codes, names = coded_labels(np.asarray(labels), given_names, count, name)
     else:
-        numbers = real_targets(np.asarray(targets), len(inputs), name)
-        dataset = Dataset(name, inputs, *Coded.constant("target", len(inputs)), targets=numbers)
-    dataset = _with_design(with_inputs(dataset, table) if table else dataset, groups, order)
-    if tasks is None:
-        return dataset
-    codes, task_names = coded_labels(np.asarray(tasks), None, len(inputs), f"the tasks of {name}")
-    return replace(dataset, tasks=codes, task_names=task_names)
-
-
-def with_inputs(dataset: Dataset, rows: Rows) -> Dataset:
-    """The same labels, for the rows of a table."""
-    read = {name: getattr(rows, name) for name in ("inputs", "features", "schema", "known")}
-    return replace(dataset, **read)
-
-
-def _of_frame(frame: Any) -> Rows:
-    """A data frame of inputs. If it holds only numbers, every column that has any is a feature."""
-    import narwhals
-
-    from metalearn.data.readers.tables import table_rows  # It loads Arrow.
-
-    columns = narwhals.from_native(frame, eager_only=True).iter_columns()
-    types = {class_name(x.name): x.dtype for x in columns if x.null_count() < len(x)}
-    are_numbers = all(x.is_numeric() or x == narwhals.Boolean for x in types.values())
-    coded = narwhals.Categorical, narwhals.Enum
-    is_text = (
-        frame.shape[1] == 1 and not are_numbers and not any(x in coded for x in types.values())
-    )
-    reading = Reading(
-        features=tuple(types) if are_numbers else (),
-        needs_labels=False,
-        needs_texts=is_text,
-        only_inputs=True,
-    )
-    if (rows := table_rows(frame, reading)).left_out or rows.notes:
-        announce(rows)
-    return rows
+        codes, names = Coded.constant("target", count)
+        found = replace(found, targets=real_targets(np.asarray(targets), count, name))
+    if tasks is not None:
+        coded = coded_labels(np.asarray(tasks), None, count, f"the tasks of {name}")
+        found = replace(found, tasks=coded.codes, task_names=coded.names)
+    return _with_design(replace(found, labels=codes, class_names=names), groups, order)
 
 
 def checked_dataset(dataset: Dataset) -> Dataset:
@@ -122,8 +89,8 @@ def _with_design(dataset: Dataset, groups: ArrayLike | None, order: ArrayLike | 
     """The data set, with any groups and any order checked."""
     count, name = len(dataset.inputs), dataset.name
     if groups is not None:
-        codes, names = coded_labels(np.asarray(groups), None, count, f"the groups of {name}")
-        dataset = replace(dataset, groups=np.array(names)[codes])
+        coded = coded_labels(np.asarray(groups), None, count, f"the groups of {name}")
+        dataset = replace(dataset, groups=coded.texts())
     if order is not None:
         dataset = replace(dataset, order=times(np.asarray(order), count, name))
     return dataset
@@ -148,7 +115,7 @@ def checked_inputs(values: ArrayLike, name: str, *, has_gaps: bool = False) -> n
             )
         return concatenated([inputs], np.uint8)
     if inputs.dtype != np.float32 and not spills(4 * inputs.size):
-        check_memory(4 * inputs.size, f"The inputs of {name}, as float32,", FEWER)
+        check_memory(4 * inputs.size, f"The inputs of {name}, as float32,")
     with np.errstate(over="ignore"):
         inputs = concatenated([inputs], np.float32)
     blocks = (inputs[rows] for rows in blocks_of(inputs))
@@ -210,36 +177,6 @@ def real_targets(values: np.ndarray, count: int, name: str) -> np.ndarray:
             f"but are {values.dtype} of shape {values.shape}{', with gaps' if is_shaped else ''}."
         )
     return values.ravel().astype(np.float64)
-
-
-def times(values: np.ndarray, count: int, name: str) -> np.ndarray:
-    """[examples] numbers in the order of some numbers, dates, or texts of either."""
-    if values.shape != (count,):
-        raise InputError(f"The order of {name} needs one value for each of the {count} examples.")
-    if values.dtype.kind not in "biufmM":
-        found = np.array([_time(class_name(value), name) for value in values.tolist()])
-    elif values.dtype.kind in "mM":
-        found = np.where(np.isnat(values), np.nan, values.astype(np.float64))
-    else:
-        found = values.astype(np.float64)
-    if not (is_finite := np.isfinite(found)).all():
-        raise InputError(
-            f"Row {is_finite.argmin() + 1:,} of {name} has no time. Mend or remove it."
-        )
-    return found
-
-
-def _time(text: str, name: str) -> float:
-    with suppress(ValueError):
-        return float(text or "nan")
-    try:
-        moment = datetime.fromisoformat(text.replace("/", "-"))
-    except ValueError:
-        raise InputError(
-            f"The order of {name} has {text[:60]!r}, which is no number, and no date that reads in "
-            "only one way. Put the year first, as in 2024-03-31 or 2024-03-31 14:05."
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _is_one_hot(labels: np.ndarray) -> bool:

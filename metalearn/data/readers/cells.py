@@ -103,6 +103,16 @@ class Column:
         return "category" if self.distinct_count <= most else "id"
 
     @property
+    def is_plain(self) -> bool:
+        """Whether each cell holds one value."""
+        return self.type not in {"nested", "image"} and not hasattr(self.cells.type, "value_type")
+
+    @property
+    def varies(self) -> bool:
+        """Whether two cells that aren't empty differ."""
+        return len({*self.texts()} - {""}) > 1
+
+    @property
     def distinct_count(self) -> int:
         """How many values it has."""
         return len({cell.strip() for cell in self._distinct} - {""})
@@ -128,7 +138,8 @@ class Column:
             point, comma = (number_in(cell.as_py(), mark) for mark in ".,")
             if (point is None) != (comma is None):
                 return "," if point is None else "."
-            found = found or ".," * (point != comma)
+            if point != comma:
+                found = ".,"
         return found
 
     def numbers(self, mark: str = "") -> np.ndarray:

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from metalearn.data.dataset import Coded, folded, numbers_the_rows
-from metalearn.data.readers.options import PART_NAMES, plain
-from metalearn.data.readers.rows import Rows
+from metalearn.data.dataset import Coded, Dataset, folded, numbers_the_rows
+from metalearn.data.readers.names import PART_NAMES, plain
 from metalearn.errors import InputError
 from metalearn.text import listed
 
@@ -28,7 +27,7 @@ FEWEST_CODES = 6
 """A column with fewer values is more likely a category, such as stage1 to stage4."""
 
 
-def without_row_numbers(rows: Rows, kept: Container[str] = ()) -> Rows:
+def without_row_numbers(rows: Dataset, kept: Container[str] = ()) -> Dataset:
     """The rows, less any feature that only counts them. In a sorted table it tells the class."""
     if not rows.features:
         return rows
@@ -55,28 +54,27 @@ def without_row_numbers(rows: Rows, kept: Container[str] = ()) -> Rows:
     )
 
 
-def suspect_columns(rows: Rows) -> list[str]:
+def suspect_columns(rows: Dataset) -> list[str]:
     """Sentences on features that may be no such thing."""
-    notes = []
     by_header = (x for x in rows.features if _ID.fullmatch(x) or _BOOKKEEPING.fullmatch(x))
-    if suspects := {*_giveaways(rows), *_ascending(rows), *by_header}:
-        notes.append(
-            f"The features include {listed(sorted(suspects))}, which may number the rows or give "
-            "the answer away. If so, leave them out with --ignore-columns."
-        )
-    return notes
+    if not (suspects := {*_giveaways(rows), *_ascending(rows), *by_header}):
+        return []
+    return [
+        f"The features include {listed(sorted(suspects))}, which may number the rows or give "
+        "the answer away. If so, leave them out with --ignore-columns."
+    ]
 
 
-def suspect_names(rows: Rows) -> list[str]:
+def suspect_names(rows: Dataset) -> list[str]:
     """Sentences on names that may be one name, and on classes that may be no class."""
     notes = []
-    for column in (rows.labels, rows.tasks):
+    for names in (rows.class_names, rows.task_names):
         spellings = defaultdict(list)
-        for name in column.names if column else ():
+        for name in names:
             spellings[folded(name)].append(name)
-        if twins := next((names for names in spellings.values() if len(names) > 1), None):
+        if twins := next((x for x in spellings.values() if len(x) > 1), None):
             notes.append(f"{twins[0]!r} and {twins[1]!r} are taken as different names.")
-    names = rows.labels.names if rows.labels else ()
+    names = rows.class_names
     are_numbers = all(x.removesuffix(".0").isdecimal() for x in names if x.lower() not in _NO_LABEL)
     for name in names if len(names) > 2 else ():
         if name.lower() in _NO_LABEL if are_numbers else plain(name) in _NO_CLASS:
@@ -84,9 +82,9 @@ def suspect_names(rows: Rows) -> list[str]:
     return notes
 
 
-def repeated_ids(rows: Rows, others: Mapping[str, Coded]) -> tuple[str, ...]:
+def repeated_ids(rows: Dataset, others: Mapping[str, Coded]) -> tuple[str, ...]:
     """A sentence, if a feature or another column looks like an id that several rows share."""
-    if rows.groups or rows.tasks:
+    if rows.groups is not None or rows.tasks is not None:
         return ()
     named = (place for place, header in enumerate(rows.features) if names_a_source(header))
     columns = {rows.features[x]: Coded.of(rows.inputs[:, x].tolist()) for x in named} | dict(others)
@@ -116,14 +114,12 @@ def names_a_source(header: str) -> bool:
     return bool(_ID.fullmatch(header) or _SOURCE.fullmatch(plain(header)))
 
 
-def _is_the_label(rows: Rows, codes: np.ndarray) -> bool:
+def _is_the_label(rows: Dataset, codes: np.ndarray) -> bool:
     """Whether a column is the class under another name, or a coarser class."""
-    if not rows.labels:
-        return False
-    return len(set(zip(rows.labels.codes, codes, strict=True))) == len(rows.labels.names)
+    return len(set(zip(rows.labels, codes, strict=True))) == len(rows.class_names)
 
 
-def _ascending(rows: Rows) -> list[str]:
+def _ascending(rows: Dataset) -> list[str]:
     """The features that are whole numbers, and rise from each row to the next."""
     if not rows.features or len(some := rows.inputs[:_ROWS_COMPARED]) < 2 * FEWEST_CODES:
         return []
@@ -131,13 +127,13 @@ def _ascending(rows: Rows) -> list[str]:
     return [rows.features[place] for place in np.flatnonzero(is_suspect)]
 
 
-def _giveaways(rows: Rows) -> list[str]:
+def _giveaways(rows: Dataset) -> list[str]:
     """The features that are the label itself, under other numbers."""
-    if not (rows.features and rows.labels):
+    if not (rows.features and rows.class_names):
         return []
-    some = np.flatnonzero(rows.labels.codes >= 0)[:: 1 + len(rows.inputs) // _ROWS_COMPARED]
+    some = np.flatnonzero(rows.labels >= 0)[:: 1 + len(rows.inputs) // _ROWS_COMPARED]
     inputs = rows.inputs[some]
-    _, firsts, classes = np.unique(rows.labels.codes[some], return_index=True, return_inverse=True)
+    _, firsts, classes = np.unique(rows.labels[some], return_index=True, return_inverse=True)
     if not 1 < len(firsts) < len(some):
         return []
     places = np.flatnonzero((inputs == inputs[firsts][classes]).all(0))

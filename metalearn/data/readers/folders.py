@@ -9,12 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from metalearn.data.dataset import Coded, InputKind, Split, class_names_from
-from metalearn.data.readers.images import ENDINGS
-from metalearn.data.readers.listing import Found, is_hidden, stray, walk
-from metalearn.data.readers.options import Reading, part_in, part_named
-from metalearn.data.readers.rows import Rows, joined
-from metalearn.data.readers.table_files import PLAIN_TABLES, ending_of, is_table
+from metalearn.data.dataset import Dataset, InputKind, Split, class_names_from
+from metalearn.data.readers.labelling import joined
+from metalearn.data.readers.listing import Found, stray, walk
+from metalearn.data.readers.names import (
+    IMAGE_ENDINGS,
+    PLAIN_TABLES,
+    ending_of,
+    is_hidden,
+    is_image,
+    is_table,
+    part_in,
+    part_named,
+)
+from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.text import counted, listed
 
@@ -23,10 +31,10 @@ _NO_CLASS = {"images", "image", "imgs", "img", "data", "unknown", "unlabeled", "
 """The only folder in a part, with such a name or a part's, holds images with no labels."""
 
 
-def folder_rows(root: Path, reading: Reading) -> Rows:
+def folder_rows(root: Path, reading: Reading) -> Dataset:
     """The rows of a folder, or of the one folder that it wraps."""
     found = walk(root)
-    if reading.parts == "legacy":
+    if "parts" in reading.legacy:
         found = Found(found.images, [], found.others + Counter(map(stray, found.tables)))
     read: list[Path] = []
     rows = _Layout(root, reading, read).rows(root, found.images + found.tables, within_part=False)
@@ -38,14 +46,14 @@ def folder_rows(root: Path, reading: Reading) -> Rows:
     return replace(rows, name=_name_of(root), left_out=(*rows.left_out, *_in_words(skipped)))
 
 
-def unlabelled_rows(path: Path, reading: Reading) -> Rows:
+def unlabelled_rows(path: Path, reading: Reading) -> Dataset:
     """One image, or all those in and below a folder. With no images, the folder's tables."""
     found = walk(path) if path.is_dir() else Found([path], [], Counter())
     if not found.images and found.tables:
         return folder_rows(path, reading)
     if not found.images:
         raise InputError(
-            f"{path} holds no table, and no file that ends in {', '.join(sorted(ENDINGS))}."
+            f"{path} holds no table, and no file that ends in {', '.join(sorted(IMAGE_ENDINGS))}."
         )
     skipped = found.others + Counter(map(stray, found.tables))
     return replace(_images(_name_of(path), found.images), left_out=_in_words(skipped))
@@ -57,11 +65,11 @@ class _Layout:
     def __init__(self, root: Path, reading: Reading, read: list[Path]) -> None:
         self._root, self._reading, self._read = root, reading, read
 
-    def rows(self, folder: Path, files: list[Path], *, within_part: bool) -> Rows:
+    def rows(self, folder: Path, files: list[Path], *, within_part: bool) -> Dataset:
         below: dict[str, list[Path]] = defaultdict(list)
         for file in (file for file in files if file.parent != folder):
             below[file.relative_to(folder).parts[0]].append(file)
-        tables = [x for x in files if x.parent == folder and x.suffix.lower() not in ENDINGS]
+        tables = [x for x in files if x.parent == folder and not is_image(x)]
         listed_rows = None
         if lists := self._lists(tables, are_named=True):
             try:
@@ -72,7 +80,7 @@ class _Layout:
             if listed_rows and (_has_labels(listed_rows) or self._reading.names_columns):
                 return listed_rows
         rows = self._from_folders(folder, below, files, within_part=within_part)
-        if rows.targets is not None or len(rows.labels.names if rows.labels else ()) > 1:
+        if rows.targets is not None or len(rows.class_names) > 1:
             self._read[:] = [table for table in self._read if table not in lists]
             return rows
         if listed_rows is None and (lists := self._lists(tables, are_named=False)):
@@ -98,33 +106,23 @@ class _Layout:
         _check_one(others := usual or by_part or tables)
         return others
 
-    def _from_tables(self, folder: Path, tables: list[Path]) -> Rows:
+    def _from_tables(self, folder: Path, tables: list[Path]) -> Dataset:
         from metalearn.data.readers.tables import table_rows  # It loads Arrow.
 
         pieces = []
         for table in sorted(tables, key=lambda table: _place(part_in(table.name))):
             rows = table_rows(table, self._reading)
-            pieces.append(rows if rows.parts else rows.in_part(part_in(table.name)))
-            # Later tables may order their columns otherwise, and a test part may lack its labels.
-            inherited = self._reading.inherited | {
-                "label_column",
-                "target_column",
-                "ignore_columns",
-                "column_types",
-            }
+            pieces.append(_in_part(rows, table.name) if rows.parts is None else rows)
             if _has_labels(rows):
-                schema = {} if self._reading.is_legacy else rows.schema
-                self._reading = replace(
-                    self._reading, features=rows.features, schema=schema, inherited=inherited
-                )
+                self._reading = self._reading.after(rows)
         self._read += tables
         return joined(pieces, folder.name)
 
     def _from_folders(
         self, folder: Path, below: dict[str, list[Path]], files: list[Path], *, within_part: bool
-    ) -> Rows:
+    ) -> Dataset:
         parts = sorted(filter(part_in, below), key=lambda name: _place(part_in(name)))
-        may_have_parts = not within_part and self._reading.parts != "legacy"
+        may_have_parts = not within_part and "parts" not in self._reading.legacy
         inner = {
             x: {y.relative_to(folder / x).parts[0] for y in below[x] if y.parent != folder / x}
             for x in below
@@ -132,7 +130,8 @@ class _Layout:
         has_content = any(inner[x] or any(map(is_table, below[x])) for x in parts)
         # Folders of loose images are classes, such as train_station, unless only parts are named.
         has_others = len(parts) < len(below) and not any(map(is_table, files))
-        are_parts = has_content or (all(map(_names_only_a_part, parts)) and not has_others)
+        are_named = all(map(_names_only_a_part, parts)) and not self._reading.class_depth
+        are_parts = has_content or (are_named and not has_others)
         if (
             may_have_parts
             and are_parts
@@ -140,16 +139,16 @@ class _Layout:
             and 2 * len(parts) >= len(below)
         ):
             pieces = (self.rows(folder / name, below[name], within_part=True) for name in parts)
-            named = [x.in_part(part_in(name)) for x, name in zip(pieces, parts, strict=True)]
+            named = [_in_part(x, name) for x, name in zip(pieces, parts, strict=True)]
             lacking = (
                 f"{folder} holds the parts {', '.join(parts)}, which are not classes, and their "
                 "images have no labels. Give each part one folder for each class, or a "
-                "metadata.csv. If these are classes, give --parts legacy."
+                "metadata.csv. If these are classes, give --class-depth 1."
             )
             return replace(joined(named, folder.name), lacking=lacking)
         if len(below) == 1:
             ((name, inside),) = below.items()
-            if any(x.parent != folder / name or x.suffix.lower() not in ENDINGS for x in inside):
+            if any(x.parent != folder / name or not is_image(x) for x in inside):
                 return self.rows(folder / name, inside, within_part=within_part)
             if within_part and (name.lower() in _NO_CLASS or part_in(name)):
                 return _images(folder.name, inside)
@@ -164,9 +163,9 @@ class _Layout:
                 "it aren't called train, val or test. Rename them, or give a folder that holds "
                 "one folder for each class. If these are classes, give --class-depth 1."
             )
-        return self._from_classes(folder, [x for x in files if x.suffix.lower() in ENDINGS])
+        return self._from_classes(folder, [x for x in files if is_image(x)])
 
-    def _from_classes(self, folder: Path, images: list[Path]) -> Rows:
+    def _from_classes(self, folder: Path, images: list[Path]) -> Dataset:
         depth = self._reading.class_depth or 1
         steps = {image: image.relative_to(folder).parts[:-1] for image in images}
         classed = {image: own for image, own in steps.items() if len(own) >= depth}
@@ -194,14 +193,20 @@ class _Layout:
         empty = sorted(name for name in empty if not is_hidden(name))
         return replace(
             _images(folder.name, list(classed)),
-            labels=Coded(codes.astype(np.int32), names),
+            labels=codes.astype(np.int32),
+            class_names=names,
             left_out=(f"the folders with no image, {listed(empty)}",) if empty else (),
             notes=tuple(notes),
         )
 
 
-def _images(name: str, paths: Sequence[Path]) -> Rows:
-    return Rows(name=name, inputs=np.array(paths, object), files=tuple(map(str, paths)))
+def _images(name: str, paths: Sequence[Path]) -> Dataset:
+    return Dataset.unlabelled(name, np.array(paths, object), files=tuple(map(str, paths)))
+
+
+def _in_part(rows: Dataset, name: str) -> Dataset:
+    """The rows, as any part that their file or folder is named after."""
+    return replace(rows, parts=np.full(len(rows.inputs), part)) if (part := part_in(name)) else rows
 
 
 def _names_only_a_part(name: str) -> bool:
@@ -219,8 +224,8 @@ def _place(part: str | None) -> int:
     return Split._fields.index(part or "train")
 
 
-def _has_labels(rows: Rows) -> bool:
-    return rows.labels is not None or rows.targets is not None
+def _has_labels(rows: Dataset) -> bool:
+    return bool(rows.class_names) or rows.targets is not None or "label" in rows.schema.values()
 
 
 def _check_one(tables: list[Path]) -> None:

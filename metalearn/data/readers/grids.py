@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from metalearn.data.readers.cells import is_gap, is_number, is_sentence
-from metalearn.data.readers.options import Reading, plain
+from metalearn.data.readers.names import plain
+from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.text import counted
 
@@ -70,7 +71,7 @@ def grid_of(path: Path, lines: Iterable[Line], reading: Reading) -> Grid:
     if reading.needs_labels:
         if has_header and len(body) > 2 and _are_units(body[0], body[1:]):
             skipped["units"], rows = 1, itertools.islice(rows, 1, None)
-        rows = itertools.chain([top] * (not has_header), _examples(top, rows, skipped, reading))
+        rows = itertools.chain([] if has_header else [top], _examples(top, rows, skipped, reading))
     elif not has_header:  # The first rows may be sparse, and so look like titles.
         start = next(place for place, line in enumerate(first) if len(line) >= len(first[start]))
         rows = itertools.chain(first[start:], rest)
@@ -82,7 +83,7 @@ def grid_of(path: Path, lines: Iterable[Line], reading: Reading) -> Grid:
     left_out = tuple(
         counted(count, _SKIPPED[x][0]) + _SKIPPED[x][1] for x, count in (+skipped).items()
     )
-    return Grid(top * has_header, columns, left_out, short_rows=short_rows)
+    return Grid(top if has_header else [], columns, left_out, short_rows=short_rows)
 
 
 def _is_filled(line: Line) -> bool:
@@ -169,7 +170,7 @@ def _examples(
         first, is_alone = next(filter(None, map(str.strip, line))), _width(line) == 1
         # A review may say only "Average", but then its label is one more word.
         is_total = _TOTAL.fullmatch(first) and (
-            reading.is_legacy or sum(not (is_gap(x) or is_number(x)) for x in line) == 1
+            reading.has_old_guesses or sum(not (is_gap(x) or is_number(x)) for x in line) == 1
         )
         if may_repeat and line[1:] == top[1:] and line[0].lstrip("\ufeff") == top[0]:
             skipped["header"] += 1

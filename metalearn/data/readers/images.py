@@ -4,10 +4,9 @@ import io
 import logging
 import math
 import re
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -16,17 +15,12 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from metalearn.data.dataset import InputKind
-from metalearn.data.memory import check_memory
-from metalearn.data.spilling import spilled
+from metalearn.data.memory import check_memory, spilled
 from metalearn.errors import InputError
 from metalearn.text import counted
 
-MAX_PIXELS = 250_000_000
+MAX_PIXELS, _PILLOWS_DEFAULT = 250_000_000, 89_478_485
 DEFAULT_SIDE = 96
-ENDINGS = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif"),
-    *(".heic", ".heif", ".pbm", ".pgm", ".ppm", ".pnm"),
-}
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "PPM")
 _TURNED = {5, 6, 7, 8}
 """The EXIF orientations that swap height and width."""
@@ -34,8 +28,6 @@ _PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
 _NAMED = 5
 _NARROW = 4096
 """A 16-bit image whose levels span less than this, as a 12-bit one's do, keeps 16 in 8 bits."""
-_LOCK = threading.Lock()
-_pillows_limits: list[int | None] = []
 
 logger = logging.getLogger(__name__)
 
@@ -179,27 +171,16 @@ def _attempted(files: Files, action: Callable[[int, Image.Image], Found]) -> lis
         except Exception as error:  # Pillow has no one error for a damaged file.
             return _Fault(f"{name} ({_cause(error)})")
 
-    with _without_pillows_limit(), ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(4) as pool:
         return list(pool.map(attempt, range(len(files))))
-
-
-@contextmanager
-def _without_pillows_limit() -> Iterator[None]:
-    """It refuses some phones' photographs. The last thread to leave puts the first's value back."""
-    with _LOCK:
-        _pillows_limits.append(Image.MAX_IMAGE_PIXELS)
-        Image.MAX_IMAGE_PIXELS = None
-    try:
-        yield
-    finally:
-        with _LOCK:
-            Image.MAX_IMAGE_PIXELS = _pillows_limits.pop()
 
 
 @cache
 def _readable_formats() -> list[str]:
     from pi_heif import register_heif_opener
 
+    if Image.MAX_IMAGE_PIXELS == _PILLOWS_DEFAULT:  # It refuses some phones' photographs.
+        Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     Image.init()
     register_heif_opener(thumbnails=False)
     return [name for name in _FORMATS if name in Image.OPEN]

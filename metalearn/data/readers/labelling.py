@@ -1,49 +1,91 @@
-"""From the rows that a reader found to a data set in which every example has a label."""
+"""From what readers found to one data set in which every example has a label."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from metalearn.data.dataset import Coded, Dataset, Split
+from metalearn.data.memory import concatenated
 from metalearn.data.readers.doubts import suspect_names
-from metalearn.data.readers.options import Parts, Reading
-from metalearn.data.readers.rows import Rows
+from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError, NoClassesError
 from metalearn.text import counted
 
 _WITHHELD = "-1"
 """Public sets give this label to all of a test part whose true labels they keep back."""
+_GAPS = dict.fromkeys(("known", "targets", "order"), np.nan) | {"parts": "", "groups": ""}
+"""What a column holds in the rows of a file that lacks it."""
 
 
-def labelled(rows: Rows, reading: Reading) -> Dataset:
+def joined(pieces: Sequence[Dataset], name: str) -> Dataset:
+    """The rows of several files or folders, one after the other."""
+    first = pieces[0]
+    if len(pieces) == 1:
+        return replace(first, name=name)
+    for piece in pieces:
+        check_same_backbone(piece.backbone, piece.name, first.backbone, first.name)
+        if len({(x.inputs.shape[1:], x.inputs.dtype) for x in (first, piece)}) > 1:
+            raise InputError(
+                f"{first.name} and {piece.name} in {name} hold different kinds of input. "
+                "Give them the same columns, or give only one of them."
+            )
+
+    def stacked(columns: list[np.ndarray | None], gap: Any) -> Any:
+        if all(column is None for column in columns):
+            return None
+        pairs = zip(columns, pieces, strict=True)
+        return np.concatenate([np.full(len(y.inputs), gap) if x is None else x for x, y in pairs])
+
+    merged: dict[str, Any] = {}
+    for field, gap in _GAPS.items():
+        merged[field] = stacked([getattr(piece, field) for piece in pieces], gap)
+    for field in ("doubts", "left_out", "notes"):
+        merged[field] = tuple(dict.fromkeys(x for piece in pieces for x in getattr(piece, field)))
+    labels = stacked([Coded(x.labels, x.class_names).texts() for x in pieces], "")
+    merged["labels"], merged["class_names"] = Coded.of(labels.tolist())
+    tasks = [None if x.tasks is None else Coded(x.tasks, x.task_names).texts() for x in pieces]
+    if (task_names := stacked(tasks, "")) is not None:
+        merged["tasks"], merged["task_names"] = Coded.of(task_names.tolist())
+    files = (x.files or (f"{x.name}[{row}]" for row in range(len(x.inputs))) for x in pieces)
+    merged |= {"files": tuple(itertools.chain(*files)), "row_numbers": None}
+    return replace(first, name=name, inputs=concatenated([x.inputs for x in pieces]), **merged)
+
+
+def check_same_backbone(found: str, source: str, wanted: str, other: str) -> None:
+    """Refuses vectors from two backbones. One that has only moved has the same size and digest."""
+    if found and wanted and found.rpartition(" at ")[2] != wanted.rpartition(" at ")[2]:
+        raise InputError(
+            f"The vectors of {source} are from {found}, and those of {other} from {wanted}. "
+            "Embed both with the same backbone."
+        )
+
+
+def without(rows: Dataset, dropped: np.ndarray, what: str) -> Dataset:
+    """The other rows, with only the classes and tasks that they have, and a word on these."""
+    if not dropped.any():
+        return rows
+    rows = replace(rows.take(~dropped), left_out=(*rows.left_out, what))
+    labels = (labels := Coded(rows.labels, rows.class_names)).renamed(labels.used())
+    if rows.tasks is not None:
+        tasks = (tasks := Coded(rows.tasks, rows.task_names)).renamed(tasks.used())
+        rows = replace(rows, tasks=tasks.codes, task_names=tasks.names)
+    return replace(rows, labels=labels.codes, class_names=labels.names)
+
+
+def labelled(rows: Dataset, reading: Reading) -> Dataset:
     """The rows less any part that has no labels, with their other parts settled."""
-    if rows.labels is None and rows.targets is None:
+    if _lacks_label(rows).all():
         raise NoClassesError(rows.lacking)
-    rows = _without_unlabelled_parts(rows)
-    _check_gaps(rows)
+    _check_gaps(rows := _without_unlabelled_parts(rows))
     rows = _settle_parts(rows, reading.parts)
-    labels = rows.labels or Coded.constant(reading.target_column, len(rows.inputs))
-    return Dataset(
-        rows.name,
-        rows.inputs,
-        *labels,
-        files=rows.files,
-        targets=rows.targets,
-        tasks=rows.tasks and rows.tasks.codes,
-        task_names=rows.tasks.names if rows.tasks else (),
-        split=_own_split(rows),
-        features=rows.features,
-        schema=rows.schema,
-        known=rows.known,
-        row_numbers=rows.row_numbers,
-        groups=rows.groups and np.array(rows.groups.names)[rows.groups.codes],
-        order=rows.order,
-        backbone=rows.backbone,
-        doubts=rows.doubts,
-        left_out=rows.left_out,
-        notes=(*rows.notes, *suspect_names(rows)),
-    )
+    rows = replace(rows, parts=None, notes=(*rows.notes, *suspect_names(rows)))
+    if rows.targets is None:
+        return rows
+    labels, names = Coded.constant(reading.target_column, len(rows.inputs))
+    return replace(rows, labels=labels, class_names=names)
 
 
 def without_small(dataset: Dataset, reading: Reading) -> Dataset:
@@ -79,30 +121,30 @@ def _large(
     return [name for name, size in zip(names, sizes, strict=True) if size >= least]
 
 
-def _lacks_label(rows: Rows) -> np.ndarray:
-    if rows.labels:
-        return rows.labels.codes < 0
-    assert rows.targets is not None
-    return np.isnan(rows.targets)
+def _lacks_label(rows: Dataset) -> np.ndarray:
+    return rows.labels < 0 if rows.targets is None else np.isnan(rows.targets)
 
 
-def _without_unlabelled_parts(rows: Rows) -> Rows:
-    if _lacks_label(rows).all():
-        raise NoClassesError(rows.lacking)
-    for part in rows.parts.names if rows.parts else ():
-        assert rows.parts is not None
-        inside = rows.parts.codes == rows.parts.names.index(part)
-        is_withheld = rows.labels and rows.labels.used(inside) == [_WITHHELD]
+def _parts_of(rows: Dataset) -> list[str]:
+    return [] if rows.parts is None else sorted({*rows.parts.tolist()} - {""})
+
+
+def _without_unlabelled_parts(rows: Dataset) -> Dataset:
+    for part in _parts_of(rows):
+        inside = rows.parts == part
+        is_withheld = Coded(rows.labels, rows.class_names).used(inside) == [_WITHHELD]
         if (is_withheld or _lacks_label(rows)[inside].all()) and not inside.all():
             count = counted(inside.sum(), "example")
-            rows = rows.without(inside, f"the {part} part, whose {count} have no labels")
+            rows = without(rows, inside, f"the {part} part, whose {count} have no labels")
     return rows
 
 
-def _check_gaps(rows: Rows) -> None:
-    gaps = {"label" if rows.labels else "target": _lacks_label(rows)}
-    names = {"task": rows.tasks, "group": rows.groups, "part": rows.parts}
-    gaps |= {noun: column.codes < 0 for noun, column in names.items() if column}
+def _check_gaps(rows: Dataset) -> None:
+    gaps = {"label" if rows.targets is None else "target": _lacks_label(rows)}
+    if rows.tasks is not None:
+        gaps["task"] = rows.tasks < 0
+    names = {"group": rows.groups, "part": rows.parts}
+    gaps |= {noun: column == "" for noun, column in names.items() if column is not None}
     if rows.order is not None:
         gaps["time"] = np.isnan(rows.order)
     for noun, is_gap in gaps.items():
@@ -115,39 +157,30 @@ def _check_gaps(rows: Rows) -> None:
             )
 
 
-def _settle_parts(rows: Rows, choice: Parts) -> Rows:
-    """Rows whose parts share no natural task or, with none, no class; or rows with no parts."""
-    field, noun = ("tasks", "tasks") if rows.tasks else ("labels", "classes")
-    groups, parts = getattr(rows, field), rows.parts
-    if not (groups and parts and len(parts.used()) > 1):
-        return replace(rows, parts=None)
-    held = {part: set(groups.used(parts.codes == parts.names.index(part))) for part in parts.used()}
-    are_apart = not any(a & b for a, b in itertools.combinations(held.values(), 2))
-    called = _and([part for part in Split._fields if part in held])
-    if choice == "separate" and not are_apart:
-        names = (
-            f"{parts.names[p]}/{groups.names[g]}"
-            for p, g in zip(parts.codes, groups.codes, strict=True)
-        )
-        return replace(rows, **{field: Coded.of(names)})  # type: ignore[arg-type]
-    if choice in {"auto", "separate"} and are_apart:
+def _settle_parts(rows: Dataset, choice: str) -> Dataset:
+    """Parts that share no natural task or, with none, no class are a `split`. Others are joined."""
+    noun, fields = "classes", ("labels", "class_names")
+    if rows.tasks is not None:
+        noun, fields = "tasks", ("tasks", "task_names")
+    units = Coded(*(getattr(rows, field) for field in fields))
+    if rows.parts is None or not units.names or len(parts := _parts_of(rows)) < 2:
         return rows
+    held = {part: set(units.used(rows.parts == part)) for part in parts}
+    are_apart = not any(a & b for a, b in itertools.combinations(held.values(), 2))
+    if choice == "separate" and not are_apart:
+        units = Coded.of(map("/".join, zip(rows.parts, units.texts(), strict=True)))
+        renamed: dict[str, Any] = dict(zip(fields, units, strict=True))
+        return _settle_parts(replace(rows, **renamed), choice)
+    if choice != "joined" and are_apart:
+        return replace(rows, split=Split(*(tuple(sorted(held.get(x, ()))) for x in Split._fields)))
+    called = _and([part for part in Split._fields if part in held])
     if choice == "auto" and (doubt := _doubt(list(held.values()), noun)):
         raise InputError(
             f"The parts {called} of {rows.name} {doubt}. If they hold different {noun}, give "
             f"--parts separate. If a name means the same in each, give --parts joined."
         )
     reason = f", as they have the same {noun}" if choice == "auto" else ""
-    return replace(rows, parts=None, notes=(*rows.notes, f"Joined the parts {called}{reason}."))
-
-
-def _own_split(rows: Rows) -> Split | None:
-    """The classes or the tasks of each part, once the parts are settled."""
-    groups = rows.tasks or rows.labels
-    if not (groups and rows.parts):
-        return None
-    codes = rows.parts.renamed(Split._fields).codes
-    return Split(*(tuple(sorted(groups.used(codes == place))) for place in range(3)))
+    return replace(rows, notes=(*rows.notes, f"Joined the parts {called}{reason}."))
 
 
 def _doubt(held: list[set[str]], noun: str) -> str:
@@ -156,17 +189,14 @@ def _doubt(held: list[set[str]], noun: str) -> str:
         return f"share some of their {noun}, but not all"
     are_numbered = any(all(_counts_from(start, names) for names in held) for start in (0, 1))
     if are_numbered and any(names != largest for names in held):
-        return f"each number their {noun} from the start, and have {_sizes(held)} of them"
+        sizes = _and([str(size) for size in sorted(set(map(len, held)), reverse=True)])
+        return f"each number their {noun} from the start, and have {sizes} of them"
     return ""
 
 
 def _counts_from(start: int, names: set[str]) -> bool:
     are_numbers = len(names) > 1 and all(name.isdecimal() for name in names)
     return are_numbers and sorted(map(int, names)) == list(range(start, start + len(names)))
-
-
-def _sizes(held: list[set[str]]) -> str:
-    return _and([str(size) for size in sorted(set(map(len, held)), reverse=True)])
 
 
 def _and(words: list[str]) -> str:

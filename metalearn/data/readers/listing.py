@@ -11,13 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from metalearn.data.dataset import class_name
-from metalearn.data.readers.images import ENDINGS
-from metalearn.data.readers.options import part_in, part_named
-from metalearn.data.readers.table_files import is_table
+from metalearn.data.readers.names import is_hidden, is_image, is_table, part_in, part_named
 from metalearn.errors import InputError
 from metalearn.text import listed
-
-_MADE_BY_ARCHIVERS = {"__MACOSX", "@eaDir"}
 
 
 class Found(NamedTuple):
@@ -38,7 +34,7 @@ def walk(root: Path) -> Found:
                 found.others["hidden"] += 1
             elif path.is_dir() and path.resolve() not in above:
                 visit(path, above | {path.resolve()})
-            elif path.suffix.lower() in ENDINGS and (path.is_file() or not path.exists()):
+            elif is_image(path) and (path.is_file() or not path.exists()):
                 found.images.append(path)  # A broken link is kept, so that decoding names it.
             elif is_table(path) and path.is_file():
                 found.tables.append(path)
@@ -57,24 +53,14 @@ def stray(path: Path) -> str:
     return f"stray ({path.suffix.lower() or 'no ending'})"
 
 
-def is_hidden(name: str) -> bool:
-    """Whether a system or an archiver made it."""
-    return name.startswith(".") or name in _MADE_BY_ARCHIVERS
-
-
-def names_an_image(name: str) -> bool:
-    """Whether a name ends as an image file's does."""
-    return PurePosixPath(name).suffix.lower() in ENDINGS
-
-
 def is_beside(table: Path, name: str) -> bool:
     """Whether such an image lies in the table's folder, or one or two below it."""
     if (path := _spelled(name)).is_absolute() or not path.name:
-        return names_an_image(name) and os.path.isfile(path)
-    pattern = glob.escape(str(path)) + ("" if names_an_image(name) else ".*")
+        return is_image(name) and os.path.isfile(path)
+    pattern = glob.escape(str(path)) + ("" if is_image(name) else ".*")
     found = (table.parent.glob("*/" * depth + pattern) for depth in range(3))
     try:
-        return any(names_an_image(file.name) for file in itertools.chain(*found))
+        return any(is_image(file.name) for file in itertools.chain(*found))
     except OSError:  # It is too long to be a name.
         return False
 

@@ -1,4 +1,4 @@
-"""Reads `.npz` files. Nothing is unpickled."""
+"""Reads `.npz` files, and lays a data set out as one. Nothing is unpickled."""
 
 import math
 import zipfile
@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from metalearn.data.dataset import Coded, class_name
-from metalearn.data.memory import check_memory
-from metalearn.data.readers.arrays import FEWER, checked_inputs, coded_labels, real_targets, times
+from metalearn.data.dataset import Coded, Dataset, class_name, times
+from metalearn.data.memory import check_memory, concatenated, read_array, read_header, spills
+from metalearn.data.readers.arrays import checked_inputs, coded_labels, real_targets
 from metalearn.data.readers.doubts import repeated_ids
-from metalearn.data.readers.options import PART_NAMES, Reading, part_named, plain
-from metalearn.data.readers.rows import Rows
-from metalearn.data.spilling import concatenated, read_array, read_header, spills
+from metalearn.data.readers.names import PART_NAMES, part_named, plain
+from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.files import READ_ERRORS
 from metalearn.text import listed
@@ -74,27 +73,26 @@ class _Archive:
         return {}
 
 
-def npz_rows(path: Path, reading: Reading) -> Rows:
+def npz_rows(path: Path, reading: Reading) -> Dataset:
     """A file's rows. An array with no part in its name is the training part."""
-    is_legacy = reading.parts == "legacy"
+    is_legacy = "parts" in reading.legacy
     with _opened(path, legacy=is_legacy) as archive:
         archive.ignored = reading.ignored(archive.headers, path)
         keys, inputs = _inputs(archive, path)
         sizes = {part: archive.headers[key][0][0] for part, key in keys.items()}
         notes: tuple[str, ...] = ()
-        was_images = inputs.ndim == 3 and reading.column_types == "legacy"
+        was_images = inputs.ndim == 3 and "numbers" in reading.legacy
         if not (is_legacy or was_images or reading.keeps_layout):
             inputs, notes = usual_layout(inputs)
         columns = _columns(archive, reading, sizes, path)
         files, parts = _row_names(archive, keys, sizes), _parts(archive, sizes, is_legacy)
         backbone = str(archive.read("backbone")) if archive.is_embedded else ""
-        rows = Rows(
-            name=path.name,
+        rows = Dataset.unlabelled(
+            path.name,
+            checked_inputs(inputs, path.name),
             backbone=backbone,
-            inputs=checked_inputs(inputs, path.name),
             files=files,
-            parts=parts,
-            **columns,
+            parts=parts.texts(),
             lacking=f"{path} must hold arrays 'x' and 'y', 'images' and 'labels', or 'x_train' and "
             f"'y_train', but holds {listed(archive.headers)}. Name the labels with "
             f"--label-column. {_ADVICE}",
@@ -103,6 +101,7 @@ def npz_rows(path: Path, reading: Reading) -> Rows:
         )
         if not reading.needs_labels:
             return rows
+        rows = replace(rows, **columns)
         unused = {
             key: Coded.of(archive.read(key).tolist())
             for key in sorted(archive.unread - set(archive.ignored))
@@ -111,17 +110,31 @@ def npz_rows(path: Path, reading: Reading) -> Rows:
         return replace(rows, doubts=repeated_ids(rows, unused))
 
 
+def npz_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
+    """A data set's arrays, under the keys that `npz_rows` reads."""
+    names = dataset.files or list(map(str, range(len(dataset.inputs))))
+    arrays = {"x": dataset.inputs, "files": np.array(names), "backbone": np.array(dataset.backbone)}
+    labels = Coded(dataset.labels, dataset.class_names).texts()
+    if dataset.class_names:
+        arrays["y"] = labels if dataset.targets is None else dataset.targets
+    if dataset.tasks is not None:
+        arrays["task"] = Coded(dataset.tasks, dataset.task_names).texts()
+    design = {"group": dataset.groups, "order": dataset.order}
+    arrays |= {name: column for name, column in design.items() if column is not None}
+    if dataset.split:
+        part_of = {name: part for part, names in dataset.split._asdict().items() for name in names}
+        arrays["part"] = np.array([part_of[name] for name in arrays.get("task", labels)])
+    return arrays
+
+
 def usual_layout(inputs: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     """Vectors as rows and channels last, with a note if that took a change or is in doubt."""
-    if inputs.ndim == 3 and 1 in inputs.shape[1:]:
-        shape = "×".join(map(str, inputs.shape[1:]))
+    shape = "×".join(map(str, inputs.shape[1:]))
+    if inputs.ndim in {3, 4} and sum(size != 1 for size in inputs.shape[1:]) <= 1:
         return inputs.reshape(len(inputs), -1), (f"Its rows of {shape} are taken as vectors.",)
     if inputs.ndim != 4:
         return inputs, ()
-    first, middle, last = inputs.shape[1:]
-    shape = f"{first}×{middle}×{last}"
-    if sorted((first, middle, last))[:2] == [1, 1]:
-        return inputs.reshape(len(inputs), -1), (f"Its rows of {shape} are taken as vectors.",)
+    first, _, last = inputs.shape[1:]
     if first in {1, 3} and last > 4:
         return inputs.transpose(0, 2, 3, 1), (f"Its rows of {shape} have their channels first.",)
     if last > 4:
@@ -162,8 +175,10 @@ def _columns(
         return archive.find(usual)
 
     outcomes = find("target_column" if reading.target_column else "label_column", _LABEL_KEYS)
-    tasks = {} if reading.parts == "legacy" else find("task_column", ["task"])
-    groups, order = (find(f"{x}_column", [x] * archive.is_embedded) for x in ("group", "order"))
+    tasks = {} if "parts" in reading.legacy else find("task_column", ["task"])
+    groups, order = (
+        find(f"{x}_column", [x] if archive.is_embedded else []) for x in ("group", "order")
+    )
     if not reading.needs_labels:
         keys = (key for found in (outcomes, tasks, groups, order) for key in found.values())
         archive.unread -= {*keys, "class_names"}
@@ -173,12 +188,14 @@ def _columns(
         columns["targets"] = _numbers(real_targets, archive, outcomes, sizes, path.name)
     elif outcomes:
         names = archive.find(["class_names"])
-        columns["labels"] = _coded(archive, outcomes, sizes, path.name, names)
+        columns["labels"], columns["class_names"] = _coded(
+            archive, outcomes, sizes, path.name, names
+        )
     # One word, such as "classification", says what kind of task it is.
     if tasks and (reading.task_column or all(archive.headers[x][0] for x in tasks.values())):
-        columns["tasks"] = _coded(archive, tasks, sizes, path.name, {})
+        columns["tasks"], columns["task_names"] = _coded(archive, tasks, sizes, path.name, {})
     if groups:
-        columns["groups"] = _coded(archive, groups, sizes, path.name, {})
+        columns["groups"] = _coded(archive, groups, sizes, path.name, {}).texts()
     if order:
         columns["order"] = _numbers(times, archive, order, sizes, path.name)
     return columns
@@ -213,7 +230,7 @@ def _coded(archive: _Archive, keys: Keys, sizes: dict[str, int], name: str, name
         for part, values in arrays.items():
             key = names.get(part, names.get(_WHOLE))
             own = coded_labels(values, archive.read(key) if key else None, len(values), name)
-            arrays[part] = np.array(own.names)[own.codes]
+            arrays[part] = own.texts()
     values = np.concatenate(list(arrays.values()))
     given = archive.read(names[_WHOLE]) if _WHOLE in names else None
     found = coded_labels(values, given, len(values), name)
@@ -257,7 +274,7 @@ def _opened(path: Path, *, legacy: bool) -> Iterator[_Archive]:
             names = (name for name in members.namelist() if name.endswith(".npy"))
             headers = {name.removesuffix(".npy"): _header(members, name) for name in names}
         if not spills(size := _size_of(headers)):
-            check_memory(size, f"The arrays of {path}", FEWER)
+            check_memory(size, f"The arrays of {path}")
         with np.load(path, allow_pickle=False) as arrays:
             yield _Archive(arrays, headers, legacy)
     except InputError:

@@ -1,64 +1,47 @@
-"""What a user can say about how their files are read, and the names that need no saying."""
+"""All that decides how a source is read: the user's options, and what a model expects of it."""
 
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from metalearn.data.dataset import class_name
+from metalearn.data.dataset import Dataset
+from metalearn.data.readers.names import (
+    LABEL_HEADERS,
+    NAME_HEADERS,
+    TEXT_HEADERS,
+    header_named,
+    plain,
+)
 from metalearn.errors import InputError
+from metalearn.reading import ReadingOptions
 from metalearn.text import listed
 
-LABEL_HEADERS = ("label", "labels", "class", "category")
-NAME_HEADERS = ("file_name", "filename", "file", "path", "image_path", "image", "image_id", "id")
-TEXT_HEADERS = (
-    *("text", "texts", "sentence", "utterance", "message", "query", "question", "review"),
-    *("tweet", "body", "content", "ticket"),
-)
-FORMAT_7 = "legacy-7"
-"""An entry of `column_types`, for guessing as run folders of formats 6 and 7 did."""
-_SPELLINGS = {
-    "train": ("train", "training", "base", "meta_train", "metatrain"),
-    "val": ("val", "valid", "validation", "dev", "meta_val", "meta_valid", "meta_validation"),
-    "test": ("test", "testing", "novel", "eval", "evaluation", "meta_test", "metatest"),
-}
-PART_NAMES = {name: part for part, names in _SPELLINGS.items() for name in names}
-
+FORMAT_7 = "legacy-7"  # SHIM
 MARKS = {"decimal-point": ".", "decimal-comma": ","}
 _TYPES = ("number", *MARKS, "category", "text", "vector", "image", "date", "id")
 
-Parts = Literal["auto", "separate", "joined", "legacy"]
-
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
-    """The arguments of `load_dataset`, and what a command or a trained model adds to them.
+class Reading(ReadingOptions):
+    """A user's options, and what a command or a trained model adds to them.
 
     Attributes:
         features: The columns to read, in order. By default all that hold numbers.
         schema: What fitting took each column for. A new table is read in the same way.
-        inherited: The fields above that are a run's, and so may name a column that isn't there.
+        inherited: The options that are a run's, and so may name a column that isn't there.
         keeps_layout: Whether arrays keep their axes, as a model was trained on such a shape.
         needs_labels: False reads only the inputs.
         needs_texts: Whether a model reads texts, so that a table's numbers are no inputs.
         only_inputs: Whether the labels come apart from the table, as scikit-learn's `y` does.
         may_cache: Whether decoded images may be kept on disk.
+        legacy: How an older run read its data, as it can resume only on the same. It has any of
+            the words `parts` (no folder is a part, and no table in a folder is read), `guesses`
+            (fewer columns are categories or texts) and `numbers` (those, and only numbers are
+            features). Only a migration sets it.
     """
 
-    label_column: str = ""
-    target_column: str = ""
-    task_column: str = ""
-    group_column: str = ""
-    order_column: str = ""
-    text_column: str = ""
-    ignore_columns: str = ""
-    column_types: str = ""
-    skip_damaged: bool = False
-    class_depth: int = 0
-    min_class_size: int = 0
-    min_task_size: int = 0
-    parts: Parts = "auto"
     features: tuple[str, ...] = ()
     schema: Mapping[str, str] = dataclasses.field(default_factory=dict)
     inherited: frozenset[str] = frozenset()
@@ -67,6 +50,7 @@ class Reading:
     needs_texts: bool = False
     only_inputs: bool = False
     may_cache: bool = True
+    legacy: str = ""
 
     def __post_init__(self) -> None:
         if self.label_column and self.target_column:
@@ -89,19 +73,35 @@ class Reading:
         inherited: dict[str, Any] = {
             name: header for name, header in trained_on.items() if name not in given
         }
+        if given.get("parts") == "legacy":  # SHIM
+            given |= {"parts": "auto", "legacy": "parts"}
+        if "legacy" in (types := given.get("column_types", "")):  # SHIM
+            word = " numbers" if types == "legacy" else " guesses"
+            given["legacy"] = given.get("legacy", "") + word
+            given["column_types"] = re.sub(",?legacy(-7)?", "", types)
+        if "parts" in given.get("legacy", ""):
+            given["parts"] = "joined"
         return cls(**given | inherited, inherited=frozenset(inherited))
+
+    def after(self, first: Dataset) -> Self:
+        """For a second table, which may order its columns otherwise, or lack its labels."""
+        optional = {"label_column", "target_column", "ignore_columns", "column_types"}
+        schema = {} if self.has_old_guesses else first.schema
+        return dataclasses.replace(
+            self, features=first.features, schema=schema, inherited=self.inherited | optional
+        )
 
     @property
     def columns(self) -> dict[str, str]:
         """The fields that name columns, which a model keeps so as to read new tables alike."""
         names = "label_column", "target_column", "task_column", "order_column", "text_column"
-        types = {} if self.column_types in {"", "legacy"} else {"column_types": self.column_types}
-        return {name: getattr(self, name) for name in (*names, "ignore_columns")} | types
+        columns = {name: getattr(self, name) for name in (*names, "ignore_columns", "column_types")}
+        return columns | ({"legacy": "guesses"} if "guesses" in self.legacy else {})
 
     @property
-    def is_legacy(self) -> bool:
-        """Whether it guesses as an older run did, which can resume only on the same data."""
-        return self.column_types == "legacy" or FORMAT_7 in self.column_types.split(",")
+    def has_old_guesses(self) -> bool:
+        """Whether it guesses at a table as runs before format 8 did."""
+        return "guesses" in self.legacy or "numbers" in self.legacy
 
     @property
     def known_headers(self) -> set[str]:
@@ -147,8 +147,7 @@ class Reading:
     def types(self, headers: Iterable[str], source: object) -> dict[str, str]:
         """The type that `column_types` gives each header that it names."""
         found, headers = {}, list(headers)
-        entries = [x for x in self.column_types.split(",") if x not in {"legacy", FORMAT_7}]
-        for entry in filter(str.strip, entries):
+        for entry in filter(str.strip, self.column_types.split(",")):
             name, _, kind = map(str.strip, entry.rpartition("="))
             if not name or kind not in _TYPES:
                 raise InputError(
@@ -160,26 +159,3 @@ class Reading:
             elif "column_types" not in self.inherited:
                 raise InputError(f"--column-types names {name!r}, which {source} lacks.")
         return found
-
-
-def plain(header: str) -> str:
-    """A header or a key, as it is compared with the usual ones."""
-    return class_name(header).lower().replace("-", "_").replace(" ", "_")
-
-
-def header_named(name: str, headers: list[str]) -> str | None:
-    """That very header, or else one that differs only in case or spacing."""
-    if name in headers:
-        return name
-    return next((header for header in headers if plain(header) == plain(name)), None)
-
-
-def part_named(name: str) -> str | None:
-    """The part that a folder or a key is called after."""
-    return PART_NAMES.get(plain(name))
-
-
-def part_in(file_name: str) -> str | None:
-    """The one part that is a word of a name, as in `train-00000-of-00002.parquet`."""
-    parts = {PART_NAMES.get(word) for word in re.split(r"[\W\d_]+", file_name.lower())} - {None}
-    return parts.pop() if len(parts) == 1 else None

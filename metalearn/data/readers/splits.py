@@ -6,13 +6,22 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from metalearn.data.dataset import Coded, Dataset, Split, class_name
-from metalearn.data.readers.options import LABEL_HEADERS, Reading, part_in, part_named, plain
-from metalearn.data.readers.table_files import is_table
+from metalearn.data.readers.names import (
+    LABEL_HEADERS,
+    is_hidden,
+    is_table,
+    part_in,
+    part_named,
+    plain,
+)
 from metalearn.errors import InputError
 from metalearn.text import listed
+
+if TYPE_CHECKING:
+    from metalearn.reading import ReadingOptions
 
 # CIFAR-FS is from Bertinetto et al. (2019), and FC100 from Oreshkin et al. (2018).
 _STANDARD = {path.stem: path for path in Path(__file__).with_name("standard_splits").glob("*.json")}
@@ -32,7 +41,7 @@ def load_split(source: str, class_names: Sequence[str]) -> Split:
     return _named_split(source, class_names, may_lack=False)
 
 
-def split_of(dataset: Dataset, source: str, reading: Reading) -> Split:
+def split_of(dataset: Dataset, source: str, reading: "ReadingOptions") -> Split:
     """The split of a data set's natural tasks or else its classes. `default` is first its own."""
     if source == "default" and dataset.split and reading.parts in {"auto", "separate"}:
         return dataset.split
@@ -134,8 +143,6 @@ def _from_json(path: Path) -> list[tuple[str | None, Any]]:
 
 
 def _from_folder(folder: Path) -> list[tuple[str | None, Any]]:
-    from metalearn.data.readers.listing import is_hidden  # It loads Pillow.
-
     files = (x for x in sorted(folder.iterdir()) if part_in(x.name) and not is_hidden(x.name))
     lists = [
         (part_in(file.name), *(_column(file) if is_table(file) else ([], _lines(file))))
@@ -156,6 +163,7 @@ def _lines(file: Path) -> list[str]:
 
 def _column(file: Path) -> tuple[list[str], list[str]]:
     """The first line, unless it is plainly a header, and each name below it once."""
+    from metalearn.data.readers.options import Reading
     from metalearn.data.readers.table_formats import open_table  # It loads Arrow.
 
     table = open_table(file, Reading(task_column="task"))
@@ -166,4 +174,4 @@ def _column(file: Path) -> tuple[list[str], list[str]]:
         )
     header = (usual or table.headers)[0]
     names = Coded.of(table.columns[header].texts()).names
-    return [header] * (table.has_header and not usual), list(names)
+    return [header] if table.has_header and not usual else [], list(names)

@@ -17,11 +17,10 @@ import pyarrow as pa
 
 from metalearn.data.dataset import class_name
 from metalearn.data.memory import check_memory
-from metalearn.data.readers.arrays import FEWER
 from metalearn.data.readers.cells import Column, in_usual_type, is_number
 from metalearn.data.readers.grids import LINES_SAMPLED, Grid, Line, grid_of, is_known_header
+from metalearn.data.readers.names import JSON_LINES, SPREADSHEETS, ending_of
 from metalearn.data.readers.options import MARKS, Reading
-from metalearn.data.readers.table_files import JSON_LINES, SPREADSHEETS, ending_of
 from metalearn.errors import InputError
 from metalearn.text import listed
 
@@ -61,6 +60,15 @@ class Table:
     def headers(self) -> list[str]:
         """The columns' names."""
         return list(self.columns)
+
+    def __getitem__(self, header: str) -> Column:
+        return self.columns[header]
+
+    def plain_columns(self, headers: list[str]) -> list[str]:
+        """The same headers, if each of their cells holds one value."""
+        if nested := [x for x in headers if not self[x].is_plain]:
+            raise InputError(f"{self.path} needs one value in each cell under {nested[0]!r}.")
+        return headers
 
 
 def open_table(source: Any, reading: Reading) -> Table:
@@ -110,7 +118,7 @@ def open_table(source: Any, reading: Reading) -> Table:
         copies=copies,
         class_names=names,
         cut_off=cut_off,
-        declared={} if reading.is_legacy else declared,
+        declared={} if reading.has_old_guesses else declared,
         left_out=grid.left_out,
         notes=grid.notes,
     )
@@ -137,7 +145,7 @@ def _of_parquet(path: Path) -> tuple[Grid, dict[str, list[str]]]:
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
         values = sum(x.column(n).num_values for x in groups for n in range(x.num_columns))
         size = max(4 * values, sum(group.total_byte_size for group in groups))
-        check_memory(size, f"The rows of {path}", FEWER)
+        check_memory(size, f"The rows of {path}")
         # A whole column of lists takes several times its size to decode, so it is read in batches.
         # Those keep a decoder open for each column, which would double a wide table's memory.
         if values > file.metadata.num_rows * file.metadata.num_columns:
@@ -160,7 +168,7 @@ def _of_spreadsheet(path: Path, reading: Reading) -> Grid:
     try:
         with CalamineWorkbook.from_path(str(path)) as book:
             shown = [x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible]
-            names = book.sheet_names if reading.is_legacy else shown
+            names = book.sheet_names if reading.has_old_guesses else shown
             every = (book.get_sheet_by_name(x, load_merged_cells=False) for x in names)
             sheets = [sheet for sheet in every if sheet.height]
     except CalamineError as error:
@@ -169,8 +177,8 @@ def _of_spreadsheet(path: Path, reading: Reading) -> Grid:
     sheets.sort(key=lambda sheet: -sheet.height * sheet.width)
     rows = sheets[0].iter_rows() if sheets else ()
     grid = grid_of(path, (list(map(as_text, row)) for row in rows), reading)
-    others = [f"the smaller sheets {listed(x.name for x in sheets[1:])}"] * (len(sheets) > 1)
-    return grid._replace(left_out=(*grid.left_out, *others))
+    others = f"the smaller sheets {listed(x.name for x in sheets[1:])}"
+    return grid._replace(left_out=(*grid.left_out, others)) if len(sheets) > 1 else grid
 
 
 def _of_json_lines(path: Path) -> Grid:
@@ -178,7 +186,8 @@ def _of_json_lines(path: Path) -> Grid:
     records = []
     for number, line in enumerate(lines(), 1):
         try:
-            records += [{**json.loads(line)}] if line.strip() else []
+            if line.strip():
+                records.append({**json.loads(line)})
         except (TypeError, ValueError) as error:
             raise InputError(f"Line {number:,} of {path} is no JSON object. Mend it.") from error
 
@@ -197,11 +206,11 @@ def _decoded(path: Path) -> tuple[Callable[[], Iterator[str]], tuple[str, ...]]:
     from bs4 import UnicodeDammit
 
     # Its bytes are held beside its cells, and a small file may unpack to a huge one.
-    check_memory(2 * path.stat().st_size, f"The rows of {path}", FEWER)
+    check_memory(2 * path.stat().st_size, f"The rows of {path}")
     unpacked = io.BytesIO()
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         while unpacked.write(file.read(_BYTES_AT_ONCE)):
-            check_memory(2 * unpacked.tell(), f"The first rows of {path} alone", FEWER)
+            check_memory(2 * unpacked.tell(), f"The first rows of {path} alone")
     content = unpacked.getvalue()
     found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     encoding = found.original_encoding or "utf-8"

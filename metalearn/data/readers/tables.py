@@ -9,21 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metalearn.data.dataset import Coded, as_texts
-from metalearn.data.readers.arrays import times
+from metalearn.data.dataset import Coded, Dataset, as_texts, class_name, times
+from metalearn.data.readers.announcing import announce
 from metalearn.data.readers.cells import Column
 from metalearn.data.readers.columns import Columns, find_columns
 from metalearn.data.readers.doubts import repeated_ids, suspect_columns, without_row_numbers
 from metalearn.data.readers.features import check_numbers, decimal_marks, features_of, vectors_of
 from metalearn.data.readers.listing import find_listed
-from metalearn.data.readers.options import LABEL_HEADERS, Reading, part_named, plain
-from metalearn.data.readers.rows import Rows
+from metalearn.data.readers.names import LABEL_HEADERS, part_named, plain
+from metalearn.data.readers.options import Reading
 from metalearn.data.readers.table_formats import Table, open_table
 from metalearn.errors import InputError, NoClassesError
 from metalearn.text import listed
 
 
-def table_rows(source: Any, reading: Reading) -> Rows:
+def table_rows(source: Any, reading: Reading) -> Dataset:
     """The rows of one file, or of a data frame."""
     table = open_table(source, reading)
     path, columns = table.path, find_columns(table, reading)
@@ -42,33 +42,36 @@ def table_rows(source: Any, reading: Reading) -> Rows:
                 )
     rows = replace(
         rows,
-        files=rows.files or tuple(table.columns[columns.name].texts() if columns.name else ()),
+        files=rows.files or tuple(table[columns.name].texts() if columns.name else ()),
         left_out=(*columns.left_out, *table.left_out),
         notes=(*table.notes, *columns.notes, *rows.notes),
     )
     return _with_labels(rows, table, columns, reading) if reading.needs_labels else rows
 
 
-def _with_labels(rows: Rows, table: Table, columns: Columns, reading: Reading) -> Rows:
+def _with_labels(rows: Dataset, table: Table, columns: Columns, reading: Reading) -> Dataset:
     """The same rows, with all that the table says of them besides their inputs."""
     path, outcome, notes = table.path, columns.outcome, list(rows.notes)
-    uses = {"tasks": columns.task, "groups": columns.group}
-    found: dict[str, Any] = {x: Coded.of(table.columns[y].texts()) for x, y in uses.items() if y}
+    found: dict[str, Any] = {}
+    if columns.task:
+        found["tasks"], found["task_names"] = Coded.of(table[columns.task].texts())
+    if columns.group:
+        found["groups"] = Coded.of(table[columns.group].texts()).texts()
     if columns.part:
-        found["parts"] = Coded.of(_part(path, x) for x in table.columns[columns.part].texts())
+        found["parts"] = Coded.of(_part(path, x) for x in table[columns.part].texts()).texts()
     numbers = [x for x in (*columns.inputs, outcome, columns.order) if x]
     numbers = [x for x in numbers if columns.types[x].startswith(("number", "decimal"))]
     if reading.target_column or columns.order:
-        marks, doubts = decimal_marks(table, columns, numbers, reading)
+        marks, doubts = decimal_marks(table, columns.types, numbers, reading)
         notes += doubts
     if outcome and reading.target_column:
         targets = _outcomes(table, outcome).numbers(marks.get(outcome, ""))
         found["targets"] = check_numbers(table, outcome, targets)
     elif outcome:
-        found |= {"labels": _labels(table, outcome, reading)}
-        found |= {"schema": {**rows.schema, outcome: "label"}}
+        found["labels"], found["class_names"] = _labels(table, outcome, reading)
+        found["schema"] = {**rows.schema, outcome: "label"}
     if order := columns.order:
-        column = table.columns[order]
+        column = table[order]
         cells = column.numbers(marks[order]) if order in marks else np.array(column.texts())
         found["order"] = times(cells, len(rows.inputs), path.name)
     rows = replace(
@@ -82,9 +85,28 @@ def _with_labels(rows: Rows, table: Table, columns: Columns, reading: Reading) -
     if not reading.features:
         rows = without_row_numbers(rows, kept=reading.types(table.headers, path))
     words = [*columns.unused, *(x for x in columns.inputs if columns.types[x] == "category")]
-    others = {header: Coded.of(table.columns[header].texts()) for header in words}
+    others = {header: Coded.of(table[header].texts()) for header in words}
     notes = [*dict.fromkeys(notes), *suspect_columns(rows)]
     return replace(rows, notes=tuple(notes), doubts=repeated_ids(rows, others))
+
+
+def frame_inputs(frame: Any) -> Dataset:
+    """A data frame of inputs. If it holds only numbers, every column that has any is a feature."""
+    import narwhals
+
+    columns = narwhals.from_native(frame, eager_only=True).iter_columns()
+    types = {class_name(x.name): x.dtype for x in columns if x.null_count() < len(x)}
+    are_numbers = all(x.is_numeric() or x == narwhals.Boolean for x in types.values())
+    is_coded = any(x in (narwhals.Categorical, narwhals.Enum) for x in types.values())
+    reading = Reading(
+        features=tuple(types) if are_numbers else (),
+        needs_labels=False,
+        needs_texts=frame.shape[1] == 1 and not (are_numbers or is_coded),
+        only_inputs=True,
+    )
+    if (rows := table_rows(frame, reading)).left_out or rows.notes:
+        announce(rows)
+    return rows
 
 
 def has_labels(path: Path) -> bool:
@@ -94,31 +116,33 @@ def has_labels(path: Path) -> bool:
     return False
 
 
-def _inputs(table: Table, columns: Columns, reading: Reading) -> Rows:
+def _inputs(table: Table, columns: Columns, reading: Reading) -> Dataset:
     name, header = table.path.name, columns.inputs[0]
-    first = table.columns[header]
+    first = table[header]
     if columns.kind == "features":
-        return features_of(table, columns, reading)
+        return features_of(table, columns.inputs, columns.types, reading)
     if columns.kind == "text":
-        cells = zip(*(table.columns[x].texts() for x in columns.inputs), strict=True)
+        cells = zip(*(table[x].texts() for x in columns.inputs), strict=True)
         texts = as_texts(" ".join(filter(None, row)) for row in cells)
         schema = dict.fromkeys(columns.inputs if table.has_header else (), "text")
-        return Rows(name=name, inputs=texts, schema=schema, known=np.strings.strip(texts) != "")
+        return Dataset.unlabelled(name, texts, schema=schema, known=np.strings.strip(texts) != "")
     if columns.kind == "vector":
         is_read = first.cells.is_valid().to_numpy() | reading.needs_labels | reading.only_inputs
         vectors = vectors_of(table, header, is_read)
-        return Rows(name=name, inputs=vectors, schema={header: "vector"}, known=is_read)
+        return Dataset.unlabelled(name, vectors, schema={header: "vector"}, known=is_read)
     if columns.kind == "file":
         paths = find_listed(table.path, first.texts())
-        return Rows(name=name, inputs=paths, schema={header: "file"}, files=tuple(map(str, paths)))
+        return Dataset.unlabelled(
+            name, paths, schema={header: "file"}, files=tuple(map(str, paths))
+        )
     numbered = () if columns.name else tuple(f"{name}[{x}]" for x in range(len(first.cells)))
     inputs = _contents(table, header)
-    return Rows(name=name, inputs=inputs, schema={header: "image"}, files=numbered)
+    return Dataset.unlabelled(name, inputs, schema={header: "image"}, files=numbered)
 
 
 def _outcomes(table: Table, header: str) -> Column:
     """Labelling tools write a list, even of one label."""
-    cells = (column := table.columns[header]).cells
+    cells = (column := table[header]).cells
     if hasattr(cells.type, "value_type") and (pc.max(pc.list_value_length(cells)).as_py() or 0) < 2:
         firsts = [x[0] if x else None for x in cells.to_pylist()]
         column = Column(pa.chunked_array([firsts], cells.type.value_type), is_typed=True)
@@ -129,7 +153,7 @@ def _outcomes(table: Table, header: str) -> Column:
 
 def _labels(table: Table, header: str, reading: Reading) -> Coded:
     cells = _outcomes(table, header).texts()
-    if header not in table.class_names or reading.column_types == "legacy":
+    if header not in table.class_names or "numbers" in reading.legacy:
         return Coded.of(cells)
     names = {str(number): name for number, name in enumerate(table.class_names[header])}
     return Coded.of(names.get(cell, cell) for cell in cells)
@@ -145,7 +169,7 @@ def _part(path: Path, text: str) -> str | None:
 
 
 def _contents(table: Table, header: str) -> np.ndarray:
-    cells = table.columns[header].cells.to_pylist()
+    cells = table[header].cells.to_pylist()
     contents = [cell["bytes"] if isinstance(cell, dict) else cell for cell in cells]
     if None in contents:
         raise InputError(

@@ -10,8 +10,7 @@ from metalearn import coding
 from metalearn.data.dataset import Dataset, InputKind
 from metalearn.data.encoder import Encoder
 from metalearn.data.host_rows import kept_on_host
-from metalearn.data.readers.options import Reading
-from metalearn.data.readers.splits import split_of
+from metalearn.data.readers.splits import load_split
 from metalearn.data.tasks.episodes import Count, TaskSource, class_pool
 from metalearn.errors import InputError
 from metalearn.models import fixed_features
@@ -41,7 +40,8 @@ def task_sources(
             "These episodes are drawn from classes of vectors or images. Embed texts first, or "
             "use NaturalTasks for a data set that has its own tasks."
         )
-    split, (anchor_key, *keys) = split_of(dataset, "default", Reading()), jax.random.split(key, 3)
+    split = dataset.split or load_split("default", dataset.class_names)
+    anchor_key, *keys = jax.random.split(key, 3)
     inputs, codes = jax.device_put(kept_on_host(dataset.inputs)), None
     if anchors:
         points = fixed_features(None, {}, {}, jax.device_put(inputs[:]))

@@ -12,13 +12,12 @@ import numpy as np
 from metalearn.data import Dataset, Split
 from metalearn.data.cache import cache_folder
 from metalearn.data.dataset import InputKind
-from metalearn.data.memory import memory_limit
+from metalearn.data.memory import memory_limit, spilling
+from metalearn.data.readers.announcing import announce
 from metalearn.data.readers.loading import holds_images, list_dataset
 from metalearn.data.readers.options import Reading
-from metalearn.data.readers.rows import announce
 from metalearn.data.readers.splits import fold_split, name_hash, split_of
-from metalearn.data.spilling import spilling
-from metalearn.defaults import DEFAULT_TEXT_TRUNK
+from metalearn.encoders.backbone import DEFAULT_TEXT_TRUNK
 from metalearn.errors import InputError
 from metalearn.runs.inputs import ImageShape, Inputs
 from metalearn.runs.records import DataRecord
