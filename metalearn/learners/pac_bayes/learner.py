@@ -264,12 +264,12 @@ class PacBayesLearner:
         return self.fit(key, state, self.prior(state, support), support)
 
     @on_any_mesh
-    def predict(self, adapted: Gaussian, inputs: Array) -> Array:
-        """The outputs of a prior's or a posterior's mean weights, as `[inputs, classes]`."""
+    def predict(self, adapted: Gaussian, inputs: Array, mask: Array | None = None) -> Array:
+        """The mean weights' `[inputs, classes]`. Only a transductive learner reads the `mask`."""
         trunk_params = adapted.mean["trunk"]
         if self.transductive:
             features, _ = measure_features(
-                self.model, trunk_params, inputs, statistics=adapted.statistics
+                self.model, trunk_params, inputs, mask, statistics=adapted.statistics
             )
         else:
             features = fixed_features(self.model, trunk_params, adapted.statistics, inputs)
