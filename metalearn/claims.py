@@ -1,13 +1,12 @@
 """What is promised of a predictor, and the one place where a promise is put into words."""
 
 import math
-from collections.abc import Mapping
 from decimal import ROUND_CEILING, Context
 from typing import Literal, Self
 
 from msgspec import Struct
 
-_LEAST_DELTA_IN_PERCENT = 1e-9
+from metalearn.text import confidence, round_up, terms_in_words
 
 
 class Claim(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -89,24 +88,6 @@ def shown(value: float, unit: str = "share") -> str:
     if unit == "share":
         return f"{math.ceil(value * 1000) / 10:.1f}%"
     return f"{Context(prec=4, rounding=ROUND_CEILING).create_decimal_from_float(value):f}"
-
-
-def confidence(delta: float) -> str:
-    """1 − δ as a percentage, with δ rounded up to three figures."""
-    if delta < _LEAST_DELTA_IN_PERCENT:
-        return f"1 − {delta}"
-    rounded = Context(prec=3, rounding=ROUND_CEILING).create_decimal(str(delta))
-    return f"{(100 * (1 - rounded)).normalize():f}%"
-
-
-def round_up(bound: float) -> str:
-    """Three decimals that are never below the bound."""
-    return f"{math.ceil(bound * 1000) / 1000:.3f}" if math.isfinite(bound) else str(bound)
-
-
-def terms_in_words(terms: Mapping[str, float]) -> str:
-    """Such as `0.120 empirical + 0.051 complexity`."""
-    return " + ".join(f"{value:.3f} {name.replace('_', ' ')}" for name, value in terms.items())
 
 
 def _capitalised(words: str) -> str:

@@ -1,10 +1,13 @@
-"""Writes users' names into messages, terminals and CSV files, where they stay text."""
+"""Writes names and numbers into messages and CSV files. Users' names stay text there."""
 
 import csv
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import ROUND_CEILING, Context
 from typing import TextIO
 
+_LEAST_DELTA_IN_PERCENT = 1e-9
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?|-inf")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,3 +39,21 @@ def counted(count: int, noun: str) -> str:
     """Such as `1 class` or `1,200 classes`."""
     plural = "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def confidence(delta: float) -> str:
+    """1 − δ as a percentage, with δ rounded up to three figures."""
+    if delta < _LEAST_DELTA_IN_PERCENT:
+        return f"1 − {delta}"
+    rounded = Context(prec=3, rounding=ROUND_CEILING).create_decimal(str(delta))
+    return f"{(100 * (1 - rounded)).normalize():f}%"
+
+
+def round_up(bound: float) -> str:
+    """Three decimals that are never below the bound."""
+    return f"{math.ceil(bound * 1000) / 1000:.3f}" if math.isfinite(bound) else str(bound)
+
+
+def terms_in_words(terms: Mapping[str, float]) -> str:
+    """Such as `0.120 empirical + 0.051 complexity`."""
+    return " + ".join(f"{value:.3f} {name.replace('_', ' ')}" for name, value in terms.items())

@@ -9,8 +9,9 @@ import pytest
 from bs4 import BeautifulSoup
 from rich.console import Console
 
-from metalearn.claims import Claim, confidence, shown
+from metalearn.claims import Claim, shown
 from metalearn.rendering import Heading, Picture, Slider, Table, for_terminal, page
+from metalearn.text import confidence
 
 HOSTILE = "<script>alert(1)</script>\"'[bold]{{ 7 * 7 }}\x1b"
 CERTIFICATE = Claim(kind="certificate", value=0.1201, delta=0.05, population="new rows")

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from metalearn.claims import confidence, round_up, terms_in_words
 from metalearn.errors import InputError
 from metalearn.tasks import Examples, PyTree
+from metalearn.text import confidence, round_up, terms_in_words
 
 POPULATION = (
     "the class-balanced error on this task's classes, if each class's examples are independent "

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from metalearn.claims import round_up
 from metalearn.cli import main
 from metalearn.runs import run
 from metalearn.runs.reports.one_run import summary
+from metalearn.text import round_up
 from tests.helpers import flags
 
 

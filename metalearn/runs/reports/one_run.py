@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.console import Group
 
-from metalearn.claims import Claim, round_up
+from metalearn.claims import Claim
 from metalearn.rendering import REPORT, Block, Heading, Picture, Table, for_terminal, page
 from metalearn.runs.evaluators import EVALUATORS
 from metalearn.runs.evaluators.evaluation import Result
@@ -13,6 +13,7 @@ from metalearn.runs.folder import RunFolder
 from metalearn.runs.reports.comparison import MEASURES, Measure
 from metalearn.runs.reports.descriptions import describe_run
 from metalearn.runs.reports.plot import draw_plots
+from metalearn.text import round_up
 from metalearn.training.hosts import on_first_host
 
 _SCORES = {name: measure for name, measure in MEASURES.items() if not measure.is_bound} | {

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from rich.console import Group
 
-from metalearn.claims import round_up
 from metalearn.rendering import Block, Table, for_terminal
 from metalearn.runs.reports.comparison import MEASURES, Row
-from metalearn.text import printable
+from metalearn.text import printable, round_up
 
 LATEX_START = r"% These tables need \usepackage{booktabs}."
 _DIFFERENCE = "Difference from the first"
