@@ -31,11 +31,11 @@ from .learners.gradient_based.noisy import noisy_maml as noisy_maml
 from .learners.gradient_based.noisy import noisy_reptile as noisy_reptile
 from .learners.gradient_based.proto_maml import proto_maml as proto_maml
 from .learners.gradient_based.r2d2 import r2d2 as r2d2
+from .learners.pac_bayes.baselines import ml_a as ml_a
+from .learners.pac_bayes.baselines import ml_am as ml_am
+from .learners.pac_bayes.baselines import ml_pl as ml_pl
+from .learners.pac_bayes.baselines import scratch as scratch
 from .learners.pac_bayes.lml import lml as lml
-from .learners.pac_bayes.ml_a import ml_a as ml_a
-from .learners.pac_bayes.ml_am import ml_am as ml_am
-from .learners.pac_bayes.ml_pl import ml_pl as ml_pl
-from .learners.pac_bayes.scratch import scratch as scratch
 from .learners.pacoh import pacoh as pacoh
 from .tasks import Breakdown as Breakdown
 from .tasks import Examples as Examples

@@ -38,14 +38,9 @@ def whole_blocks(count: int, size: int) -> np.ndarray:
 
 
 def describe_platform(devices: Sequence[Any]) -> dict[str, Any]:
-    """What some devices are, as in the `platform` entry of a run's result.
+    """The `platform` entry of a run's result, for the JAX devices that did the work.
 
-    Args:
-        devices: The JAX devices that did the work.
-
-    Returns:
-        Their kind as `name`, such as `cpu`, their `model`, and the numbers of `devices` and
-            `processes`.
+    It has their kind as `name`, their `model`, and the numbers of `devices` and `processes`.
     """
     first = devices[0]
     return {

@@ -50,20 +50,11 @@ class Examples(struct.PyTreeNode):
     class_mask: Array | None = struct.field(kw_only=True, default=None)
 
     def take(self, rows: Array) -> Self:
-        """The given rows of one task's examples.
-
-        Args:
-            rows: The positions to keep, as an array of integers.
-        """
+        """One task's examples at some integer positions."""
         return map_rows(lambda leaf: jnp.asarray(leaf)[rows], self)
 
     def subsample(self, key: Array, size: int | None) -> Self:
-        """Some of one task's examples, drawn without replacement. Padding is drawn last.
-
-        Args:
-            key: Seeds the draw.
-            size: How many to draw. None keeps all.
-        """
+        """Some of one task's examples, without replacement and padding last. None keeps all."""
         if size is None or size >= len(self.mask):
             return self
         return with_automatic_axes(partial(Examples._subsample, size=size))(self, key)
@@ -76,11 +67,7 @@ class Examples(struct.PyTreeNode):
         return self.take(jax.lax.top_k(-priorities, size)[1])
 
     def compact(self, size: int) -> Self:
-        """One task's real examples in order, moved in front of its padding.
-
-        Args:
-            size: The most rows to keep.
-        """
+        """One task's real examples in order and then its padding, in at most `size` rows."""
         return self.take(jnp.argsort(~self.mask, stable=True)[:size])
 
     def zero_padding(self) -> Self:
@@ -97,21 +84,13 @@ class Examples(struct.PyTreeNode):
         return jax.nn.one_hot(_classes(self), self.num_classes)
 
     def class_means(self, values: Array) -> Array:
-        """Each class's mean of some values, as `[classes, width]`. It is zero for an empty class.
-
-        Args:
-            values: `[examples, width]`, such as the inputs or the codes.
-        """
+        """Each class's mean of `[examples, width]` values. It is zero for an empty class."""
         members = self.memberships()
         totals = jnp.swapaxes(members, -1, -2) @ jnp.where(self.mask[..., None], values, 0)
         return totals / jnp.maximum(members.sum(-2), 1)[..., None]
 
     def average(self, values: Array) -> Array:
-        """The mean over the real examples or, if `balanced`, the mean of the classes' means.
-
-        Args:
-            values: `[examples]`, such as each example's loss.
-        """
+        """The real examples' mean of `[examples]` values. If `balanced`, classes count equally."""
         values = values * self.weights() if self.balanced else values
         return jnp.where(self.mask, values, 0).sum(-1) / jnp.maximum(self.mask.sum(-1), 1)
 
@@ -132,23 +111,14 @@ class Examples(struct.PyTreeNode):
         return count * (count / jnp.square(self.weights()).sum(-1).clip(min=1))
 
     def class_ranks(self, key: Array) -> Array:
-        """Each real example's place in a shuffle of its own class, from 1. Padding gets 0.
-
-        Args:
-            key: Seeds the shuffle.
-        """
+        """Each real example's place in a shuffle of its own class, from 1. Padding gets 0."""
         classes = _classes(self)
         order = jnp.lexsort((self.random_priorities(key), classes))
         ranks = jnp.argsort(order) - jnp.searchsorted(classes[order], classes) + 1
         return jnp.where(classes < self.num_classes, ranks, 0).astype(float)
 
     def folds(self, key: Array, count: int) -> Array:
-        """Each example's fold in a cross-validation. Classes are spread, and groups kept whole.
-
-        Args:
-            key: Seeds the choice.
-            count: The number of folds.
-        """
+        """Each example's fold in a cross-validation. Classes are spread, and groups kept whole."""
         if self.groups is None:
             return self.class_ranks(key).astype(jnp.int32) % count
         rows = jnp.arange(len(self.mask))
@@ -162,9 +132,6 @@ class Examples(struct.PyTreeNode):
         """A uniform draw for each real example and infinity for padding, to shuffle by.
 
         The j-th real example gets the same draw wherever the padding is.
-
-        Args:
-            key: Seeds the draws.
         """
         draws = jax.random.uniform(key, self.mask.shape, jnp.float32)
         return jnp.where(self.mask, draws[jnp.cumsum(self.mask) - 1], jnp.inf)
@@ -191,9 +158,8 @@ class Gaussian(struct.PyTreeNode):
     A PAC-Bayes learner's *prior* for a task is one, and so is the *posterior* that it learns.
 
     Attributes:
-        mean: `{"trunk": Flax parameters, "head": [classes,
-            features + 1]}`. The head's last column is the bias, and `"trunk"` is empty when the
-            trunk is frozen.
+        mean: `{"trunk": Flax parameters, "head": [classes, features + 1]}`. The head's last column
+            is the bias, and `"trunk"` is empty when the trunk is frozen.
         std: Standard deviations, with the structure and shapes of `mean`.
         statistics: The trunk's normalisation statistics. They are not random.
         class_mask: The classes that its task has, as in `Examples`.
@@ -205,22 +171,15 @@ class Gaussian(struct.PyTreeNode):
     class_mask: Array | None = None
 
     def sample(self, key: Array) -> PyTree:
-        """Weights drawn by reparameterisation, so that gradients reach `mean` and `std`.
-
-        Args:
-            key: Seeds the draw.
-        """
+        """Weights drawn by reparameterisation, so that gradients reach `mean` and `std`."""
         noise = standard_normal_like(key, self.mean)
         return jax.tree.map(lambda mean, std, draw: mean + std * draw, self.mean, self.std, noise)
 
 
 class Breakdown(struct.PyTreeNode):
-    """The value of a bound or an objective, with the named terms that it is made of.
+    """The value of a bound or an objective, as `total`, with the named `terms` that it is made of.
 
-    Attributes:
-        total: The value itself.
-        terms: Its parts by name. The function that returns it says which of them add up to the
-            total.
+    The function that returns it says which of the terms add up to the total.
     """
 
     total: Array
@@ -228,11 +187,7 @@ class Breakdown(struct.PyTreeNode):
 
     @classmethod
     def of_sum(cls, **terms: Array) -> Self:
-        """A total that is the sum of its terms.
-
-        Args:
-            **terms: Each part's value, by name.
-        """
+        """A total that is the sum of its terms."""
         return cls(jnp.asarray(sum(terms.values())), terms)
 
 
@@ -278,12 +233,7 @@ def without_rows(state: PyTree) -> PyTree:
 
 
 def placed(map_tasks: TaskMap, tree: PyTree) -> PyTree:
-    """The arrays laid out on the devices of `map_tasks`, if it is a map that has its own.
-
-    Args:
-        map_tasks: A map across tasks. Only one from `sharded` moves anything.
-        tree: Any pytree of arrays, such as a learner's state.
-    """
+    """The arrays laid out on the devices of `map_tasks`. Only a `sharded` map moves anything."""
     return map_tasks.place(tree) if hasattr(map_tasks, "place") else tree
 
 

@@ -4,6 +4,9 @@ They compute in float32 unless JAX's 64-bit mode is on: report values from insid
 `with jax.enable_x64(True):`. A formula is only as good as its inputs, so for a certificate use
 `metalearn.evaluation`. Most return a `Breakdown`: a `total`, and its `terms` by name.
 
+Everywhere, `delta` is δ, the chance that a bound is wrong. `num_samples` is m, a task's number of
+samples, and `num_tasks` is n or N. KL divergences and informations are in nats.
+
 **PAC-Bayes bounds** hold with probability 1 − δ over the draw of the data. A *prior* is a
 distribution over weights that is fixed before the samples are seen, and a *posterior* one that is
 learned from them. The *Gibbs error* is the mean error of weights drawn from the posterior, and the

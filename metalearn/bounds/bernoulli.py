@@ -25,11 +25,9 @@ _LARGEST_LATTICE = 2**24
 
 @dataclass(frozen=True, kw_only=True)
 class BernoulliAnalysis:
-    """The exact values that `bernoulli_analysis` returns, in float64. Informations are in nats.
+    """The exact expected losses, informations and bounds from `bernoulli_analysis`, in float64.
 
     Attributes:
-        train_loss: The expected meta-training loss.
-        test_loss: The expected meta-test loss.
         variance: σ², the loss's sub-Gaussian variance that the bounds use.
         information: I(U; Z₁:N), between the meta-learned U and all the training data. It is U's
             entropy.
@@ -153,11 +151,11 @@ def _joint(
         laws = (_add(_binomial(count, mean), own_stride, total, shared_stride) for mean in means)
         return np.array([_entropy(law) for law in laws])
 
-    # At α = 0, W ignores its own samples. Rounding must not pretend otherwise.
-    with_all = entropies(m)
-    sets, samples = (
-        (with_all - entropies(count)).clip(min=0) * (alpha > 0) for count in (0, m - 1)
-    )
+    if alpha == 0:  # W ignores its own samples. Rounding must not pretend otherwise.
+        sets = samples = np.zeros(len(means))
+    else:
+        with_all = entropies(m)
+        sets, samples = ((with_all - entropies(count)).clip(min=0) for count in (0, m - 1))
     a, (between, within) = float(alpha), _variances(means, chances)
     spread = (1 - a) ** 2 * (between + within / m)
     train_loss = within * (1 - 1 / m) + (1 - 1 / n) * spread

@@ -27,9 +27,6 @@ def set_scores(logits: Numbers) -> Array:
 
     A set holds the classes whose scores are at most a threshold. They are in the same order as one
     less the probability, which would round to ties.
-
-    Args:
-        logits: `[..., classes]`, from any learner.
     """
     return -jax.nn.log_softmax(floats(logits)[0])
 
@@ -75,10 +72,7 @@ def conformal_threshold(
 
     Args:
         scores: `[examples]`, such as the `set_scores` of their true classes.
-        alpha: α, the chance that a new example's score is above the threshold. It is a plain
-            number, as δ is.
-        delta: δ, the chance that the certificate is wrong. With None, it holds on average.
-        identical: Whether the examples are identically distributed, and not so many of each class.
+        alpha: α. It is a plain number and not an array, as δ is.
 
     Examples:
         >>> float(conformal_threshold(scores=range(1, 21), alpha=0.1))
@@ -99,11 +93,11 @@ def grouped_threshold(
     the threshold is the 1 − α quantile of the groups' scores, with infinity as one more group. As a
     certificate, it is the least one at which kl_inverse(their mean share above, ln(1/δ)/G) ≤ α.
 
+    `alpha` and `delta` are as for `conformal_rank`.
+
     Args:
         scores: `[examples]`, such as the `set_scores` of their true classes.
         groups: Each one's group, as a whole number. A negative one marks padding.
-        alpha: α, the chance that a new row's score is above the threshold.
-        delta: δ, the chance that the certificate is wrong. With None, it holds on average.
 
     Examples:
         >>> float(grouped_threshold(scores=[1, 2, 3, 4, 5], groups=[0, 1, 2, 2, 2], alpha=0.4))
@@ -125,10 +119,10 @@ def grouped_threshold(
 
 def count_needed(*, alpha: float, delta: float | None, identical: bool) -> int:
     """The fewest examples that give a finite threshold. Groups count as identical examples."""
-    on_average = math.ceil(1 / exactly(alpha, "alpha")) - identical
+    least = math.ceil(1 / exactly(alpha, "alpha"))
     if delta is None:
-        return on_average
-    return max(on_average + identical, math.ceil(math.log(delta) / math.log1p(-alpha)))
+        return least - 1 if identical else least
+    return max(least, math.ceil(math.log(delta) / math.log1p(-alpha)))
 
 
 def task_forecast(
@@ -171,9 +165,6 @@ def task_forecast(
 
 def tasks_needed(delta: float) -> int:
     """The fewest calibration tasks that give a finite `task_forecast`: ⌈1/δ⌉ − 1.
-
-    Args:
-        delta: δ, the chance that the forecast is exceeded.
 
     Examples:
         >>> tasks_needed(0.05)

@@ -30,11 +30,7 @@ def gaussian_kl(
 
         ln(σ_prior/σ_post) + (σ_post² + (μ_post − μ_prior)²)/(2·σ_prior²) − 1/2
 
-    Args:
-        posterior_mean: An array or a pytree of arrays. The other three have the same structure.
-        posterior_std: The posterior's standard deviations.
-        prior_mean: The prior's means.
-        prior_std: The prior's standard deviations.
+    The four arguments are arrays, or pytrees of one structure.
 
     Examples:
         >>> float(gaussian_kl(posterior_mean=3.0, posterior_std=1.0, prior_mean=1.0, prior_std=1.0))
@@ -66,8 +62,6 @@ def hyper_kl(
     Args:
         sq_norm: The squared distance between the two means.
         dim: The number of shared parameters that the Gaussians are over.
-        posterior_std: The hyperposterior's standard deviation.
-        prior_std: The hyperprior's standard deviation.
     """
     sq_norm, dim, posterior_std, prior_std = floats(sq_norm, dim, posterior_std, prior_std)
     constant = gaussian_kl(
@@ -77,13 +71,9 @@ def hyper_kl(
 
 
 def binary_kl(*, error: Numbers, risk: Numbers) -> Array:
-    """The KL divergence between two coins, in nats.
+    """The KL divergence between two coins: an observed `error` q, and a true `risk` p.
 
-        kl(q, p) = q·ln(q/p) + (1 − q)·ln((1 − q)/(1 − p))
-
-    Args:
-        error: q, the rate that was observed, from 0 to 1.
-        risk: p, a candidate for the true rate, from 0 to 1.
+    kl(q, p) = q·ln(q/p) + (1 − q)·ln((1 − q)/(1 − p))
     """
     error, risk = floats(error, risk)
     return _kl_term(error, risk, risk - error) + _kl_term(1 - error, 1 - risk, error - risk)

@@ -71,7 +71,7 @@ def _error_from_above(
     losing_chances = ndtr(-leads).at[near].set(0)
     # In logarithms, as a product's gradient is slow. A near-certain loss counts as certain.
     beats_the_far = jnp.exp(jnp.log1p(-losing_chances.clip(max=1 - 1e-6)).sum())
-    beats_the_far *= losing_chances.max() <= 1 - 1e-6
+    beats_the_far = jnp.where(losing_chances.max() > 1 - 1e-6, 0, beats_the_far)
     return 1 - (1 - near_error) * beats_the_far
 
 

@@ -20,7 +20,6 @@ def heldout_tasks(
     Args:
         error: The mean, over the episodes, of the error on their queries.
         num_tasks: The number of independent episodes.
-        delta: δ, the chance that the bound is wrong.
         num_models: If the best of several models was picked on these episodes, how many there were.
 
     Returns:
@@ -45,11 +44,8 @@ def unseen_classes(
     as only ⌊num_classes/ways⌋ independent tasks. This is this project's own derivation.
 
     Args:
-        error: The mean, over the episodes, of the error on their queries.
-        num_tasks: The number of independent episodes.
         num_classes: The number of held-out classes that the episodes were drawn from.
         ways: The number of classes in an episode.
-        delta: δ, the chance that the bound is wrong.
 
     Returns:
         The bound, with terms `empirical`, `task_sampling` and `class_sampling` that add up to it.

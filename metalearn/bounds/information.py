@@ -1,11 +1,4 @@
-"""Bounds on the expected generalisation gap, from mutual informations in nats.
-
-They are from Jose and Simeone, *Information-Theoretic Generalization Bounds for Meta-Learning and
-Applications*. Each bounds |E(test loss − training loss)|, in expectation and not with a stated
-probability. A `variance` is the loss's sub-Gaussian σ²: (b − a)²/4 for a loss in [a, b].
-
-The terms `environment` and `within_task` add up to the total.
-"""
+"""Bounds on the expected generalisation gap, from mutual informations."""
 
 from collections.abc import Callable
 from functools import partial
@@ -33,7 +26,6 @@ def task_mi_bound(*, information: Numbers, num_samples: Numbers, variance: Numbe
     Args:
         information: I(W; Zᵐ), the mutual information of the learned weights and all m samples, in
             nats.
-        num_samples: m, the number of samples in a task.
         variance: σ², the loss's sub-Gaussian variance: (b − a)²/4 for a loss in [a, b].
 
     Returns:
@@ -55,10 +47,6 @@ def task_ismi_bound(*, informations: Numbers, variance: Numbers) -> Breakdown:
     Args:
         informations: I(W; Zⱼ), the mutual information of the learned weights and sample j, in nats.
             Samples lie along the last axis.
-        variance: σ², the loss's sub-Gaussian variance: (b − a)²/4 for a loss in [a, b].
-
-    Returns:
-        The bound, whose one term is `within_task`.
     """
     return Breakdown.of_sum(within_task=jnp.atleast_1d(_gap(informations, variance)).mean(-1))
 
@@ -76,7 +64,6 @@ def mi_bound(*, information: Numbers, num_tasks: Numbers, variance: Numbers) -> 
     Args:
         information: I(U; Z₁:N), the mutual information of the meta-learned parameters and all the
             training tasks' data, in nats.
-        num_tasks: N, the number of training tasks.
         variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
             (b − a)²/4.
 
@@ -103,11 +90,6 @@ def itmi_bound(*, informations: Numbers, variance: Numbers) -> Breakdown:
     Args:
         informations: I(U; Zᵢ), the mutual information of the meta-learned parameters and task i's
             data, in nats: one for each task, or one number for all.
-        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
-            (b − a)²/4.
-
-    Returns:
-        The bound, whose one term is `environment`.
     """
     return Breakdown.of_sum(environment=_gap(informations, variance).mean())
 
@@ -133,14 +115,8 @@ def joint_mi_bound(
     no stated probability.
 
     Args:
-        information: I(U; Z₁:N), the mutual information of the meta-learned parameters and all the
-            training tasks' data, in nats.
-        num_tasks: N, the number of training tasks.
-        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
-            (b − a)²/4.
         task_informations: I(W; Zᵐ | τ), between a task's learned weights and its samples, for each
             kind of task.
-        num_samples: m, the number of samples in a task.
         task_variances: δ_τ², the sub-Gaussian variance of one sample's loss: one number, or one for
             each kind of task.
         task_probabilities: The chance of each kind of task. By default they are equally likely.
@@ -173,19 +149,11 @@ def joint_itmi_bound(
     Meta-Learning and Applications*. It bounds |E(test loss − training loss)|: an expectation, with
     no stated probability.
 
+    The other arguments are those of `itmi_bound` and `joint_mi_bound`, whose terms it has.
+
     Args:
-        informations: I(U; Zᵢ), the mutual information of the meta-learned parameters and task i's
-            data, in nats: one for each task, or one number for all.
-        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
-            (b − a)²/4.
         sample_informations: I(W; Zⱼ | τ), between a task's learned weights and its sample j, as
             `[kinds of task, samples]`. One column will do if all samples have the same.
-        task_variances: δ_τ², the sub-Gaussian variance of one sample's loss: one number, or one for
-            each kind of task.
-        task_probabilities: The chance of each kind of task. By default they are equally likely.
-
-    Returns:
-        The bound, with terms `environment` and `within_task` that add up to it.
     """
     across = itmi_bound(informations=informations, variance=variance)
     samples, variances = floats(sample_informations, task_variances)
@@ -214,12 +182,7 @@ def sub_gaussian_inverse_dual(*, information: Numbers, variance: Numbers) -> Arr
 
         √(2σ²y), for ψ(λ) = σ²λ²/2
 
-    This is `inverse_dual` in closed form. See Appendix A of Jose and Simeone,
-    *Information-Theoretic Generalization Bounds for Meta-Learning and Applications*.
-
-    Args:
-        information: y, in nats: a mutual information, over any count that the bound divides it by.
-        variance: σ², the variance in ψ.
+    This is `inverse_dual` in closed form, where σ² is the `variance`.
     """
     information, variance = floats(information, variance)
     return root(2 * variance * information)
@@ -230,18 +193,11 @@ def sub_gamma_inverse_dual(*, information: Numbers, variance: Numbers, scale: Nu
 
         √(2σ²y) + c·y, for ψ(λ) = σ²λ²/(2(1 − cλ)) below λ = 1/c
 
-    This is `inverse_dual` in closed form. See Appendix A of Jose and Simeone,
-    *Information-Theoretic Generalization Bounds for Meta-Learning and Applications*.
-
-    Args:
-        information: y, in nats: a mutual information, over any count that the bound divides it by.
-        variance: σ², the variance in ψ.
-        scale: c, which says how heavy the tail is. At 0 the loss is sub-Gaussian.
+    This is `inverse_dual` in closed form, where σ² is the `variance` and c the `scale`.
     """
     information, scale = floats(information, scale)
-    return sub_gaussian_inverse_dual(
-        information=information, variance=variance
-    ) + scale * jnp.where(jnp.isinf(information) & (scale == 0), 0, information)
+    gaussian = sub_gaussian_inverse_dual(information=information, variance=variance)
+    return gaussian + scale * jnp.where(jnp.isinf(information) & (scale == 0), 0, information)
 
 
 def sub_exponential_inverse_dual(
@@ -251,13 +207,7 @@ def sub_exponential_inverse_dual(
 
         √(2σ²y) if 2y ≤ σ²·λ_max², and otherwise y/λ_max + σ²·λ_max/2
 
-    This is `inverse_dual` in closed form. See Appendix A of Jose and Simeone,
-    *Information-Theoretic Generalization Bounds for Meta-Learning and Applications*.
-
-    Args:
-        information: y, in nats: a mutual information, over any count that the bound divides it by.
-        variance: σ², the variance in ψ.
-        lambda_max: λ_max, the λ up to which ψ holds.
+    This is `inverse_dual` in closed form, where σ² is the `variance`.
     """
     y, variance, limit = floats(information, variance, lambda_max)
     gaussian = sub_gaussian_inverse_dual(information=y, variance=variance)
@@ -283,7 +233,6 @@ def inverse_dual(
             cumulant generating function. For test loss minus training loss, it must bound the lower
             tail.
         information: y, in nats: a mutual information, over any count that the bound divides it by.
-        lambda_max: λ_max, the λ up to which ψ holds.
     """
     y, limit = floats(information, lambda_max)
     return jnp.vectorize(partial(_minimum, psi))(y, jnp.minimum(limit, _LARGEST_SLOPE))

@@ -1,10 +1,4 @@
-"""The lemmas and theorems of *Localized Meta-Learning*, as printed and as repaired.
-
-The `_printed` forms are not guarantees. The `_sound` forms are this project's own derivations. For
-jointly trained posteriors they too are objectives and never certificates. Terms, tradeoffs and
-`num_tasks` are as in `catoni_two_level`. `sq_distances` run from each task's posterior mean to its
-prior mean under the hyperposterior's mean, whose squared norm is `hyper_sq_norm`.
-"""
+"""The lemmas and theorems of *Localized Meta-Learning*, as printed and as repaired."""
 
 import chex
 import jax.numpy as jnp
@@ -67,7 +61,6 @@ def vector_mcdiarmid(*, sq_differences: Numbers, delta: Numbers) -> Array:
 
     Args:
         sq_differences: Σcᵢ², one number.
-        delta: δ, the chance that the bound is wrong.
     """
     sq_differences, delta = floats(sq_differences, delta)
     return root(sq_differences) * (1 + jnp.sqrt(-jnp.log(delta) / 2))
@@ -88,9 +81,6 @@ def class_mean_error(
         lipschitz: α: φ moves by at most α times the distance that its input moves.
         diameter: R, the largest distance between two inputs.
         delta: δ, the chance that the bound is wrong, for each class on its own.
-
-    Returns:
-        One bound for each class.
     """
     counts, alpha, diameter, delta = floats(class_counts, lipschitz, diameter, delta)
     return alpha * diameter * _deviation(counts, delta)
@@ -113,12 +103,10 @@ def prior_predictor_error(
     PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*. As printed it has ln(1/δ), which
     covers only one class.
 
+    The other arguments are those of `class_mean_error`.
+
     Args:
-        class_counts: `[classes]`, mₖ: each class's number of examples.
-        lipschitz: α: φ moves by at most α times the distance that its input moves.
-        diameter: R, the largest distance between two inputs.
         coding_errors: `[classes]`, each class's `coding_error`.
-        delta: δ, the chance that the bound is wrong.
 
     Returns:
         The bound. Its one term, `per_class`, is the array that adds up to it.
@@ -159,22 +147,16 @@ def ml_a_sound(
     For posteriors that were trained jointly with the prior, as this library's are, the value is an
     objective and never a certificate.
 
+    The other arguments are those of `catoni_two_level`.
+
     Args:
-        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
-            hyperposterior.
         sq_distances: `[tasks]`, Dᵢ: the squared distance from each task's posterior mean to its
             prior mean, with no noise on the shared parameters.
         hyper_sq_norm: S, the squared distance from the hyperprior's mean to the learned shared
             parameters.
-        num_samples: mᵢ, each task's number of samples, or one number for all.
         dim: d, the number of weights in a task's posterior.
         weight_std: σ, the one standard deviation of the priors, the posteriors, the hyperprior and
             the hyperposterior.
-        delta: δ, the chance that the bound is wrong.
-        task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
-        environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
-        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
-            objective for training, and not a bound.
 
     Returns:
         What `catoni_two_level` returns, with the further terms `hyper_kl` and `task_kls`.
@@ -227,13 +209,9 @@ def lml_sound(
     jointly with the prior, as this library's are, the value is an objective and never a
     certificate.
 
+    The other arguments, and the terms, are those of `ml_a_sound`.
+
     Args:
-        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
-            hyperposterior.
-        sq_distances: `[tasks]`, Dᵢ: the squared distance from each task's posterior mean to its
-            prior mean, with no noise on the shared parameters.
-        hyper_sq_norm: S, the squared distance from the hyperprior's mean to the learned shared
-            parameters.
         spectral_sq_norm: ‖V‖₂², the square of V's largest singular value.
         class_counts: `[tasks, classes]`, mᵢₖ: each class's number of examples in each task.
         mean_code_sq_norms: `[tasks, classes]`, ‖gᵢₖ‖²: the squared length of each class's mean
@@ -242,14 +220,6 @@ def lml_sound(
         row_dim: d, the length of a row of the head: the features, and one for the bias.
         weight_std: σ_w, the standard deviation of each task's prior and posterior.
         hyper_std: σ_v, the standard deviation of the hyperprior and the hyperposterior.
-        delta: δ, the chance that the bound is wrong.
-        task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
-        environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
-        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
-            objective for training, and not a bound.
-
-    Returns:
-        What `catoni_two_level` returns, with the further terms `hyper_kl` and `task_kls`.
     """
     counts, code_norms, diameter, delta = floats(
         class_counts, mean_code_sq_norms, code_diameter, delta
@@ -302,27 +272,11 @@ def ml_a_printed(
     This is Theorem 1, equation 3, of *Localized Meta-Learning: A PAC-Bayes Analysis for
     Meta-Learning Beyond Global Prior*. `ml_a_sound` repairs it.
 
+    The other arguments are those of `ml_a_sound`, and the terms those of `catoni_two_level`.
+
     Args:
-        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
-            hyperposterior.
-        sq_distances: `[tasks]`, Dᵢ: the squared distance from each task's posterior mean to its
-            prior mean, with no noise on the shared parameters.
-        hyper_sq_norm: S, the squared distance from the hyperprior's mean to the learned shared
-            parameters.
-        num_samples: mᵢ, each task's number of samples, or one number for all.
-        weight_std: σ, the one standard deviation of the priors, the posteriors, the hyperprior and
-            the hyperposterior.
-        delta: The δ in the formula.
-        task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
-        environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
-        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
-            objective for training, and not a bound.
         as_in_proof: Whether to follow the proof's equation 41, which doesn't divide 1/2 and the
             logarithms by σ².
-
-    Returns:
-        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
-            up to it.
     """
     errors, sq_distances, hyper_sq_norm, std, delta = floats(
         errors, sq_distances, hyper_sq_norm, weight_std, delta
@@ -334,8 +288,10 @@ def ml_a_printed(
         hyper_kl=hyper_sq_norm / (2 * std**2),
         task_costs=sq_distances / (2 * std**2) + scale * (1 / 2 + jnp.log(2 * n / delta)),
         environment_cost=scale * jnp.log(2 / delta),
-        counts=(num_samples, n),
-        tradeoffs=(task_tradeoff, environment_tradeoff),
+        m=num_samples,
+        n=n,
+        c1=environment_tradeoff,
+        c2=task_tradeoff,
     )
 
 
@@ -368,31 +324,14 @@ def lml_printed(
     This is Theorem 2, equation 9, of *Localized Meta-Learning: A PAC-Bayes Analysis for
     Meta-Learning Beyond Global Prior*. `lml_sound` repairs it.
 
+    The other arguments are those of `lml_sound`, and the terms those of `catoni_two_level`.
+
     Args:
-        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
-            hyperposterior.
-        sq_distances: `[tasks]`, Dᵢ: the squared distance from each task's posterior mean to its
-            prior mean, with no noise on the shared parameters.
-        hyper_sq_norm: S, the squared distance from the hyperprior's mean to the learned shared
-            parameters.
-        class_counts: `[tasks, classes]`, mᵢₖ: each class's number of examples in each task.
         lipschitz: α, the Lipschitz constant of the map from an input to a row of the prior.
         diameter: R, the largest distance between two inputs.
         coding_errors: `[tasks, classes]`, each class's `coding_error`.
-        row_dim: d, the length of a row of the head: the features, and one for the bias.
-        weight_std: σ_w, the standard deviation of each task's prior and posterior.
-        hyper_std: σ_v, the standard deviation of the hyperprior and the hyperposterior.
-        delta: The δ in the formula.
-        task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
-        environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
-        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
-            objective for training, and not a bound.
         as_in_proof: Whether to follow the proof's equation 35, which divides only Dᵢ by the outer
             σ_w², and doesn't divide ln(2/δ).
-
-    Returns:
-        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
-            up to it.
     """
     counts, alpha, diameter, coding, delta = floats(
         class_counts, lipschitz, diameter, coding_errors, delta
@@ -403,17 +342,21 @@ def lml_printed(
     weight_variance, hyper_variance = (std**2 for std in floats(weight_std, hyper_std))
     n = _check_classes(errors, num_tasks, sq_distances, counts, coding_errors=coding)
     lemma_2 = jnp.square(alpha * diameter * _deviation(counts, delta / (4 * n)) + coding).sum(-1)
-    constants = (lemma_2 + row_dim * counts.shape[1] * hyper_variance) / weight_variance + jnp.log(
-        4 * n / delta
-    )
+    noise = row_dim * counts.shape[1] * hyper_variance
+    constants = (lemma_2 + noise) / weight_variance + jnp.log(4 * n / delta)
+    environment_cost = jnp.log(2 / delta)
+    if not as_in_proof:
+        constants /= weight_variance
+        environment_cost /= 2 * hyper_variance
     return _printed(
         errors=errors,
         hyper_kl=hyper_sq_norm / (2 * hyper_variance),
-        task_costs=sq_distances / weight_variance
-        + constants / (1 if as_in_proof else weight_variance),
-        environment_cost=jnp.log(2 / delta) / (1 if as_in_proof else 2 * hyper_variance),
-        counts=(counts.sum(-1), n),
-        tradeoffs=(task_tradeoff, environment_tradeoff),
+        task_costs=sq_distances / weight_variance + constants,
+        environment_cost=environment_cost,
+        m=counts.sum(-1),
+        n=n,
+        c1=environment_tradeoff,
+        c2=task_tradeoff,
     )
 
 
@@ -438,10 +381,12 @@ def _printed(
     hyper_kl: Array,
     task_costs: Array,
     environment_cost: Array,
-    counts: tuple[Numbers, int],
-    tradeoffs: tuple[Numbers, Numbers],
+    m: Numbers,
+    n: Numbers,
+    c1: Numbers,
+    c2: Numbers,
 ) -> Breakdown:
-    m, n, c2, c1 = floats(*counts, *tradeoffs)
+    m, n, c1, c2 = floats(m, n, c1, c2)
     k1, k2 = catoni_factor(c1), catoni_factor(c2)
     return Breakdown.of_sum(
         empirical=k1 * k2 * errors.mean(),

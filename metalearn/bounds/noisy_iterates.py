@@ -1,9 +1,4 @@
-"""Information, and gap bounds, for Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I) in d = `dim` dimensions.
-
-`step_sizes` are β and `noise_stds` γ: numbers, or one for each step. An information is summed over
-the steps given, and multiplied by `repeats`. γ = 0 gives infinity. `mi_bound` turns an information
-into a bound on the gap. All but Lemma 4 are this project's own derivations.
-"""
+"""Information, and bounds on the gap, for a meta-learner that takes noisy steps."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -29,15 +24,11 @@ def second_moment_information(
     the mean of the batch's updates. This is this project's own derivation: the proof behind
     `clipped_information`, with E‖ḡ‖² for L².
 
+    The other arguments are those of `clipped_information`.
+
     Args:
         second_moments: E‖ḡⱼ‖² for each step. These are expectations, so average them over runs
             first. One run gives only an estimate.
-        step_sizes: β, the step size: one number, or one for each step.
-        noise_stds: γ, the standard deviation of the noise on each weight: one number, or one for
-            each step. Zero gives infinity.
-        dim: d, the number of meta-learned weights.
-        repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
-            of steps.
 
     Returns:
         An information in nats, for `mi_bound`.
@@ -113,16 +104,12 @@ def task_variance_information(
     of b tasks' updates gᵢ. A step's tasks must be distinct, and each gᵢ must depend on its own task
     only. This is this project's own derivation.
 
+    The other arguments are those of `clipped_information`.
+
     Args:
         variances: E[sⱼ²] for each step. These are expectations, so average them over runs first.
             One run gives only an estimate.
         task_batch: b, the number of tasks in a step. One task has no variance, and gives infinity.
-        step_sizes: β, the step size: one number, or one for each step.
-        noise_stds: γ, the standard deviation of the noise on each weight: one number, or one for
-            each step. Zero gives infinity.
-        dim: d, the number of meta-learned weights.
-        repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
-            of steps.
 
     Returns:
         An information in nats, for `mi_bound`.
@@ -161,22 +148,7 @@ def noisy_iterates_bound(
     about √b times smaller. It bounds |E(test loss − training loss)|: an expectation, with no stated
     probability.
 
-    Args:
-        clip_norm: L, the longest that a task's update may be.
-        step_sizes: β, the step size: one number, or one for each step.
-        noise_stds: γ, the standard deviation of the noise on each weight: one number, or one for
-            each step. Zero gives infinity.
-        dim: d, the number of meta-learned weights.
-        num_tasks: N, the number of training tasks.
-        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
-            (b − a)²/4.
-        repeats: Multiplies the sum over steps. With single numbers for the rest, it is the number
-            of steps.
-        task_batch: b, the number of distinct tasks in a step: one number, or one for each step.
-            The default of 1 gives Lemma 4, which holds for any batch.
-
-    Returns:
-        The bound, whose one term is `environment`.
+    Its arguments are those of `clipped_information` and `mi_bound`, whose term it has.
     """
     information = clipped_information(
         clip_norm=clip_norm,
@@ -214,21 +186,13 @@ def noisy_reptile_bound(
     Generalization Bounds for Meta-Learning and Applications*. It bounds |E(test loss − training
     loss)|: an expectation, with no stated probability.
 
+    The other arguments are those of `noisy_iterates_bound`, for the outer steps.
+
     Args:
         inner_clip_norm: L, the longest that a gradient within a task may be.
         inner_step_sizes: ηₜ, with one entry for each step within a task.
         inner_noise_stds: ρₜ, the standard deviation of those steps' noise.
-        step_sizes: β, the outer step size: one number, or one for each outer step.
-        noise_stds: γ, the standard deviation of the noise on each weight: one number, or one for
-            each step. Zero gives infinity.
-        dim: d, the number of meta-learned weights.
-        num_tasks: N, the number of training tasks.
-        num_samples: m, the number of samples in a task.
-        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
-            (b − a)²/4.
         task_variance: δ², the sub-Gaussian variance of one sample's loss.
-        repeats: Multiplies the sum over outer steps. With one β and one γ, it is the number of
-            steps.
 
     Returns:
         The bound, with terms `environment` and `within_task` that add up to it.
@@ -273,16 +237,11 @@ def noise_for_bound(
     It solves Theorem 2's bound, and Lemma 4 with b = 1, for a constant ratio γ/β. Both hold, so it
     gives the lower noise.
 
+    The other arguments are those of `noisy_iterates_bound`.
+
     Args:
         bound: The wanted bound on the expected gap.
-        clip_norm: L, the longest that a task's update may be.
-        step_sizes: β, the step size: one number, or one for each step.
         steps: The number of steps after which the bound should have that value.
-        dim: d, the number of meta-learned weights.
-        num_tasks: N, the number of training tasks.
-        variance: σ², the sub-Gaussian variance of a task's mean loss. For a loss from a to b, it is
-            (b − a)²/4.
-        task_batch: b, the number of distinct tasks in each step.
 
     Returns:
         γ, the noise's standard deviation, for each β given.

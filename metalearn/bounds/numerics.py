@@ -50,7 +50,7 @@ def group_shares(groups: Array) -> tuple[Array, Array]:
     """
     ordered = jnp.sort(groups)
     first, end = (jnp.searchsorted(ordered, groups, side) for side in ("left", "right"))
-    return first, (groups >= 0) / floats(end - first)[0]
+    return first, jnp.where(groups >= 0, 1 / floats(end - first)[0], 0)
 
 
 def exactly(chance: float, name: str) -> Fraction:

@@ -52,8 +52,6 @@ def confidence_threshold(
         is_wrong: Whether each one's answer would be wrong.
         candidates: Thresholds from strict to lax, chosen without these examples, as by
             `confidence_candidates`.
-        alpha: α, the error that is to be certified.
-        delta: δ, the chance that the certificate is wrong.
         groups: Each example's group, as a whole number, if some belong together. A group's factor
             in the evidence is the mean of its rows'.
     """
@@ -74,7 +72,6 @@ def confidence_candidates(
         confidences: `[examples]`, for fitted examples, each from a fit that left it out.
         is_wrong: Whether each one's answer was wrong.
         count: The number of held-out examples that the test will have.
-        alpha: α, the error that is to be certified.
     """
     (confidences,) = floats(confidences)
     levels = jnp.arange(_CANDIDATES - 1, 0, -1) / _CANDIDATES

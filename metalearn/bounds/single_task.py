@@ -1,9 +1,4 @@
-"""PAC-Bayes bounds on one task's Gibbs risk.
-
-Each holds with probability 1 − `delta`, for all posteriors at once, if the loss lies in [0, 1] and
-the prior never saw the m = `num_samples` samples. `error` is the Gibbs error on those samples, and
-`kl` is KL(posterior ‖ prior). The terms `empirical` and `complexity` add up to the total.
-"""
+"""PAC-Bayes bounds on one task's Gibbs risk."""
 
 from collections.abc import Callable
 
@@ -29,8 +24,6 @@ def catoni(
     Args:
         error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
         kl: KL(posterior ‖ prior), in nats.
-        num_samples: m, the number of samples.
-        delta: δ, the chance that the bound is wrong.
         tradeoff: c, above 0 and fixed before the samples are seen. A larger one weighs the error
             more and the KL less.
 
@@ -56,19 +49,7 @@ def catoni_tight(
 
         (1 − exp(−c·error − (KL + ln(1/δ))/m))/(1 − e⁻ᶜ)
 
-    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
-    prior never saw the samples.
-
-    Args:
-        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
-        kl: KL(posterior ‖ prior), in nats.
-        num_samples: m, the number of samples.
-        delta: δ, the chance that the bound is wrong.
-        tradeoff: c, above 0 and fixed before the samples are seen. A larger one weighs the error
-            more and the KL less.
-
-    Returns:
-        The bound, with terms `empirical` and `complexity` that add up to it.
+    Its conditions, arguments and terms are those of `catoni`.
     """
     error, kl, m, delta, c = floats(error, kl, num_samples, delta, tradeoff)
     return _above(error, jnp.expm1(-c * error - (kl - jnp.log(delta)) / m) / jnp.expm1(-c))
@@ -79,17 +60,7 @@ def mcallester(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numb
 
         error + √((KL + ln(m/δ))/(2(m − 1)))
 
-    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
-    prior never saw the samples.
-
-    Args:
-        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
-        kl: KL(posterior ‖ prior), in nats.
-        num_samples: m, the number of samples.
-        delta: δ, the chance that the bound is wrong.
-
-    Returns:
-        The bound, with terms `empirical` and `complexity` that add up to it.
+    Its conditions, arguments and terms are those of `catoni`.
     """
     error, kl, m, delta = floats(error, kl, num_samples, delta)
     return Breakdown.of_sum(
@@ -102,17 +73,7 @@ def seeger(*, error: Numbers, kl: Numbers, num_samples: Numbers, delta: Numbers)
 
         kl_inverse(error, ε), where ε = (KL + ln(2√m/δ))/m
 
-    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
-    prior never saw the samples.
-
-    Args:
-        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
-        kl: KL(posterior ‖ prior), in nats.
-        num_samples: m, the number of samples.
-        delta: δ, the chance that the bound is wrong.
-
-    Returns:
-        The bound, with terms `empirical` and `complexity` that add up to it.
+    Its conditions, arguments and terms are those of `catoni`.
     """
     (error,) = floats(error)
     return _above(error, kl_inverse(error=error, budget=_budget(kl, num_samples, delta)))
@@ -125,17 +86,7 @@ def seeger_relaxed(
 
         error + 2ε + √(2ε·error), where ε = (KL + ln(2√m/δ))/m
 
-    It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
-    prior never saw the samples.
-
-    Args:
-        error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.
-        kl: KL(posterior ‖ prior), in nats.
-        num_samples: m, the number of samples.
-        delta: δ, the chance that the bound is wrong.
-
-    Returns:
-        The bound, with terms `empirical` and `complexity` that add up to it.
+    Its conditions, arguments and terms are those of `catoni`.
     """
     (error,), budget = floats(error), _budget(kl, num_samples, delta)
     return Breakdown.of_sum(empirical=error, complexity=2 * budget + root(2 * budget * error))
@@ -164,7 +115,6 @@ def task_certificate(
 
     Args:
         error: The Gibbs error on the certified samples: exact, or the mean of `draws` draws.
-        kl: KL(posterior ‖ the chosen prior).
         num_samples: The number of certified samples: those that the priors never saw.
         delta: The chance that the samples mislead.
         num_priors: J, the number of priors that were fixed beforehand to choose from.

@@ -1,13 +1,4 @@
-"""PAC-Bayes bounds on the risk of a new task, from n observed tasks.
-
-`errors`, `task_kls` and `num_samples` have one entry for each task, and the first two are averaged
-over the hyperposterior. The terms `empirical`, `task_complexity` and `environment_complexity` add
-up to the total. A total is a certificate only if the loss lies in [0, 1] and one fixed base learner
-made every posterior.
-
-Given a batch of the tasks and `num_tasks` = n, each function puts n times the batch's mean in place
-of a sum over tasks. That is an objective for minibatch training, and not a bound.
-"""
+"""PAC-Bayes bounds on the risk of a new task, from n observed tasks."""
 
 from collections.abc import Callable
 
@@ -43,7 +34,6 @@ def ml_pl(
         hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
             number.
         num_samples: mᵢ, each task's number of samples, or one number for all.
-        delta: δ, the chance that the bound is wrong.
         num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
             objective for training, and not a bound.
 
@@ -79,21 +69,7 @@ def ml_am_mcallester(
     The total is a certificate only if the loss lies in [0, 1] and one fixed procedure made every
     posterior from its prior and its samples.
 
-    Args:
-        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
-            hyperposterior.
-        task_kls: `[tasks]`, KLᵢ: each task's KL(posterior ‖ prior), averaged over the
-            hyperposterior.
-        hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
-            number.
-        num_samples: mᵢ, each task's number of samples, or one number for all.
-        delta: δ, the chance that the bound is wrong.
-        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
-            objective for training, and not a bound.
-
-    Returns:
-        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
-            up to it.
+    The arguments and terms are those of `ml_pl`.
     """
     return _amit_meir(mcallester, errors, task_kls, hyper_kl, num_samples, delta, num_tasks)
 
@@ -115,21 +91,7 @@ def ml_am_seeger(
     The total is a certificate only if the loss lies in [0, 1] and one fixed procedure made every
     posterior from its prior and its samples.
 
-    Args:
-        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
-            hyperposterior.
-        task_kls: `[tasks]`, KLᵢ: each task's KL(posterior ‖ prior), averaged over the
-            hyperposterior.
-        hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
-            number.
-        num_samples: mᵢ, each task's number of samples, or one number for all.
-        delta: δ, the chance that the bound is wrong.
-        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
-            objective for training, and not a bound.
-
-    Returns:
-        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
-            up to it.
+    The arguments and terms are those of `ml_pl`.
     """
     return _amit_meir(seeger_relaxed, errors, task_kls, hyper_kl, num_samples, delta, num_tasks)
 
@@ -154,23 +116,11 @@ def catoni_two_level(
     Global Prior*, for any KL terms. The total is a certificate only if the loss lies in [0, 1] and
     one fixed procedure made every posterior from its prior and its samples.
 
+    The other arguments, and the terms, are those of `ml_pl`.
+
     Args:
-        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
-            hyperposterior.
-        task_kls: `[tasks]`, KLᵢ: each task's KL(posterior ‖ prior), averaged over the
-            hyperposterior.
-        hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
-            number.
-        num_samples: mᵢ, each task's number of samples, or one number for all.
-        delta: δ, the chance that the bound is wrong.
         task_tradeoff: c₂, Catoni's c within a task. Fix it beforehand.
         environment_tradeoff: c₁, Catoni's c across tasks. Fix it beforehand.
-        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
-            objective for training, and not a bound.
-
-    Returns:
-        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
-            up to it.
     """
     errors, task_kls, hyper_kl, delta, c1 = floats(
         errors, task_kls, hyper_kl, delta, environment_tradeoff
@@ -207,25 +157,11 @@ def environment_kl_kl(
         total = seeger(R, H, n, δ/2)
 
     R bounds the training tasks' mean error on new inputs, and is `empirical` + `task_complexity`.
-    This is this project's own derivation. The total is a certificate only if the loss lies in [0,
-    1] and one fixed procedure made every posterior from its prior and its samples.
+    This is this project's own derivation. The total is a certificate only if the loss lies in
+    [0, 1] and one fixed procedure made every posterior from its prior and its samples.
     `metalearn.evaluation.certify_environment` supplies such inputs.
 
-    Args:
-        errors: `[tasks]`, each training task's Gibbs error on its own samples, averaged over the
-            hyperposterior.
-        task_kls: `[tasks]`, KLᵢ: each task's KL(posterior ‖ prior), averaged over the
-            hyperposterior.
-        hyper_kl: H, KL(hyperposterior ‖ hyperprior): what the shared parameters have learned. One
-            number.
-        num_samples: mᵢ, each task's number of samples, or one number for all.
-        delta: δ, the chance that the bound is wrong.
-        num_tasks: n, if the arrays hold only a batch of the n training tasks. The result is then an
-            objective for training, and not a bound.
-
-    Returns:
-        The total, with terms `empirical`, `task_complexity` and `environment_complexity` that add
-            up to it.
+    The arguments and terms are those of `ml_pl`.
     """
     errors, task_kls, hyper_kl, m, delta = floats(errors, task_kls, hyper_kl, num_samples, delta)
     n = check_per_task(errors, num_tasks, task_kls=task_kls, num_samples=m)

@@ -4,6 +4,9 @@
 rebuild it from the anchors, with little weight on far ones. LML predicts a task's prior from its
 examples' codes. Find anchors with `kmeans_anchors`, refine them with `alternating_step` if you
 wish, and code points with `closed_form_codes` or `sparse_codes`.
+
+Points are `[points, width]`, anchors `[anchors, width]` and codes `[points, anchors]`. `locality`
+is the price of weight on far anchors, against the error of rebuilding the point.
 """
 
 from metalearn.coding.anchors import alternating_step, kmeans_anchors

@@ -11,16 +11,7 @@ from metalearn.tasks import PyTree, safe_divisor
 
 
 def kmeans_anchors(key: Array, points: Array, num_anchors: int) -> Array:
-    """Anchors at the k-means centres of some points. It runs on the host, so it can't be jitted.
-
-    Args:
-        key: Seeds the first centres.
-        points: `[points, width]`, the vectors that the anchors should cover.
-        num_anchors: How many anchors to find.
-
-    Returns:
-        The anchors, as `[num_anchors, width]`.
-    """
+    """`[num_anchors, width]` k-means centres. It runs on the host, so it can't be jitted."""
     if not 1 <= num_anchors <= len(points):
         raise ValueError(f"{len(points)} points can't give {num_anchors} anchors.")
     random = np.random.RandomState(int(jax.random.bits(key, dtype=jnp.uint32)))
@@ -80,11 +71,6 @@ def alternating_step(
     It finds the points' `sparse_codes`, and then moves the anchors by Adam with those codes fixed.
 
     Args:
-        anchors: `[anchors, width]`, the anchors so far.
-        points: `[points, width]`, the vectors to code.
-        locality: The price of weight on far anchors, against the error of rebuilding the point.
-        non_negative: Whether weights must be at least zero. Two such codes are at most √2 apart,
-            which `bounds.lml_sound` needs.
         iterations: The number of updates of the codes, and then of the anchors.
         learning_rate: Adam's, relative to the spread of the points.
 

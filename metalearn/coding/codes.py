@@ -1,7 +1,4 @@
-"""Coders. A code is a fixed function of its own point and the anchors, and sums to one.
-
-Points are [points, width], anchors [anchors, width] and codes [points, anchors].
-"""
+"""Coders. A code is a fixed function of its own point and the anchors, and sums to one."""
 
 import chex
 import jax
@@ -22,15 +19,6 @@ def coding_objective(points: Array, codes: Array, anchors: Array, *, locality: f
     This is equation 12 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond
     Global Prior*, with locality = β/α. The printed equation lacks the factor |γᵤ|, without which
     nothing makes a code local.
-
-    Args:
-        points: `[points, width]`, the vectors to code.
-        codes: `[points, anchors]`, each point's weights on the anchors.
-        anchors: `[anchors, width]`, the reference points that codes weigh.
-        locality: The price of weight on far anchors, against the error of rebuilding the point.
-
-    Returns:
-        One value for each point.
     """
     chex.assert_shape(codes, (len(points), len(anchors)))
     reconstruction = jnp.square(points - codes @ anchors).sum(-1)
@@ -45,11 +33,6 @@ def closed_form_codes(points: Array, anchors: Array, *, locality: float = 0.05) 
 
     D's rows run from the point to each anchor, and d holds their lengths. ε = 1e-6 covers a point
     that lies on an anchor.
-
-    Args:
-        points: `[points, width]`, the vectors to code.
-        anchors: `[anchors, width]`, the reference points that codes weigh.
-        locality: The price of weight on far anchors, against the error of rebuilding the point.
 
     Returns:
         The codes, as `[points, anchors]`. Each row sums to one, and may have negative entries.
@@ -85,9 +68,6 @@ def sparse_codes(
     """The codes that minimise `coding_objective`. Far anchors get weights of exactly zero.
 
     Args:
-        points: `[points, width]`, the vectors to code.
-        anchors: `[anchors, width]`, the reference points that codes weigh.
-        locality: The price of weight on far anchors, against the error of rebuilding the point.
         non_negative: Whether weights must be at least zero. Two such codes are at most √2 apart,
             which `bounds.lml_sound` needs.
         iterations: The number of steps of the solver, ADMM.

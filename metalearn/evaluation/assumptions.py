@@ -28,7 +28,7 @@ def check_certifiable(
     if support.groups is not None:
         raise NoCertificateError("It needs independent examples, and these come in groups.")
     smallest = check_classes(support)
-    if smallest < 1 + (options.prior_fraction > 0):
+    if smallest < (2 if options.prior_fraction > 0 else 1):
         raise NoCertificateError(
             f"The smallest class has {smallest} of the 2 examples that it needs: one for the "
             "prior, and another to certify."
@@ -63,9 +63,12 @@ def check_classes(support: Examples) -> int:
             "A certificate bounds the 0-1 error, so targets must be classes "
             f"from 0 to {support.num_classes - 1}."
         )
-    tasks = zip(*(x.reshape(-1, x.shape[-1]) for x in (targets.astype(int), mask)), strict=True)
-    sizes = np.stack([np.bincount(x[y], minlength=support.num_classes) for x, y in tasks])
-    has_class = np.broadcast_to(support.class_mask is None or support.class_mask, sizes.shape)
+    rows = mask.shape[-1]
+    tasks = zip(targets.astype(int).reshape(-1, rows), mask.reshape(-1, rows), strict=True)
+    sizes = np.stack([np.bincount(own[real], minlength=support.num_classes) for own, real in tasks])
+    if support.class_mask is None:
+        return int(sizes.min())
+    has_class = np.broadcast_to(support.class_mask, sizes.shape)
     if sizes[~has_class].any():
         raise InputError("An example's class is one that its task's class_mask leaves out.")
     return int(sizes[has_class].min())

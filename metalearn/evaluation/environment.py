@@ -58,8 +58,6 @@ def certify_heldout_tasks(
     Args:
         errors: `[episodes]`, the error on the queries of each independent episode of the held-out
             classes.
-        ways: The number of classes in an episode.
-        delta: The chance that the certificate is wrong.
         num_models: The number of models or settings that were compared on these same episodes.
     """
     errors = _checked_errors(errors, delta, num_models)
@@ -79,13 +77,10 @@ def certify_unseen_classes(
 
     The formula is `bounds.unseen_classes`. The pool's classes must not have been tuned on.
 
+    The other arguments are those of `certify_heldout_tasks`.
+
     Args:
-        errors: `[episodes]`, the error on the queries of each independent episode of the held-out
-            classes.
-        ways: The number of classes in an episode.
         num_classes: The number of held-out classes that the episodes were drawn from.
-        delta: The chance that the certificate is wrong.
-        num_models: The number of models or settings that were compared on these same episodes.
     """
     errors = _checked_errors(errors, delta, num_models)
     if num_classes < ways:
@@ -124,20 +119,17 @@ def certify_environment(
     vacuous even with no error, no draw is made.
 
     Args:
-        key: Seeds the splits and the draws.
-        learner: The learner that was trained.
-        state: Its state. `state.centre` must not depend on `tasks`.
+        state: The trained state. `state.centre` must not depend on `tasks`.
         tasks: Independent tasks: a batch of all of them, or a source of `learner.num_tasks`. For a
             learner with no such number, only a source's first task counts.
         options: How each task is learned, as for `certify`, with a `kl_cap` of 10 if they have
             none. Fix them beforehand, and the next two as well.
         hyper_std: The standard deviation of the hyperprior and the hyperposterior. By default the
             learner's.
-        draws: The number of Monte-Carlo draws.
-        progress: Called now and then with the number of draws done.
     """
     options = options or CertificateOptions()
-    options = replace(options, kl_cap=(kl_cap := options.kl_cap or 10.0))
+    kl_cap = options.kl_cap or 10.0
+    options = replace(options, kl_cap=kl_cap)
     hyper_std = learner.hyper_std if hyper_std is None else hyper_std
     if not hyper_std > 0:
         raise NoCertificateError(
@@ -147,7 +139,8 @@ def certify_environment(
         raise InputError(f"draws must be at least 1, not {draws}.")
     if isinstance(tasks, TaskSource):
         draw = jax.jit(TaskSource.tasks, compiler_options=UNOPTIMISED)
-        count, varies = learner.num_tasks or 1, tuple in (type(tasks.ways), type(tasks.shots))
+        count = learner.num_tasks or 1
+        varies = isinstance(tasks.ways, tuple) or isinstance(tasks.shots, tuple)
         some = to_host(draw(tasks, np.arange(1)).support)
         supports = to_host(labels_of(tasks, count).support) if varies else some
     else:

@@ -70,11 +70,8 @@ class Forecast:
     _balanced: bool | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
-        few = (
-            f" The δ asked for needs {self.tasks_needed}."
-            if self.num_tasks < self.tasks_needed
-            else ""
-        )
+        are_few = self.num_tasks < self.tasks_needed
+        few = f" The δ asked for needs {self.tasks_needed}." if are_few else ""
         return (
             f"Forecast: if this task is like the {self.num_tasks} calibration tasks, its error "
             f"on {self.scored_on} is at most {self.bound:.4g}, but for a chance of "
@@ -108,27 +105,22 @@ class Calibration:
     errors: np.ndarray
     guesses: np.ndarray
     error_predictor: Guess = field(repr=False)
-    _likeness: Likeness | None = field(default=None, repr=False)
-    _fitted: Callable[[Examples], Callable[[Array], Array]] | None = field(default=None, repr=False)
-    _queries: Queries | None = field(default=None, repr=False)
+    _likeness: Likeness = field(repr=False)
+    _fitted: Callable[[Examples], Callable[[Array], Array]] = field(repr=False)
+    _queries: Queries = field(repr=False)
 
     @property
     def scored_on(self) -> str:
         """In words, what each task's error was measured on. A forecast bounds the same."""
-        return self._likeness.scored_on if self._likeness else Forecast.scored_on
+        return self._likeness.scored_on
 
     @property
     def assumes(self) -> str:
         """In words, how the tasks were drawn, if that is known."""
-        return self._likeness.assumes if self._likeness else ""
+        return self._likeness.assumes
 
     def forecast(self, support: Examples, *, delta: float = 0.05) -> Forecast:
-        """The forecast for one new task, with the predictor that it is about.
-
-        Args:
-            support: The task's examples, in the sizes that were calibrated for.
-            delta: The chance that the forecast is exceeded.
-        """
+        """The forecast for one new task of the calibrated sizes, with the predictor it is about."""
         batch = jax.tree.map(lambda leaf: leaf[None], support)
         return Forecast(
             bound=float(self.bounds(batch, delta=delta)[0]),
@@ -137,20 +129,14 @@ class Calibration:
             tasks_needed=bounds.tasks_needed(delta),
             scored_on=self.scored_on,
             assumes=self.assumes,
-            predict=self._fitted and self._fitted(support),
-            _balanced=self._likeness.balanced if self._likeness else None,
+            predict=self._fitted(support),
+            _balanced=self._likeness.balanced,
         )
 
     def bounds(self, supports: Examples, *, delta: float = 0.05) -> np.ndarray:
-        """The `forecast`'s bound for each of several tasks.
-
-        Args:
-            supports: A batch of the tasks' examples.
-            delta: The chance that the forecast is exceeded.
-        """
-        if self._likeness:
-            self._likeness.check(supports)
-            supports = supports.replace(balanced=self._likeness.balanced)
+        """The `forecast`'s bound for each of a batch of tasks."""
+        self._likeness.check(supports)
+        supports = supports.replace(balanced=self._likeness.balanced)
         guess = np.asarray(self.error_predictor(supports), np.float64)
         with reporting_precision():
             found = jax.jit(bounds.task_forecast, static_argnames="delta")(
@@ -159,11 +145,7 @@ class Calibration:
         return _ROUNDING * np.asarray(found.total)
 
     def allowed(self, delta: float) -> float:
-        """The δ that a forecast will have: this one, or the least that so few tasks allow.
-
-        Args:
-            delta: The one that is asked for.
-        """
+        """The δ that a forecast will have: this one, or the least that so few tasks allow."""
         if not 0 < delta < 1:
             raise InputError(f"delta must be between 0 and 1, not {delta}.")
         return max(delta, 1 / (len(self.errors) + 1))
@@ -189,8 +171,6 @@ def calibrate_forecast(
 
     Args:
         key: Seeds the partition, the examples and the fits. The best of several is no forecast.
-        learner: Any learner.
-        state: Its meta-learned state.
         tasks: Tasks that nothing was trained or tuned on. A source's classes are partitioned into
             episodes that share none, so they must be independent, as a class's rotations are not.
             Natural tasks count once each. A batch is taken as it is, so its tasks must be
@@ -242,13 +222,16 @@ def calibrated(
     if not callable(tuning) and sum(counts) >= _LEAST_TO_FIT:
         for key, listed in zip(jax.random.split(tuning_key, len(tuning)), tuning, strict=True):
             measured.append(measure(key, fitting, state, *listed, support_statistics))
-        errors, statistics = map(np.concatenate, zip(*(x[:2] for x in measured), strict=True))
-        guess = ErrorPredictor.fitted(statistics, errors)
+        statistics = np.concatenate([each.descriptions for each in measured])
+        guess = ErrorPredictor.fitted(
+            statistics, np.concatenate([each.errors for each in measured])
+        )
     errors, guesses, queries = measure(
         own_key, fitting, state, *independent, guess, keep_queries=True
     )
     if guesses.shape != errors.shape or not np.isfinite(guesses).all():
         raise InputError("An error predictor must give one finite number for each support.")
+    assert queries is not None
     new_key = jax.random.fold_in(own_key, len(errors))
 
     def fitted(support: Examples) -> Callable[[Array], Array]:
@@ -268,13 +251,8 @@ def check_forecast(
 ) -> ForecastCheck:
     """Sets a task's own evidence beside its forecast. A task unlike the others may still pass.
 
-    Args:
-        key: Seeds the fits.
-        learner: The one that was calibrated.
-        state: Its meta-learned state.
-        support: The task's examples. Up to 50 are left out one by one, and more in 50 folds.
-        forecast: The forecast that the task was given.
-        loss: The loss of each example, whose mean was forecast.
+    The learner, its state and the loss must be those that were calibrated. Up to 50 examples are
+    left out one by one, and more in 50 folds.
     """
     from scipy.stats import binom, t
 

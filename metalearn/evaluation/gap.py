@@ -1,6 +1,6 @@
 """Measures the meta-generalisation gap of any learner, over many independent meta-trainings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -67,7 +67,7 @@ def task_loss(key: Array, learner: Learner, state: PyTree, task: Task, loss: Los
 
 
 def meta_train(
-    keys: Array,
+    keys: Sequence[Array],
     learner: Learner,
     draw: Callable[[Array], Task],
     *,
@@ -110,8 +110,6 @@ def measure_gap(
     It meta-trains `runs` times, each time on N tasks of its own.
 
     Args:
-        key: Seeds everything.
-        learner: Any learner.
         environment: Draws the tasks: a `data.TaskSource`, or a synthetic one such as
             `data.LinearTasks`.
         loss: What is scored, whatever loss the learner trains on.
@@ -137,33 +135,24 @@ def measure_gap(
         return tasks.replace(query=None) if joint else tasks
 
     def run(environment: Environment, trunk_params: PyTree, key: Array) -> PyTree:
-        keys = jax.random.split(key, 7)
-        draw, (pick_key, score_key, fresh_key) = (
-            partial(training_tasks, keys[0], environment),
-            keys[4:],
-        )
+        task_key, *training_keys, pick_key, score_key, fresh_key = jax.random.split(key, 7)
+        draw = partial(training_tasks, task_key, environment)
         sizes = {"num_tasks": num_tasks, "task_batch": task_batch, "steps": steps}
         state, history, order = meta_train(
-            keys[1:4], learner, draw, trunk_params=trunk_params, **sizes
+            training_keys, learner, draw, trunk_params=trunk_params, **sizes
         )
 
         def mean_over(tasks: Task, where: Array | None = None) -> Array:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(score_key, tasks.id)
-            return jax.vmap(lambda key, task: task_loss(key, learner, state, task, loss))(
-                keys, tasks
-            ).mean(where=where)
+            losses = jax.vmap(lambda key, task: task_loss(key, learner, state, task, loss))
+            return losses(keys, tasks).mean(where=where)
 
         is_visited = jnp.zeros(num_tasks, bool).at[order].set(True)
         shuffled = jax.random.permutation(pick_key, num_tasks)
         picked = shuffled[jnp.argsort(~is_visited[shuffled], stable=True)[:scored_tasks]]
         fresh = _fresh_tasks(fresh_key, environment, num_tasks + jnp.arange(scored_tasks), joint)
-        return (
-            mean_over(draw(picked), is_visited[picked]),
-            mean_over(fresh),
-            is_visited.sum(),
-            history,
-            state,
-        )
+        train_loss, test_loss = mean_over(draw(picked), is_visited[picked]), mean_over(fresh)
+        return train_loss, test_loss, is_visited.sum(), history, state
 
     @jax.jit
     def run_all(keys: Array, environment: Environment, trunk_params: PyTree) -> PyTree:
@@ -190,14 +179,9 @@ def measure_gap(
 def _fresh_tasks(key: Array, environment: Environment, ids: Array, joint: bool) -> Task:
     if joint and isinstance(environment, TaskSource):
         query_key, task_key = jax.random.split(key)
-        source, count = (
-            environment.replace(key=task_key),
-            environment.queries or extremes(environment.shots)[1],
-        )
-        keys = jax.random.split(query_key, len(ids))
-        return jax.vmap(lambda key, task_id: source.task_with_new_draws(key, task_id, count))(
-            keys, ids
-        )
+        count = environment.queries or extremes(environment.shots)[1]
+        draw = partial(environment.replace(key=task_key).task_with_new_draws, queries=count)
+        return jax.vmap(draw)(jax.random.split(query_key, len(ids)), ids)
     tasks = environment.sample(key, ids)
     if tasks.query is None or tasks.query.mask.size == 0:
         raise InputError("The test loss needs an environment whose tasks have queries.")

@@ -9,6 +9,7 @@ from metalearn.bounds.numerics import root
 from metalearn.evaluation.predicting import predict_each
 from metalearn.learners import PacBayesLearner
 from metalearn.models.network import Model, fixed_features, linear_head, zero_one_loss
+from metalearn.platforms import whole_blocks
 from metalearn.tasks import Examples, Gaussian, mask_logits
 
 _BLOCK = 32
@@ -47,12 +48,6 @@ def gibbs_error(
 
     The head is integrated out. A random trunk is drawn afresh for every 32 examples, which makes
     the result an unbiased estimate.
-
-    Args:
-        key: Seeds the draws of the trunk.
-        learner: The learner that the posterior is from.
-        posterior: A distribution over weights, such as a `TaskCertificate` holds.
-        examples: The labelled examples to measure on.
     """
     examples = examples.zero_padding()
     rows = examples.replace(inputs=jnp.arange(len(examples.mask)))
@@ -64,7 +59,7 @@ def gibbs_error_of_rows(
 ) -> Array:
     """The same, for examples that hold row numbers of `inputs`. It copies one block at a time."""
     count = len(rows.mask)
-    blocks = jnp.arange(count + -count % _BLOCK).clip(max=count - 1).reshape(-1, _BLOCK)
+    blocks = jnp.asarray(whole_blocks(count, _BLOCK))
 
     def block_errors(key_and_places: tuple[Array, Array]) -> Array:
         key, places = key_and_places

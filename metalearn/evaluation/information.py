@@ -66,7 +66,6 @@ def gap_bounds(
 
     Args:
         learner: A learner that `metalearn.noisy` wrapped.
-        state: Its state after training.
         example_tasks: Tasks like those of training. If they have no queries, or the learner ignores
             them, every bound includes the within-task term. Otherwise only their shapes are read.
         num_tasks: N, the distinct tasks that training visited. Given a `history`, or steps of one
@@ -92,9 +91,8 @@ def gap_bounds(
     if history and (length := history["second_moment"].shape[1]) != steps:
         raise InputError(f"The history has {length} steps, and the state has taken {steps}.")
     if steps and (history or batch > 0):
-        num_tasks = min(
-            num_tasks, int(history["task_batch"][0].sum() if history else steps * batch)
-        )
+        places = history["task_batch"][0].sum() if history else steps * batch
+        num_tasks = min(num_tasks, int(places))
     variance, lemma_1, lowest_within = loss_range**2 / 4, {}, {}
     if learner.joint or example_tasks.query is None:
         terms = _within_task_terms(learner, state, example_tasks, num_samples, variance)
@@ -127,14 +125,12 @@ def gap_bounds(
             if name not in history:
                 return finish(environment(float(state.information[name])), "estimate")
             per_run = np.asarray(history[name], np.float64)
-            value, slopes = jax.value_and_grad(lambda mean: environment(information(mean)))(
-                per_run.mean(0)
-            )
+            with_slopes = jax.value_and_grad(lambda mean: environment(information(mean)))
+            value, slopes = with_slopes(per_run.mean(0))
+            if not np.isfinite(value):
+                return finish(value, "estimate")
             # The delta method: each run's effect on the value, to first order.
-            error = (
-                Mean.of(per_run @ np.asarray(slopes)).standard_error if np.isfinite(value) else None
-            )
-            return finish(value, "estimate", error)
+            return finish(value, "estimate", Mean.of(per_run @ np.asarray(slopes)).standard_error)
 
         drift = 1.001 + 1e-7 * steps  # Of the state's float32 sums, at most.
         lemma_4 = bounds.clipped_information(clip_norm=longest, **shared)

@@ -7,35 +7,21 @@ from numpy.typing import ArrayLike
 
 
 class Mean(NamedTuple):
-    """A mean of independent values, and its standard error.
-
-    Attributes:
-        value: The mean.
-        standard_error: The values' standard deviation over √count. It is None for one value.
-    """
+    """A mean of independent values, and its standard error, which is None for one value."""
 
     value: float
     standard_error: float | None
 
     @classmethod
     def of(cls, values: ArrayLike) -> "Mean":
-        """The mean of some values.
-
-        Args:
-            values: Independent measurements of one quantity.
-        """
+        """The mean of independent measurements of one quantity."""
         values = np.asarray(values, np.float64)
         error = float(values.std(ddof=1) / np.sqrt(values.size)) if values.size > 1 else None
         return cls(float(values.mean()), error)
 
 
 class Interval(NamedTuple):
-    """A mean and its 95% confidence interval.
-
-    Attributes:
-        mean: The middle of the interval.
-        ci95: Half of its width. It is None for one value.
-    """
+    """A mean, and half the width of its 95% confidence interval, which is None for one value."""
 
     mean: float
     ci95: float | None
@@ -55,12 +41,7 @@ def binomial_upper_bound(errors: int, count: int, delta: float) -> float:
 
 
 def mean_interval(values: ArrayLike) -> Interval:
-    """The mean of some values, with Student's 95% interval.
-
-    Args:
-        values: Independent measurements of one quantity. For a paired comparison, give the
-            differences.
-    """
+    """The mean of independent values, with Student's 95% interval. For pairs, give differences."""
     from scipy.special import stdtrit
 
     mean, error = Mean.of(values)

@@ -68,15 +68,12 @@ def choose_metric(
     lead.
 
     Args:
-        key: Seeds the training.
         train: The training classes, as centred features of unit length. Episodes of up to 20 ways
             and 5 shots are drawn from them, with this source's queries.
         validation: Tasks of other classes, in the shape that the metric is for.
         shrinkages: Those of `Metric.whitening` to try, besides 1.
         steps: The most steps to train for. 0 only whitens.
-        learning_rate: Adam's learning rate.
         validation_tasks: The number of tasks that each choice is scored on.
-        progress: Called now and then with the number of steps done.
     """
     train, validation = (x.replace(inputs=jnp.asarray(x.inputs[:])) for x in (train, validation))
 

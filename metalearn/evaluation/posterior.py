@@ -88,11 +88,7 @@ class CertificateOptions:
     def bound(self, *, error: Array, kl: Array, num_samples: Array, sampled: bool) -> Breakdown:
         """The certificate's formula: both what the posterior minimises and what is reported.
 
-        Args:
-            error: The Gibbs error on the certified samples.
-            kl: KL(posterior ‖ prior), in nats.
-            num_samples: The number of certified samples.
-            sampled: Whether `error` is the mean of `draws` draws, and not exact.
+        If the Gibbs `error` is `sampled`, it is the mean of `draws` draws, and not exact.
         """
         form: Callable[..., Breakdown] = bounds.seeger
         if self.form == "catoni":
@@ -159,7 +155,8 @@ def split_support(
 
 def _certified_of_each(sizes: Array, prior_fraction: float) -> Array:
     smallest = sizes.min()
-    withheld = jnp.clip(jnp.round(prior_fraction * smallest), prior_fraction > 0, smallest - 1)
+    least = jnp.where(prior_fraction > 0, 1, 0)
+    withheld = jnp.clip(jnp.round(prior_fraction * smallest), least, smallest - 1)
     return smallest - withheld
 
 
@@ -251,9 +248,9 @@ def minimise_certificate(
 
     def objective(move: Move, key: Array, prior: Gaussian) -> Array:
         # The certificate's gradient, rescaled to nats so that one learning rate suits any task.
-        terms = error(key, move.apply(prior), _TRUNK_BATCH), move.kl()
-        by_error, by_kl = jax.grad(bound, argnums=(0, 1))(*jax.lax.stop_gradient(terms))
-        return jnp.where(by_kl > 0, by_error / by_kl, count) * terms[0] + terms[1]
+        gibbs_error, kl = error(key, move.apply(prior), _TRUNK_BATCH), move.kl()
+        by_error, by_kl = jax.grad(bound, argnums=(0, 1))(*jax.lax.stop_gradient((gibbs_error, kl)))
+        return jnp.where(by_kl > 0, by_error / by_kl, count) * gibbs_error + kl
 
     rate = optax.cosine_decay_schedule(0.02 if random_trunk else 0.1, max(options.steps, 1))
     optimizer = optax.chain(optax.clip_by_global_norm(10.0), optax.sgd(rate, momentum=0.5))
@@ -284,10 +281,8 @@ def minimise_certificate(
 def _with_noise(centre: Gaussian, noise: Array, random_trunk: bool) -> Gaussian:
     """Rescales the head's deviations to suit its size, since scaling a head changes no label."""
     head, std = centre.mean["head"], centre.std["head"]
-    scale, rows = (
-        safe_divisor(head),
-        None if centre.class_mask is None else centre.class_mask[:, None],
-    )
+    scale = safe_divisor(head)
+    rows = None if centre.class_mask is None else centre.class_mask[:, None]
     length = scale * jnp.sqrt((head / scale).var(0, where=rows).sum())
     # Learned variances keep their proportions. A learner with no noise has none to keep.
     shape = jnp.where(std.min() > 0, std / jnp.sqrt(jnp.square(std).mean(where=rows)), 1)

@@ -46,12 +46,7 @@ def is_transductive(learner: Learner) -> bool:
 
 
 def accuracy(logits: Array, examples: Examples) -> Array:
-    """The share of real examples that are classified rightly, or NaN if a logit isn't finite.
-
-    Args:
-        logits: `[examples, classes]`, as from a learner's `predict`.
-        examples: Gives the targets and the mask. If it is `balanced`, each class counts equally.
-    """
+    """The `examples.average` of being classified rightly, or NaN if a logit isn't finite."""
     is_right = 1 - zero_one_loss(logits, examples.targets)
     return examples.average(jnp.where(jnp.isfinite(logits).all(-1), is_right, jnp.nan))
 
@@ -70,12 +65,6 @@ def score_task(key: Array, learner: Learner, state: PyTree, task: Task) -> dict[
     the `prior_distance` ‖W − P‖/‖W‖ from the prior's head P to the posterior's W. It gets the
     `clipped_loss` too: the cross-entropy, capped at 1. Real targets get the mean squared error, as
     `mse` and `prior_mse`, in place of the accuracies and that loss.
-
-    Args:
-        key: Seeds the adaptation.
-        learner: Any learner.
-        state: Its meta-learned state.
-        task: One task with queries, and no batch axis.
     """
     if (query := task.query) is None:
         raise ValueError("Scoring needs a task with queries.")

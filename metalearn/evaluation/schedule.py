@@ -19,24 +19,14 @@ from metalearn.tasks import PyTree
 
 
 class NoiseSchedule(NamedTuple):
-    """The settings of `metalearn.noisy`, each as one number or as an array with one for each step.
-
-    Attributes:
-        noise_std: γ.
-        step_size: β.
-        clip_norm: L.
-    """
+    """`metalearn.noisy`'s γ, β and L: each one number, or an array with one for each step."""
 
     noise_std: Array
     step_size: Array
     clip_norm: Array
 
     def wrap(self, learner: GradientLearner) -> GradientLearner:
-        """The noisy learner that follows this schedule. Any further steps repeat its last.
-
-        Args:
-            learner: A learner with no noise.
-        """
+        """The noisy learner that follows this schedule. Any further steps repeat its last."""
         noise, size, limit = (partial(jnp.take, jnp.ravel(x), mode="clip") for x in self)
         return noisy(learner, noise_std=noise, step_size=size, clip_norm=limit)
 
@@ -61,15 +51,13 @@ def learn_schedule(
     tasks, and differentiates through all the steps. A bound holds only for a schedule that has not
     seen its tasks, so train with the result on others: by another key, or from another set.
 
+    `num_tasks`, `steps` and `task_batch` are those of each meta-training, as in `measure_gap`.
+
     Args:
-        key: Seeds everything.
         learner: A learner with no noise.
         environment: Draws the tasks that the schedule is learned on.
         start: The first schedule, above zero. A setting that is one number stays constant in time.
         loss: What is scored. It must be bounded and differentiable.
-        num_tasks: N, the tasks of each meta-training.
-        steps: The steps of each.
-        task_batch: The tasks in a step; by default all N.
         loss_range: The width of the interval that `loss` lies in.
         iterations: The steps of Adam on the schedule's logarithms.
         runs: The meta-trainings that each of those averages over.
@@ -82,17 +70,18 @@ def learn_schedule(
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, iterations))
 
     def objective(logs: NoiseSchedule, environment: Environment, key: Array) -> Array:
-        keys, trained = jax.random.split(key, 5), jax.tree.map(jnp.exp, logs).wrap(learner)
+        task_key, *training_keys, score_key = jax.random.split(key, 5)
+        trained = jax.tree.map(jnp.exp, logs).wrap(learner)
 
         def draw(ids: Array) -> PyTree:
-            tasks = environment.sample(keys[0], ids)
+            tasks = environment.sample(task_key, ids)
             return tasks.replace(query=None) if learner.joint else tasks
 
         sizes = {"num_tasks": num_tasks, "task_batch": batch, "steps": steps}
-        state, _, order = meta_train(keys[1:4], trained, draw, **sizes)
+        state, _, order = meta_train(training_keys, trained, draw, **sizes)
         visited = order[: num_tasks // batch].ravel()
         score = partial(task_loss, learner=trained, state=state, loss=loss)
-        losses = jax.vmap(score)(jax.random.split(keys[4], len(visited)), task=draw(visited))
+        losses = jax.vmap(score)(jax.random.split(score_key, len(visited)), task=draw(visited))
         bound = bounds.mi_bound(
             information=jnp.minimum(state.information["theorem_2"], state.information["lemma_4"]),
             num_tasks=len(visited),

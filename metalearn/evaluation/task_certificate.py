@@ -47,15 +47,9 @@ TERMS = ("empirical", "monte_carlo", "complexity")
 
 @dataclass(frozen=True, kw_only=True)
 class TaskCertificate(Certificate):
-    """What `certify` returns: a certificate for one task, and the posterior that it is about.
+    """What `certify` returns: a `Certificate` for one task, and the posterior that it is about.
 
     Attributes:
-        bound: The upper bound on the error.
-        delta: The chance that the bound is wrong.
-        terms: Named parts that add up to the bound.
-        predictor: In words, the classifier that the bound is about.
-        population: In words, the inputs or tasks that it is about, and what it assumes of them.
-        vacuous: Whether guessing among the classes would do as well.
         kl: KL(posterior ‖ prior), in nats: how far learning moved from the prior.
         holdout_bound: A simpler certificate to compare with, at the same δ and for its own
             classifier. It is an exact binomial bound for the mean weights of the learner's fit to
@@ -119,7 +113,6 @@ def certify(
         key: Seeds the split, the fitting and any Monte-Carlo draws.
         learner: A PAC-Bayes learner, such as `lml` or `scratch` gives, or a wrapper that offers
             one as its `pac_bayes`.
-        state: Its meta-learned state.
         support: The task's examples. Unequal classes count equally in the fit, and are certified on
             an equal number from each. It may be a batch of tasks, which the key is split among.
         options: δ, the split and the form of the bound. Choose them before looking at the task.

@@ -83,12 +83,10 @@ def evaluate_theorems(
 
     Args:
         key: Seeds the draws of the weights, for the clipped loss and for an adapted trunk.
-        learner: The learner that was trained.
-        state: Its state, with the stored posteriors.
+        state: The trained state, with the stored posteriors.
         tasks: The training tasks: a batch of all of them in order, or their source.
         anchors: LML's anchors, as `[anchors, width]`. ML-A needs none.
         points: The same tasks with the points that were coded as inputs, if their own aren't.
-        delta: The δ in the theorem's formula.
         tradeoff: Its c₁ and c₂, Catoni's constants: see `bounds.catoni_two_level`.
         lipschitz: α, the steepest slope of φ. By default that of V between two anchors.
         smoothness: β: φ strays from its tangent by at most β times the squared distance.

@@ -27,43 +27,22 @@ class Learner(Protocol):
         """The state before any training.
 
         Args:
-            key: Seeds the first parameters.
             example_tasks: A batch of tasks like those to come. Only its shapes are read.
             trunk_params: Pre-trained variables for the trunk to start from. By default they are the
                 model's own, or random.
         """
 
     def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
-        """One step of meta-training.
+        """One step of meta-training, on a batch of tasks with distinct ids.
 
-        Args:
-            key: Seeds whatever is random in the step.
-            state: The meta-learned state, from `init` or `step`.
-            tasks: A batch of tasks with distinct ids.
-
-        Returns:
-            The next state, and a dict of scalars such as the `objective`.
+        It returns the next state, and a dict of scalars such as the `objective`.
         """
 
     def adapt(self, key: Array, state: PyTree, support: Examples) -> PyTree:
-        """Learns one task. Map it with `jax.vmap` for several.
-
-        Args:
-            key: Seeds whatever is random in the fit.
-            state: The meta-learned state, from `init` or `step`.
-            support: One task's labelled examples.
-
-        Returns:
-            Any pytree that `predict` takes.
-        """
+        """Learns one task, and returns any pytree that `predict` takes. Map it for several."""
 
     def predict(self, adapted: PyTree, inputs: Array) -> Array:
-        """One task's logits, as `[inputs, classes]`, or the outputs of a regression.
-
-        Args:
-            adapted: What `adapt` returned.
-            inputs: `[inputs, ...]`, in the form of the support's inputs.
-        """
+        """One task's logits, as `[inputs, classes]`, or the outputs of a regression."""
 
 
 def task_keys(key: Array, task_ids: Array) -> tuple[Array, Array]:
@@ -71,10 +50,6 @@ def task_keys(key: Array, task_ids: Array) -> tuple[Array, Array]:
 
     A task's key depends on its id and not on its place in the batch, so draws are the same however
     tasks are chunked or sharded.
-
-    Args:
-        key: The key of one step.
-        task_ids: `[tasks]`, the ids of its batch.
     """
     shared_key, per_task_key = jax.random.split(key)
     return shared_key, jax.vmap(jax.random.fold_in, (None, 0))(per_task_key, task_ids)

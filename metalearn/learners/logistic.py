@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -55,44 +56,21 @@ class LogisticRegression:
     penalty: float = DEFAULT_PENALTY
 
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
-        """An empty state.
-
-        Args:
-            key: Unused.
-            example_tasks: Unused.
-            trunk_params: Unused.
-        """
+        """An empty state."""
         return {}
 
     def step(self, key: Array, state: PyTree, tasks: Task) -> tuple[PyTree, Info]:
-        """Changes nothing.
-
-        Args:
-            key: Unused.
-            state: Returned as it is, with an empty info.
-            tasks: Unused.
-        """
+        """Changes nothing."""
         return state, {}
 
     @on_any_mesh
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Fitted:
-        """The fit to one task.
-
-        Args:
-            key: Unused.
-            state: Unused.
-            support: One task's labelled examples.
-        """
+        """The fit to one task."""
         return fit_logistic(support, self.penalty)
 
     @on_any_mesh
     def predict(self, adapted: Fitted, inputs: Array) -> Array:
-        """The logits, as `[inputs, classes]`.
-
-        Args:
-            adapted: What `adapt` returned.
-            inputs: `[inputs, ...]`, in the form of the support's inputs.
-        """
+        """The logits, as `[inputs, classes]`."""
         return linear_head(adapted.head, (_features(inputs) - adapted.centre) / adapted.scale)
 
 
@@ -102,7 +80,6 @@ def fit_logistic(
     """`LogisticRegression.adapt`, with a penalty that may be traced.
 
     Args:
-        support: One task's labelled examples.
         penalty: The price of the weights' squared distance from the `prior`.
         prior: `[classes, features]` weights for the features as they are given. By default zero.
         start: The `head` of a like fit, from which fewer steps are needed. Zeros stand for none.
@@ -143,12 +120,9 @@ def _mean_loss(support: Examples, features: Array) -> Callable[[Array], Array]:
 
     def in_block(head: Array, first: Array) -> Array:
         start = jnp.minimum(first, count - size)  # The last block overlaps the one before it.
-        own = (
-            jax.lax.dynamic_slice_in_dim(x, start, size)
-            for x in (features, support.targets, shares)
-        )
-        *examples, weights = own
-        return (weights * (start + jnp.arange(size) >= first)) @ losses(head, *examples)
+        rows = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
+        weights = jnp.where(start + jnp.arange(size) >= first, rows(shares), 0)
+        return weights @ losses(head, rows(features), rows(support.targets))
 
     def with_slope(head: Array) -> tuple[Array, Array]:
         def add(total: PyTree, first: Array) -> tuple[PyTree, None]:

@@ -17,12 +17,7 @@ _DRAWS_AT_A_TIME = 2**15
 def trunk_and_head(
     *, trunk: optax.GradientTransformation, head: optax.GradientTransformation
 ) -> optax.GradientTransformation:
-    """One optimiser for the trunk's parameters, and another for the head and its predictor.
-
-    Args:
-        trunk: The Optax optimiser for parameters under a key `"trunk"`.
-        head: The one for those under a key `"head"`.
-    """
+    """One optimiser for the parameters under a key `"trunk"`, and another for the `"head"`."""
 
     def labels(params: PyTree) -> PyTree:
         return jax.tree.map_with_path(

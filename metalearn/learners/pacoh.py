@@ -160,7 +160,6 @@ def pacoh(
     Meta-Learning with PAC-Guarantees*.
 
     Args:
-        optimizer: The Optax optimiser that moves the particles.
         num_tasks: n, the number of training tasks, which a batch's mean of ln Z is multiplied by.
         particles: How many priors there are. Stein variational gradient descent keeps them apart.
             One is the most probable prior.
@@ -172,8 +171,6 @@ def pacoh(
         temperature: τ, how much the tasks count against the hyperprior.
         batch_size: The most examples of a task that a step reads, since the time grows with their
             cube. ln Z is then that of a random subset. None takes all.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
 
     Returns:
         A learner with `init`, `step`, `adapt` and `predict`. It also has

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,14 @@ MOST_STEPS = 200
 _SHRINK, _LEAST_RATE = 0.3, 1e-6
 
 
+class _Iterate(NamedTuple):
+    weights: Array
+    value: Array
+    slope: Array
+    history: PyTree
+    steps: Array
+
+
 def minimised(
     objective: Callable[[Array], Array],
     start: Array,
@@ -30,30 +39,31 @@ def minimised(
     lbfgs, value_and_slope = optax.scale_by_lbfgs(memory), jax.value_and_grad(objective)
 
     # Optax's own line search fails under `vmap` on a mesh with explicit axes.
-    def improve(carry: PyTree) -> PyTree:
-        slope, value, weights, state, number = carry
-        direction, state = lbfgs.update(slope, state, weights)
-        fall = jnp.sum(slope * direction)
+    def improve(now: _Iterate) -> _Iterate:
+        direction, history = lbfgs.update(now.slope, now.history, now.weights)
+        fall = jnp.sum(now.slope * direction)
         # An objective's constants can hide a good step in rounding, so it may rise by a little.
-        ceiling = value + 1e-6 * jnp.abs(value)
+        ceiling = now.value + 1e-6 * jnp.abs(now.value)
 
         def is_too_long(trial: PyTree) -> Array:
-            return (trial[0] > _LEAST_RATE) & ~(trial[1] <= ceiling - 1e-4 * trial[0] * fall)
+            rate, value, _ = trial
+            return (rate > _LEAST_RATE) & ~(value <= ceiling - 1e-4 * rate * fall)
 
         def shortened(trial: PyTree) -> PyTree:
-            return (rate := _SHRINK * trial[0]), *value_and_slope(weights - rate * direction)
+            rate = _SHRINK * trial[0]
+            return rate, *value_and_slope(now.weights - rate * direction)
 
-        untried = *replicated(jnp.array([1 / _SHRINK, jnp.inf], value.dtype)), slope
+        untried = *replicated(jnp.array([1 / _SHRINK, jnp.inf], now.value.dtype)), now.slope
         rate, value, slope = jax.lax.while_loop(is_too_long, shortened, untried)
-        return slope, value, weights - rate * direction, state, number + 1
+        return _Iterate(now.weights - rate * direction, value, slope, history, now.steps + 1)
+
+    def is_unfinished(now: _Iterate) -> Array:
+        return (norm(now.slope) > tolerance(now.weights)) & (now.steps < MOST_STEPS)
 
     def solve(_: PyTree, start: Array) -> Array:
-        value, slope = value_and_slope(start)
-        return jax.lax.while_loop(
-            lambda carry: (norm(carry[0]) > tolerance(carry[2])) & (carry[-1] < MOST_STEPS),
-            improve,
-            (slope, value, start, *replicated((lbfgs.init(start), jnp.zeros((), int)))),
-        )[2]
+        history, steps = replicated((lbfgs.init(start), jnp.zeros((), int)))
+        first = _Iterate(start, *value_and_slope(start), history, steps)
+        return jax.lax.while_loop(is_unfinished, improve, first).weights
 
     solve_linear = partial(jax.lax.custom_linear_solve, solve=_inverse, symmetric=True)
     return jax.lax.custom_root(jax.grad(objective), start, solve, solve_linear)

@@ -25,10 +25,6 @@ class AutoEncoder(nn.Module):
 
     LML can code these embeddings in place of the trunk's features. The layers are those of Appendix
     E.2 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*.
-
-    Attributes:
-        side: The images' height and width: 32 or 96.
-        channels: The images' colour channels.
     """
 
     side: int = 32
@@ -48,12 +44,7 @@ class AutoEncoder(nn.Module):
         return self.encoder(as_float(images), mask)
 
     def reconstruct(self, images: Array, mask: Array | None = None) -> Array:
-        """The images as decoded from their embeddings.
-
-        Args:
-            images: `[batch, side, side, channels]`, as floats from 0 to 1 or as uint8.
-            mask: `[batch]`, False on padding, which normalisation then ignores.
-        """
+        """The images as decoded from their embeddings. Normalisation ignores padding."""
         return self.decoder(self(images, mask), mask)
 
 

@@ -35,7 +35,6 @@ class Metric(struct.PyTreeNode):
         Args:
             features: `[examples, D]`, of the training classes.
             labels: `[examples]`, class numbers from 0 to `classes` − 1.
-            classes: How many classes there are.
             shrinkage: a, above 0 and at most 1. At 1, the map is the identity.
         """
         chex.assert_shape(labels, (len(features),))
@@ -51,9 +50,5 @@ class Metric(struct.PyTreeNode):
         return to_unit_length(jnp.matmul(features, self.matrix, precision="highest"))
 
     def then(self, other: "Metric") -> "Metric":
-        """This map, followed by another.
-
-        Args:
-            other: The map to apply second.
-        """
+        """This map, followed by another."""
         return Metric(jnp.matmul(self.matrix, other.matrix, precision="highest"))

@@ -78,14 +78,13 @@ def measure_features(
 ) -> tuple[Array, PyTree]:
     """Runs a trunk on a task's support, and measures its normalisation statistics there.
 
+    The trunk and its params are as for `init_trunk`. A `dropout_key` turns dropout on.
+
     Args:
-        trunk: A Linen or NNX module from inputs to features. None takes the inputs as features.
-        params: The trunk's learned parameters, as from `init_trunk`.
         inputs: `[examples, ...]`. 8-bit pixels are scaled to [0, 1].
         mask: `[examples]`, False on padding.
         statistics: Earlier ones, as from `init_trunk`. Their stored part is used as it is, and is
             passed on.
-        dropout_key: Turns dropout on, and seeds it.
 
     Returns:
         The `[examples, features]` array, and the statistics to give `fixed_features` for queries.
@@ -105,15 +104,7 @@ def fixed_features(
 ) -> Array:
     """Runs a trunk under given statistics, so that each row depends on its own input alone.
 
-    Args:
-        trunk: A Linen or NNX module from inputs to features. None takes the inputs as features.
-        params: The trunk's learned parameters, as from `init_trunk`.
-        statistics: The normalisation statistics that `measure_features` returned.
-        inputs: `[examples, ...]`. 8-bit pixels are scaled to [0, 1].
-        dropout_key: Turns dropout on, and seeds it.
-
-    Returns:
-        The `[examples, features]` array.
+    The `statistics` are those that `measure_features` returned, and the rest is as there.
     """
     return _apply(trunk, params, statistics, inputs, None, dropout_key, [])[0]
 
@@ -282,10 +273,6 @@ def zero_one_loss(logits: Array, targets: Array) -> Array:
     """1 where the largest logit is not the target's. A tie goes to the first of the tied classes.
 
     NaN logits are wrong. A target that is no class gives NaN.
-
-    Args:
-        logits: `[..., classes]`, each input's score for each class.
-        targets: `[...]`, each input's class number.
 
     Examples:
         >>> zero_one_loss(jnp.zeros((2, 3)), jnp.array([0, 1])).tolist()

@@ -15,9 +15,6 @@ class MaskedBatchNorm(nn.Module):
 
     Each task measures it on its own support, where `nn.BatchNorm` keeps its stored statistics. Give
     the trunk's `__call__` a `mask` argument to pass on.
-
-    Attributes:
-        epsilon: Added to each variance, so that nothing is divided by zero.
     """
 
     epsilon: float = 1e-5

@@ -78,11 +78,7 @@ class Adapter(nn.Module):
 
 
 class UnitLength(nn.Module):
-    """Centres a trunk's features on their measured mean and scales each to unit length.
-
-    Attributes:
-        trunk: The module whose features are centred and scaled.
-    """
+    """Centres a trunk's features on their measured mean and scales each to unit length."""
 
     trunk: nn.Module
 

@@ -26,8 +26,6 @@ from metalearn.training.mapping import gathered
 FORMAT = 1
 _EXTRA, _POSITIONS = "#extra", "#positions"
 """JSON is stored as one more array, so that the digest covers it."""
-_ADDED = {"information/theorem_2": np.inf, "task_batch": -1}
-"""What a noisy learner's state has gained since its first checkpoints, and the values for those."""
 _SECONDS_FOR_OTHER_READS = 0.2
 _OVERHEAD = 2**18
 _LOST_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
@@ -82,11 +80,7 @@ class Checkpoints:
         self._write(int(step), arrays)
 
     def extra(self, step: int | None = None) -> Any:
-        """What `save` was given as `extra`, or None.
-
-        Args:
-            step: That of the checkpoint. By default it is the one that `restore` gives.
-        """
+        """What `save` was given as `extra`, or None. By default, at the step that is restored."""
         return self._json(_EXTRA, step)
 
     def _positions(self, step: int) -> list[str] | None:
@@ -264,12 +258,9 @@ def _quiet_after_failure() -> Iterator[None]:
 
 def _fitted(arrays: dict[str, Any], leaves: dict[str, Any], path: Path) -> dict[str, np.ndarray]:
     """A checkpoint's arrays, if they are those of a template's leaves."""
-    arrays = {name: x for name, x in arrays.items() if name in leaves or not _retired(name, x)}
     arrays = {name: x for name, x in arrays.items() if name not in {_EXTRA, _POSITIONS}}
+    arrays = _migrated(arrays, leaves)
     for name, leaf in leaves.items():
-        for ending, value in _ADDED.items():
-            if name.endswith(ending) and f"{name[: -len(ending)]}information/lemma_4" in arrays:
-                arrays.setdefault(name, np.full(np.shape(leaf), value, leaf.dtype))
         if is_key(leaf):
             leaves[name] = jax.eval_shape(jax.random.key_data, leaf)
         elif not hasattr(leaf, "dtype"):  # A step under `jit` makes a Python number an array.
@@ -284,11 +275,19 @@ def _fitted(arrays: dict[str, Any], leaves: dict[str, Any], path: Path) -> dict[
     return arrays
 
 
-def _retired(name: str, array: np.ndarray) -> bool:
-    """Learners that store no posteriors used to save one row of them, which nothing read."""
-    return array.shape[:1] == (1,) and bool(
-        {"posteriors", "posterior_moments"} & {*name.split("/")}
-    )
+def _migrated(arrays: dict[str, Any], leaves: dict[str, Any]) -> dict[str, np.ndarray]:
+    """The arrays of a state that an earlier release saved, with the fields of the template."""
+
+    def is_unread_row(name: str) -> bool:  # Of a learner that stores no posteriors.
+        is_stored = {"posteriors", "posterior_moments"}.intersection(name.split("/"))
+        return name not in leaves and bool(is_stored) and arrays[name].shape[:1] == (1,)
+
+    kept = {name: array for name, array in arrays.items() if not is_unread_row(name)}
+    for name, leaf in leaves.items():
+        for field, unknown in {"information/theorem_2": np.inf, "task_batch": -1}.items():
+            if name.endswith(field) and f"{name.removesuffix(field)}information/lemma_4" in kept:
+                kept.setdefault(name, np.full(np.shape(leaf), unknown, leaf.dtype))
+    return kept
 
 
 def _system_fault(error: BaseException | None) -> OSError | None:

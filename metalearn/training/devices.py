@@ -23,9 +23,8 @@ def default_devices() -> list[Any]:
     as it is if you have set the number of its devices, or joined other processes, whose numbers
     must agree.
     """
-    is_chosen = jax.config.values[
-        "jax_num_cpu_devices"
-    ] >= 0 or "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    has_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    is_chosen = has_flag or jax.config.values["jax_num_cpu_devices"] >= 0
     if not (is_chosen or jax.distributed.is_initialized()):
         split_cpu(min(cpu_count(), _MOST_CPU_DEVICES))
     return jax.devices()

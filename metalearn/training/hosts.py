@@ -51,7 +51,7 @@ def on_first_host(function: Callable[Arguments, Result]) -> Callable[Arguments, 
             try:
                 outcome = {"result": function(*arguments, **keywords)}
             except Exception as error:
-                kind = [isinstance(error, each) for each in _SHARED_ERRORS].index(True)
+                kind = next(i for i, each in enumerate(_SHARED_ERRORS) if isinstance(error, each))
                 failure, outcome = error, {"error": kind, "message": ascii(str(error))[1:-1]}
             finally:
                 _alone.reset(token)

@@ -62,10 +62,10 @@ def train(
     """Takes `state` from `start` steps done to `steps` done, and returns it.
 
     A step's keys depend only on `key` and its number, so to resume from a checkpoint, pass its
-    state and its step as `start`. On the CPU the result is then the same to the bit.
+    state and its step as `start`. On the CPU the result is then the same to the bit. How often it
+    logs, validates or saves changes no result.
 
     Args:
-        key: The key of the whole training.
         step: `(key, state, batch) -> (state, info)`, such as a learner's `step`. The info holds
             scalars, or small arrays such as one number for each seed.
         state: The state to start from. Its buffers are donated, so don't use it afterwards.
@@ -77,17 +77,13 @@ def train(
             each checkpoint holds its place. On a resume, any other skips `start` batches.
         sharding: How the arrays of `batches` are laid out. By default they are copied to all the
             devices of `state`. With several processes it is needed, and each gives its own share.
-        steps: The number of steps done at the end.
-        start: The number of steps already done.
         checkpoints: Where to save, every `checkpoint_every` steps, at the end, and before Ctrl-C or
             SIGTERM takes effect.
-        checkpoint_every: The number of steps between saves. It changes no result.
         log: Called with the steps done and that step's info, every `log_every` steps.
         log_every: The number of steps between calls of `log`, and the most that are sent to the
             device at once.
         validate: Called with the steps done and the state, every `validate_every` steps and before
             that step's checkpoint. The next step uses the state up, so copy what you keep of it.
-        validate_every: The number of steps between calls of `validate`. It changes no result.
 
     Raises:
         FloatingPointError: At the first step whose info isn't finite. That state isn't saved.
@@ -113,12 +109,17 @@ def train(
         # The inner jit lets the loop reuse the trace that found the shape of the info.
         traced_step = jax.jit(one_step)
         _, info = traced_step.eval_shape(key, first, state, data)
-        carry: PyTree = (first, state, jax.tree.map(jnp.zeros_like, info))
-        return jax.lax.while_loop(
-            lambda carry: (carry[0] < stop) & _finite(carry[2]),
-            lambda carry: (carry[0] + 1, *traced_step(key, carry[0], carry[1], data)),
-            carry,
-        )
+
+        def goes_on(carry: PyTree) -> Array:
+            number, _, info = carry
+            return (number < stop) & _finite(info)
+
+        def next_step(carry: PyTree) -> PyTree:
+            number, state, _ = carry
+            return number + 1, *traced_step(key, number, state, data)
+
+        no_info = jax.tree.map(jnp.zeros_like, info)
+        return jax.lax.while_loop(goes_on, next_step, (first, state, no_info))
 
     def save() -> None:
         if checkpoints is None:
@@ -167,18 +168,10 @@ def step_keys(key: Array, number: Array) -> tuple[Array, Array]:
 
 
 def batch_order(key: Array, *, size: int, batch_size: int, steps: int) -> Array:
-    """Which items each step takes, from a fresh shuffle in each epoch.
+    """`[steps, batch_size]`: the distinct items below `size` that each step takes.
 
-    An epoch drops its last partial batch. More steps extend the order without changing it.
-
-    Args:
-        key: Seeds the shuffles.
-        size: The number of items, such as training tasks.
-        batch_size: The number of items in a step.
-        steps: The number of steps.
-
-    Returns:
-        A `[steps, batch_size]` array. Each row holds distinct numbers below `size`.
+    Each epoch is a fresh shuffle, and drops its last partial batch. More steps extend the order
+    without changing it.
     """
     if not 1 <= batch_size <= size:
         raise ValueError(f"A batch of {batch_size} distinct items can't be drawn from {size}.")
@@ -194,12 +187,16 @@ def batch_order(key: Array, *, size: int, batch_size: int, steps: int) -> Array:
 def _check_pure(sample: Sampler, key: Array, data: PyTree) -> None:
     """What Python computes while `sample` is traced becomes a constant. Two traces show that."""
 
-    def traced() -> tuple[Any, str, list[Any]]:
+    def traced() -> tuple[bool, str, list[Any]]:
         program = jax.make_jaxpr(lambda *given: sample(*given))(key, np.int32(0), data)
         read = [*program.jaxpr.outvars, *(x for step in program.eqns for x in step.invars)]
         constants = [*program.consts, *(x.val for x in read if hasattr(x, "val"))]
-        is_constant = {*map(id, read)}.isdisjoint(map(id, program.jaxpr.invars))
-        return is_constant and program.out_avals, re.sub(r"0x\w+", "", str(program)), constants
+        reads_nothing = {*map(id, read)}.isdisjoint(map(id, program.jaxpr.invars))
+        return (
+            reads_nothing and bool(program.out_avals),
+            re.sub(r"0x\w+", "", str(program)),
+            constants,
+        )
 
     def as_bytes(constant: Any) -> bytes:
         return np.asarray(without_keys(constant)).tobytes()

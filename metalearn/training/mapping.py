@@ -19,12 +19,9 @@ from metalearn.training.hosts import to_host
 
 
 def chunked(size: int) -> TaskMap:
-    """A `map_tasks` that works on a few tasks at a time, which bounds memory.
+    """A `map_tasks` that works on `size` tasks at a time, which bounds memory.
 
     On the CPU, `chunked(1)` is the fastest way to run a convolutional trunk.
-
-    Args:
-        size: The number of tasks at a time.
     """
     if size < 1:
         raise ValueError(f"A chunk holds at least one task, not {size}.")
@@ -66,11 +63,7 @@ def sharded(
 
 
 def gathered(tree: PyTree) -> PyTree:
-    """A state, or any arrays, in NumPy and as on one device. Every process must call it.
-
-    Args:
-        tree: Any pytree of arrays, which may lie on several devices or hosts.
-    """
+    """A state, or any arrays, in NumPy and as on one device. Every process must call it."""
     return map_task_rows(
         lambda leaf, count, axis: leaf[(slice(None),) * axis + (slice(count),)], to_host(tree)
     )

@@ -23,12 +23,9 @@ def extremes(count: Count) -> tuple[int, int]:
 
 
 class ClassPool(struct.PyTreeNode):
-    """The classes that episodes are drawn from, and their rows. Make one with `class_pool`.
+    """The classes that episodes are drawn from. Make one with `class_pool`.
 
-    Attributes:
-        members: `[classes, largest class]` row numbers in the data set, padded with -1.
-        class_names: Each class's name, for messages. It is static under `jit`.
-        sizes: The number of rows in each class. It is static too.
+    `members` is `[classes, largest class]`: row numbers in the data set, padded with -1.
     """
 
     members: Array
@@ -36,13 +33,7 @@ class ClassPool(struct.PyTreeNode):
     sizes: tuple[int, ...] = struct.field(pytree_node=False)
 
     def check(self, *, ways: Count, shots: Count, queries: int) -> None:
-        """Raises `InputError` unless such episodes can be drawn.
-
-        Args:
-            ways: The number of classes in a task, or its range.
-            shots: The number of examples of each class that a task learns from, or its range.
-            queries: The number of further examples of each class that it is scored on.
-        """
+        """Raises `InputError` unless such episodes can be drawn."""
         for name, count in (("ways", ways), ("shots", shots)):
             if isinstance(count, tuple) and not (len(count) == 2 and 1 <= count[0] <= count[1]):
                 raise InputError(f"A range of {name} is (least, most), from 1 up, not {count}.")
@@ -64,7 +55,6 @@ class Episodes(struct.PyTreeNode):
     """Row numbers of a batch of tasks. A class's label is its position on the `ways` axis.
 
     Attributes:
-        ids: `[tasks]`, each task's id.
         classes: `[tasks, ways]`, each class's position in the pool.
         support: `[tasks, ways, shots]`, the rows to learn from, with -1 for padding.
         query: `[tasks, ways, queries]`, the rows to score on, with -1 for padding.
@@ -79,12 +69,7 @@ class Episodes(struct.PyTreeNode):
 
 
 def class_pool(dataset: Dataset, class_names: Sequence[str] | None = None) -> ClassPool:
-    """The pool of some of a data set's classes, for a `TaskSource` to draw from.
-
-    Args:
-        dataset: The data set whose rows the pool points to.
-        class_names: The classes to take, such as a part of a `Split`. None takes all.
-    """
+    """The pool of the named classes, or of all, for a `TaskSource` to draw from."""
     names = dataset.class_names if class_names is None else tuple(class_names)
     if len(set(names)) < len(names) or not set(names) <= set(dataset.class_names):
         raise InputError("A pool's classes must be distinct, and among the data set's class_names.")
@@ -111,7 +96,7 @@ def sample_episodes(
     ids 0 to n − 1 under one key are a fixed, finite set of tasks, and new ids are fresh episodes.
     """
     pool.check(ways=ways, shots=shots, queries=queries)
-    least, (most_ways, most_shots) = zip(extremes(ways), extremes(shots), strict=True)
+    (least_ways, most_ways), (least_shots, most_shots) = extremes(ways), extremes(shots)
     varies = isinstance(ways, tuple) or isinstance(shots, tuple)
 
     def sample(task_id: Array) -> Episodes:
@@ -123,8 +108,8 @@ def sample_episodes(
         support, query = rows[:, :most_shots], rows[:, most_shots:]
         if not varies:
             return Episodes(task_id, classes, support, query)
-        stops = np.array([most_ways, most_shots]) + 1
-        own_ways, own_shots = jax.random.randint(keys[2], (2,), np.array(least), stops, jnp.int32)
+        starts, stops = np.array([least_ways, least_shots]), np.array([most_ways, most_shots]) + 1
+        own_ways, own_shots = jax.random.randint(keys[2], (2,), starts, stops, jnp.int32)
         has_class = jnp.arange(most_ways) < own_ways
         support = jnp.where(has_class[:, None] & (jnp.arange(most_shots) < own_shots), support, -1)
         query = jnp.where(has_class[:, None], query, -1)
@@ -196,41 +181,23 @@ class TaskSource(struct.PyTreeNode):
             object.__setattr__(self, name, kept_on_host(getattr(self, name)))
 
     def episodes(self, ids: Array) -> Episodes:
-        """Some tasks, as row numbers in `inputs`.
-
-        Args:
-            ids: `[tasks]`, the numbers of the tasks that are wanted.
-        """
+        """The tasks with these ids, as row numbers in `inputs`."""
         return sample_episodes(
             self.key, self.pool, ids, ways=self.ways, shots=self.shots, queries=self.queries
         )
 
     def tasks(self, ids: Array) -> Task:
-        """Some tasks, as a batch.
-
-        Args:
-            ids: `[tasks]`, the numbers of the tasks that are wanted.
-        """
+        """The tasks with these ids, as a batch."""
         return _tasks(self, jnp.asarray(ids))
 
     def sample(self, key: Array, ids: Array) -> Task:
-        """Some tasks of another list. This makes a source an `Environment`.
-
-        Args:
-            key: Fixes that list, in place of the source's own key.
-            ids: `[tasks]`, the numbers of the tasks that are wanted.
-        """
+        """The tasks of the list that another key fixes. This makes a source an `Environment`."""
         return self.replace(key=key).tasks(ids)
 
     def task_with_new_draws(self, key: Array, task_id: Array, queries: int) -> Task:
-        """One task whose queries are drawn with replacement, so that they may repeat its support.
+        """One task whose `queries` of each class are drawn with replacement, support included.
 
         Their loss estimates the task's population loss, which is the test loss of joint sets.
-
-        Args:
-            key: Seeds the queries.
-            task_id: The number of the task.
-            queries: How many to draw from each class.
         """
         task, classes = self.task(task_id), self.episodes(task_id[None]).classes[0, :, None]
         sizes = jnp.array(self.pool.sizes)[classes]
@@ -241,11 +208,7 @@ class TaskSource(struct.PyTreeNode):
         return task.replace(query=query.replace(class_mask=class_mask))
 
     def task(self, task_id: Array | int) -> Task:
-        """One task, with no batch axis.
-
-        Args:
-            task_id: The number of the task.
-        """
+        """One task, with no batch axis."""
         return jax.tree.map(lambda leaf: leaf[0], self.tasks(jnp.asarray(task_id)[None]))
 
 

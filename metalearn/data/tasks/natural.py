@@ -57,10 +57,8 @@ class NaturalTasks(struct.PyTreeNode):
         """The tasks that some rows make up.
 
         Args:
-            key: Fixes which rows of each task are its support.
             examples: The rows of all tasks, with no padding.
             tasks: Each row's task, numbered from 0 with none missing.
-            shots: The number of rows that a task learns from.
             queries: The most rows that a task is scored on. None takes all its other rows, and 0
                 gives none.
             order: A number for each row, such as its time. A task's support is then its first
@@ -91,19 +89,11 @@ class NaturalTasks(struct.PyTreeNode):
         return len(self.sizes)
 
     def tasks(self, ids: Array) -> Task:
-        """Some tasks, as a batch.
-
-        Args:
-            ids: `[tasks]`, the numbers of the tasks that are wanted.
-        """
+        """Some tasks, as a batch."""
         return jax.vmap(self.task)(jnp.asarray(ids))
 
     def task(self, task_id: Array | int) -> Task:
-        """One task, with no batch axis.
-
-        Args:
-            task_id: The number of the task.
-        """
+        """One task, with no batch axis."""
         rows = self.shuffled_rows(task_id := jnp.asarray(task_id))
 
         def examples_at(rows: Array) -> Examples:
@@ -113,11 +103,7 @@ class NaturalTasks(struct.PyTreeNode):
         return Task(task_id, examples_at(rows[: self.shots]), query)
 
     def shuffled_rows(self, task_id: Array) -> Array:
-        """The numbers of a task's support rows and then of its queries, with -1 for padding.
-
-        Args:
-            task_id: The number of the task.
-        """
+        """The numbers of a task's support rows and then of its queries, with -1 for padding."""
         start, size = self.starts[task_id % self.count], self.sizes[task_id % self.count]
         draws = jax.random.uniform(
             jax.random.fold_in(self.key, task_id), (self.largest,), jnp.float32

@@ -21,9 +21,7 @@ class SizedEpisodes(struct.PyTreeNode):
     Attributes:
         key: Fixes the rows of each episode.
         classes: [episodes, ways] positions in `members`.
-        members: [classes, largest class] row numbers, padded with -1.
-        inputs: The inputs that those refer to.
-        codes: Their codes, if any.
+        members: [classes, largest class] row numbers in `inputs` and `codes`, padded with -1.
         sizes: The support examples of each of an episode's classes. Static.
         queries: Of each class. Static.
         related: Whether each episode's classes are from one group. Static.

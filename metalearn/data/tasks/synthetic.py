@@ -14,27 +14,17 @@ class Environment(Protocol):
     """A distribution of tasks, as a pytree. A `TaskSource` is one too."""
 
     def sample(self, key: Array, ids: Array) -> Task:
-        """A batch of independent tasks with queries. Each depends on the key and its id alone.
-
-        Args:
-            key: Seeds the tasks.
-            ids: `[tasks]`, an integer for each task to draw.
-        """
+        """A batch of independent tasks with queries. Each depends on the key and its id alone."""
 
 
 class _Synthetic(struct.PyTreeNode):
-    """Draws `num_support` + `num_query` independent examples of each task."""
+    """Draws `num_support` + `num_query` independent examples, with targets `[examples, 1]`."""
 
     num_support: int = struct.field(pytree_node=False, kw_only=True, default=10)
     num_query: int = struct.field(pytree_node=False, kw_only=True, default=10)
 
     def sample(self, key: Array, ids: Array) -> Task:
-        """A batch of independent tasks with queries. Each depends on the key and its id alone.
-
-        Args:
-            key: Seeds the tasks.
-            ids: `[tasks]`, an integer for each task to draw.
-        """
+        """A batch of tasks, of `num_support` examples and `num_query` queries each."""
         count = self.num_support + self.num_query
 
         def sample_one(task_id: Array) -> Task:
@@ -44,11 +34,8 @@ class _Synthetic(struct.PyTreeNode):
                 inputs, targets[:, None].astype(float), jnp.ones(count, bool), num_classes=1
             )
             rows = jnp.arange(count)
-            return Task(
-                task_id,
-                examples.take(rows[: self.num_support]),
-                examples.take(rows[self.num_support :]),
-            )
+            support, query = rows[: self.num_support], rows[self.num_support :]
+            return Task(task_id, examples.take(support), examples.take(query))
 
         return jax.vmap(sample_one)(jnp.asarray(ids))
 
@@ -64,8 +51,6 @@ class BernoulliTasks(_Synthetic):
     `bounds.bernoulli_analysis` has this environment's exact informations.
 
     Attributes:
-        num_support: The number of examples that a task learns from.
-        num_query: The number of further examples that it is scored on.
         means: Each coin's chance of a one.
         probabilities: The chance of drawing each coin. By default they are equally likely.
     """
@@ -88,8 +73,6 @@ class LogisticTasks(_Synthetic):
     Meta-Learning and Applications*.
 
     Attributes:
-        num_support: The number of examples that a task learns from.
-        num_query: The number of further examples that it is scored on.
         vectors: `[kinds of task, features]`. Each task draws one row as its μ.
         input_mean: The chance that an entry of x is 1. The others are 0.
     """
@@ -101,9 +84,8 @@ class LogisticTasks(_Synthetic):
         self, task_key: Array, input_key: Array, target_key: Array, count: int
     ) -> tuple[Array, Array]:
         vector = jax.random.choice(task_key, jnp.asarray(self.vectors))
-        inputs = jax.random.bernoulli(input_key, self.input_mean, (count, len(vector))).astype(
-            float
-        )
+        bits = jax.random.bernoulli(input_key, self.input_mean, (count, len(vector)))
+        inputs = bits.astype(float)
         return inputs, jax.random.bernoulli(target_key, jax.nn.sigmoid(inputs @ vector))
 
 
@@ -111,8 +93,6 @@ class LinearTasks(_Synthetic):
     """Regression tasks with y = w·x + noise, for standard normal x. Each task draws its own w.
 
     Attributes:
-        num_support: The number of examples that a task learns from.
-        num_query: The number of further examples that it is scored on.
         mean: `[features]`, the mean of w.
         spread: The standard deviation of each entry of w, across tasks.
         noise_std: The standard deviation of the Gaussian noise on y.
@@ -135,10 +115,6 @@ class SinusoidTasks(_Synthetic):
     """Regression tasks with y = a·sin(x + φ). Each task draws its own a and φ.
 
     a, φ and x are uniform on [0.1, 5], [0, π] and [−5, 5].
-
-    Attributes:
-        num_support: The number of examples that a task learns from.
-        num_query: The number of further examples that it is scored on.
     """
 
     def _draw(
@@ -158,10 +134,6 @@ class CauchyTasks(_Synthetic):
     g is a Gaussian process with the kernel 0.04·exp(−‖x − x′‖²). Each of the two entries of x is
     2.5 times a standard normal that is cut to [−3, 2]. They are from Rothfuss, Fortuin, Josifoski
     and Krause, *PACOH: Bayes-Optimal Meta-Learning with PAC-Guarantees*.
-
-    Attributes:
-        num_support: The number of examples that a task learns from.
-        num_query: The number of further examples that it is scored on.
     """
 
     @jax.default_matmul_precision("highest")
@@ -188,12 +160,7 @@ class _Rearranged(struct.PyTreeNode):
     num_query: int = struct.field(pytree_node=False, kw_only=True, default=100)
 
     def sample(self, key: Array, ids: Array) -> Task:
-        """A batch of independent tasks with queries. Each depends on the key and its id alone.
-
-        Args:
-            key: Seeds the tasks.
-            ids: `[tasks]`, an integer for each task to draw.
-        """
+        """A batch of tasks, of `num_support` examples and `num_query` queries each."""
         if len(self.images) != len(self.labels) or len(self.labels) < 2:
             raise ValueError("These tasks need two images or more, and a label for each.")
         is_real = jnp.ones(len(self.labels), bool)
@@ -224,9 +191,6 @@ class PermutedLabels(_Rearranged):
     Attributes:
         images: `[images, ...]`.
         labels: `[images]`, class numbers from 0.
-        num_classes: The number of classes.
-        num_support: The number of examples that a task learns from, of all its classes together.
-        num_query: The number of further examples that it is scored on.
     """
 
     def _rearrange(self, key: Array, examples: Examples) -> Examples:
@@ -242,10 +206,6 @@ class SwappedPixels(_Rearranged):
 
     Attributes:
         images: `[images, height, width, channels]`.
-        labels: `[images]`, class numbers from 0.
-        num_classes: The number of classes.
-        num_support: The number of examples that a task learns from, of all its classes together.
-        num_query: The number of further examples that it is scored on.
         swaps: How many random pairs are swapped, one after another.
     """
 

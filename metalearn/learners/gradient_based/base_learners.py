@@ -86,7 +86,6 @@ class InnerProblem:
     Weights are `{"trunk": Flax parameters, "head": [classes, features + 1]}`.
 
     Attributes:
-        base: The trunk and the loss.
         key: Seeds any noise within the task.
         support: The examples to learn from. Their padding is zeros.
         training: True for a training task, and False for a new one.
@@ -98,23 +97,13 @@ class InnerProblem:
     training: bool
 
     def features(self, trunk: PyTree) -> Array:
-        """The support's `[examples, features]`.
-
-        Args:
-            trunk: The trunk's parameters.
-        """
+        """The support's `[examples, features]`, under the trunk's parameters."""
         return self.base.measure(trunk, self.support, self.base.key("fit"))[0]
 
     def loss(
         self, weights: PyTree, dropout_key: Array | None = None, part: Examples | None = None
     ) -> Array:
-        """The support's mean loss.
-
-        Args:
-            weights: The task's own.
-            dropout_key: Turns dropout on, and seeds it.
-            part: Some of the support, to take the loss of. They are normalised as the whole is.
-        """
+        """The mean loss of the support, or of a `part` of it that is normalised as the whole is."""
         base, trunk = self.base, weights["trunk"]
         features, statistics = base.measure(trunk, self.support, dropout_key)
         if part is not None:
@@ -125,11 +114,7 @@ class InnerProblem:
         return mean_loss(base.loss, outputs, part or self.support)
 
     def on_features(self, trunk: PyTree) -> Self:
-        """The head's problem alone, whose weights have an empty `"trunk"`.
-
-        Args:
-            trunk: The trunk's parameters, which make its inputs once.
-        """
+        """The head's problem alone, on fixed features. Its weights have an empty `"trunk"`."""
         support = self.support.replace(inputs=self.features(trunk))
         return replace(self, base=replace(self.base, model=None), support=support)
 
@@ -143,8 +128,8 @@ class FineTuning(OnTrunk):
 
     def init(self, examples: Examples, trunk_params: PyTree) -> PyTree:
         features, _ = jax.eval_shape(self.measure, trunk_params, examples, None)
-        head = self.first_head((examples.num_classes, features.shape[1] + self.head_bias))
-        weights = {"trunk": trunk_params, "head": head}
+        columns = features.shape[1] + (1 if self.head_bias else 0)
+        weights = {"trunk": trunk_params, "head": self.first_head((examples.num_classes, columns))}
         if getattr(self.fit, "learn_step_sizes", False):
             weights["step_factors"] = jax.tree.map(jnp.ones_like, weights)
         return weights

@@ -1,6 +1,7 @@
 """Learning around a common mean: by gradient descent or, for squared error, exactly."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,6 @@ from metalearn.learners.gradient_based.base_learners import InnerProblem
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.gradient_based.learner import GradientLearner, gradient_learner
 from metalearn.learners.gradient_based.maml import maml
-from metalearn.learners.interface import Loss
 from metalearn.learners.solver import ridge_head
 from metalearn.learners.validity import require
 from metalearn.models.network import Model, linear_head
@@ -23,10 +23,7 @@ def biased_regularisation(
     *,
     strength: float,
     inner: InnerLoop | None = None,
-    loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
-    head_bias: bool = True,
-    transductive: bool = False,
-    map_tasks: TaskMap = jax.vmap,
+    **options: Any,
 ) -> GradientLearner:
     """Learns the weights u that every task is pulled toward.
 
@@ -40,47 +37,15 @@ def biased_regularisation(
     This is equation 1 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
     Meta-Learning and Applications*. It is `maml`, with λ as the `pull` of `learners.InnerLoop`.
 
+    The other arguments are those of `maml`.
+
     Args:
-        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
-            and takes the inputs as features.
-        optimizer: The Optax optimiser that moves u.
         strength: λ, how hard a task is pulled toward u.
         inner: The gradient descent that does the minimising. By default 100 steps of 0.1/(1 + λ);
             on a frozen trunk, the command line takes 50 steps of 1.
-        loss: From outputs and targets to each example's loss. For regression, give
-            `optax.squared_error`.
-        head_bias: Whether the linear head has a bias.
-        transductive: Whether queries are normalised by their own statistics, and not the support's.
-            One prediction then depends on the other queries, so nothing can be certified.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
-
-    Returns:
-        A learner with `init`, `step`, `adapt` and `predict`.
-
-    Examples:
-        >>> import jax, numpy as np, optax, metalearn
-        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
-        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
-        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
-        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
-        >>> learner = metalearn.biased_regularisation(None, optax.adam(0.01), strength=0.5)
-        >>> keys = jax.random.split(jax.random.key(0), 3)
-        >>> state = learner.init(keys[0], tasks)
-        >>> adapted = jax.jit(learner.adapt)(keys[2], state, examples)
-        >>> learner.predict(adapted, inputs).argmax(-1).tolist()
-        [0, 1]
     """
     inner = inner or InnerLoop(step_size=0.1 / (1 + strength), steps=100)
-    return maml(
-        model,
-        optimizer,
-        inner=replace(inner, pull=strength),
-        loss=loss,
-        head_bias=head_bias,
-        transductive=transductive,
-        map_tasks=map_tasks,
-    )
+    return maml(model, optimizer, inner=replace(inner, pull=strength), **options)
 
 
 def biased_ridge(
@@ -109,11 +74,6 @@ def biased_ridge(
         strength: λ, how hard a task is pulled toward u.
         learn_strength: Whether λ is meta-learned too, from that start. The command line always
             learns it.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
-
-    Returns:
-        A learner with `init`, `step`, `adapt` and `predict`.
 
     Examples:
         >>> import jax, numpy as np, optax, metalearn

@@ -32,17 +32,11 @@ def proto(
     `adapt` keeps its support's features, and `predict` applies the formula. So it serves any number
     of classes. This is the method of Snell et al. (2017).
 
+    The other arguments are those of `maml`.
+
     Args:
         model: The Flax trunk f that is learned. It needs parameters: on frozen features, give
             `models.Adapter()`.
-        optimizer: The Optax optimiser that moves the trunk.
-        transductive: Whether queries are normalised by their own statistics, and not the support's.
-            One prediction then depends on the other queries, so nothing can be certified.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
-
-    Returns:
-        A learner with `init`, `step`, `adapt` and `predict`.
 
     Examples:
         >>> import jax, numpy as np, optax, metalearn
@@ -77,31 +71,10 @@ def matching(
     `adapt` keeps its support's features, and `predict` applies the formula. So it serves any number
     of classes. This is the method of Vinyals et al. (2016), with no full-context embedding.
 
+    The other arguments are those of `proto`.
+
     Args:
-        model: The Flax trunk f that is learned. It needs parameters: on frozen features, give
-            `models.Adapter()`.
-        optimizer: The Optax optimiser that moves the trunk.
         sharpness: Multiplies the cosines. A larger one puts more attention on the nearest example.
-        transductive: Whether queries are normalised by their own statistics, and not the support's.
-            One prediction then depends on the other queries, so nothing can be certified.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
-
-    Returns:
-        A learner with `init`, `step`, `adapt` and `predict`.
-
-    Examples:
-        >>> import jax, numpy as np, optax, metalearn
-        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
-        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
-        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
-        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
-        >>> learner = metalearn.matching(metalearn.models.Adapter(), optax.adam(0.01))
-        >>> keys = jax.random.split(jax.random.key(0), 3)
-        >>> state = learner.init(keys[0], tasks)
-        >>> adapted = jax.jit(learner.adapt)(keys[2], state, examples)
-        >>> learner.predict(adapted, inputs).argmax(-1).tolist()
-        [0, 1]
     """
     return comparing_learner(
         model, optimizer, partial(_attention, sharpness=sharpness), transductive, map_tasks
@@ -149,11 +122,6 @@ def metric_learner(
 
     Args:
         optimizer: The Optax optimiser that moves A and s. Adam at 3e-4 suits unit-length features.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
-
-    Returns:
-        A learner with `init`, `step`, `adapt` and `predict`.
 
     Examples:
         >>> import jax, numpy as np, optax, metalearn
@@ -167,15 +135,13 @@ def metric_learner(
         >>> metalearn.learners.learned_metric(state).matrix.tolist()  # It starts as the identity.
         [[1.0, 0.0], [0.0, 1.0]]
     """
-    return comparing_learner(_Sharpened(), optimizer, cosines_to_means, False, map_tasks)
+    return comparing_learner(
+        _Sharpened(), optimizer, cosines_to_means, transductive=False, map_tasks=map_tasks
+    )
 
 
 def learned_metric(state: PyTree) -> Metric:
-    """The map of features that a `metric_learner` has learned.
-
-    Args:
-        state: That learner's state.
-    """
+    """The map of features in a `metric_learner`'s state."""
     change = state.weights["trunk"]["adapter"]["change"]
     return Metric(jnp.eye(len(change), dtype=change.dtype) + change)
 

@@ -74,7 +74,7 @@ def _conjugate_gradients(multiply: Any, target: PyTree, steps: int) -> PyTree:
         size = ratio(before, dot(direction, moved))
         residual = add(residual, -size, moved)
         turned = add(residual, ratio(dot(residual, residual), before), direction)
-        turned = optax.tree.scale(size > 0, turned)
+        turned = optax.tree.scale(jnp.where(size > 0, 1, 0), turned)  # No later step moves.
         return (add(solution, size, direction), residual, turned), None
 
     start = optax.tree.zeros_like(target), target, target

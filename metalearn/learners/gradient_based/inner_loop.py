@@ -83,11 +83,7 @@ class InnerLoop:
         )
 
     def num_steps(self, *, training: bool) -> int:
-        """The number of steps within one task.
-
-        Args:
-            training: True for a training task, and False for a new one.
-        """
+        """The number of steps within a training task, or within a new one."""
         return self.steps if training or self.test_steps is None else self.test_steps
 
     def run(

@@ -95,8 +95,6 @@ class GradientLearner:
         outer: Moves the shared weights by a batch of those directions, and owns the state.
         joint: Whether training scores each task on its support and ignores its queries (*joint
             sets*). A task with no queries is always scored so.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
         penalty: A term of a task's own update, on which that task descends too.
     """
 
@@ -114,14 +112,7 @@ class GradientLearner:
 
     @on_any_mesh
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PyTree:
-        """The state before any training. Its `weights` are the shared ones.
-
-        Args:
-            key: Seeds the first parameters.
-            example_tasks: A batch of tasks like those to come. Only its shapes are read.
-            trunk_params: Pre-trained variables for the trunk to start from. By default they are the
-                model's own, or random.
-        """
+        """The state before any training. Its `weights` are the shared ones."""
         examples = zero_support(example_tasks)
         params, statistics = init_trunk(key, self.base.model, examples.inputs, trunk_params)
         weights = replace(self.base, statistics=statistics).init(examples, params)
@@ -178,11 +169,6 @@ class GradientLearner:
         Repeated ids, and labels that are no class, raise. Under `jit` they change nothing and
         report NaN. So does an update that isn't finite, but a noisy learner takes that as zero.
 
-        Args:
-            key: Seeds any noise and dropout.
-            state: The meta-learned state, from `init` or `step`.
-            tasks: A batch of tasks with distinct ids.
-
         Returns:
             The next state, and a dict whose `objective` is the tasks' mean loss after adapting.
         """
@@ -203,13 +189,7 @@ class GradientLearner:
 
     @on_any_mesh
     def adapt(self, key: Array, state: PyTree, support: Examples) -> Adapted:
-        """Learns one new task from the shared weights, and returns what `predict` needs.
-
-        Args:
-            key: Seeds any noise within the task.
-            state: The meta-learned state, from `init` or `step`.
-            support: One task's labelled examples.
-        """
+        """Learns one new task from the shared weights, and returns what `predict` needs."""
         valid, support = check_labels(support), support.zero_padding()
         base = replace(self.base, statistics=state.statistics)
         problem = InnerProblem(base, key, support, training=False)
@@ -247,21 +227,14 @@ def gradient_learner(
 ) -> GradientLearner:
     """A whole learner, from the function that fits one task. `metalearn.noisy` takes it.
 
+    The other arguments are those of `metalearn.maml`.
+
     Args:
-        model: The Flax trunk, below a linear head. None takes the inputs as features.
-        optimizer: The Optax optimiser that moves the shared weights.
         fit: `(weights, problem) -> weights`. From the shared `{"trunk", "head"}` and a task's
             `InnerProblem`, it gives that task's own. An `InnerLoop` is such a function.
         first_head: From the shape of a task's head to the first shared `"head"`: any pytree.
         update: `(fit, score, weights, problem) -> (direction, loss)`, where `score` gives the loss
             of a task's own weights on its queries. By default it differentiates through `fit`.
-        loss: From outputs and targets to each example's loss. For regression, give
-            `optax.squared_error`.
-        head_bias: Whether the head has a bias, as its last column.
-        transductive: Whether queries are normalised by their own statistics, and not the support's.
-            One prediction then depends on the other queries, so nothing can be certified.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
     """
     base = FineTuning(
         model=model,

@@ -1,6 +1,7 @@
 """Model-agnostic meta-learning, and its first-order relatives: FOMAML and Reptile."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import optax
@@ -51,9 +52,6 @@ def maml(
         map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
             `metalearn.training`.
 
-    Returns:
-        A learner with `init`, `step`, `adapt` and `predict`.
-
     Examples:
         >>> import jax, numpy as np, optax, metalearn
         >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
@@ -80,14 +78,7 @@ def maml(
 
 
 def fomaml(
-    model: Model,
-    optimizer: optax.GradientTransformation,
-    *,
-    inner: InnerLoop | None = None,
-    loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
-    head_bias: bool = True,
-    transductive: bool = False,
-    map_tasks: TaskMap = jax.vmap,
+    model: Model, optimizer: optax.GradientTransformation, **options: Any
 ) -> GradientLearner:
     """First-order MAML: `maml` without differentiating through a task's steps.
 
@@ -101,45 +92,9 @@ def fomaml(
     This is the approximation of Finn et al. (2017). The steps within a task are in
     `learners.InnerLoop.run`, and the gradient in `learners.GradientLearner.task_update`.
 
-    Args:
-        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
-            and takes the inputs as features.
-        optimizer: The Optax optimiser that moves the starting weights.
-        inner: How one task is learned: its steps and their size. By default 5 steps of 0.1.
-        loss: From outputs and targets to each example's loss. For regression, give
-            `optax.squared_error`.
-        head_bias: Whether the linear head has a bias.
-        transductive: Whether queries are normalised by their own statistics, and not the support's.
-            One prediction then depends on the other queries, so nothing can be certified.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
-
-    Returns:
-        A learner with `init`, `step`, `adapt` and `predict`.
-
-    Examples:
-        >>> import jax, numpy as np, optax, metalearn
-        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
-        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
-        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
-        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
-        >>> learner = metalearn.fomaml(None, optax.adam(0.01))
-        >>> keys = jax.random.split(jax.random.key(0), 3)
-        >>> state = learner.init(keys[0], tasks)
-        >>> state, info = jax.jit(learner.step)(keys[1], state, tasks)
-        >>> bool(info["objective"] < np.log(2))  # After adapting, it beats guessing.
-        True
+    The arguments are those of `maml`.
     """
-    learner = maml(
-        model,
-        optimizer,
-        inner=inner,
-        loss=loss,
-        head_bias=head_bias,
-        transductive=transductive,
-        map_tasks=map_tasks,
-    )
-    return replace(learner, update=_at_adapted_weights)
+    return replace(maml(model, optimizer, **options), update=_at_adapted_weights)
 
 
 def _at_adapted_weights(
@@ -150,15 +105,7 @@ def _at_adapted_weights(
 
 
 def reptile(
-    model: Model,
-    optimizer: optax.GradientTransformation,
-    *,
-    joint: bool = True,
-    inner: InnerLoop | None = None,
-    loss: Loss = optax.softmax_cross_entropy_with_integer_labels,
-    head_bias: bool = True,
-    transductive: bool = False,
-    map_tasks: TaskMap = jax.vmap,
+    model: Model, optimizer: optax.GradientTransformation, *, joint: bool = True, **options: Any
 ) -> GradientLearner:
     """Reptile: moves the starting weights toward where each task ends up.
 
@@ -172,47 +119,13 @@ def reptile(
     Bounds for Meta-Learning and Applications*. The steps within a task are in
     `learners.InnerLoop.run`, and W − U comes from `learners.GradientLearner.task_update`.
 
+    The other arguments are those of `maml`.
+
     Args:
-        model: The Flax trunk that each task adapts, below a linear head. None learns only the head,
-            and takes the inputs as features.
-        optimizer: The Optax optimiser that moves the starting weights.
         joint: Whether training ignores queries. With False, they give the loss in `info` and in a
             gap measurement; the update still reads only the support. The command line takes False.
-        inner: How one task is learned: its steps and their size. By default 5 steps of 0.1.
-        loss: From outputs and targets to each example's loss. For regression, give
-            `optax.squared_error`.
-        head_bias: Whether the linear head has a bias.
-        transductive: Whether queries are normalised by their own statistics, and not the support's.
-            One prediction then depends on the other queries, so nothing can be certified.
-        map_tasks: Maps the work across a batch's tasks: `jax.vmap`, or `chunked` or `sharded` from
-            `metalearn.training`.
-
-    Returns:
-        A learner with `init`, `step`, `adapt` and `predict`.
-
-    Examples:
-        >>> import jax, numpy as np, optax, metalearn
-        >>> inputs, labels = np.eye(2, dtype="float32"), np.arange(2)  # Two classes.
-        >>> examples = metalearn.Examples(inputs, labels, np.ones(2, bool), num_classes=2)
-        >>> task = metalearn.Task(np.array(0), support=examples, query=examples)
-        >>> tasks = jax.tree.map(lambda leaf: leaf[None], task)  # A batch of one.
-        >>> learner = metalearn.reptile(None, optax.sgd(0.5))
-        >>> keys = jax.random.split(jax.random.key(0), 3)
-        >>> state = learner.init(keys[0], tasks)
-        >>> state, info = jax.jit(learner.step)(keys[1], state, tasks)
-        >>> learner.predict(learner.adapt(keys[2], state, examples), inputs).argmax(-1).tolist()
-        [0, 1]
     """
-    learner = maml(
-        model,
-        optimizer,
-        inner=inner,
-        loss=loss,
-        head_bias=head_bias,
-        transductive=transductive,
-        map_tasks=map_tasks,
-    )
-    return replace(learner, update=toward_adapted_weights, joint=joint)
+    return replace(maml(model, optimizer, **options), update=toward_adapted_weights, joint=joint)
 
 
 def toward_adapted_weights(

@@ -26,6 +26,30 @@ Schedule = float | Callable[[Array], Array]
 """A constant, or a function of the number of steps done, such as Optax's schedules."""
 
 
+class NoisyState(NamedTuple):
+    """A noisy learner's weights, and the information that they may hold of the training tasks.
+
+    Attributes:
+        weights: The shared weights after the last step.
+        average: The average of the weights so far, if new tasks start from it. Otherwise None.
+        information: Running sums in nats, for `bounds.mi_bound`. `theorem_2` and `lemma_4` give
+            bounds. `second_moment` and `task_variance` put this one run's values in place of
+            expectations, so they give estimates.
+        task_batch: The number of tasks in every step so far, or -1 if that has varied.
+        centre: The moving average of the noised updates, if a penalty reads it. Otherwise None.
+        statistics: Any that the trunk stores, as stock batch norm does. Nothing changes them.
+    """
+
+    weights: PyTree
+    moments: PyTree
+    steps: Array
+    average: PyTree
+    information: dict[str, Array]
+    task_batch: Array
+    centre: PyTree = None
+    statistics: PyTree = None
+
+
 def noisy(
     learner: GradientLearner,
     *,
@@ -56,6 +80,8 @@ def noisy(
     Meta-Learning and Applications*. `evaluation.gap_bounds` gives a trained state's bounds, by
     their Theorem 2 and Lemma 4, and `bounds.noise_for_bound` gives the γ that meets one.
 
+    Its state is a `learners.NoisyState`.
+
     Args:
         learner: The learner whose updates make up G, such as `maml` or `proto` gives. Its
             `map_tasks` must share nothing between tasks.
@@ -72,9 +98,6 @@ def noisy(
             descends on its loss plus this. The result is clipped and noised, so the bounds hold.
         centre_rate: Above 0, the penalty is handed g − c, where c is a moving average of the
             earlier noised updates. This is the newest one's share.
-
-    Returns:
-        A learner whose state is a `learners.NoisyState`.
 
     Examples:
         >>> import jax, numpy as np, optax, metalearn
@@ -106,39 +129,21 @@ def noisy(
 def noisy_maml(
     model: Model, optimizer: optax.GradientTransformation, **options: Any
 ) -> GradientLearner:
-    """Short for `noisy(maml(model, optimizer, ...), ...)`.
-
-    Args:
-        model: The trunk, as for `maml`.
-        optimizer: It is handed each step once it has its noise.
-        **options: Those of `noisy` and of `maml`.
-    """
+    """Short for `noisy(maml(model, optimizer, ...), ...)`, with the options of both."""
     return _wrapped(maml, model, optimizer, **options)
 
 
 def noisy_fomaml(
     model: Model, optimizer: optax.GradientTransformation, **options: Any
 ) -> GradientLearner:
-    """Short for `noisy(fomaml(model, optimizer, ...), ...)`.
-
-    Args:
-        model: The trunk, as for `fomaml`.
-        optimizer: It is handed each step once it has its noise.
-        **options: Those of `noisy` and of `fomaml`.
-    """
+    """Short for `noisy(fomaml(model, optimizer, ...), ...)`, with the options of both."""
     return _wrapped(fomaml, model, optimizer, **options)
 
 
 def noisy_reptile(
     model: Model, optimizer: optax.GradientTransformation, **options: Any
 ) -> GradientLearner:
-    """Short for `noisy(reptile(model, optimizer, ...), ...)`.
-
-    Args:
-        model: The trunk, as for `reptile`.
-        optimizer: It is handed each step once it has its noise.
-        **options: Those of `noisy` and of `reptile`.
-    """
+    """Short for `noisy(reptile(model, optimizer, ...), ...)`, with the options of both."""
     return _wrapped(reptile, model, optimizer, **options)
 
 
@@ -159,42 +164,12 @@ def _reptile_drift(learner: GradientLearner) -> float:
     return inner.clip_norm * inner.step_size * inner.steps
 
 
-class NoisyState(NamedTuple):
-    """A noisy learner's weights, and the information that they may hold of the training tasks.
-
-    Attributes:
-        weights: The shared weights after the last step.
-        moments: The optimiser's state.
-        steps: The steps done.
-        average: The average of the weights so far, if new tasks start from it. Otherwise None.
-        information: Running sums in nats, for `bounds.mi_bound`. `theorem_2` and `lemma_4` give
-            bounds. `second_moment` and `task_variance` put this one run's values in place of
-            expectations, so they give estimates.
-        task_batch: The number of tasks in every step so far, or -1 if that has varied.
-        centre: The moving average of the noised updates, if a penalty reads it. Otherwise None.
-        statistics: Any that the trunk stores, as stock batch norm does. Nothing changes them.
-    """
-
-    weights: PyTree
-    moments: PyTree
-    steps: Array
-    average: PyTree
-    information: dict[str, Array]
-    task_batch: Array
-    centre: PyTree = None
-    statistics: PyTree = None
-
-
 @dataclass(frozen=True, eq=False)
 class NoisyRule:
-    """Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I): equation 43 of Jose and Simeone.
+    """The step of `noisy`, which explains these fields.
 
-    G is the mean of the tasks' updates, each clipped first. The optimiser sees only the step that
-    already has its noise, negated like a gradient, so it changes no bound. With `optax.sgd(1.0)`
-    this is the equation itself.
-
-    `metalearn.noisy` explains its fields. `drift_norm` is an L that is known to hold for the
-    updates, less their own noise.
+    The optimiser sees only the step that already has its noise, so it changes no bound.
+    `drift_norm` is an L that is known to hold for the updates, less their own noise.
     """
 
     optimizer: optax.GradientTransformation
@@ -246,8 +221,7 @@ class NoisyRule:
         # If one task could cancel the step, the others' share of it would tell of that task.
         updates = jax.vmap(lambda update: clip_to_norm(finite_or_zero(update), limit))(updates)
         mean = jax.tree.map(lambda leaf: leaf.mean(0), updates)
-        step = self.schedules(state.steps)
-        beta, gamma, longest = step["step_sizes"], step["noise_stds"], step.pop("clip_norm")
+        beta, gamma = _at(self.step_size, state.steps), _at(self.noise_std, state.steps)
         noise = standard_normal_like(key, mean)
         gradient = jax.tree.map(lambda g, xi: -(beta * g + gamma * xi), mean, noise)
         gradient = optax.tree.cast_like(gradient, state.weights)
@@ -263,7 +237,12 @@ class NoisyRule:
             noised = optax.tree.scale(-1 / jnp.where(beta == 0, jnp.inf, beta), gradient)
             centre = optax.incremental_update(noised, centre, self.centre_rate)
 
-        batch, step["dim"] = len(jax.tree.leaves(updates)[0]), optax.tree.size(mean)
+        batch, longest = len(losses), self.schedules(state.steps)["clip_norm"]
+        step: dict[str, Any] = {
+            "step_sizes": beta,
+            "noise_stds": gamma,
+            "dim": optax.tree.size(mean),
+        }
         second_moment, variance = sq_norm(mean), sq_distance(updates, mean) / max(batch - 1, 1)
         gained = {
             "theorem_2": bounds.clipped_information(clip_norm=longest, task_batch=batch, **step),
@@ -299,21 +278,10 @@ def _at(schedule: Schedule, count: Array) -> Array:
 
 
 def tail_average(start: int) -> Schedule:
-    """The `average` of a noisy learner whose output is the mean of its later weights.
-
-    Args:
-        start: The number of steps whose weights are left out.
-    """
+    """The `average` that gives the mean of a noisy learner's weights after `start` steps."""
     return lambda count: 1 / jnp.maximum(count + 1 - start, 1)
 
 
 def sgld_noise(step_size: Schedule) -> Schedule:
-    """The noise of stochastic gradient Langevin dynamics (SGLD): γⱼ = √βⱼ.
-
-    Args:
-        step_size: β: a number, or a function of the steps done.
-
-    Returns:
-        A schedule to give a noisy learner as its `noise_std`.
-    """
+    """The `noise_std` of stochastic gradient Langevin dynamics (SGLD): γⱼ = √βⱼ."""
     return lambda count: jnp.sqrt(_at(step_size, count))
