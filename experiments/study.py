@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,9 +18,10 @@ Result = dict[str, Any]
 Name = TypeVar("Name")
 
 CONFIGS = Path(__file__).with_name("configs")
-_STAGE_OF = {field.name: field.metadata["trains"] for field in fields(Config)}
-_LEADER_OF = {field.name: field.metadata["follows"] for field in fields(Config)}
-_ENCODER = {"encoder_seed", *(name for name in _STAGE_OF if _STAGE_OF[name] not in {None, "meta"})}
+_ENCODER = {"encoder_seed", "trunk", "pretrain_epochs", "unit_length"}
+"""The settings of the encoder whose defaults depend on the method or on the seed."""
+_LEADERS = ("seed", "ways", "shots", "queries", "inner_steps", "certify", "test_tasks", "steps")
+"""Other settings follow these."""
 
 
 class Study:
@@ -113,8 +114,8 @@ def _tasks_of(result: Result) -> tuple[Any, ...]:
 def _chosen_settings(run: Path) -> Settings:
     """A run's encoder, and what else differs from the defaults. Each method has its own."""
     saved = read_settings(run / "config.toml")
-    followers = _LEADER_OF | {"schedule_steps": "steps"}
-    defaults = asdict(resolve()) | {name: saved[lead] for name, lead in followers.items() if lead}
+    defaults = asdict(resolve(**{name: saved[name] for name in _LEADERS}))
+    defaults |= {name: getattr(Config, name) for name in _LEADERS}
     del saved["evaluate_on"], saved["devices"]
     return {
         name: value

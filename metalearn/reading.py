@@ -8,7 +8,7 @@ import msgspec
 
 from metalearn.errors import InputError
 
-_Size = Annotated[int, msgspec.Meta(ge=0)]
+_Size = Annotated[int, msgspec.Meta(ge=0, description="a whole number, at least 0")]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from metalearn import Examples, Task
 from metalearn.cli import main
 from metalearn.coding import closed_form_codes
 from metalearn.models import MaskedBatchNorm
-from metalearn.runs.planning import Request, new_plan
+from metalearn.runs.planning import checked_arguments, new_plan
 from metalearn.runs.records import RunRecord
 
 WIDTH = 4
@@ -180,7 +180,7 @@ def fingerprint(folder):
 
 def plan_for(settings, earlier=None):
     record = earlier and RunRecord(data=None, settings=earlier)
-    return new_plan(Request.of(settings).resuming(record), None, record)
+    return new_plan(checked_arguments(settings), None, record)
 
 
 def resolve(settings):

@@ -1,17 +1,27 @@
 """Every public name has a docstring, which names no argument that it lacks."""
 
+import ast
 import inspect
 import re
 from dataclasses import fields
+from itertools import pairwise
 
 import pytest
 
 import metalearn
+from metalearn import reading
 from metalearn.learners import query_trained_lml
 from metalearn.runs import Config, resolve
+from metalearn.runs.settings import schema
 from tests.public import public_members, public_names
 
-HELP = {field.name: field.metadata["help"] for field in fields(Config)}
+HELP = {
+    field.target.id: " ".join(words.value.value.split())
+    for module in (reading, schema)
+    for group in ast.parse(inspect.getsource(module)).body
+    for field, words in pairwise(getattr(group, "body", []))
+    if isinstance(field, ast.AnnAssign) and isinstance(words, ast.Expr)
+}
 
 
 def documented():
@@ -39,6 +49,7 @@ def test_no_docstring_explains_an_argument_that_is_not_there():
 
 
 def test_every_setting_has_a_sentence_of_help():
+    assert HELP.keys() == {field.name for field in fields(Config)}
     assert [name for name, text in HELP.items() if not re.fullmatch(r"(\S+ ){3,}\S+\.", text)] == []
 
 

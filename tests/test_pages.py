@@ -11,6 +11,7 @@ import shlex
 import string
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import pytest
 
 from metalearn.cli import main
 from metalearn.data.readers import glyphs, loading
-from metalearn.runs.planning import Request
+from metalearn.runs.planning import checked_arguments
 from metalearn.runs.reports import one_run
 from tests.backbones.tiny import write_checkpoint
 from tests.backbones.tiny_texts import write_text_checkpoint
@@ -77,8 +78,8 @@ def follow(page):
 
 
 def shrink_runs(monkeypatch, **defaults):
-    of = Request.of
-    monkeypatch.setattr(Request, "of", lambda given: of(defaults | given))
+    module = import_module("metalearn.runs.run")
+    monkeypatch.setattr(module, "checked_arguments", lambda x: checked_arguments(defaults | x))
 
 
 def check_that_it_learned(variables):

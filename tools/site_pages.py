@@ -15,6 +15,7 @@ import metalearn
 from metalearn import runs
 from metalearn.cli.commands import COMMANDS
 from metalearn.runs.methods import METHODS
+from metalearn.runs.settings import FOLLOWS
 
 ROOT = Path(__file__).parents[1]
 SOURCES = ("README.md", "C*.md", "docs/**/*.*", "experiments/results/*.png")
@@ -104,7 +105,7 @@ def _spellings(field: Field[Any]) -> str:
 def _default(field: Field[Any]) -> str:
     if field.default is MISSING:
         return "Required"
-    if follows := field.metadata.get("follows"):
+    if follows := FOLLOWS.get(field.name):
         return f"As `--{follows.replace('_', '-')}`"
     if isinstance(field.default, bool):
         return "On" if field.default else "Off"

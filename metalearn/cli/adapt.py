@@ -7,7 +7,7 @@ from typing import Any
 import tyro
 
 from metalearn.runs.settings import schema
-from metalearn.runs.settings.schema import setting
+from metalearn.runs.settings.setting import setting
 from metalearn.text import printable
 from metalearn.web_page import REPORT
 
@@ -94,7 +94,7 @@ class Adapt:
         "For regression: the most that one example's squared error counts for in the bound. By "
         "default it is the run's.",
     )
-    reading: schema.Reading
+    reading: schema.ReadingOptions
 
     def execute(self, typed: dict[str, Any]) -> None:
         from metalearn.runs import adapt

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass
 
-from metalearn.runs.settings.schema import setting
+from metalearn.runs.settings.setting import setting
 from metalearn.text import printable
 
 

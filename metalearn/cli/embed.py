@@ -5,7 +5,7 @@ from typing import Any
 
 from metalearn.cli.common import say
 from metalearn.runs.settings import schema
-from metalearn.runs.settings.schema import setting
+from metalearn.runs.settings.setting import setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Embed:
         "Let the backbone keep only the middle of each image, as it was trained to. --no-crop "
         "squeezes all of it into the square.",
     )
-    reading: schema.Reading
+    reading: schema.ReadingOptions
 
     def execute(self, typed: dict[str, Any]) -> None:
         from metalearn.runs import embed

@@ -9,7 +9,7 @@ import tyro
 
 from metalearn.cli.common import Answers, OwnCode, say
 from metalearn.errors import UnfinishedError
-from metalearn.runs.settings.schema import setting
+from metalearn.runs.settings.setting import setting
 from metalearn.text import write_csv
 
 _NOT_TOGETHER = "Each holds by itself. The error is not certified among only the familiar answers."

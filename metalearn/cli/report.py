@@ -6,7 +6,7 @@ from typing import Any
 import tyro
 
 from metalearn.cli.common import say
-from metalearn.runs.settings.schema import setting
+from metalearn.runs.settings.setting import setting
 
 
 @dataclass(frozen=True, kw_only=True)

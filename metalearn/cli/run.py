@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from metalearn.runs.settings import names_in, schema
-from metalearn.runs.settings.schema import setting
+from metalearn.runs.settings.setting import setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class Run(schema.Main):
     )
     details: bool = setting(False, "End with every table and term, and not with a summary.")
     data: schema.Data
-    reading: schema.Reading
+    reading: schema.ReadingOptions
     tasks: schema.Tasks
     trunk: schema.Trunk
     pretraining: schema.Pretraining
@@ -60,13 +60,13 @@ class Run(schema.Main):
 
         from metalearn.cli.launch import join_processes
         from metalearn.runs import run
-        from metalearn.runs.planning import Request
+        from metalearn.runs.planning import checked_arguments
         from metalearn.runs.reports.one_run import closing_words
         from metalearn.training.hosts import is_first_host
 
         if self.joins_others:
             join_processes(self.hosts.coordinator, self.hosts.processes, self.hosts.process_id)
         settings = {x: typed[x] for x in typed if x not in {"details", *names_in(_Hosts)}}
-        result, folder = run(**settings), Request.of(settings).folders["out"]
+        result, folder = run(**settings), checked_arguments(settings)["out"]
         words = closing_words(result, str(folder.path), details=self.details)
         Console(quiet=not is_first_host()).print(words)

@@ -9,7 +9,7 @@ import tyro
 from metalearn.cli.common import Answers, OwnCode
 from metalearn.errors import InputError
 from metalearn.runs.settings import flag, names_in, schema
-from metalearn.runs.settings.schema import setting
+from metalearn.runs.settings.setting import setting
 from metalearn.text import printable
 
 
@@ -50,7 +50,7 @@ class Score:
         "The number of CPU cores or accelerators that share the tasks. 0 takes all the "
         "accelerators, or up to eight cores.",
     )
-    reading: schema.Reading
+    reading: schema.ReadingOptions
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
@@ -67,7 +67,7 @@ class Score:
         from metalearn.classifiers.folder import check_vacant
         from metalearn.training import default_devices
 
-        options = {*vars(self.answers), "delta", *names_in(schema.Reading)}
+        options = {*vars(self.answers), "delta", *names_in(schema.ReadingOptions)}
         if others := typed.keys() - options - {"details", *vars(self.own_code)}:
             raise InputError(f"{flag(min(others))} is for a run, and {self.run} is a classifier.")
         if self.out is not None:

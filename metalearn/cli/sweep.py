@@ -7,7 +7,7 @@ import tyro
 
 from metalearn.cli.common import say
 from metalearn.errors import UnfinishedError
-from metalearn.runs.settings.schema import setting
+from metalearn.runs.settings.setting import setting
 from metalearn.text import counted
 
 

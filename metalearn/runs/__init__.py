@@ -2,8 +2,8 @@
 
 A *run* meta-trains a method and scores it on new tasks, and keeps all that in a folder.
 
-- `run` makes one, `sweep` a whole study of them, and a `Sweep` several in a loop of your own.
-  `resolve` gives their settings as a `Config`, and a `Method` puts your own learner behind those.
+- `run` makes one, and `sweep` a whole study of them. `resolve` gives their settings as a `Config`,
+  and a `Method` puts your own learner behind those.
 - `load` opens a run as a `TrainedRun`, `score` tries it on other data, and `report` compares runs.
 - `adapt` learns a `Classifier` from your own examples, with or without a run.
 - `embed` gives a pre-trained model's features of images.

@@ -8,7 +8,6 @@ from .finished import load as load
 from .methods.method import Method as Method
 from .planning import resolve as resolve
 from .reports import report as report
-from .run import Sweep as Sweep
 from .run import run as run
 from .settings import Config as Config
 from .sweeps.sweep import sweep as sweep

@@ -12,7 +12,8 @@ from metalearn.classifiers.starting_point import Tuning, of_names_alone, without
 from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.evaluation import CertificateOptions
-from metalearn.runs.settings import Config, all_checked, checked, only_reading
+from metalearn.reading import checked_options
+from metalearn.runs.settings import Config, all_checked, checked
 
 __all__ = ["Classifier", "PredictedValues", "Predictions", "adapt"]
 
@@ -83,7 +84,7 @@ def adapt(
         InputError: For a mistake in the run or the examples, before any long work.
     """
     asked = {"delta": delta, "certify": certify, "certify_head_only": certify_head_only}
-    asked |= {"image_size": image_size, "loss_cap": loss_cap, **only_reading(reading)}
+    asked |= {"image_size": image_size, "loss_cap": loss_cap, **checked_options(reading)}
     changes = all_checked({name: value for name, value in asked.items() if value is not None})
     seed = checked("seed", seed)
     if out is not None:

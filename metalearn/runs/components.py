@@ -1,6 +1,5 @@
 """The components that a run trains, as its plan describes them. Shaping them takes no data."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import cache, cached_property, partial
@@ -16,10 +15,11 @@ from metalearn import coding
 from metalearn.data import Dataset, Encoder, FrozenTrunk
 from metalearn.data.encoder import MappedTrunk
 from metalearn.encoders import ArrayEncoder
-from metalearn.evaluation import ChosenMetric
+from metalearn.evaluation.metric_choice import ChosenMetric
 from metalearn.learners import GradientLearner, Learner, PacBayesLearner
 from metalearn.learners.interface import with_own_buffers
-from metalearn.models import AutoEncoder, Metric, UnitLength, init_trunk
+from metalearn.models import Metric, UnitLength, init_trunk
+from metalearn.models.autoencoders import AutoEncoder
 from metalearn.models.network import as_float, as_variables
 from metalearn.models.tracing import reads_bytes
 from metalearn.runs.plan import Plan, meta_keys
@@ -91,8 +91,7 @@ class Components(struct.PyTreeNode):
             tasks, trunk = components.zero_tasks("train", 1), components.stages["trunk"]
             if _adapts_trunk(self.plan):
                 return learner.init(key, tasks, as_variables(trunk.params, trunk.statistics))
-            can_leave_out = _takes(learner.init, key, tasks)
-            return learner.init(key, tasks) if can_leave_out else learner.init(key, tasks, None)
+            return learner.init(key, tasks)
 
         key = meta_keys(self.plan.config)[0]
         return jax.jit(lambda *given: with_own_buffers(init(*given)))(key, self)
@@ -126,7 +125,8 @@ def with_names(plan: Plan, encoder: Encoder, dataset: Dataset, codes: Any, rows:
     """Some rows' codes, and then their classes' names' features if the prior reads those."""
     if codes is None or not plan.config.class_names:
         return codes
-    names, _ = jax.jit(Encoder.__call__)(encoder, plan.inputs.name_features(dataset.class_names))
+    assert plan.backbone is not None
+    names, _ = jax.jit(Encoder.__call__)(encoder, plan.backbone.embed_names(dataset.class_names))
     return jnp.concatenate([codes, names[dataset.labels[rows]]], axis=1)
 
 
@@ -183,14 +183,6 @@ def _stage_shapes(plan: Plan, inputs: Any) -> dict[str, Any]:
         points = jax.eval_shape(FrozenTrunk.__call__, stages[config.embedding], inputs)
         stages["anchors"] = jax.ShapeDtypeStruct((config.anchors, points.shape[1]), points.dtype)
     return stages
-
-
-def _takes(function: Callable[..., Any], *arguments: Any) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except TypeError:
-        return False
-    return True
 
 
 def _adapts_trunk(plan: Plan) -> bool:

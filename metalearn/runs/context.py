@@ -1,8 +1,9 @@
 """What every stage of a run works with: its plan, its folder and its devices."""
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -14,23 +15,28 @@ from metalearn.data.host_rows import HostRows
 from metalearn.data.memory import machine_memory
 from metalearn.errors import InputError
 from metalearn.evaluation.problems import Problem
-from metalearn.platforms import by_platform
-from metalearn.runs.folder import Events, RunFolder
+from metalearn.platforms import by_platform, describe_platform, leaves_a_gpu_idle
+from metalearn.runs.folder import RunFolder
 from metalearn.runs.plan import Plan
+from metalearn.runs.records import RunRecord
 from metalearn.runs.settings import Config
 from metalearn.runs.sources import Source
 from metalearn.tasks import PyTree, TaskMap, placed
+from metalearn.text import counted
 from metalearn.training import chunked, sharded, train
 from metalearn.training.devices import default_devices, split_cpu
 from metalearn.training.hosts import has_peers
 from metalearn.training.loop import Sampler, Step
 from metalearn.training.mapping import compiler_options
-from metalearn.training.progress import progress
+from metalearn.training.progress import note, progress
 
 _ROWS_THAT_FILL_A_CACHE = 200
 """A CPU learns tasks of this many examples fastest one at a time."""
 _ROWS_OF_A_BRIEF_SCORING = 50_000
 """Fitting heads to this many examples in all takes about as long as compiling the fit."""
+_MEMORY_FOR_COPIES = 1 / 3
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,25 +46,17 @@ class RunContext:
     plan: Plan
     folder: RunFolder
     devices: Sequence[Any]
-    problem: Problem
-    events: Events | None = None
+    record: RunRecord
 
     @property
     def config(self) -> Config:
         """The settings."""
         return self.plan.config
 
-    def log(self, entries: Sequence[Mapping[str, Any]]) -> None:
-        """Adds to the curves."""
-        self.folder.log(entries)
-        if self.events:
-            self.events.add(entries)
-
-    def rewind(self, stage: str, step: int) -> None:
-        """Drops a stage's curves after `step`, which a resumed run is about to log again."""
-        self.folder.rewind_metrics(stage, step)
-        if self.events:
-            self.events.restart(self.folder.metrics())
+    @cached_property
+    def problem(self) -> Problem:
+        """How predictions are judged."""
+        return self.record.data.problem(self.record.settings)
 
     def block_size(self, count: int) -> int:
         """How many of `count` tasks are scored in one call, on all the devices together."""
@@ -109,13 +107,13 @@ class RunContext:
         """Trains a stage from its last checkpoint, or else from `state`."""
         checkpoints = self.folder.checkpoints(stage)
         start, state = checkpoints.restore(state) or (0, state)
-        self.rewind(stage, start)
+        self.folder.rewind(stage, start)
         if validate:  # A last step that was no multiple is scored again, if it is still the last.
-            self.rewind("validation", start - start % self.config.validate_every or -1)
+            self.folder.rewind("validation", start - start % self.config.validate_every or -1)
         with progress(stage, start, steps) as show:
 
             def log(done: int, info: dict[str, float]) -> None:
-                self.log([{"stage": stage, "step": done, **info}])
+                self.folder.log([{"stage": stage, "step": done, **info}])
                 show(done, f"objective {info['objective']:.4g}" if "objective" in info else "")
 
             try:
@@ -142,9 +140,6 @@ class RunContext:
     def _block_of_one_device(self) -> int:
         trunks, heads = by_platform(cpu=1, accelerator=8), by_platform(cpu=25, accelerator=200)
         return self.config.chunk_size or (trunks if self.config.adapt_trunk else heads)
-
-
-_MEMORY_FOR_COPIES = 1 / 3
 
 
 def find_devices(count: int) -> list[Any]:
@@ -175,3 +170,18 @@ def devices_for(config: Config, source: Source, parts: Sequence[str]) -> Sequenc
 def at_most(count: int, devices: Sequence[Any]) -> Sequence[Any]:
     """The first `count`, and at least one. With several processes none may sit out, so all."""
     return devices if has_peers() else devices[: max(count, 1)]
+
+
+def announce_platform(devices: Sequence[Any]) -> None:
+    """Says what a run is about to compute on."""
+    found = describe_platform(devices)
+    count = counted(found["devices"], "device")
+    if found["processes"] > 1:
+        count += f" in {found['processes']} processes"
+    note(f"Platform: {found['name'].upper()} ({found['model']}), {count}.")
+    if leaves_a_gpu_idle():
+        logger.warning(
+            "This machine has a GPU, but JAX can't use it, so the run is on the CPU. For NVIDIA's, "
+            'run pip install "jax[cuda12]", and check that nvidia-smi shows it. To choose the CPU, '
+            "set JAX_PLATFORMS=cpu."
+        )

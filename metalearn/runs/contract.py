@@ -1,33 +1,107 @@
-"""Tries a user's learner on shapes alone, so that a slip in it costs no training."""
+"""Traces a user's learner and trunk on shapes alone: to name a slip, and to notice a change."""
 
+import logging
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import jax
+from jax import Array
 
+from metalearn.encoders import ArrayEncoder
 from metalearn.errors import InputError
 from metalearn.learners import Learner
+from metalearn.models.network import pretraining_features
 from metalearn.runs.components import Components, build_learner
 from metalearn.runs.methods import METHODS
 from metalearn.runs.methods.method import tasks_per_step
-from metalearn.runs.own_code import in_one_line
-from metalearn.runs.settings import most_of
-from metalearn.tasks import Examples, PyTree
+from metalearn.runs.own_code import Description, differing, in_one_line, program
+from metalearn.runs.plan import Plan
+from metalearn.runs.settings import most_of, schema
+from metalearn.tasks import Examples, PyTree, Task
 
 _LOGGED_BY_THE_RUN = {"stage", "step", "crc32"}
 
+logger = logging.getLogger(__name__)
 
-def check_learner(shapes: Components) -> None:
+
+def with_own_code_checked(plan: Plan, inputs: ArrayEncoder) -> Plan:
+    """The plan, with the programs of any method or trunk of the user's among their descriptions."""
+    if not plan.own:
+        return plan
+    try:
+        shapes = Components.shapes(plan, inputs)
+    except Exception as error:
+        raise InputError(
+            f"The trunk must map a batch of inputs of shape {inputs.shape} to one array of "
+            f"features, but: {in_one_line(error)}."
+        ) from error
+    if "method" in plan.own:
+        _check_learner(shapes)
+    own = {role: plan.own[role] | _programs(role, shapes, to_train=True) for role in plan.own}
+    return replace(plan, own=own)
+
+
+def warn_of_other_code(shapes: Components, where: object) -> None:
+    """Warns if a user's code no longer predicts as it did when a folder was made."""
+    for role, saved in shapes.plan.own.items():
+        if differing(_programs(role, shapes, to_train=False), saved):
+            logger.warning(
+                "The %s's code, or a value that it reads, has changed since %s was made. What that "
+                "says of its error is about the old code.",
+                role,
+                where,
+            )
+
+
+def _programs(role: str, shapes: Components, *, to_train: bool) -> Description:
+    key = jax.random.key(0)
+    if role == "trunk":
+        trunk, inputs = shapes.stages["trunk"], shapes.inputs.shapes(2)
+        features = partial(pretraining_features, trunk.module)
+        return program("predict", features, trunk.params, trunk.statistics, inputs, None, key)
+    shapes = shapes.replace(plan=_as_trained(shapes.plan))
+    learner, state, tasks = (
+        build_learner(shapes.plan),
+        shapes.state_shapes(),
+        _task_shapes(shapes, "train"),
+    )
+
+    def predict(key: Array, state: PyTree, tasks: Task) -> Array:
+        support = _first(tasks.support)
+        return learner.predict(learner.adapt(key, state, support), support.inputs)
+
+    def train(key: Array, shapes: Components, tasks: Task) -> PyTree:
+        state = shapes.first_state(learner)
+        return learner.step(key, state, tasks) if shapes.plan.method.meta_trains else state
+
+    found = _tried("predict", program, "predict", predict, key, state, tasks)
+    return (
+        found | _tried("step", program, "train", train, key, shapes, tasks) if to_train else found
+    )
+
+
+def _as_trained(plan: Plan) -> Plan:
+    """With fixed values for the settings that may change without changing what a run learns."""
+    config = plan.config
+    fixed = asdict(schema.Guarantees()) | asdict(schema.Machine())
+    fixed |= {"ways": config.train_ways, "shots": config.train_shots, "queries": 1, "test_tasks": 1}
+    return plan.changed_to(**fixed, seed=0, steps=config.schedule_steps, validation_tasks=1)
+
+
+def _task_shapes(shapes: Components, part: str) -> Task:
+    count = tasks_per_step(shapes.plan.config) if part == "train" else 1
+    return jax.eval_shape(partial(Components.zero_tasks, part=part, count=count), shapes)
+
+
+def _check_learner(shapes: Components) -> None:
     """Raises `InputError` unless all four functions work under `jit`, on the run's tasks."""
     learner = _tried("build", build_learner, plan := shapes.plan)
     state = _traced("init", partial(Components.first_state, learner=learner), shapes)
     if any(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in jax.tree.leaves(state)):
         raise InputError("The learner's state holds a key. Use the one that `step` is given.")
-    train, test = (
-        jax.eval_shape(partial(Components.zero_tasks, part=part, count=count), shapes)
-        for part, count in (("train", tasks_per_step(plan.config)), ("test", 1))
-    )
+    train, test = _task_shapes(shapes, "train"), _task_shapes(shapes, "test")
     if plan.method.meta_trains:
         _check_step(_traced("step", learner.step, jax.random.key(0), state, train), state)
     _check_predictions(learner, state, jax.eval_shape(_first, test.support))

@@ -14,18 +14,17 @@ from metalearn import coding
 from metalearn.data import Dataset, Encoder, FrozenTrunk, TaskSource, class_pool
 from metalearn.data.host_rows import HostRows
 from metalearn.data.memory import spilled, spills
-from metalearn.evaluation import ChosenMetric, choose_metric
-from metalearn.evaluation.information import is_noisy
+from metalearn.evaluation import choose_metric
+from metalearn.evaluation.metric_choice import ChosenMetric
 from metalearn.platforms import whole_blocks
-from metalearn.runs.components import Components, build_learner, frozen_trunk, with_names
+from metalearn.runs.components import Components, frozen_trunk, with_names
 from metalearn.runs.context import RunContext
 from metalearn.runs.folder import RunFolder, restore_or_discard
 from metalearn.runs.plan import ENCODER_STAGES, Plan, stream_key, tasks_key
 from metalearn.runs.pretrain import train_autoencoder, train_trunk
+from metalearn.runs.recipe import recipe
 from metalearn.runs.settings import Config
-from metalearn.runs.sources import Data, Source, open_source
-from metalearn.runs.sources.collection import large_inputs_on_disk
-from metalearn.runs.sources.source import Tasks
+from metalearn.runs.sources.source import Source, Tasks, large_inputs_on_disk
 from metalearn.tasks import Examples, PyTree
 from metalearn.training import batch_order, chunked, sharded
 from metalearn.training.hosts import has_peers, to_host
@@ -34,17 +33,12 @@ from metalearn.training.progress import note, progress
 Encodings = dict[str, tuple[Any, Any]]
 """Encoded inputs and their codes, under a name for all that they depend on."""
 _MOST_QUERIES = 15
+_ROWS_WORTH_SHARING, _ROWS_FOR_A_DEVICE = 1000, 256
 _NUMBERS_FOR_ANCHORS = 2**25
 
 
-def source_for(plan: Plan, data: Data) -> Source:
-    """The source that reads the data as this plan needs it."""
-    matters = not plan.problem_type.is_balanced
-    return open_source(data, plan.inputs, is_noisy=matters and is_noisy(build_learner(plan)))
-
-
-def train_stages(
-    run: RunContext, source: Source, shapes: Components, reuse: Mapping[str, RunFolder]
+def train_encoder(
+    run: RunContext, source: Source, shapes: Components, donors: Mapping[str, RunFolder]
 ) -> Components:
     """The components, with each stage of the encoder loaded, reused or else trained."""
     stages: dict[str, Any] = {}
@@ -53,10 +47,10 @@ def train_stages(
         if saved := restore_or_discard(run.folder.finished(stage), template):
             stages[stage] = saved[1]
             continue
-        if (other := reuse.get(stage)) and (saved := other.finished(stage).restore(template)):
+        if (other := donors.get(stage)) and (saved := other.finished(stage).restore(template)):
             note(f"{stage}: reused from {other.path}")
-            run.rewind(stage, 0)
-            run.log([line for line in other.metrics() if line["stage"] == stage])
+            run.folder.rewind(stage, 0)
+            run.folder.log([line for line in other.metrics() if line["stage"] == stage])
             stages[stage] = saved[1]
         elif stage == "metric":
             stages[stage] = _learn_metric(run, stages["trunk"], source)
@@ -83,15 +77,12 @@ def encoded_tasks(
     devices: Sequence[Any] = (),
 ) -> Tasks:
     """A part's tasks. Its examples are encoded, unless `encodings` has them already."""
-    stages = [stage for stage in plan.stages if stage in ENCODER_STAGES]
-    names = ["adapt_trunk", *(name for stage in stages for name in plan.settings_of(stage))]
-    made_with = [getattr(plan.config, name) for name in names], plan.own.get("trunk")
-    learned_on = source.encoder_part, *(["val"] if plan.config.metric else [])
-    data = source.record.digest, [source.record.members[x] for x in learned_on]
+    record = plan.record(source.record)
+    made_by = [recipe(record, stage) for stage in plan.stages if stage in ENCODER_STAGES]
 
     def encode(part: str, dataset: Dataset, among: int) -> Examples:
         rows = dataset.class_names, dataset.task_names
-        name = repr((names, made_with, plan.inputs.record(), type(encoder.trunk), data, rows))
+        name = repr((made_by, type(encoder.trunk), rows))
         if isinstance(dataset.inputs, HostRows) and encoder.trunk is encoder.anchors is None:
             encodings[name] = dataset.inputs, None
         if name not in encodings:
@@ -161,9 +152,6 @@ def _learn_anchors(run: RunContext, points: Array) -> Array:
     return run.train(
         "anchors", loop_key, step, anchors, sample=sample, data=(points, order), steps=steps
     )
-
-
-_ROWS_WORTH_SHARING, _ROWS_FOR_A_DEVICE = 1000, 256
 
 
 def encoded(encoder: Any, inputs: Any, devices: Sequence[Any] = (), among: int = 0) -> PyTree:

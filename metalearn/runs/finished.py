@@ -13,18 +13,20 @@ from metalearn.data import Dataset, Encoder, Split
 from metalearn.data.dataset import Coded
 from metalearn.data.readers.loading import Location
 from metalearn.data.readers.options import Reading
-from metalearn.encoders import AnyEncoder
+from metalearn.encoders import AnyEncoder, BackboneEncoder
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import NoTheoremError, evaluate_theorems
 from metalearn.learners import Learner
 from metalearn.runs.components import Components, build_learner
-from metalearn.runs.encode import Encodings, encoded_tasks, source_for
+from metalearn.runs.contract import warn_of_other_code
+from metalearn.runs.encode import Encodings, encoded_tasks
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.plan import Plan, stream_key
 from metalearn.runs.planning import saved_plan
+from metalearn.runs.recipe import changes
 from metalearn.runs.records import RunRecord
 from metalearn.runs.settings import Config
-from metalearn.runs.sources import Source, find_data
+from metalearn.runs.sources import Source, find_source
 from metalearn.runs.train import best_saved, centred_on, centring_plan
 from metalearn.tasks import PyTree
 from metalearn.text import listed
@@ -48,7 +50,8 @@ class FinishedRun:
     @cached_property
     def encoder(self) -> AnyEncoder:
         """What brings a user's inputs to the form that the run's trunk reads."""
-        return self.plan.inputs.encoder(self.record.data.inputs)
+        backbone, form = self.plan.backbone, self.record.data.inputs
+        return BackboneEncoder.of(backbone, form) if backbone else form
 
     @property
     def columns(self) -> dict[str, str]:
@@ -80,6 +83,7 @@ class FinishedRun:
     def restore(self) -> tuple[Components, PyTree]:
         """The trained components, and the meta-learned state."""
         shapes = Components.shapes(self.plan, self.record.data.inputs)
+        warn_of_other_code(shapes, self.folder.path)
         try:
             stages = {
                 stage: self._required(self.folder.finished(stage).restore(template))[1]
@@ -217,14 +221,15 @@ def load(
 
 
 def _same_data(run: FinishedRun, data: Any) -> Source:
-    settings, saved = run.record.settings, run.record.data
-    if isinstance(data, str | os.PathLike):
-        settings, data = settings | {"data": os.fspath(data)}, None
+    settings = run.record.settings
+    if data is not None:
+        settings = settings | {"data": os.fspath(data) if isinstance(data, os.PathLike) else data}
     try:
-        source = source_for(run.plan, find_data(data, settings, saved))
-        problems = source.record.differences(saved)
+        source = find_source(settings, run.record.data)
+        source.prepare(run.plan)
+        problems = list(changes(run.plan.record(source.record), run.record, "data").values())
     except InputError:
-        if data is not None:
+        if not isinstance(data, str | os.PathLike | None):
             raise
         problems = [f"{settings['data']!r} can't be read from here, or was an object"]
     if problems:

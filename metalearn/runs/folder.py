@@ -8,7 +8,7 @@ import os
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ _RECORD = "run.json"
 _SPARE = ".run.json.spare"
 _RESULT = "result.json"
 _SEEN = "seen.npz"
+_SECONDS_BETWEEN_EVENTS = 5
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
@@ -82,6 +83,7 @@ class RunFolder:
         self.path = local_path(path).expanduser()
         self._metrics = self.path / "metrics.jsonl"
         self._warnings: set[str] = set()
+        self._tensorboard: Any = None
 
     def record(self) -> RunRecord | None:
         """The run's data and settings, or None if no run has begun here."""
@@ -155,6 +157,7 @@ class RunFolder:
         """Creates the folder if need be, and keeps other runs out of it."""
         with ExitStack() as held:
             self._lock(held)
+            held.callback(self._close_tensorboard)
             yield
 
     @on_first_host
@@ -203,6 +206,8 @@ class RunFolder:
         np.savez(buffer := io.BytesIO(), fingerprints=np.unique(seen))
         self.write(_SEEN, buffer.getvalue())
         self._metrics.touch()
+        if settings["tensorboard"]:
+            self._restart_tensorboard()
 
     def seen(self) -> np.ndarray:
         """The fingerprints of the training classes' inputs."""
@@ -244,22 +249,46 @@ class RunFolder:
         return [entry for _, entry in self._whole_lines()]
 
     @on_first_host
-    def log(self, entries: Iterable[Mapping[str, Any]]) -> None:
+    def log(self, entries: Sequence[Mapping[str, Any]]) -> None:
         """Appends lines, which reach the disk before any checkpoint that follows them."""
-        append(self._metrics, b"".join(map(log_line, entries)))
+        append(self._metrics, b"".join(map(_log_line, entries)))
+        self._add_events(entries)
 
     @on_first_host
-    def rewind_metrics(self, stage: str, step: int) -> None:
+    def rewind(self, stage: str, step: int) -> None:
         """Drops a stage's lines after `step`, which a resumed run is about to write again."""
         lines = self._whole_lines()
         kept = (line for line, entry in lines if entry["stage"] != stage or entry["step"] <= step)
         self.write(self._metrics.name, b"".join(kept))
+        if self._tensorboard:
+            self._restart_tensorboard()
+
+    def _restart_tensorboard(self) -> None:
+        """Replaces all events, so that the steps that a resume repeats don't show twice."""
+        from tensorboardX import SummaryWriter
+
+        self._close_tensorboard()
+        folder = self.path.resolve() / "tensorboard"
+        for path in folder.glob("events.out.tfevents.*"):
+            path.unlink()
+        self._tensorboard = SummaryWriter(str(folder), flush_secs=_SECONDS_BETWEEN_EVENTS)
+        self._add_events(self.metrics())
+
+    def _add_events(self, entries: Iterable[Mapping[str, Any]]) -> None:
+        for entry in entries if self._tensorboard else ():
+            for name in entry.keys() - {"stage", "step"}:
+                self._tensorboard.add_scalar(f"{entry['stage']}/{name}", entry[name], entry["step"])
+
+    def _close_tensorboard(self) -> None:
+        if self._tensorboard:
+            self._tensorboard.close()
+            self._tensorboard = None
 
     def _whole_lines(self) -> list[tuple[bytes, dict[str, Any]]]:
         lines = io.BytesIO(self._metrics.read_bytes() if self._metrics.exists() else b"")
         whole = []
         for number, line in enumerate(lines, 1):
-            if entry := logged_entry(line):
+            if entry := _logged_entry(line):
                 whole.append((line, entry))
             else:
                 logger.warning("Line %d of %s is damaged, and is left out.", number, self._metrics)
@@ -304,15 +333,12 @@ def _whole_record(path: Path) -> dict[str, Any] | None:
     return content
 
 
-_SECONDS_BETWEEN_WRITES = 5
-
-
-def log_line(entry: Mapping[str, Any]) -> bytes:
+def _log_line(entry: Mapping[str, Any]) -> bytes:
     """A line of a log, with its own checksum."""
     return json.dumps({**entry, "crc32": _checksum(entry)}).encode() + b"\n"
 
 
-def logged_entry(line: bytes) -> dict[str, Any] | None:
+def _logged_entry(line: bytes) -> dict[str, Any] | None:
     """What a line holds, or None if it is damaged. The checksum is optional."""
     try:
         entry = json.loads(line)
@@ -330,34 +356,3 @@ def logged_entry(line: bytes) -> dict[str, Any] | None:
 
 def _checksum(entry: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(entry).encode())
-
-
-class Events:
-    """Writes a scalar `STAGE/NAME` for each logged value."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
-        self._writer: Any = None
-
-    @on_first_host
-    def restart(self, entries: Iterable[Mapping[str, Any]]) -> None:
-        """Replaces all events, so that the steps that a resume repeats don't show twice."""
-        from tensorboardX import SummaryWriter
-
-        self.close()
-        for path in self._folder.glob("events.out.tfevents.*"):
-            path.unlink()
-        self._writer = SummaryWriter(str(self._folder), flush_secs=_SECONDS_BETWEEN_WRITES)
-        self.add(entries)
-
-    def add(self, entries: Iterable[Mapping[str, Any]]) -> None:
-        """Appends, if this process has started the events."""
-        for entry in entries if self._writer else ():
-            for name in entry.keys() - {"stage", "step"}:
-                self._writer.add_scalar(f"{entry['stage']}/{name}", entry[name], entry["step"])
-
-    def close(self) -> None:
-        """Writes what is still queued."""
-        if self._writer:
-            self._writer.close()
-            self._writer = None

@@ -30,7 +30,7 @@ from metalearn.evaluation.thresholds import nonconformity
 from metalearn.learners import Learner
 from metalearn.records import as_json, typed
 from metalearn.runs.components import Components, build_learner, with_names
-from metalearn.runs.contract import check_ways
+from metalearn.runs.contract import check_ways, warn_of_other_code
 from metalearn.runs.finished import FinishedRun
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.forecast import BACKBONE_CAVEAT, Pools, calibrate_for, check_sizes
@@ -110,6 +110,7 @@ def rebuilt_network(
     plan = saved_plan(description, where, **own_code)
     with jax.enable_x64(False):
         shapes = Components.shapes(plan, record.encoder.embedded_form)
+        warn_of_other_code(shapes, where)
         support = shapes.example_shapes(ways=ways, count=record.fitted)
         adapted = jax.eval_shape(
             (learner := build_learner(plan)).adapt,
@@ -190,7 +191,7 @@ def _forecaster(run: FinishedRun, plan: Plan, start: StartingPoint, dataset: Dat
 
 
 def _forecast_caveat(run: FinishedRun, start: StartingPoint, dataset: Dataset, pools: Pools) -> str:
-    caveats = [*dataset.doubts, run.plan.inputs.caveat(BACKBONE_CAVEAT)]
+    caveats = [*dataset.doubts, BACKBONE_CAVEAT if run.plan.backbone else ""]
     if dataset.groups is not None:
         raise NoForecastError(
             "A forecast needs independent examples, as the run's were, and these come in groups. "

@@ -1,22 +1,24 @@
-"""A run's plan: its settings, method and trunk, its stages, and what each one depends on."""
+"""A run's plan: its settings, method and trunk, its stages, and its random keys."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from importlib.metadata import version
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 
+from metalearn.backbones import Backbone
+from metalearn.encoders.backbone import BackboneRecord
 from metalearn.errors import InputError
 from metalearn.evaluation.problems import AnyProblem
-from metalearn.runs.inputs import Inputs
+from metalearn.reading import ReadingOptions
 from metalearn.runs.methods.method import Method
 from metalearn.runs.own_code import Description
 from metalearn.runs.records import DataRecord, RunRecord
 from metalearn.runs.settings import FIELDS, Config, count_of, most_of, names_in, schema
 from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.sources.source import Shape
 from metalearn.runs.trunks import Trunk
 
 ENCODER_STAGES = ("trunk", "metric", "autoencoder", "anchors")
@@ -39,23 +41,19 @@ STREAMS = (
 )
 """A stream's position is folded into the seed. Append only: saved runs depend on the order."""
 
-_SHAPE_THE_TASKS = ("task_column", "target_column", "group_column", "order_column")
-LOCAL_SETTINGS = (
-    *("data", "split", *names_in(schema.Machine)),
-    *(name for name in names_in(schema.Reading) if name not in _SHAPE_THE_TASKS),
-)
-"""These may differ between two commands that give the same result."""
-
-_ALWAYS_READ = (
+ALWAYS_READ = (
     *names_in(schema.Main, schema.Data, schema.Tasks, schema.Trunk, schema.Pretraining),
-    *names_in(schema.Reading, schema.Guarantees, schema.Machine),
-    *("train_ways", "train_shots", "metric"),
+    *names_in(ReadingOptions, schema.Guarantees, schema.Machine),
+    *("train_ways", "train_shots", "metric", "legacy"),
 )
-_NEVER_TRAINED_ON = ("steps", "validation_tasks")
-_READ_TO_VALIDATE = (
-    *("ways", "shots", "queries", "validation_tasks", "transductive"),
-    *("test_inner_steps", *names_in(schema.Adaptation)),
-)
+
+
+class Shape(NamedTuple):
+    """A task's classes, and the support and query examples of each, or of a whole natural task."""
+
+    ways: int
+    shots: int
+    queries: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,17 +68,27 @@ class Plan:
     method: Method
     trunk: Trunk
     own: Mapping[str, Description]
-    inputs: Inputs
+    load_backbone: Callable[[], Backbone | None]
     changed: tuple[str, ...] = ()
 
     def record(self, data: DataRecord) -> RunRecord:
         """What a folder keeps of this plan, on that data."""
-        settings, own = asdict(self.config), dict(self.own)
-        return RunRecord(data=data, settings=settings, own=own, backbone=self.inputs.record())
+        return RunRecord(
+            version=version("metalearn"),
+            data=data,
+            settings=asdict(self.config),
+            own=dict(self.own),
+            backbone=BackboneRecord.of(self.backbone) if self.backbone else None,
+        )
 
     def changed_to(self, **settings: Any) -> "Plan":
         """The same plan with other settings."""
         return replace(self, config=replace(self.config, **settings))
+
+    @property
+    def backbone(self) -> Backbone | None:
+        """That of an `hf:` trunk. It is downloaded when it is first needed."""
+        return self.load_backbone()
 
     @property
     def problem_type(self) -> type[AnyProblem]:
@@ -118,7 +126,7 @@ class Plan:
     def settings_read(self) -> set[str]:
         """The settings that the run and its method read. The others change nothing."""
         method = self.method
-        names = {*_ALWAYS_READ, *(FIELDS if method.reads is None else method.reads)}
+        names = {*ALWAYS_READ, *(FIELDS if method.reads is None else method.reads)}
         if method.meta_trains:
             names |= {*names_in(schema.MetaTraining)} - {"train_queries"}
         if method.reads_queries:
@@ -143,26 +151,6 @@ class Plan:
         """The parts of the data that shape or choose the state or the encoder."""
         is_chosen = self.tunes or self.config.chosen_among > 1
         return ("train", "val") if is_chosen or data.encoder_tasks is not None else ("train",)
-
-    def settings_of(self, stage: str) -> list[str]:
-        """The settings that a stage's result depends on."""
-        stages = {stage, self.config.embedding} if stage == "anchors" else {stage}
-        if stage == "metric" or stages == {"anchors", "trunk"}:
-            stages |= {"trunk", "metric"}
-        names = [name for name, field in FIELDS.items() if field.metadata["trains"] in stages]
-        if "metric" in stages and self.config.metric:
-            names += ["train_ways", "train_shots"]
-        if stage == "meta":
-            names.append("metric")
-        if stage in ENCODER_STAGES:
-            names += ["encoder_seed", "rotate_classes"]
-        elif self.method.reads_queries:
-            names += ["train_queries", "transductive"]
-        if stage == "meta" and self.validates:
-            names += _READ_TO_VALIDATE
-        if stage == "meta" and "method" in self.own:  # It may train with any that it reads.
-            names += [name for name in FIELDS if name not in (*_ALWAYS_READ, *_NEVER_TRAINED_ON)]
-        return [name for name in dict.fromkeys(names) if name in self.settings_read]
 
     def shape(self, part: str) -> Shape:
         """Of a part's tasks, with any padding. Training tasks without queries are joint sets."""

@@ -1,83 +1,99 @@
 """From what a user asks for, or from what a folder holds, to a `Plan`."""
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from os import PathLike
-from typing import Any, NamedTuple, Self
+from typing import Any
 
+from metalearn.backbones import Backbone, load_backbone
 from metalearn.backbones.backbone import PREFIX
 from metalearn.classifiers.networks import FromRun
+from metalearn.encoders.backbone import BackboneRecord
 from metalearn.errors import InputError
-from metalearn.migrations import runs as migrations
+from metalearn.migrations.runs import without_legacy_words
 from metalearn.runs import own_code
 from metalearn.runs.folder import RunFolder
-from metalearn.runs.inputs import inputs_for
 from metalearn.runs.methods import METHODS, find_method, with_objective
 from metalearn.runs.methods.method import Method, Settings
 from metalearn.runs.plan import Plan
 from metalearn.runs.records import RunRecord
-from metalearn.runs.settings import FIELDS, Config, all_checked, flag, most_of, read_config_file
+from metalearn.runs.settings import (
+    FIELDS,
+    FOLLOWS,
+    Config,
+    all_checked,
+    flag,
+    most_of,
+    read_config_file,
+)
 from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.sources import Data, Environments, find_data
-from metalearn.runs.trunks import TRUNKS, find_trunk
+from metalearn.runs.sources import Environments, Source, find_source
+from metalearn.runs.trunks import STARTING_WEIGHTS, TRUNKS, find_trunk
 
 _MOST_JOINT_ROWS = 256
 
-logger = logging.getLogger(__name__)
+_AS_YOUR_OWN = "give metalearn.backbones.load_backbone(NAME).trunk as a trunk of your own."
+_WITH_NOISE = "a noisy method, such as --method noisy-maml"
+_NEEDS = {
+    "class_means": "--method lml, and Theorem 2 doesn't cover it",
+    "class_names": "--method lml, and Theorem 2 doesn't cover it",
+    "scratch_prior": "--method scratch and a frozen trunk",
+    "centre_tasks": "--method lml, ml-a, ml-am or ml-pl, with stored posteriors",
+    "learn_step_sizes": "--method maml or noisy-maml",
+    **dict.fromkeys(("noise", "target_bound", "update_penalty", "sgld"), _WITH_NOISE),
+}
+"""The settings that are too important to ignore, and the methods that have them."""
 
 
-class Request(NamedTuple):
-    """The arguments of `run`, sorted.
+def resolve(**settings: Any) -> Config:
+    """All the settings that a new run would have, with every default filled in.
 
-    Attributes:
-        chosen: The settings, each one checked.
-        objects: Any `method`, `trunk` and `data` that were given as objects.
-        folders: Any `out` and `reuse`. They aren't saved, as a run must be free to move.
-    """
-
-    chosen: dict[str, Any]
-    objects: dict[str, Any]
-    folders: dict[str, RunFolder]
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> Self:
-        """Reads any `config` file, which the other arguments override."""
-        given = {name: value for name, value in arguments.items() if value is not None}
-        given = (read_config_file(given.pop("config")) if "config" in given else {}) | given
-        folders = {name: _folder(name, given.pop(name)) for name in ("out", "reuse") & given.keys()}
-        objects = {
-            name: given.pop(name)
-            for name in ("method", "trunk", "data")
-            if not isinstance(given.get(name, ""), str | PathLike | int | float | list)
-        }
-        return cls(all_checked(given), objects, folders)
-
-    def resuming(self, earlier: RunRecord | None) -> Self:
-        """The same request, with any defaults that have changed since the `earlier` run began."""
-        if earlier is None:
-            return self
-        return self._replace(chosen=migrations.resumed_settings(earlier.settings, self.chosen))
-
-
-def new_plan(request: Request, data: Data | None, record: RunRecord | None = None) -> Plan:
-    """Fills in the settings that weren't chosen, and checks them together.
+    It reads no images, and takes the data to be images unless it is given some.
 
     Args:
-        request: What the user asks for.
-        data: What it is run on. None takes that to be images.
-        record: The record of the run that is resumed.
+        **settings: The arguments of `run`.
     """
-    earlier, saved_backbone = (record.settings, record.backbone) if record else (None, None)
-    chosen = request.chosen | _fixed_by(data, request.chosen)
-    choice = request.objects.get("method", chosen.get("method", "lml"))
-    method, own_method = find_method(choice, chosen.get("method_arguments", ""))
+    given = checked_arguments(settings)
+    given = {name: value for name, value in given.items() if name in FIELDS}
+    return new_plan(given, find_source(given) if "data" in given else None).config
+
+
+def checked_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `run`, over the settings of any `config` file.
+
+    A user's objects stay as they are, and `out` and `reuse` become `RunFolder`s.
+    """
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if "config" in given:
+        given = without_legacy_words(read_config_file(given.pop("config"))) | given
+    kept = {name: _folder(name, given.pop(name)) for name in given.keys() & {"out", "reuse"}}
+    for name in ("method", "trunk", "data"):
+        if not isinstance(given.get(name, ""), str | PathLike | int | float | list):
+            kept[name] = given.pop(name)
+    return all_checked(given) | kept
+
+
+def new_plan(given: Settings, source: Source | None, record: RunRecord | None = None) -> Plan:
+    """Fills in the settings that weren't given, and checks them together.
+
+    With no `source`, the data is taken to be images. `record` is that of a run that is resumed.
+    """
+    earlier = record.settings if record else None
+    chosen = {**given, **_fixed_by(source, given)}
+    method, own_method = find_method(
+        chosen.get("method", "lml"), chosen.get("method_arguments", "")
+    )
     method = with_objective(method, chosen.get("objective"))
+
+    # Each of these overrides the ones before it: the method, the trunk, the problem and the data.
     values = asdict(Config()) | all_checked(method.defaults)
-    if data and data.default_trunk and values["trunk"] == Config.trunk:
-        values["trunk"] = data.default_trunk
-    trunk, own_trunk = find_trunk(request.objects.get("trunk", (values | chosen)["trunk"]))
+    if source and source.default_trunk and values["trunk"] == Config.trunk:
+        values["trunk"] = source.default_trunk
+    trunk, own_trunk = find_trunk((values | chosen)["trunk"])
+    for role, name in (("method", method.name), ("trunk", trunk.name)):
+        if not isinstance(chosen.get(role, ""), str):
+            chosen[role] = name
     values |= trunk.defaults
     if is_regression := not problem_type(chosen).has_classes:
         # With no classes to pre-train on, a random trunk is of use only if it is meta-learned.
@@ -85,22 +101,23 @@ def new_plan(request: Request, data: Data | None, record: RunRecord | None = Non
     if (values | chosen)["adapt_trunk"]:
         values |= all_checked(method.trunk_defaults)
     values |= _for_regression(method) if is_regression else {}
-    values |= data.defaults if data else {}
-    names = {"method": method.name, "trunk": trunk.name}
-    chosen |= {role: names[role] for role in names.keys() & request.objects}
+    values |= source.defaults if source else {}
 
-    defaults = values | _followers(values | chosen, earlier)
-    counts = {}
-    if data and data.task_sizes:
-        counts = _real_counts(data, (defaults | chosen)["evaluate_on"], chosen)
-        defaults |= _for_real_tasks(data, counts, defaults, method, is_own=bool(own_method))
+    # Then come the defaults that depend on other settings.
+    defaults, counts = values | _followers(values | chosen, earlier), {}
+    if source and source.task_sizes:
+        counts = _real_counts(source, (defaults | chosen)["evaluate_on"], chosen)
+        defaults |= _for_real_tasks(source, counts, defaults, method, is_own=bool(own_method))
     defaults |= all_checked(method.derive(defaults | chosen, counts | chosen, earlier))
-    own = {"method": own_method, "trunk": own_trunk}
-    described = {role: description for role, description in own.items() if description}
-    changed = tuple(name for name in request.chosen if chosen[name] != defaults[name])
-    inputs = inputs_for(trunk.name, config := Config(**defaults | chosen), saved_backbone)
-    plan = Plan(config, method, trunk, described, inputs, changed)
-    inputs.check(config, plan.stages, has_dataset=not isinstance(data, Environments))
+
+    config = Config(**defaults | chosen)
+    own = {role: x for role, x in (("method", own_method), ("trunk", own_trunk)) if x}
+    backbone = _backbone_loader(trunk.name, config, record.backbone if record else None)
+    changed = tuple(name for name in given if chosen[name] != defaults[name])
+    plan = Plan(config, method, trunk, own, backbone, changed)
+    if trunk.name.startswith(PREFIX) and isinstance(source, Environments):
+        raise InputError(f"An hf: trunk needs a data set. For your own tasks, {_AS_YOUR_OWN}")
+    check_backbone(plan)
     _check(plan)
     return plan
 
@@ -129,13 +146,46 @@ def saved_plan(
         method = with_objective(found["method"], config.objective)
     except InputError as error:
         raise InputError(f"{where} is damaged: {error}") from error
-    return Plan(
-        config,
-        method,
-        found["trunk"],
-        record.own,
-        inputs_for(found["trunk"].name, config, backbone),
-    )
+    loader = _backbone_loader(found["trunk"].name, config, backbone)
+    return Plan(config, method, found["trunk"], record.own, loader)
+
+
+def check_backbone(plan: Plan) -> None:
+    """Raises `InputError` for settings that can't go with an `hf:` trunk, or without one."""
+    config = plan.config
+    if plan.trunk.name.startswith(PREFIX):
+        if config.adapt_trunk:
+            raise InputError(
+                f"An hf: trunk is frozen, so leave out --adapt-trunk. To adapt one, {_AS_YOUR_OWN}"
+            )
+        if config.rotate_classes or "autoencoder" in plan.stages:
+            raise InputError(
+                "A run with an hf: trunk keeps only features, and --rotate-classes and --embedding "
+                "autoencoder need the images. Leave them out."
+            )
+    if config.class_names and not (plan.backbone and plan.backbone.embed_names(()) is not None):
+        raise InputError(
+            "--class-names needs a backbone that reads text: texts, or images with --trunk "
+            "hf:google/siglip-base-patch16-224."
+        )
+
+
+def _backbone_loader(
+    trunk: str, config: Config, saved: BackboneRecord | None
+) -> Callable[[], Backbone | None]:
+    """A folder may have `saved` which backbone it needs."""
+
+    @cache
+    def load() -> Backbone | None:
+        if not trunk.startswith(PREFIX):
+            return None
+        if saved is None:
+            return load_backbone(trunk, image_size=config.image_size or None, crop=config.crop)
+        if saved.viewing.crop != config.crop:
+            raise InputError("--crop has changed. Change that back, or give another --out.")
+        return saved.moved_to(trunk, "The run").load(config.image_size or None)
+
+    return load
 
 
 def _same_as_saved(
@@ -148,14 +198,13 @@ def _same_as_saved(
             f"itself. Give it again: {flag(role)} {example}, or {role}=... in Python."
         )
     found, description = find(given)
-    if changes := own_code.changes(role, own_code.for_opening(description or {"": given}), saved):
-        raise InputError(f"{where} was made with another {role}: {'; '.join(changes)}.")
-    if own_code.CODE in saved and description[own_code.CODE] != saved[own_code.CODE]:
-        logger.warning(
-            "The %s's code has changed since %s was made. What that says of its error is about "
-            "the old code.",
-            role,
-            where,
+    now = {"": given} if description is None else description
+    # A finished folder has weights of its own.
+    if paths := [path for path in own_code.differing(now, saved) if path != STARTING_WEIGHTS]:
+        subject = f"its `{paths[0]}`" if paths[0] else "it"
+        raise InputError(
+            f"{where} was made with another {role}: {subject} was {saved[paths[0]]} and is now "
+            f"{now[paths[0]]}."
         )
     return found
 
@@ -166,8 +215,8 @@ def _folder(name: str, path: Any) -> RunFolder:
     return RunFolder(path)
 
 
-def _fixed_by(data: Data | None, chosen: Settings) -> dict[str, Any]:
-    fixed = all_checked(data.settings if data else {})
+def _fixed_by(source: Source | None, chosen: Settings) -> dict[str, Any]:
+    fixed = all_checked(source.fixed_settings if source else {})
     for name, value in fixed.items():
         if name != "data" and chosen.get(name, value) != value:
             raise InputError(
@@ -178,9 +227,8 @@ def _fixed_by(data: Data | None, chosen: Settings) -> dict[str, Any]:
 
 
 def _followers(values: Settings, earlier: Settings | None) -> dict[str, Any]:
-    leaders = {name: field.metadata["follows"] for name, field in FIELDS.items()}
     horizon = (earlier or {}).get("schedule_steps", max(values["steps"], 1))
-    followers = {name: values[leader] for name, leader in leaders.items() if leader}
+    followers = {name: values[leader] for name, leader in FOLLOWS.items()}
     return followers | {"schedule_steps": horizon}
 
 
@@ -189,8 +237,8 @@ def _check(plan: Plan) -> None:
     if unknown := [name for name in plan.method.reads or () if name not in FIELDS]:
         raise InputError(f"{config.method} reads {unknown[0]!r}, and there is no such setting.")
     for name in plan.ignored:
-        if needs := FIELDS[name].metadata["needs"]:
-            raise InputError(f"{flag(name)} needs {needs}.")
+        if name in _NEEDS:
+            raise InputError(f"{flag(name)} needs {_NEEDS[name]}.")
     suits_metric = config.unit_length and plan.problem_type.is_balanced and not config.adapt_trunk
     if config.metric and not suits_metric:
         raise InputError(
@@ -216,11 +264,11 @@ def _for_regression(method: Method) -> Settings:
     return all_checked(method.regression)
 
 
-def _real_counts(data: Data, scored: str, chosen: Settings) -> dict[str, int]:
+def _real_counts(source: Source, scored: str, chosen: Settings) -> dict[str, int]:
     """How many natural tasks there are. Bounds count tasks, so none may be used twice."""
     counts = {}
     for name, part in (("train_tasks", "train"), ("test_tasks", scored)):
-        if chosen.get(name, 0) > max(count := len(data.task_sizes[part]), 1):
+        if chosen.get(name, 0) > max(count := len(source.task_sizes[part]), 1):
             raise InputError(
                 f"{flag(name)} is {chosen[name]}, but the split has {count} {part} tasks. "
                 "Leave it out, to use them all."
@@ -230,7 +278,7 @@ def _real_counts(data: Data, scored: str, chosen: Settings) -> dict[str, int]:
 
 
 def _for_real_tasks(
-    data: Data, counts: Settings, defaults: Settings, method: Method, *, is_own: bool
+    source: Source, counts: Settings, defaults: Settings, method: Method, *, is_own: bool
 ) -> dict[str, Any]:
     """Defaults that use all the real tasks. A user's own method keeps a smaller fixed set."""
     suited = {"test_tasks": counts["test_tasks"]}
@@ -238,19 +286,7 @@ def _for_real_tasks(
         suited["train_tasks"] = counts["train_tasks"]
     # With no queries, a task's other rows would go to waste.
     if method.meta_trains and not method.reads_queries:
-        suited["train_shots"] = min(max([*data.task_sizes["train"].values(), 1]), _MOST_JOINT_ROWS)
+        suited["train_shots"] = min(
+            max([*source.task_sizes["train"].values(), 1]), _MOST_JOINT_ROWS
+        )
     return suited
-
-
-def resolve(**settings: Any) -> Config:
-    """All the settings that a new run would have, with every default filled in.
-
-    It reads no images, and takes the data to be images unless it is given some.
-
-    Args:
-        **settings: The arguments of `run`.
-    """
-    request = Request.of(settings)
-    has_data = "data" in request.chosen | request.objects
-    data = find_data(request.objects.get("data"), request.chosen) if has_data else None
-    return new_plan(request, data).config

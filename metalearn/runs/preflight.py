@@ -2,7 +2,6 @@
 
 import logging
 import math
-from dataclasses import asdict
 
 import jax
 
@@ -12,62 +11,23 @@ from metalearn.errors import InputError
 from metalearn.evaluation.information import is_noisy
 from metalearn.models.autoencoders import LAYERS
 from metalearn.runs.components import Components, build_learner
-from metalearn.runs.contract import check_learner
 from metalearn.runs.methods.method import tasks_per_step
-from metalearn.runs.own_code import in_one_line
 from metalearn.runs.plan import Plan
 from metalearn.runs.pretrain import GROUP_SIZE
-from metalearn.runs.records import DataRecord
-from metalearn.runs.settings import Config, flag
+from metalearn.runs.settings import flag
 from metalearn.runs.sources import Source
 from metalearn.runs.train import centring_plan
 from metalearn.tasks import PyTree
-from metalearn.training.hosts import largest_on_any_host, on_first_host
 
 _WIDEST_METRIC = 4096
 
 logger = logging.getLogger(__name__)
 
 
-def preflight(plan: Plan, source: Source) -> Components:
-    """Checks the plan against the data and the machine, and gives the shapes of its components."""
-    config = plan.config
-    _check_settings(plan)
-    _check_data(plan, source)
-    _check_peers(config, source.record)
-    _warn_of_scale(plan, source.record.inputs)
-    shapes = _traced_stages(plan, source.record.inputs)
-    if config.metric and (width := len(shapes.stages["metric"].metric.matrix)) > _WIDEST_METRIC:
-        raise InputError(
-            f"--metric takes up to {_WIDEST_METRIC:,} features, and these are {width:,}. Give a "
-            "trunk with fewer, or a smaller --image-size."
-        )
-    if "method" in plan.own:
-        check_learner(shapes)
-    parts = {*plan.parts_learned_from(source.record), config.evaluate_on}
-    examples = sum(len(source.examples(part).labels) for part in parts)
-    may_stay_on_disk = source.has_class_pool and not (config.metric or config.class_names)
-    for each in (plan, *([centring_plan(plan)] if plan.centres else [])):
-        _check_sizes(shapes.replace(plan=each), examples, held=0 if may_stay_on_disk else examples)
-    return shapes
-
-
-def _check_settings(plan: Plan) -> None:
-    for name in plan.settings_read & {"pretrain_batch", "autoencoder_batch"}:
-        if (size := getattr(plan.config, name)) > GROUP_SIZE and size % GROUP_SIZE:
-            raise InputError(
-                f"{flag(name)} must be below {GROUP_SIZE} or a multiple of it, not {size}."
-            )
-    if plan.validates and is_noisy(build_learner(plan)):
-        raise InputError(
-            "A noisy method's bounds don't hold for a state that validation has chosen. "
-            "Leave out --validate-every, or use the method without noise."
-        )
-
-
-def _check_data(plan: Plan, source: Source) -> None:
+def check_data(plan: Plan, source: Source) -> None:
     """Refuses data that is too small, or of the wrong shape, for the settings."""
     config, stages = plan.config, plan.stages
+    _check_settings(plan)
     for part in sorted({"train", config.evaluate_on, *(["val"] if plan.validates else [])}):
         if part != "train" or "meta" in stages:
             source.check(part, plan.ranges(part))
@@ -100,6 +60,36 @@ def _check_data(plan: Plan, source: Source) -> None:
             )
 
 
+def checked_shapes(plan: Plan, source: Source) -> Components:
+    """The shapes of the run's components, if this machine has room for them."""
+    config, shapes = plan.config, Components.shapes(plan, source.record.inputs)
+    _warn_of_scale(plan, source.record.inputs)
+    if config.metric and (width := len(shapes.stages["metric"].metric.matrix)) > _WIDEST_METRIC:
+        raise InputError(
+            f"--metric takes up to {_WIDEST_METRIC:,} features, and these are {width:,}. Give a "
+            "trunk with fewer, or a smaller --image-size."
+        )
+    parts = {*plan.parts_learned_from(source.record), config.evaluate_on}
+    examples = sum(len(source.examples(part).labels) for part in parts)
+    may_stay_on_disk = source.has_class_pool and not (config.metric or config.class_names)
+    for each in (plan, *([centring_plan(plan)] if plan.centres else [])):
+        _check_sizes(shapes.replace(plan=each), examples, held=0 if may_stay_on_disk else examples)
+    return shapes
+
+
+def _check_settings(plan: Plan) -> None:
+    for name in plan.settings_read & {"pretrain_batch", "autoencoder_batch"}:
+        if (size := getattr(plan.config, name)) > GROUP_SIZE and size % GROUP_SIZE:
+            raise InputError(
+                f"{flag(name)} must be below {GROUP_SIZE} or a multiple of it, not {size}."
+            )
+    if plan.validates and is_noisy(build_learner(plan)):
+        raise InputError(
+            "A noisy method's bounds don't hold for a state that validation has chosen. "
+            "Leave out --validate-every, or use the method without noise."
+        )
+
+
 def _check_metric(plan: Plan, source: Source) -> None:
     if not source.record.classes["train"]:
         raise InputError("--metric needs a data set with training and validation classes.")
@@ -126,18 +116,6 @@ def _check_autoencoder(shape: tuple[int, ...]) -> None:
             f"The auto-encoders read 32×32 or 96×96 images, not {shape[0]}×{shape[1]}. "
             "Set --image-size, or use --embedding trunk."
         )
-
-
-def _traced_stages(plan: Plan, inputs: ArrayEncoder) -> Components:
-    try:
-        return Components.shapes(plan, inputs)
-    except Exception as error:
-        if "trunk" not in plan.own:
-            raise
-        raise InputError(
-            f"The trunk must map a batch of inputs of shape {inputs.shape} to one array of "
-            f"features, but: {in_one_line(error)}."
-        ) from error
 
 
 def _warn_of_scale(plan: Plan, inputs: ArrayEncoder) -> None:
@@ -176,12 +154,3 @@ def _check_sizes(shapes: Components, examples: int, held: int) -> None:
     ):
         first_round = ", or else --centre-tasks or --centre-steps" if plan.centres else ""
         check_memory(needed, what, f"Lower {names}{first_round}.")
-
-
-def _check_peers(config: Config, data: DataRecord) -> None:
-    """Refuses processes of one run that were given other settings or data than the first."""
-    own = asdict(config) | {"data": data.digest, "split": data.members}
-    first, names = on_first_host(lambda: own)(), list(own)
-    differing = [number for number, name in enumerate(names, 1) if own[name] != first[name]]
-    if number := largest_on_any_host(max(differing, default=0)):
-        raise InputError(f"The processes differ in {flag(names[number - 1])}. Give all the same.")

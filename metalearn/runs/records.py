@@ -103,24 +103,6 @@ class DataRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 f"The run learned from {names}. If yours only share those names, rename them."
             )
 
-    def differences(self, other: "DataRecord") -> list[str]:
-        """In words, why this is not the training data that the other record is of."""
-        if self.inputs.shape != other.inputs.shape:
-            shapes = list(other.inputs.shape), list(self.inputs.shape)
-            return ["inputs had shape {} and now {}".format(*shapes)]
-        if self.digest != other.digest:
-            return [
-                f"the data was {other.name} (digest {other.digest[:12]}) "
-                f"and is now {self.name} (digest {self.digest[:12]})"
-            ]
-        if moved := set(self.members["train"]) ^ set(other.members["train"]):
-            return [f"the split has other training {self.members_called}, such as {min(moved)!r}"]
-        if self.encoder_tasks != other.encoder_tasks:
-            return [
-                "the encoder was learned on other tasks, as a noisy method's is on validation's"
-            ]
-        return []
-
 
 class ScoredRun(Struct, frozen=True):
     """The run that a folder of scores is about: its data's name, and its weights' digest."""
@@ -133,6 +115,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The content of `run.json`.
 
     Attributes:
+        version: The release of metalearn that last wrote it, if that recorded one.
         data: What was trained or scored on.
         settings: Those that the run's release had. A newer one had its default there.
         own: The descriptions of the `method` and the `trunk`, if they are the user's.
@@ -140,6 +123,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         trained_on: Only in a folder that `score` wrote.
     """
 
+    version: str = ""
     data: DataRecord
     settings: dict[str, Any]
     own: dict[str, dict[str, str]] = {}

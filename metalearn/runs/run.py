@@ -1,8 +1,7 @@
-"""One run, from settings to `result.json`."""
+"""One run, from its settings to `result.json`. `make_run` takes the steps in order."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -10,35 +9,23 @@ from typing import Any
 import numpy as np
 
 from metalearn.errors import InputError
-from metalearn.runs.components import Components, build_learner
-from metalearn.runs.context import RunContext, devices_for, find_devices
-from metalearn.runs.encode import Encodings, encoded_tasks, source_for, train_stages
+from metalearn.migrations.runs import resumed_settings
+from metalearn.runs import recipe
+from metalearn.runs.components import build_learner
+from metalearn.runs.context import RunContext, announce_platform, devices_for, find_devices
+from metalearn.runs.contract import with_own_code_checked
+from metalearn.runs.encode import Encodings, encoded_tasks, train_encoder
 from metalearn.runs.evaluators import evaluate
-from metalearn.runs.evaluators.evaluation import (
-    Evaluation,
-    Independence,
-    Training,
-    announce_platform,
-)
-from metalearn.runs.folder import Events, RunFolder
+from metalearn.runs.evaluators.evaluation import Evaluation, Independence
+from metalearn.runs.folder import RunFolder
 from metalearn.runs.plan import Plan
-from metalearn.runs.planning import Request, new_plan
-from metalearn.runs.preflight import preflight
-from metalearn.runs.recipe import (
-    check_resume,
-    copy_same_training,
-    reusable_stages,
-    same_result,
-    scoring_changes,
-    shared_stages,
-)
+from metalearn.runs.planning import checked_arguments, new_plan
+from metalearn.runs.preflight import check_data, checked_shapes
 from metalearn.runs.records import RunRecord
 from metalearn.runs.reports.one_run import write_result
 from metalearn.runs.settings import Config, flag
-from metalearn.runs.sources import Source, find_data
-from metalearn.runs.train import Validation, centred_on, learn_centre, meta_train
-from metalearn.tasks import PyTree, placed
-from metalearn.training.progress import note
+from metalearn.runs.sources import Source, find_source
+from metalearn.runs.train import meta_train
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +52,7 @@ def run(
             copied.
         method: What `--method` takes, any `Learner`, or a `Method`.
         trunk: What `--trunk` takes, or a Linen or NNX module. For a Linen one that is pre-trained,
-            give `module.bind(variables)` or the pair of them.
+            give `module.bind(variables)`.
         data: What `--data` takes, a `Dataset`, an `Environment` of classification tasks, or a dict
             of environments under `train`, `val` and `test`.
         **settings: The other flags of `metalearn run`, with _ for -. They override the file.
@@ -76,105 +63,75 @@ def run(
     Raises:
         InputError: For a mistake in the data or the settings, before any long work.
     """
-    return Sweep().run(
-        out=out, config=config, reuse=reuse, method=method, trunk=trunk, data=data, **settings
-    )
+    settings |= {"out": out, "config": config, "reuse": reuse}
+    return make_run(settings | {"method": method, "trunk": trunk, "data": data}, encodings={})
 
 
-class Sweep:
-    """Runs in one process that encode each set of images only once. Each gives what `run` would."""
+def make_run(
+    arguments: Mapping[str, Any], encodings: Encodings, study: Sequence[RunFolder] | None = None
+) -> dict[str, Any]:
+    """`run`. The runs of a `study` share their `encodings`, and repeat no finished work."""
+    # 1. Plan: settle each setting, from what was given, the method, the data and any earlier run.
+    given = checked_arguments(arguments)
+    folder, reused = given.pop("out", None), given.pop("reuse", None)
+    if folder is None:
+        raise InputError("The run needs a folder. Give one with --out.")
+    find_devices(given.get("devices", Config.devices))  # Before a user's code can start JAX.
+    earlier = folder.record()
+    folder.check_available()
+    given = resumed_settings(earlier.settings, given) if earlier else given
+    source = find_source(given)
+    plan = new_plan(given, source, earlier)
+    source.prepare(plan, is_new=earlier is None)
 
-    def __init__(self) -> None:
-        self._encodings: Encodings = {}
+    # 2. Check: refuse what can't work, before any training.
+    check_data(plan, source)
+    plan = with_own_code_checked(plan, source.record.inputs)
+    record = plan.record(source.record)
+    recipe.check_peers(record)
+    if study is not None and (result := recipe.same_result(folder, record)):
+        return result
+    shapes = checked_shapes(plan, source)
+    devices = devices_for(plan.config, source, ("train", plan.config.evaluate_on))
 
-    def run(self, **settings: Any) -> dict[str, Any]:
-        """One run, which returns the content of its `result.json`.
+    # 3. Find the work that other runs have done already.
+    donors = recipe.stages_to_reuse(reused, plan, record) if reused else {}
+    if study:
+        recipe.copy_same_training(folder, study, plan, record)
+        donors = recipe.stages_to_share(study, plan, record) | donors
 
-        Args:
-            **settings: The arguments of `metalearn.runs.run`.
-        """
-        return self._run(settings)
+    with folder.locked():
+        # 4. Begin the folder, or resume it if it holds this same run.
+        recipe.check_resume(folder, plan, record)
+        source.announce()
+        announce_platform(devices)
+        _note_settings(plan, record, earlier)
+        folder.begin(record)
+        folder.begin_training(record.settings, _seen(plan, source))
+        independence = Independence.of(source, plan, _seen(plan, source, plan.config.evaluate_on))
 
-    def _run(
-        self, settings: Mapping[str, Any], study: Sequence[RunFolder] | None = None
-    ) -> dict[str, Any]:
-        """Given the other folders of a `study`, nothing that is finished is done again."""
-        request = Request.of(settings)
-        if (folder := request.folders.get("out")) is None:
-            raise InputError("The run needs a folder. Give one with --out.")
-        # This comes before a user's code, which may start JAX.
-        find_devices(request.chosen.get("devices", Config.devices))
-        earlier = folder.record()
-        folder.check_available()
-        request = request.resuming(earlier)
-        data = find_data(request.objects.get("data"), request.chosen)
-        plan = new_plan(request, data, earlier)
-        source = source_for(plan, data)
-        if study is not None and earlier and (result := same_result(folder, plan, source.record)):
-            return result
-        shapes = preflight(plan, source)
-        devices = devices_for(plan.config, source, ("train", plan.config.evaluate_on))
-        reuse = _stages_to_reuse(request.folders.get("reuse"), plan, source)
-        if study:
-            copy_same_training(folder, study, plan, source.record)
-            reuse = shared_stages(study, plan, source.record) | reuse
+        # 5. Train the encoder, stage by stage, and read the tasks through it.
+        context = RunContext(plan, folder, devices, record)
+        components = train_encoder(context, source, shapes, donors)
+        tasks = partial(encoded_tasks, plan, source, components.encoder, encodings, devices=devices)
+        new_tasks = tasks(plan.config.evaluate_on)
 
-        with folder.locked(), ExitStack() as held:
-            check_resume(folder, plan, source.record)
-            source.announce()
-            announce_platform(devices)
-            _note_settings(plan, earlier)
-            folder.begin(record := plan.record(source.record))
-            folder.begin_training(record.settings, _seen(plan, source))
-            others = _seen(plan, source, but=plan.config.evaluate_on)
-            independence = Independence.of(source, plan, others)
-            events = None
-            if plan.config.tensorboard:
-                events = held.enter_context(closing(Events(folder.path / "tensorboard")))
-                events.restart(folder.metrics())
-            context = RunContext(
-                plan, folder, devices, record.data.problem(record.settings), events
-            )
-            trained = train_stages(context, source, shapes, reuse)
-            judged = self._meta_trained(context, source, trained, record, independence)
-            return write_result(folder, evaluate(judged))
+        # 6. Meta-train, and keep the best state if there is validation.
+        learner = build_learner(plan, context.map_tasks)
+        state, training = meta_train(context, components, learner, tasks)
 
-    def _meta_trained(
-        self,
-        run: RunContext,
-        source: Source,
-        trained: Components,
-        record: RunRecord,
-        independence: Independence,
-    ) -> Evaluation:
-        plan, encoder, map_tasks = run.plan, trained.encoder, run.map_tasks
-        tasks = partial(encoded_tasks, plan, source, encoder, self._encodings, devices=run.devices)
-        learner, new_tasks = build_learner(plan, map_tasks), tasks(plan.config.evaluate_on)
-
-        def start() -> PyTree:
-            return placed(map_tasks, trained.first_state(learner))
-
-        state, training = start(), None
-        if plan.method.meta_trains:
-            validation = Validation(run, learner, tasks("val"), state) if plan.validates else None
-            trainer, old_tasks = build_learner(plan, map_tasks, training=True), tasks("train")
-            if plan.centres:
-                state = centred_on(learn_centre(run, old_tasks, trained), state)
-            state, choice = meta_train(run, trainer, old_tasks, state, validation), None
-            if validation:
-                state, choice = validation.choose(state)
-            training = Training(old_tasks, start, choice)
-        return Evaluation(
-            run=run,
+        # 7. Score and certify the state on new tasks, and write the result.
+        evaluation = Evaluation(
+            run=context,
             learner=learner,
             state=state,
             tasks=new_tasks,
             source=source,
-            components=trained,
+            components=components,
             training=training,
-            record=record,
             independence=independence,
         )
+        return write_result(folder, evaluate(evaluation))
 
 
 def _seen(plan: Plan, source: Source, but: str = "") -> np.ndarray:
@@ -183,17 +140,9 @@ def _seen(plan: Plan, source: Source, but: str = "") -> np.ndarray:
     return np.concatenate([source.fingerprints(part) for part in parts if part != but])
 
 
-def _stages_to_reuse(other: RunFolder | None, plan: Plan, source: Source) -> dict[str, RunFolder]:
-    if other is None:
-        return {}
-    reusable, reasons = reusable_stages(other, plan, source.record)
-    for reason in reasons:
-        note(f"Not reused, {reason}.")
-    return dict.fromkeys(reusable, other)
-
-
-def _note_settings(plan: Plan, earlier: RunRecord | None) -> None:
+def _note_settings(plan: Plan, record: RunRecord, earlier: RunRecord | None) -> None:
     if plan.ignored:
         logger.warning("%s ignores %s.", plan.config.method, ", ".join(map(flag, plan.ignored)))
-    if changes := scoring_changes(plan, earlier):
-        logger.info("Since the last command, %s.", "; ".join(changes))
+    changes = recipe.changes(record, earlier or record, "result", unread=recipe.LOCAL_SETTINGS)
+    if words := [changes[name] for name in changes if name in plan.settings_read]:
+        logger.info("Since the last command, %s.", "; ".join(words))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 from metalearn.compiling import QUICKLY, UNOPTIMISED
-from metalearn.data import Episodes, TaskSource
-from metalearn.data.tasks.episodes import gather_tasks
+from metalearn.data import TaskSource
+from metalearn.data.tasks.episodes import Episodes, gather_tasks
 from metalearn.errors import InputError
 from metalearn.learners import Learner, PacBayesState
 from metalearn.runs.components import Components, build_learner
@@ -29,6 +29,131 @@ from metalearn.tasks import PyTree, Task, placed, without_rows
 from metalearn.training import batch_order
 from metalearn.training.hosts import to_host
 from metalearn.training.mapping import split_across_devices
+
+_MOST_KEPT_EPISODES = 10_000
+
+
+class _KeptEpisodes(struct.PyTreeNode):
+    """A source's first episodes, drawn once. Drawing one costs more than a step on its head."""
+
+    source: TaskSource
+    episodes: Episodes
+
+    def tasks(self, ids: Array) -> Task:
+        episodes = jax.tree.map(lambda leaf: leaf[ids], self.episodes)
+        return gather_tasks(episodes, self.source.inputs, self.source.codes)
+
+
+class Training(NamedTuple):
+    """How a state came about: its tasks, the state it began as, and any `validation` entry."""
+
+    tasks: Any
+    first_state: Callable[[], PyTree]
+    validation: dict[str, Any] | None
+
+
+def meta_train(
+    run: RunContext, components: Components, learner: Learner, tasks: Callable[[str], Tasks]
+) -> tuple[PyTree, Training | None]:
+    """The state that the run ends with and, if anything was trained, how it came about."""
+    plan = run.plan
+
+    def start() -> PyTree:
+        return placed(run.map_tasks, components.first_state(learner))
+
+    state = start()
+    if not plan.method.meta_trains:
+        return state, None
+    validation = Validation(run, learner, tasks("val"), state) if plan.validates else None
+    old_tasks, choice = tasks("train"), None
+    if plan.centres:
+        state = centred_on(_learn_centre(run, old_tasks, components), state)
+    trainer = build_learner(plan, run.map_tasks, training=True)
+    state = _take_steps(run, "meta", trainer, old_tasks, state, validation)
+    if validation:
+        state, choice = validation.choose(state)
+    return state, Training(old_tasks, start, choice)
+
+
+def _take_steps(
+    run: RunContext,
+    stage: str,
+    learner: Learner,
+    tasks: Tasks,
+    state: PyTree,
+    validate: Callable[[int, PyTree], None] | None = None,
+) -> PyTree:
+    """The state after `--steps` steps on these tasks. The first `state` is used up."""
+    config, map_tasks = run.config, run.map_tasks
+    _, order_key, loop_key = meta_keys(config, stage)
+    drawn: Tasks | _KeptEpisodes = tasks
+    if isinstance(tasks, TaskSource) and 0 < config.train_tasks <= _MOST_KEPT_EPISODES:
+        drawn = _KeptEpisodes(tasks, _first_episodes(tasks, config.train_tasks))
+
+    def sample(key: Array, number: Array, data: tuple[Tasks, Array]) -> Task:
+        tasks, ids = data
+        batch = tasks.tasks(ids[number])
+        return batch if hasattr(learner, "map_tasks") else split_across_devices(map_tasks, batch)
+
+    return run.train(
+        stage,
+        loop_key,
+        learner.step,
+        state,
+        sample=sample,
+        data=(drawn, task_order(order_key, config)),
+        steps=config.steps,
+        validate=validate,
+    )
+
+
+@partial(jax.jit, static_argnums=1, compiler_options=QUICKLY)
+def _first_episodes(source: TaskSource, count: int) -> Episodes:
+    """One at a time, as a draw scores every example of its classes."""
+    episodes = jax.lax.map(source.episodes, jnp.arange(count)[:, None])
+    return jax.tree.map(lambda leaf: leaf[:, 0], episodes)
+
+
+def visited_tasks(config: Config) -> np.ndarray:
+    """The ids of the tasks that `--steps` steps train on. With no step, those of the first."""
+    _, order_key, _ = meta_keys(config)
+    return np.unique(task_order(order_key, replace(config, steps=max(config.steps, 1))))
+
+
+@partial(jax.jit, static_argnums=1, compiler_options=UNOPTIMISED)
+def task_order(key: Array, config: Config) -> Array:
+    """[steps, batch] task ids: epochs over the fixed set or, if there is none, ever new ones."""
+    batch_size = tasks_per_step(config)
+    if config.train_tasks == 0:
+        return jnp.arange(config.steps * batch_size).reshape(-1, batch_size)
+    return batch_order(key, size=config.train_tasks, batch_size=batch_size, steps=config.steps)
+
+
+def centring_plan(plan: Plan) -> Plan:
+    """The run's method on the tasks that centre its hyperprior, which no certificate reads."""
+    config = plan.config
+    return plan.changed_to(
+        train_tasks=config.centre_tasks,
+        steps=config.centre_steps,
+        schedule_steps=config.centre_steps,
+        hyper_penalty=config.centre_penalty,
+    )
+
+
+def _learn_centre(run: RunContext, tasks: Any, components: Components) -> PacBayesState:
+    """The state after `--centre-steps` steps, on another list of episodes from the same pool."""
+    plan, map_tasks = centring_plan(run.plan), run.map_tasks
+    learner = build_learner(plan, map_tasks, training=True)
+    start = placed(
+        map_tasks, components.replace(plan=plan).first_state(build_learner(plan, map_tasks))
+    )
+    other_tasks = tasks.replace(key=stream_key(plan.config, "centre tasks"))
+    return _take_steps(replace(run, plan=plan), "centre", learner, other_tasks, start)
+
+
+def centred_on(centre: PacBayesState, state: PacBayesState) -> PacBayesState:
+    """A first state whose shared parameters and hyperprior start at what `centre` has learned."""
+    return state._replace(shared=centre.recentred().centre).recentred()
 
 
 class Scorer:
@@ -117,7 +242,7 @@ class Validation:
             raise FloatingPointError(
                 f"Step {step} gave validation scores that aren't finite. Try a lower learning rate."
             )
-        self._run.log([{"stage": "validation", "step": step, self._name: mean}])
+        self._run.folder.log([{"stage": "validation", "step": step, self._name: mean}])
         return self._sign * mean
 
 
@@ -125,98 +250,3 @@ def best_saved(folder: RunFolder, template: PyTree) -> tuple[int, float, PyTree]
     """The step, the accuracy and the state of the best checkpoint, if there is one."""
     saved = folder.checkpoints("best").restore({"accuracy": np.zeros(()), "state": template})
     return saved and (saved[0], float(saved[1]["accuracy"]), saved[1]["state"])
-
-
-_MOST_KEPT_EPISODES = 10_000
-
-
-class _KeptEpisodes(struct.PyTreeNode):
-    """A source's first episodes, drawn once. Drawing one costs more than a step on its head."""
-
-    source: TaskSource
-    episodes: Episodes
-
-    def tasks(self, ids: Array) -> Task:
-        episodes = jax.tree.map(lambda leaf: leaf[ids], self.episodes)
-        return gather_tasks(episodes, self.source.inputs, self.source.codes)
-
-
-def meta_train(
-    run: RunContext,
-    learner: Learner,
-    tasks: Tasks,
-    state: PyTree,
-    validation: Validation | None,
-    stage: str = "meta",
-) -> PyTree:
-    """The state after `--steps` steps on these tasks. The first `state` is used up."""
-    config, map_tasks = run.config, run.map_tasks
-    _, order_key, loop_key = meta_keys(config, stage)
-    drawn: Tasks | _KeptEpisodes = tasks
-    if isinstance(tasks, TaskSource) and 0 < config.train_tasks <= _MOST_KEPT_EPISODES:
-        drawn = _KeptEpisodes(tasks, _first_episodes(tasks, config.train_tasks))
-
-    def sample(key: Array, number: Array, data: tuple[Tasks, Array]) -> Task:
-        tasks, ids = data
-        batch = tasks.tasks(ids[number])
-        return batch if hasattr(learner, "map_tasks") else split_across_devices(map_tasks, batch)
-
-    return run.train(
-        stage,
-        loop_key,
-        learner.step,
-        state,
-        sample=sample,
-        data=(drawn, task_order(order_key, config)),
-        steps=config.steps,
-        validate=validation,
-    )
-
-
-@partial(jax.jit, static_argnums=1, compiler_options=QUICKLY)
-def _first_episodes(source: TaskSource, count: int) -> Episodes:
-    """One at a time, as a draw scores every example of its classes."""
-    episodes = jax.lax.map(source.episodes, jnp.arange(count)[:, None])
-    return jax.tree.map(lambda leaf: leaf[:, 0], episodes)
-
-
-def visited_tasks(config: Config) -> np.ndarray:
-    """The ids of the tasks that `--steps` steps train on. With no step, those of the first."""
-    _, order_key, _ = meta_keys(config)
-    return np.unique(task_order(order_key, replace(config, steps=max(config.steps, 1))))
-
-
-@partial(jax.jit, static_argnums=1, compiler_options=UNOPTIMISED)
-def task_order(key: Array, config: Config) -> Array:
-    """[steps, batch] task ids: epochs over the fixed set or, if there is none, ever new ones."""
-    batch_size = tasks_per_step(config)
-    if config.train_tasks == 0:
-        return jnp.arange(config.steps * batch_size).reshape(-1, batch_size)
-    return batch_order(key, size=config.train_tasks, batch_size=batch_size, steps=config.steps)
-
-
-def centring_plan(plan: Plan) -> Plan:
-    """The run's method on the tasks that centre its hyperprior, which no certificate reads."""
-    config = plan.config
-    return plan.changed_to(
-        train_tasks=config.centre_tasks,
-        steps=config.centre_steps,
-        schedule_steps=config.centre_steps,
-        hyper_penalty=config.centre_penalty,
-    )
-
-
-def learn_centre(run: RunContext, tasks: Any, components: Components) -> PacBayesState:
-    """The state after `--centre-steps` steps, on another list of episodes from the same pool."""
-    plan, map_tasks = centring_plan(run.plan), run.map_tasks
-    learner = build_learner(plan, map_tasks, training=True)
-    start = placed(
-        map_tasks, components.replace(plan=plan).first_state(build_learner(plan, map_tasks))
-    )
-    other_tasks = tasks.replace(key=stream_key(plan.config, "centre tasks"))
-    return meta_train(replace(run, plan=plan), learner, other_tasks, start, None, stage="centre")
-
-
-def centred_on(centre: PacBayesState, state: PacBayesState) -> PacBayesState:
-    """A first state whose shared parameters and hyperprior start at what `centre` has learned."""
-    return state._replace(shared=centre.recentred().centre).recentred()

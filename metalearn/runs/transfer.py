@@ -11,21 +11,22 @@ from metalearn.data.readers.options import Reading
 from metalearn.data.readers.splits import split_of
 from metalearn.errors import InputError
 from metalearn.evaluation.independence import count_seen
+from metalearn.reading import ReadingOptions
 from metalearn.runs import own_code
 from metalearn.runs.components import build_learner
-from metalearn.runs.context import RunContext, devices_for, find_devices
+from metalearn.runs.context import RunContext, announce_platform, devices_for, find_devices
 from metalearn.runs.contract import check_ways
 from metalearn.runs.encode import encoded_tasks
 from metalearn.runs.evaluators import evaluate
-from metalearn.runs.evaluators.evaluation import Evaluation, Independence, announce_platform
+from metalearn.runs.evaluators.evaluation import Evaluation, Independence
 from metalearn.runs.finished import FinishedRun
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.plan import Plan
+from metalearn.runs.planning import check_backbone
 from metalearn.runs.records import ScoredRun
 from metalearn.runs.reports.one_run import write_result
 from metalearn.runs.settings import Config, all_checked, flag, names_in, schema
 from metalearn.runs.sources import Source
-from metalearn.runs.sources.collection import Collection
 from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.natural import Natural
 from metalearn.tasks import placed
@@ -33,7 +34,7 @@ from metalearn.tasks import placed
 _MAY_CHANGE = {
     *("seed", "split", "rotate_classes", "ways", "shots", "queries", "test_tasks"),
     *("test_inner_steps", "devices", "chunk_size"),
-    *names_in(schema.Reading, schema.Adaptation, schema.Guarantees),
+    *names_in(ReadingOptions, schema.Adaptation, schema.Guarantees),
 }
 _ALL_CLASSES = "all"
 _DEFAULTS: dict[str, Any] = {"split": _ALL_CLASSES, "rotate_classes": False, "devices": 0}
@@ -81,7 +82,7 @@ def score(
         changes.setdefault("forecast", changes["certify"])
     find_devices(changes["devices"])  # This comes before a user's code, which may start JAX.
     origin, folder = FinishedRun.open(RunFolder(run), method=method, trunk=trunk), RunFolder(out)
-    origin.plan.inputs.check(replace(origin.plan.config, **changes), origin.plan.stages)
+    check_backbone(origin.plan.changed_to(**changes))
     folder.check_available()
     if (earlier := folder.record()) and not earlier.trained_on:
         raise InputError(
@@ -106,7 +107,7 @@ def score(
     )
     with folder.locked():
         folder.begin(record)
-        context = RunContext(plan, folder, devices, record.data.problem(record.settings))
+        context = RunContext(plan, folder, devices, record)
         evaluation = Evaluation(
             run=context,
             learner=build_learner(plan, context.map_tasks),
@@ -115,7 +116,6 @@ def score(
             source=source,
             components=trained,
             training=None,
-            record=record,
             independence=independence,
         )
         return write_result(evaluation.run.folder, evaluate(evaluation))
@@ -134,15 +134,13 @@ def _test_tasks(
     split = Split((), (), dataset.task_names or dataset.class_names)
     if plan.config.split != _ALL_CLASSES:
         split = split_of(dataset, plan.config.split, Reading.of(changes))
-    options = schema.Data(rotate_classes=plan.config.rotate_classes)
-    collection = Collection(dataset, options, Reading.of(vars(plan.config)), split, is_listed=True)
-    plan = plan.changed_to(**{"order_column": "", "group_column": ""} | collection.design_settings)
-    if are_episodes:
-        return plan, Episodes(collection, plan.inputs)
-    plan = plan.changed_to(
-        test_tasks=min(changes.get("test_tasks", len(split.test)), len(split.test))
-    )
-    return plan, Natural(collection, plan.inputs, trained_on=origin.record.data)
+    given = vars(plan.config) | {"data": dataset, "image_size": 0}, dataset, split
+    source = Episodes(*given) if are_episodes else Natural(*given, trained_on=origin.record.data)
+    source.prepare(plan)
+    found = {x: source.fixed_settings.get(x, "") for x in ("order_column", "group_column")}
+    if not are_episodes:
+        found["test_tasks"] = min(changes.get("test_tasks", len(split.test)), len(split.test))
+    return plan.changed_to(**found), source
 
 
 def _check_natural(dataset: Dataset, changes: dict[str, Any], config: Config) -> None:

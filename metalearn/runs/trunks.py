@@ -19,6 +19,7 @@ from metalearn.runs.own_code import imported, made
 from metalearn.runs.settings import Config
 from metalearn.tasks import PyTree
 
+STARTING_WEIGHTS = "starting weights"
 _LEAST_SIDE = 16
 
 
@@ -99,11 +100,11 @@ def find_trunk(choice: Any) -> tuple[Trunk, own_code.Description | None]:
         choice = imported(choice, "--trunk")
     if inspect.isclass(choice) or inspect.isfunction(choice):
         choice = made(choice, "--trunk")
-    if isinstance(choice, tuple) and len(choice) == 2 and isinstance(choice[0], nn.Module):
-        module, variables = choice
-        choice = module.bind(variables if "params" in variables else {"params": variables})
     if not isinstance(choice, nn.Module | nnx.Module):
-        raise InputError(f"--trunk must be a Linen or NNX module, not a {type(choice).__name__}.")
+        raise InputError(
+            f"--trunk must be a Linen or NNX module, not a {type(choice).__name__}. Give trained "
+            "Linen variables as module.bind(variables)."
+        )
     return _own_trunk(choice)
 
 
@@ -111,11 +112,9 @@ def _own_trunk(given: nn.Module | nnx.Module) -> tuple[Trunk, own_code.Descripti
     module, variables = unbound(given)
     is_nnx = isinstance(given, nnx.Module)
     description = own_code.describe(given if is_nnx else module)
-    if is_nnx:  # One digest, below, stands for all its weights.
-        description = {x: words for x, words in description.items() if not x.endswith(".value")}
     if is_nnx or variables is not None:
         weights = nnx.state(given, nnx.Not(nnx.RngState)) if is_nnx else variables
-        description["starting weights"] = f"digest {own_code.digest_of(weights)}"
+        description[STARTING_WEIGHTS] = f"digest {own_code.digest_of(weights)}"
     trunk = Trunk(
         name=type(given).__name__,
         build=lambda config, dtype: module,

@@ -196,7 +196,7 @@ def test_adapts_mistakes_are_explained_and_write_nothing(
     assert "already exists" in message(out=saved)
     assert contents(saved) == before
     assert "not a run folder" in message(run=support)
-    assert "--delta must be below 1" in message(delta=2)
+    assert "--delta must be above 0 and below 1" in message(delta=2)
     assert "reads images" in message(support=vectors[0]["data"])
     np.savez(tmp_path / "one.npz", x=IMAGES[0], y=[0] * 30)
     assert "two classes or more" in message(support=tmp_path / "one.npz")

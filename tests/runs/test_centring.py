@@ -1,5 +1,7 @@
 """A run that centres its hyperprior on one set of tasks, and certifies on another."""
 
+from importlib import import_module
+
 import chex
 import jax
 import numpy as np
@@ -10,6 +12,7 @@ from metalearn import runs
 from metalearn.cli import main
 from metalearn.data import dataset_from_arrays
 from metalearn.evaluation import environment
+from metalearn.runs.encode import encoded_tasks
 from tests.helpers import flags, refusal, write_sites
 
 CENTRED = {"centre_tasks": 6, "centre_steps": 20}
@@ -21,13 +24,12 @@ def test_the_centre_does_not_depend_on_the_certified_tasks(on_vectors, tmp_path,
         return runs.load(tmp_path / name)
 
     first = trained("first")
-    encoded_tasks = pipeline.encoded_tasks
 
     def other_training_tasks(*arguments, **named):
         tasks = encoded_tasks(*arguments, **named)
         return tasks.replace(key=jax.random.key(9)) if arguments[-1] == "train" else tasks
 
-    monkeypatch.setattr(pipeline, "encoded_tasks", other_training_tasks)
+    monkeypatch.setattr(import_module("metalearn.runs.run"), "encoded_tasks", other_training_tasks)
     other, unmoved = trained("other"), trained("unmoved", steps=0, train_tasks=5)
     chex.assert_trees_all_equal(first.state.centre, other.state.centre, unmoved.state.centre)
     chex.assert_trees_all_equal(unmoved.state.shared, unmoved.state.centre)

@@ -10,8 +10,7 @@ import pytest
 
 from metalearn import runs, training
 from metalearn.runs import context
-from metalearn.runs.inputs import Inputs
-from metalearn.runs.sources import find_data, open_source
+from metalearn.runs.sources import find_source
 from metalearn.training import devices as cpu
 
 
@@ -103,10 +102,10 @@ def test_a_run_on_one_device_resumes_on_one(on_vectors, tmp_path, meshes):
 
 @pytest.mark.parametrize(("copies", "asked", "count"), [(9, 0, 4), (2, 0, 2), (0, 0, 1), (0, 3, 3)])
 def test_large_data_gets_fewer_devices(on_vectors, monkeypatch, meshes, copies, asked, count):
-    source = open_source(find_data(None, {"data": str(on_vectors["data"])}), Inputs())
+    source = find_source({"data": str(on_vectors["data"])})
     size = source.examples("train").inputs.nbytes
     monkeypatch.setattr(context, "machine_memory", lambda: 3 * size * copies + size)
-    assert len(devices.devices_for(runs.Config(devices=asked), source, ["train"])) == count
+    assert len(context.devices_for(runs.Config(devices=asked), source, ["train"])) == count
 
 
 def test_batched_linear_algebra_on_every_core_ends_and_gives_one_devices_codes():

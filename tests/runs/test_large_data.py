@@ -10,8 +10,8 @@ from metalearn import InputError, runs
 from metalearn.data import load_dataset, spilling
 from metalearn.data.host_rows import HostRows
 from metalearn.data.readers import loading
-from metalearn.runs.inputs import Inputs
-from metalearn.runs.sources import collection, episodes, find_data, open_source
+from metalearn.runs.sources import episodes, find_source
+from metalearn.runs.sources import source as sources
 from tests.backbones.tiny import write_checkpoint
 from tests.helpers import stripes, write_folders
 
@@ -21,7 +21,7 @@ LIMIT = 500
 @pytest.fixture
 def shrink(monkeypatch):
     def shrink():
-        for module in (collection, episodes):
+        for module in (sources, episodes):
             monkeypatch.setattr(module, "memory_limit", lambda: LIMIT)
         monkeypatch.setattr(spilling, "_BLOCK_BYTES", 200)
 
@@ -75,7 +75,7 @@ def test_a_backbones_features(tmp_path, shrink, settings):
 
 def test_each_part_has_its_own_rows(shrink, on_vectors):
     def parts():
-        source = open_source(find_data(None, {"data": str(on_vectors["data"])}), Inputs())
+        source = find_source({"data": str(on_vectors["data"])})
         return [source.examples(part).inputs for part in ("train", "val", "test")]
 
     expected = parts()
@@ -104,7 +104,7 @@ def test_any_layout_of_a_file_is_read_to_disk_as_it_is_to_memory(tmp_path, shrin
     save(path := tmp_path / "data.npz", **arrays)
     expected = load_dataset(path, min_class_size=6)
     shrink()
-    with collection.large_inputs_on_disk():
+    with sources.large_inputs_on_disk():
         found = load_dataset(path, min_class_size=6)
     assert isinstance(found.inputs.base, np.memmap)
     assert found.digest == expected.digest

@@ -4,8 +4,8 @@ import json
 import shutil
 import signal
 import sys
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
+from functools import partial
 from types import SimpleNamespace
 
 import flax.linen as nn
@@ -20,10 +20,13 @@ import metalearn
 from metalearn import InputError, runs
 from metalearn.claims import Claim
 from metalearn.data import dataset_from_arrays
+from metalearn.encoders import VectorEncoder
 from metalearn.learners import Adaptation, InnerLoop
+from metalearn.runs import own_code
+from metalearn.runs.contract import with_own_code_checked
 from metalearn.runs.evaluators import EVALUATORS, Evaluator
 from metalearn.runs.methods import METHODS
-from metalearn.runs.own_code import changes, describe
+from metalearn.runs.methods.own import _holds_network
 from tests import processes
 from tests.helpers import fingerprint, flags, plan_for, refusal, stripes, write_outside_code
 from tests.runs.outside import anil
@@ -61,8 +64,8 @@ def test_outside_files_train_survive_sigkill_and_are_compared(
 def test_a_resume_names_the_field_that_changed(ridge, ridge_run, on_vectors):
     for learner, message in (
         (ridge(penalty=2.0), "`penalty` was 0.1 and is now 2"),
-        (ridge(optimizer=optax.adam(0.5)), r"`optimizer.*was -0.001 and is now -0.5"),
-        ("lml", "--method was Ridge and is now lml"),
+        (ridge(optimizer=optax.adam(0.5)), "the method's code, or a value that it reads"),
+        ("lml", "--method was your own Ridge and is now lml"),
     ):
         with pytest.raises(InputError, match=message):
             runs.run(out=ridge_run, method=learner, **on_vectors)
@@ -189,18 +192,32 @@ def test_an_ignored_setting_warns_and_lets_a_run_resume(finished, original, sett
     assert result["accuracy"] == json.loads((original / "result.json").read_text())["accuracy"]
 
 
-def test_a_description_follows_fields_and_not_identity():
-    def learner(rate=0.1, widths=(3,), loss=optax.huber_loss, **more):
-        model = metalearn.models.MLP(widths)
-        return metalearn.maml(
-            model, optax.adam(optax.cosine_decay_schedule(rate, 9)), loss=loss, **more
-        )
+def described(method, **settings):
+    plan = plan_for({"method": method, "ways": 2, "shots": 1, "task_batch": 1} | settings)
+    return with_own_code_checked(plan, VectorEncoder.like(np.ones((2, 3), "float32"))).own
 
-    first = describe(learner())
-    assert describe(learner(map_tasks=metalearn.training.chunked(2))) == first
-    others = [learner(rate=0.2), learner(widths=(3, 3)), learner(loss=optax.l2_loss)]
-    others.append(replace(learner(), joint=True))
-    assert all(changes("method", describe(other), first) for other in others)
+
+@pytest.mark.slow
+def test_a_description_follows_what_is_computed_and_not_identity():
+    def learner(rate=0.1, widths=(3,), **more):
+        optimizer = optax.sgd(optax.cosine_decay_schedule(rate, 9))
+        return metalearn.proto(metalearn.models.MLP(widths), optimizer, **more)
+
+    first = described(learner())
+    assert described(learner(), seed=3, delta=0.1, steps=7, shots=9, train_shots=1) == first
+    assert described(learner(rate=0.2)) != first != described(learner(widths=(3, 3)))
+
+
+def test_another_releases_program_blocks_nothing(
+    ridge, ridge_run, on_vectors, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(own_code, "version", lambda package: "99")
+    folder, edited = shutil.copytree(ridge_run, tmp_path / "run"), ridge(optimizer=optax.adam(0.5))
+    with pytest.raises(InputError, match="`penalty` was"):
+        runs.run(out=folder, method=ridge(penalty=2.0), **on_vectors)
+    result = runs.run(out=folder, method=edited, **on_vectors)
+    assert result["accuracy"] == runs.load(ridge_run, method=ridge()).result["accuracy"]
+    assert result["version"] == metalearn.__version__
 
 
 def test_a_guarantee_is_one_entry(on_vectors, tmp_path, monkeypatch):
@@ -219,19 +236,18 @@ def test_a_guarantee_is_one_entry(on_vectors, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    "hold",
     [
-        (optax.adam(0.1), optax.radam(0.1)),
-        ({}, {"temperature": 3}),
-        (Path("a"), Path("b")),
-        ({1}, {2}),
-        (SimpleNamespace(name="a"), SimpleNamespace(name="b")),
-        (nnx.Linear(1, 1, rngs=nnx.Rngs(0)), nnx.Linear(1, 1, rngs=nnx.Rngs(1))),
-        tuple(nn.Dense(1).bind({"params": {"kernel": np.full((1, 1), x)}}) for x in (1, 2)),
+        lambda net: SimpleNamespace(layers={"a": [net]}),
+        lambda net: lambda: net,
+        lambda net: partial(print, net),
+        lambda net: type("Learner", (), {"net": net})(),
     ],
 )
-def test_each_kind_of_field_is_watched(one, other):
-    assert changes("method", describe([one]), describe([other]))
+def test_a_network_is_found_wherever_a_learner_holds_it(hold):
+    assert _holds_network(hold(nn.Dense(1)))
+    assert _holds_network(hold(nnx.Linear(1, 1, rngs=nnx.Rngs(0))))
+    assert not _holds_network(hold(optax.adam(0.1)))
 
 
 def test_any_setting_that_your_method_reads_blocks_a_resume(ridge, on_vectors, tmp_path):

@@ -55,7 +55,7 @@ def test_a_trunk_runs_alike_on_one_and_four_devices(settings, tmp_path, case):
 def test_pretrained_variables_are_kept_and_others_are_noticed(settings, tmp_path):
     variables = jax.tree.map(lambda x: x + 0.1, Stock().init(jax.random.key(0), IMAGES, False))
     shared = settings | {"method": "scratch", "pretrain_epochs": None, "unit_length": False}
-    runs.run(out=tmp_path, **shared | {"trunk": (Stock(), variables)})
+    runs.run(out=tmp_path, **shared | {"trunk": Stock().bind(variables)})
     features, _ = runs.load(tmp_path, trunk=Stock()).encoder(IMAGES)
     np.testing.assert_allclose(features, Stock().apply(variables, IMAGES / 255, False), atol=1e-5)
     other = Stock().bind(jax.tree.map(lambda x: 2 * x, variables))

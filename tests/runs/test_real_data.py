@@ -10,10 +10,11 @@ import pytest
 
 from metalearn import InputError, data, runs
 from metalearn.cli import main
+from metalearn.encoders import VectorEncoder
 from metalearn.evaluation import NoCertificateError
 from metalearn.evaluation.independence import check_new
-from metalearn.runs import own_code
-from tests.helpers import flags, write_clusters
+from metalearn.runs.contract import with_own_code_checked
+from tests.helpers import flags, plan_for, write_clusters
 
 QUICK = {"method": "logistic", "ways": 2, "shots": 4, "queries": 5, "test_tasks": 4}
 GUARANTEES = {"holdout_certificate", "forecast", "certificate", "environment_certificates"}
@@ -189,7 +190,7 @@ SIGN, OPTIMISER = 1, optax.sgd(0.1)
 
 def turned(logits, power=1):
     """A docstring."""
-    return SIGN * logits**power + 0 * len(OPTIMISER)  # A comment.
+    return SIGN * OPTIMISER.update(logits**power, OPTIMISER.init(logits))[0] * -1  # A comment.
 
 @dataclasses.dataclass(frozen=True)
 class Mine(LogisticRegression):
@@ -228,10 +229,11 @@ def own_method(tmp_path, monkeypatch):
     ],
 )
 def test_a_change_of_code_is_noticed_and_one_of_words_is_not(own_method, old, new, matters):
-    before = own_code.describe(own_method())
-    assert (
-        bool(own_code.changes("method", own_code.describe(own_method(old, new)), before)) == matters
-    )
+    def described(method):
+        plan = plan_for({"method": method, "trunk": "none"})
+        return with_own_code_checked(plan, VectorEncoder.like(np.ones((2, 3), "float32"))).own
+
+    assert (described(own_method()) != described(own_method(old, new))) == matters
 
 
 def test_a_run_does_not_reprint_the_result_of_other_code(own_method, tmp_path, caplog):

@@ -1,4 +1,5 @@
 import json
+import sys
 import tomllib
 
 import filelock
@@ -7,10 +8,10 @@ import numpy as np
 import pytest
 
 from metalearn.cli import main
-from metalearn.runs import Config, Sweep, load, run
+from metalearn.runs import Config, load, run
 from metalearn.runs.folder import RunFolder
-from metalearn.runs.inputs import Inputs
-from metalearn.runs.sources import find_data, open_source
+from metalearn.runs.run import make_run
+from metalearn.runs.sources import find_source
 from metalearn.runs.train import task_order
 from tests.helpers import (
     contents,
@@ -89,9 +90,7 @@ def test_a_changed_training_setting_is_refused_by_name(finished, settings, capsy
 
 def test_changed_data_is_refused(finished, settings, tmp_path, capsys):
     other = write_images(tmp_path / "stripes.npz", count=13)
-    assert "the data was stripes.npz (digest" in refusal(
-        capsys, out=finished, **settings | {"data": other}
-    )
+    assert "the data's digest was" in refusal(capsys, out=finished, **settings | {"data": other})
     classes = RunFolder(finished).record().data.classes
     classes["val"].append(classes["train"].pop())
     (split := tmp_path / "split.json").write_text(json.dumps(classes))
@@ -133,11 +132,15 @@ def test_every_method_sees_the_same_test_tasks(original, settings, tmp_path):
 
 @pytest.mark.slow
 def test_a_sweep_encodes_once_and_changes_no_result(original, settings, tmp_path, capsys):
-    sweep = Sweep()
-    sweep.run(out=tmp_path / "other", reuse=original, **settings | {"locality": 1.0})
-    sweep.run(out=tmp_path / "first", reuse=original, **settings)
+    encodings = {}
+
+    def one_run(name, **changes):
+        make_run(settings | changes | {"out": tmp_path / name, "reuse": original}, encodings)
+
+    one_run("other", locality=1.0)
+    one_run("first")
     capsys.readouterr()
-    sweep.run(out=tmp_path / "again", reuse=original, **settings)
+    one_run("again")
     assert "encode" not in capsys.readouterr().err
     assert fingerprint(tmp_path / "again").items() < fingerprint(original).items()
 
@@ -160,7 +163,7 @@ def test_training_tasks_are_a_fixed_set_unless_fresh_ones_are_asked_for():
         ({"objective": "theorem"}, "--coder non-negative"),
         ({"method": "lnl"}, "Choose from: lml"),
         ({"method": "ml-a", "train_ways": 3}, "must equal --ways"),
-        ({"ways": 1}, "--ways must be at least 2"),
+        ({"ways": 1}, "--ways must be a whole number, at least 2"),
         ({"head_lr": "nan"}, "--head-lr must be a number"),
         ({"ways": 3}, "test classes: 3-way tasks need 3 classes"),
         ({"shots": 10}, "' has 12 examples"),
@@ -175,7 +178,7 @@ def test_training_tasks_are_a_fixed_set_unless_fresh_ones_are_asked_for():
         ({"trunk": "none", "adapt_trunk": True}, "no trunk to adapt"),
         ({"train_tasks": 2 * 10**9}, "The learner's state would take"),
         ({"filters": 10**6}, "Lower --filters"),
-        ({"steps": 10**12}, "--steps must be below"),
+        ({"steps": 10**12}, "below 2³¹"),
         ({"image_size": 10**6}, "a smaller --image-size"),
     ],
 )
@@ -190,7 +193,7 @@ def test_mistakes_are_explained_before_anything_is_written(
     ("flag", "name", "content", "message"),
     [
         ("config", "c.toml", "test_task = 3", "Did you mean 'test_tasks'"),
-        ("config", "c.toml", "delta = 1.5", "--delta must be below 1"),
+        ("config", "c.toml", "delta = 1.5", "--delta must be above 0 and below 1"),
         ("split", "s.json", '{"train": ["a"], "val": [], "test": ["a "]}', "in train and test"),
         (
             "data",
@@ -225,11 +228,10 @@ def test_folders_that_are_busy_foreign_or_newer_are_left_alone(
 
 
 def test_classes_are_rotated_after_the_split(settings):
-    data = (
-        find_data(None, settings | {"rotate_classes": turns, "data": str(settings["data"])})
+    sources = (
+        find_source(settings | {"rotate_classes": turns, "data": str(settings["data"])})
         for turns in (False, True)
     )
-    sources = (open_source(each, Inputs()) for each in data)
     plain, turned = ([source.examples(part) for part in ("train", "test")] for source in sources)
     for before, after in zip(plain, turned, strict=True):
         assert len(after.class_names) == 4 * len(before.class_names)
@@ -243,3 +245,16 @@ def test_rotation_needs_square_images_and_a_new_folder(finished, settings, tmp_p
     assert "--rotate-classes was False" in refusal(capsys, out=finished, **rotated)
     vectors = write_vectors(tmp_path / "vectors.npz")
     assert "square images" in refusal(capsys, out=tmp_path / "new", **rotated | {"data": vectors})
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["import metalearn.runs.run", "from metalearn.runs import run", "import metalearn"],
+)
+def test_the_module_run_never_hides_the_function(first, monkeypatch):
+    monkeypatch.delattr("metalearn.runs")
+    for name in ("metalearn.runs", "metalearn.runs.run"):
+        monkeypatch.delitem(sys.modules, name)
+    names = {}
+    exec(f"{first}\nimport metalearn.runs.run\nfrom metalearn.runs import run", names)
+    assert names["run"] is names["metalearn"].runs.run is sys.modules["metalearn.runs.run"].run

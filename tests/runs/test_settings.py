@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from metalearn import InputError, cli
-from metalearn.learners import task_keys
+from metalearn.learners.interface import task_keys
 from metalearn.runs.plan import STREAMS, stream_key
 from metalearn.runs.settings import read_config_file
 from metalearn.training.loop import step_keys

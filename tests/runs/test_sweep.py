@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import signal
-from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from scipy.stats import ttest_1samp
 from metalearn import InputError, runs
 from metalearn.cli import main
 from metalearn.learners import LogisticRegression
-from metalearn.runs import own_code
 from metalearn.runs.reports import plot
 from metalearn.runs.sweeps.study import Study
 from tests import processes
@@ -230,20 +228,6 @@ def test_data_and_objects_can_be_swept_and_only_the_first_row_is_a_baseline(shar
     ]
 
 
-def test_a_field_that_the_inner_loop_gained_is_no_change_while_it_is_off():
-    @dataclass(frozen=True)
-    class InnerLoop:
-        steps: int = 1
-
-    before = own_code.describe(InnerLoop())
-    gained = make_dataclass("InnerLoop", ["steps", "learn_step_sizes"], frozen=True)
-    off, on = (own_code.describe(gained(1, x)) for x in (False, True))
-    assert own_code.in_any_release(off).keys() == before.keys()
-    del before[own_code.CODE]
-    assert own_code.changes("method", off, before) == []
-    assert "was False and is now True" in own_code.changes("method", on, before)[0]
-
-
 def test_cross_validation_tests_each_natural_task_once(tmp_path):
     study = {"data": write_sites(tmp_path / "sites.csv", sites=14), "method": "scratch", "folds": 2}
     study |= {"task_column": "site", "target_column": "price", "ignore_columns": "kind"}
@@ -290,7 +274,7 @@ def test_a_row_overrides_what_the_study_fixes_sweeps_or_tunes():
         ({"grid": {"shot": [1]}}, "Did you mean 'shots'"),
         ({"grid": {"shots": 1}}, "a list of values"),
         ({"grid": {"shots": [1, 1]}}, "twice"),
-        ({"grid": {"shots": [1, 0]}}, "shots 0: --shots must be at least 1"),
+        ({"grid": {"shots": [1, 0]}}, "shots 0: --shots must be a whole number"),
         ({"grid": {"method": ["lml", "lm"]}}, "There is no method 'lm'"),
         ({"seed": [0, 1]}, "Put it under [grid]"),
         ({"shots": 1, "tune": {"shots": [1]}}, "gives shots twice"),

@@ -221,7 +221,7 @@ def _covered(judged: Evaluation) -> str:
     """What one task's certificate covers. It raises if the examples may not be independent."""
     if judged.source.has_class_pool:
         return "the class-balanced error on all the examples of its classes that weren't fitted"
-    if not judged.record.data.tasks:
+    if not judged.run.record.data.tasks:
         raise NoCertificateError(
             "A run can't tell whether your tasks' examples are independent. If they are, use "
             "metalearn.certify_holdout or metalearn.certify."
@@ -237,9 +237,11 @@ def _caveat(judged: Evaluation) -> dict[str, str]:
     tuned = ""
     if judged.run.config.evaluate_on == "val":
         tuned = "Settings that were chosen on these validation tasks void these values. "
-    seen = judged.run.plan.inputs.caveat(
-        "These bounds hold only if the backbone never saw these images. A public benchmark may be "
-        "in its training data."
-    )
+    seen = ""
+    if judged.run.plan.backbone:
+        seen = (
+            "These bounds hold only if the backbone never saw these images. A public benchmark may "
+            "be in its training data."
+        )
     caveat = f"{tuned}{seen} {judged.independence.caveat}".strip()
     return {"caveat": caveat} if caveat else {}

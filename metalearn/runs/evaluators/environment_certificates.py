@@ -58,7 +58,8 @@ def evaluate(judged: Evaluation, result: Result) -> Result:
     for name, make in makers.items():
         try:
             entries[name] = asdict(make(judged, result))
-            entries[name]["population"] += judged.run.plan.inputs.caveat(_UNLESS_SEEN)
+            if judged.run.plan.backbone:
+                entries[name]["population"] += _UNLESS_SEEN
         except NoCertificateError as reason:
             entries[name] = {"no_certificate": str(reason)}
     if "bound" in (entry := entries.get("environment_kl_kl", {})):
@@ -80,10 +81,10 @@ def _heldout_errors(judged: Evaluation, result: Result) -> np.ndarray:
 def _heldout_tasks(judged: Evaluation, result: Result) -> Certificate:
     problem, errors = judged.run.problem, _heldout_errors(judged, result)
     if not judged.source.has_class_pool:  # New episodes of known classes are still new tasks.
-        judged.record.data.check_new(NoCertificateError)
+        judged.run.record.data.check_new(NoCertificateError)
     config = judged.run.config
     found = evaluation.certify_heldout_tasks(errors, ways=most_of(config.ways), delta=config.delta)
-    if judged.record.data.tasks:
+    if judged.run.record.data.tasks:
         found = replace(
             found,
             predictor="what the learner adapts to the task's support, as it was scored",
@@ -103,7 +104,7 @@ def _unseen_classes(judged: Evaluation, result: Result) -> Certificate:
     config, errors = judged.run.config, _heldout_errors(judged, result)
     if not judged.source.has_class_pool:
         raise NoCertificateError(_NO_CLASSES)
-    judged.record.data.check_new(NoCertificateError)
+    judged.run.record.data.check_new(NoCertificateError)
     if config.rotate_classes:
         raise NoCertificateError("A class's rotations aren't independent classes.")
     # A task of fewer ways is a part of one of the most, so the bound for those covers it.

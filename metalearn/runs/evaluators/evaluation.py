@@ -17,18 +17,17 @@ from metalearn.evaluation.certificate import each_task, is_vacuous, own_ways
 from metalearn.evaluation.independence import check_new
 from metalearn.learners import Learner
 from metalearn.migrations import runs as migrations
-from metalearn.platforms import describe_platform, leaves_a_gpu_idle
 from metalearn.runs.components import Components
 from metalearn.runs.context import RunContext
 from metalearn.runs.folder import restore_or_discard
-from metalearn.runs.plan import LOCAL_SETTINGS, Plan
-from metalearn.runs.records import RunRecord
+from metalearn.runs.plan import Plan
+from metalearn.runs.recipe import LOCAL_SETTINGS
 from metalearn.runs.sources.source import Source
-from metalearn.runs.train import block_drawer
+from metalearn.runs.train import Training, block_drawer
 from metalearn.tasks import Examples, PyTree
 from metalearn.training.hosts import to_host
 from metalearn.training.loop import HeldSignals
-from metalearn.training.progress import note, progress
+from metalearn.training.progress import progress
 
 Result: TypeAlias = Mapping[str, Any]
 
@@ -56,14 +55,6 @@ class Independence(NamedTuple):
             return cls(refusal=str(refusal))
 
 
-class Training(NamedTuple):
-    """How a state came about: its tasks, the state it began as, and any `validation` entry."""
-
-    tasks: Any
-    first_state: Callable[[], PyTree]
-    validation: dict[str, Any] | None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """A trained learner, and the tasks to judge it on.
@@ -76,7 +67,6 @@ class Evaluation:
         source: Where they came from.
         components: The trained encoder.
         training: None if nothing was trained, or if a finished run is scored on other data.
-        record: What the folder says was run.
         independence: What the check of the new tasks' examples found.
     """
 
@@ -87,18 +77,17 @@ class Evaluation:
     source: Source
     components: Components
     training: Training | None
-    record: RunRecord
     independence: Independence
 
     @cached_property
     def identity(self) -> Result:
         """The entries of the result that say what was run."""
-        settings = self.record.settings
+        settings = self.run.record.settings
         return {
             "format": migrations.RUN_FORMAT,
             "method": self.run.config.method,
             "versions": {package: version(package) for package in _PACKAGES},
-            **self.record.to_json(),
+            **self.run.record.to_json(),
             "first_task": self.source.first_task_digest(self.tasks),
             "settings": {name: settings[name] for name in settings if name not in LOCAL_SETTINGS},
         }
@@ -160,18 +149,3 @@ class Evaluation:
                     signals.release()
                 show(done)
         return scores
-
-
-def announce_platform(devices: Sequence[Any]) -> None:
-    """Says what a run is about to compute on."""
-    found = describe_platform(devices)
-    count = f"{found['devices']} device{'s' * (found['devices'] > 1)}"
-    if found["processes"] > 1:
-        count += f" in {found['processes']} processes"
-    note(f"Platform: {found['name'].upper()} ({found['model']}), {count}.")
-    if leaves_a_gpu_idle():
-        logger.warning(
-            "This machine has a GPU, but JAX can't use it, so the run is on the CPU. For NVIDIA's, "
-            'run pip install "jax[cuda12]", and check that nvidia-smi shows it. To choose the CPU, '
-            "set JAX_PLATFORMS=cpu."
-        )

@@ -37,9 +37,8 @@ _FOLDS = 50
 def evaluate(judged: Evaluation, result: Result) -> Result:
     """What new tasks with the test tasks' supports would be given."""
     config, (calibration, entries) = judged.run.config, _calibrate(judged)
-    caveat = (
-        f"{judged.run.plan.inputs.caveat(BACKBONE_CAVEAT)} {judged.independence.caveat}".strip()
-    )
+    seen = BACKBONE_CAVEAT if judged.run.plan.backbone else ""
+    caveat = f"{seen} {judged.independence.caveat}".strip()
     blocks = [calibration.bounds(block, delta=config.delta) for block in judged.supports()]
     values = np.concatenate(blocks)[: config.test_tasks]
     return {
@@ -57,7 +56,7 @@ def evaluate(judged: Evaluation, result: Result) -> Result:
 
 
 def _calibrate(judged: Evaluation) -> Calibrated:
-    run, data = judged.run, judged.record.data
+    run, data = judged.run, judged.run.record.data
     plan, config = run.plan, run.config
     if config.evaluate_on != "test":
         raise NoForecastError(
@@ -72,7 +71,7 @@ def _calibrate(judged: Evaluation) -> Calibrated:
         calibration = calibrated(key, Fitting(judged.learner, run.problem.loss), state, tasks, [])
         return Calibrated(calibration, calibration_entries(calibration))
     pools = keep_pools(plan, judged.source, judged.components.encoder, run.devices)
-    if not judged.record.trained_on:
+    if not judged.run.record.trained_on:
         pools.save(run.folder)
     plan.check_one_shape("test", NoForecastError)
     ways, shots, _ = plan.shape("test")

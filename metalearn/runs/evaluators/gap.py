@@ -103,7 +103,7 @@ def evaluate(judged: Evaluation, result: Result) -> Result:
 
 
 def _covered(judged: Evaluation) -> str:
-    if judged.record.data.tasks:
+    if judged.run.record.data.tasks:
         return (
             f"the expected gap in {judged.run.problem.bounded_name()} between the training tasks "
             "and new tasks from the same environment, over draws of those tasks and of the noise; "

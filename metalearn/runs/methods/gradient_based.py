@@ -8,14 +8,15 @@ from typing import Any
 from metalearn.errors import InputError
 from metalearn.learners import GradientLearner, InnerLoop
 from metalearn.learners.gradient_based.anil import anil
-from metalearn.learners.gradient_based.biased_regularisation import biased_regularisation
+from metalearn.learners.gradient_based.biased_regularisation import (
+    biased_regularisation,
+    biased_ridge,
+)
 from metalearn.learners.gradient_based.comparing import matching, proto
 from metalearn.learners.gradient_based.imaml import imaml
-from metalearn.learners.gradient_based.maml import fomaml, maml
+from metalearn.learners.gradient_based.maml import fomaml, maml, reptile
 from metalearn.learners.gradient_based.proto_maml import proto_maml
 from metalearn.learners.gradient_based.r2d2 import r2d2
-from metalearn.learners.gradient_based.reptile import reptile
-from metalearn.learners.gradient_based.ridge import biased_ridge
 from metalearn.models import Adapter
 from metalearn.models.network import Model
 from metalearn.runs.methods.method import (

@@ -11,8 +11,8 @@ from metalearn import bounds
 from metalearn.bounds.divergences import sq_norm
 from metalearn.errors import InputError
 from metalearn.learners import GradientLearner, Learner, sgld_noise, tail_average
+from metalearn.learners.gradient_based.learner import PlainRule
 from metalearn.learners.gradient_based.noisy import noisy
-from metalearn.learners.gradient_based.outer_rules import PlainRule
 from metalearn.models.network import Model
 from metalearn.runs.methods.method import Method, Settings, check_fixed_tasks, schedule
 from metalearn.runs.settings import Config, flag, names_in, schema

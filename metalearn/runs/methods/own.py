@@ -1,10 +1,16 @@
 """Makes a method of a user's bare learner, whose fields take the place of the settings."""
 
+import gc
+import inspect
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
+from functools import partial
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import nnx
 
 from metalearn.errors import InputError
 from metalearn.evaluation.information import is_noisy
@@ -15,7 +21,6 @@ from metalearn.learners.pacoh import Pacoh
 from metalearn.models.network import Model
 from metalearn.runs.methods.method import Method, Settings, check_fixed_tasks
 from metalearn.runs.methods.noisy import visited_counts
-from metalearn.runs.own_code import holds_network
 from metalearn.runs.settings import Config
 from metalearn.tasks import Examples, TaskMap
 
@@ -29,7 +34,7 @@ def method_around(learner: Any) -> Method:
             f"--method must be a name, a Method, or a learner with {', '.join(FUNCTIONS)}. "
             f"This {type(learner).__name__} has no `{lacking[0]}`."
         )
-    pac_bayes, has_network = pac_bayes_of(learner), holds_network(learner)
+    pac_bayes, has_network = pac_bayes_of(learner), _holds_network(learner)
     posteriors, is_wrapper = pac_bayes and pac_bayes.num_tasks, pac_bayes is not learner
     if isinstance(learner, Pacoh):  # It stores none, but counts its tasks in the same way.
         posteriors, is_wrapper = learner.num_tasks, False
@@ -71,6 +76,27 @@ def method_around(learner: Any) -> Method:
         reads_codes=pac_bayes is not None and (not is_wrapper or _needs_codes(pac_bayes)),
         reads_queries=not ((posteriors and not is_wrapper) or getattr(learner, "joint", False)),
     )
+
+
+def _holds_network(subject: Any, depth: int = 12) -> bool:
+    """Whether a Flax module is among the object's fields, or what its functions close over."""
+    if isinstance(subject, nn.Module | nnx.Module):
+        return True
+    if depth == 0 or inspect.isclass(subject) or inspect.ismodule(subject):
+        return False
+    parts: Iterable[Any]
+    if isinstance(subject, Mapping | list | tuple):
+        parts = subject.values() if isinstance(subject, Mapping) else subject
+    elif isinstance(subject, partial):
+        parts = subject.func, subject.args, subject.keywords
+    elif inspect.isfunction(subject):
+        parts = gc.get_referents(*subject.__closure__ or ())  # An empty cell has none.
+    else:
+        of_class = (
+            x for x in vars(type(subject)).values() if isinstance(x, nn.Module | nnx.Module)
+        )
+        parts = *getattr(subject, "__dict__", {}).values(), *of_class
+    return any(_holds_network(part, depth - 1) for part in parts)
 
 
 def _needs_codes(learner: PacBayesLearner) -> bool:

@@ -13,7 +13,6 @@ from metalearn.learners import (
     Adaptation,
     Learner,
     LogisticRegression,
-    Objective,
     PriorPredictor,
     bound_objective,
     lcc_prior,
@@ -26,11 +25,16 @@ from metalearn.learners import (
     trunk_and_head,
 )
 from metalearn.learners.logistic import DEFAULT_PENALTY
+from metalearn.learners.pac_bayes.baselines import (
+    STARTING_HYPER_STD,
+    STARTING_WEIGHT_STD,
+    ml_a,
+    ml_am,
+    ml_pl,
+    scratch,
+)
 from metalearn.learners.pac_bayes.lml import lml
-from metalearn.learners.pac_bayes.ml_a import ml_a
-from metalearn.learners.pac_bayes.ml_am import STARTING_HYPER_STD, STARTING_WEIGHT_STD, ml_am
-from metalearn.learners.pac_bayes.ml_pl import ml_pl
-from metalearn.learners.pac_bayes.scratch import scratch
+from metalearn.learners.pac_bayes.objectives import Objective
 from metalearn.learners.pacoh import pacoh
 from metalearn.models.network import Model
 from metalearn.runs.methods.method import (

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from metalearn.errors import InputError
 from metalearn.runs.evaluators.evaluation import Result
 from metalearn.runs.folder import RunFolder
-from metalearn.runs.own_code import in_any_release
-from metalearn.runs.plan import LOCAL_SETTINGS
+from metalearn.runs.own_code import without_programs
+from metalearn.runs.recipe import LOCAL_SETTINGS
 from metalearn.runs.reports.descriptions import describe_method
-from metalearn.runs.settings import ARGUMENTS, FIELDS, Config, check_known, flag
+from metalearn.runs.settings import ARGUMENTS, FOLLOWS, Config, check_known, flag
 
 _SET_BY_THE_FOLD = ("fold", "train_tasks", "test_tasks", "train_shots", "target_tasks")
 
@@ -118,6 +118,7 @@ def _unnamed_rows(runs: Sequence[Finished], against: str | None) -> list[list[Fi
     def may_join(run: Finished, other: Finished) -> bool:
         (value, seed, fold), (other_value, other_seed, other_fold) = position(run), position(other)
         agrees = all(run.settings[x] == other.settings[x] for x in _SET_BY_THE_FOLD)
+        agrees &= run.result.get("own") == other.result.get("own")  # That has their programs.
         return (value, fold) != (other_value, other_fold) or (seed != other_seed and agrees)
 
     rows: list[tuple[Any, list[Finished]]] = []
@@ -136,7 +137,7 @@ def _shared_in_a_row(result: Result, against: str | None) -> Any:
     settings, own = dict(result["settings"]), result.get("own", {})
     swept = (against or "").partition(".")[0]
     varying = {"seed", swept, *(_SET_BY_THE_FOLD if settings["folds"] else ())}
-    varying |= {name for name, field in FIELDS.items() if field.metadata["follows"] in varying}
+    varying |= {name for name, leader in FOLLOWS.items() if leader in varying}
     varying |= {"schedule_steps"} if swept == "steps" else set()
     others = json.loads(settings[ARGUMENTS] or "{}")
     others.pop((against or "").partition(".")[2], None)
@@ -145,8 +146,8 @@ def _shared_in_a_row(result: Result, against: str | None) -> Any:
         backbone = backbone | {"viewing": backbone.get("viewing", [])[:2]}
     behind = {
         "data": result["data"]["digest"] if swept or settings["folds"] else result["data"],
-        "trunk": (own.get("trunk"), backbone),
-        ARGUMENTS: in_any_release(own.get("method", {})),
+        "trunk": (without_programs(own.get("trunk", {})), backbone),
+        ARGUMENTS: without_programs(own.get("method", {})),
     }
     return (
         {

@@ -1,38 +1,26 @@
-"""Reads settings, and checks each one's type and range."""
+"""A run's settings: reads them, and checks each one's type and range."""
 
 import difflib
 import json
-import math
-import operator
 import re
 import statistics
 import tomllib
 from collections.abc import Iterable, Mapping
-from numbers import Integral, Real
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
 
 from metalearn.errors import InputError
-from metalearn.runs.settings.schema import FIELDS, Config, Reading, names_in
+from metalearn.runs.settings.schema import FIELDS, FOLLOWS, Config, names_in
+
+__all__ = ["FIELDS", "FOLLOWS", "Config", "names_in"]
 
 ARGUMENTS = "method_arguments"
 """The one setting that may be given as a table."""
 
-_LIMITS = {
-    "least": ("at least", operator.ge),
-    "above": ("above", operator.gt),
-    "most": ("at most", operator.le),
-    "below": ("below", operator.lt),
-}
-_COUNT = int | str
-_KINDS: dict[Any, tuple[str, Any]] = {
-    bool: ("true or false", bool),
-    int: ("a whole number", Integral),
-    _COUNT: ("a whole number, or a range such as 5-20", Integral),
-    float: ("a number", Real),
-    str: ("text", str),
-}
+_RANGE = "a range such as 5-20"
 
 
 def flag(name: str) -> str:
@@ -72,38 +60,38 @@ def all_checked(settings: Mapping[str, Any]) -> dict[str, Any]:
 def check_known(names: Iterable[str]) -> None:
     """Raises `InputError` for a name that is no setting."""
     if unknown := [name for name in names if name not in FIELDS]:
-        raise InputError(f"There is no setting {unknown[0]!r}. {_suggest(unknown[0], FIELDS)}")
+        nearest = difflib.get_close_matches(unknown[0], FIELDS, n=1)
+        advice = (
+            f"Did you mean {nearest[0]!r}?" if nearest else "`metalearn run --help` lists them."
+        )
+        raise InputError(f"There is no setting {unknown[0]!r}. {advice}")
 
 
 def checked(name: str, value: Any) -> Any:
     """One setting's value, if it has the right type and is in range."""
-    field = FIELDS[name]
+    kind = FIELDS[name].type
     value = fspath(value) if isinstance(value, PathLike) else value
+    value = value.item() if getattr(value, "shape", None) == () else value
     value = value.strip() if isinstance(value, str) else value
     value = _as_json_object(value) if name == ARGUMENTS else value
-    if field.type == _COUNT:
-        if isinstance(value, str | list | tuple):
-            return _checked_range(name, value)
-    elif choices := get_args(field.type):
-        if value not in choices:
-            raise InputError(
-                f"{flag(field.name)} must be one of {', '.join(choices)}, not {value!r}."
-            )
-        return value
-    description, kind = _KINDS[field.type]
-    mistyped = not isinstance(value, kind) or isinstance(value, bool) != (kind is bool)
-    if mistyped or (kind is Real and not math.isfinite(value)):
-        raise InputError(f"{flag(field.name)} must be {description}, not {value!r}.")
-    for limit, (words, holds) in _LIMITS.items():
-        if limit in field.metadata and not holds(value, field.metadata[limit]):
-            raise InputError(
-                f"{flag(field.name)} must be {words} {field.metadata[limit]}, not {value}."
-            )
-    if kind is Integral and value >= 2**31:
-        raise InputError(f"{flag(name)} must be below {2**31}, not {value}.")
-    if kind is str and value.encode(errors="replace").decode() != value:
+    if str in get_args(kind) and isinstance(value, str | list | tuple):
+        return _checked_range(name, value)
+    if isinstance(value, str) and value.encode(errors="replace").decode() != value:
         raise InputError(f"{flag(name)} is not valid Unicode: {value!r}. Rename it.")
-    return type(getattr(Config, field.name))(value)
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        raise InputError(f"{flag(name)} must be {_in_words(kind)}, not {value!r}.") from None
+
+
+def _in_words(kind: Any) -> str:
+    if kind in (bool, str):
+        return "true or false" if kind is bool else "text"
+    if get_origin(kind) is Literal:
+        return f"one of {', '.join(get_args(kind))}"
+    if str in get_args(kind):
+        return f"{_in_words(get_args(kind)[0])}, or {_RANGE}"
+    return kind.__metadata__[0].description
 
 
 def count_of(value: int | str) -> int | tuple[int, int]:
@@ -130,7 +118,7 @@ def _checked_range(name: str, value: Any) -> int | str:
     """Equal ranges give equal text, however they were written."""
     text = value if isinstance(value, str) else "-".join(map(str, value))
     if not (ends := re.fullmatch(r"(\d{1,9}) *[-–] *(\d{1,9})", text)):
-        raise InputError(f"{flag(name)} must be {_KINDS[_COUNT][0]}, not {value!r}.")
+        raise InputError(f"{flag(name)} must be a whole number, or {_RANGE}, not {value!r}.")
     least, most = (checked(name, int(end)) for end in ends.groups())
     if least > most:
         raise InputError(f"{flag(name)} must have the least first, as in {most}-{least}.")
@@ -146,15 +134,3 @@ def _as_json_object(value: Any) -> str:
         raise InputError(
             f'--method-arguments must be a JSON object, such as {{"strength": 0.1}}, not {value!r}.'
         ) from error
-
-
-def _suggest(name: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name, list(known), n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else "`metalearn run --help` lists them."
-
-
-def only_reading(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Checked keyword arguments, which may be no others than those of reading."""
-    if others := [name for name in settings if name not in names_in(Reading)]:
-        raise TypeError(f"There is no argument {others[0]!r}.")
-    return all_checked({name: value for name, value in settings.items() if value is not None})

@@ -1,41 +1,38 @@
-"""Where a run's tasks come from. Its data shapes the plan, and the plan then opens the source."""
+"""Where a run's tasks come from. A source shapes the plan, and is then prepared for it."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from metalearn.data import Dataset, Split
+from metalearn.data.readers.loading import is_image_set, list_dataset
 from metalearn.data.readers.options import Reading
-from metalearn.runs.inputs import Inputs
+from metalearn.errors import InputError
 from metalearn.runs.records import DataRecord
-from metalearn.runs.settings import names_in, schema
-from metalearn.runs.sources.collection import Collection
+from metalearn.runs.settings import Config
 from metalearn.runs.sources.environments import Environments
 from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.natural import Natural
-from metalearn.runs.sources.source import Source
+from metalearn.runs.sources.source import Source, large_inputs_on_disk
 
-Data = Collection | Environments
-"""What a run is given, as far as it is known before there is a plan."""
+__all__ = ["Environments", "Source", "find_source"]
 
 
-def find_data(data: Any, settings: Mapping[str, Any], saved: DataRecord | None = None) -> Data:
-    """The data for an object of the user's or, if that is None, for what `--data` names.
+def find_source(settings: Mapping[str, Any], saved: DataRecord | None = None) -> Source:
+    """The source for the `data` among these settings: a name, or an object of the user's.
 
     The split of a `saved` record stands in for `--split`, whose file may be gone.
     """
-    if not (data is None or isinstance(data, Dataset)):
+    if not isinstance(data := settings.get("data", Config.data), str | Dataset):
         return Environments(data)
-    names = names_in(schema.Data) & settings.keys()
-    options = schema.Data(**{name: settings[name] for name in names})
     split = Split(*(tuple(saved.members[part]) for part in Split._fields)) if saved else None
-    return Collection(options.data if data is None else data, options, Reading.of(settings), split)
-
-
-def open_source(data: Data, inputs: Inputs, *, is_noisy: bool = False) -> Source:
-    """The source that gives the data as a plan's `inputs`, for a method that may be noisy."""
-    if isinstance(data, Environments):
-        return data
-    if not data.has_natural_tasks:
-        return Episodes(data, inputs)
-    # A noisy method's bounds need a starting point that the training tasks had no part in.
-    return Natural(data, inputs, encoder_part="val" if is_noisy else "train")
+    reading = Reading.of(settings)
+    # These are slow to list, and a mistake in the settings shouldn't wait for them.
+    if isinstance(data, str) and is_image_set(data) and not reading.names_columns:
+        return Episodes(settings, None, split)
+    with large_inputs_on_disk():
+        listed = list_dataset(data, reading, None)
+    if listed.tasks is None and listed.targets is not None:
+        raise InputError(
+            "Regression has no classes to make tasks from. Name each row's task with --task-column."
+        )
+    return (Episodes if listed.tasks is None else Natural)(settings, listed, split)

@@ -1,9 +1,7 @@
 """Tasks from a user's own environment: any object with `sample(key, ids)`."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +14,13 @@ from metalearn.data import Dataset, Encoder, Environment, Split
 from metalearn.data.readers.arrays import checked_inputs
 from metalearn.encoders import VectorEncoder, array_encoder
 from metalearn.errors import InputError
-from metalearn.evaluation import NoCertificateError
-from metalearn.evaluation.problems import Problem
 from metalearn.learners.validity import check_labels
 from metalearn.runs import own_code
 from metalearn.runs.own_code import in_one_line
+from metalearn.runs.plan import Shape
 from metalearn.runs.records import DataRecord
 from metalearn.runs.settings import schema
-from metalearn.runs.sources.source import Encode, Shape, Source, gap_between_episodes
+from metalearn.runs.sources.source import Encode, Source
 from metalearn.tasks import Examples, Task
 
 _SAMPLED_EXAMPLES = 4096
@@ -58,9 +55,10 @@ class DrawnTasks(struct.PyTreeNode):
 
 
 class Environments(Source):
-    """One environment for all parts, or one for each. Planning reads it as it does a collection."""
+    """One environment for all parts, or one for each."""
 
     def __init__(self, given: Environment | Mapping[str, Environment]) -> None:
+        super().__init__()
         parts = given if isinstance(given, Mapping) else dict.fromkeys(Split._fields, given)
         are_sources = all(callable(getattr(each, "sample", None)) for each in parts.values())
         if not (parts and are_sources and parts.keys() <= {*Split._fields}):
@@ -70,36 +68,15 @@ class Environments(Source):
             )
         self._parts, self._name = parts, type(next(iter(parts.values()))).__name__
         self._samples: dict[str, Task] = {}
-        self.defaults: Mapping[str, Any] = {}
-        self.task_sizes: dict[str, dict[str, int]] = {}
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        """The settings that the tasks themselves fix."""
+        self.default_trunk = "none" if isinstance(self.record.inputs, VectorEncoder) else None
         # Labels mean something only within a task, so there is no classifier to pre-train.
         fixed = vars(schema.Data(data=self._name)) | {"pretrain_epochs": 0}
         fixed |= {"task_column": "", "target_column": ""}
         first = self._shape(next(iter(self._parts)))
         tested = self._shape("test") if "test" in self._parts else first
         trained = self._shape("train") if "train" in self._parts else first
-        return fixed | tested._asdict() | {"train_ways": trained.ways, "train_shots": trained.shots}
-
-    @property
-    def default_trunk(self) -> str | None:
-        """The trunk that inputs need if they aren't images."""
-        return "none" if isinstance(self.record.inputs, VectorEncoder) else None
-
-    def task_population(self, problem: Problem) -> str:
-        raise NoCertificateError(
-            "A run can't tell whether your tasks' examples are independent. If they are, use "
-            "metalearn.certify_holdout or metalearn.certify."
-        )
-
-    def mean_error_covers(self, problem: Problem, count: int) -> dict[str, str]:
-        return {"population": "new tasks from the test source, if its tasks are independent"}
-
-    def gap_covers(self, problem: Problem) -> str:
-        return gap_between_episodes("source", unseen="test tasks")
+        self.fixed_settings = fixed | tested._asdict()
+        self.fixed_settings |= {"train_ways": trained.ways, "train_shots": trained.shots}
 
     def examples(self, part: str) -> Dataset:
         support = self._sample(part).support
@@ -127,12 +104,10 @@ class Environments(Source):
         return DrawnTasks(own_key, self._sampler(part), encoder, shape.queries)
 
     def first_task_digest(self, tasks: DrawnTasks) -> str:
-        return (
-            own_code.digest_of(jax.random.bits(tasks.key, (4,), "uint32"))
-            + self._digest("test")[:12]
-        )
+        return own_code.digest_of(jax.random.bits(tasks.key, (4,), "uint32")) + self._digest("test")
 
-    def _describe(self) -> DataRecord:
+    @cached_property
+    def record(self) -> DataRecord:
         first = "train" if "train" in self._parts else next(iter(self._parts))
         return DataRecord(
             name=self._name,
@@ -143,8 +118,9 @@ class Environments(Source):
         )
 
     def _digest(self, *parts: str) -> str:
-        fields = own_code.describe([self._parts.get(part) for part in parts])
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+        """Of what these parts' environments hold, and of a sample of what they draw."""
+        given = [part for part in parts if part in self._parts]
+        return own_code.digest_of([(self._sampler(part), self._sample(part)) for part in given])
 
     def _shape(self, part: str) -> Shape:
         tasks = self._sample(part)

@@ -9,22 +9,16 @@ import numpy as np
 from jax import Array
 
 from metalearn.compiling import UNOPTIMISED
-from metalearn.data import Dataset, Encoder, Split, TaskSource, class_pool
+from metalearn.data import Dataset, Encoder, TaskSource, class_pool
 from metalearn.data.host_rows import HostRows
 from metalearn.data.memory import memory_limit
 from metalearn.data.tasks.augmentation import with_rotated_classes
 from metalearn.data.tasks.episodes import extremes
 from metalearn.encoders import VectorEncoder, array_encoder
 from metalearn.errors import InputError
-from metalearn.evaluation.problems import Problem
+from metalearn.runs.plan import Shape
 from metalearn.runs.records import DataRecord
-from metalearn.runs.sources.collection import DatasetSource
-from metalearn.runs.sources.source import (
-    Encode,
-    Shape,
-    digest_of_rows,
-    gap_between_episodes,
-)
+from metalearn.runs.sources.source import DatasetSource, Encode, digest_of_rows
 from metalearn.text import counted
 
 _TO_ADAPT = (
@@ -39,7 +33,7 @@ class Episodes(DatasetSource):
 
     def check(self, part: str, shape: Shape) -> None:
         listed, shape = self._listed, Shape(*(extremes(count)[1] for count in shape))
-        if self._collection.options.rotate_classes:
+        if self._options.rotate_classes:
             pool = class_pool(self.examples(part))
         else:  # Labels are enough, and a backbone takes long.
             pool = class_pool(listed, getattr(self._split, part))
@@ -52,7 +46,7 @@ class Episodes(DatasetSource):
     def tasks(
         self, part: str, key: Array, shape: Shape, encoder: Encoder, encode: Encode
     ) -> TaskSource:
-        count = len(self._listed.labels) * (4 if self._collection.options.rotate_classes else 1)
+        count = len(self._listed.labels) * (4 if self._options.rotate_classes else 1)
         examples = encode(part, dataset := self.examples(part), count)
         pool = class_pool(dataset)
         return TaskSource(key, pool, examples.inputs, examples.codes, **shape._asdict())
@@ -65,16 +59,8 @@ class Episodes(DatasetSource):
         draw = jax.jit(TaskSource.episodes, compiler_options=UNOPTIMISED)
         return digest_of_rows(draw(tasks, np.zeros(1, np.int32)).support)
 
-    def task_population(self, problem: Problem) -> str:
-        return "the class-balanced error on all the examples of its classes that weren't fitted"
-
-    def mean_error_covers(self, problem: Problem, count: int) -> dict[str, str]:
-        return {}
-
-    def gap_covers(self, problem: Problem) -> str:
-        return gap_between_episodes("pool of training images", unseen="test classes")
-
-    def _describe(self) -> DataRecord:
+    @cached_property
+    def record(self) -> DataRecord:
         classes = {part: list(names) for part, names in self._split._asdict().items()}
         return self._record(inputs=self._encoder, classes=classes)
 
@@ -97,11 +83,7 @@ class Episodes(DatasetSource):
     def _select(self, part: str) -> Dataset:
         chosen = self._part(part)
         chosen = replace(chosen, inputs=self._encoder.standardise(chosen.inputs))
-        return with_rotated_classes(chosen) if self._collection.options.rotate_classes else chosen
-
-    @cached_property
-    def _split(self) -> Split:
-        return self._collection.split(self._listed)
+        return with_rotated_classes(chosen) if self._options.rotate_classes else chosen
 
 
 def _to_leave_out(dataset: Dataset, shape: Shape) -> str:

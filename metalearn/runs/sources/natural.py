@@ -1,6 +1,8 @@
 """Natural tasks: the data says which task each row is of, and the split is by task."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,17 +11,16 @@ from jax import Array
 
 from metalearn.data import Dataset, Encoder, NaturalTasks, Split
 from metalearn.data.memory import check_memory
-from metalearn.data.tasks.natural import support_in_words
+from metalearn.data.readers.splits import name_hash
 from metalearn.encoders import ImageEncoder, VectorEncoder, array_encoder
 from metalearn.errors import InputError
-from metalearn.evaluation import NoCertificateError
-from metalearn.evaluation.independence import IN_TIME_ORDER, row_fingerprints
-from metalearn.evaluation.problems import Problem
-from metalearn.runs.inputs import Inputs
+from metalearn.evaluation.independence import row_fingerprints
+from metalearn.evaluation.information import is_noisy
+from metalearn.runs.components import build_learner
+from metalearn.runs.plan import Plan, Shape
 from metalearn.runs.records import DataRecord, Target
 from metalearn.runs.settings import Config
-from metalearn.runs.sources.collection import Collection, DatasetSource
-from metalearn.runs.sources.source import Encode, Shape, Tasks, digest_of_rows
+from metalearn.runs.sources.source import DatasetSource, Encode, Tasks, digest_of_rows
 from metalearn.text import counted
 
 _SCORED_AT_A_TIME = 25
@@ -30,18 +31,46 @@ class Natural(DatasetSource):
 
     def __init__(
         self,
-        collection: Collection,
-        inputs: Inputs,
-        encoder_part: str = "train",
+        settings: Mapping[str, Any],
+        listed: Dataset,
+        split: Split | None,
         trained_on: DataRecord | None = None,
     ) -> None:
-        super().__init__(collection, inputs)
-        self.encoder_part, self._trained_on = encoder_part, trained_on
-        self._sizes = collection.task_sizes
+        super().__init__(settings, listed, split)
+        self._trained_on, is_regression = trained_on, listed.targets is not None
+        # A column has units of its own, as an embedding's features don't.
+        self._has_columns = bool(listed.features) or (
+            is_regression and self.default_trunk == "none"
+        )
+        self.defaults = {"unit_length": False} if is_regression or self._has_columns else {}
+        self.fixed_settings |= {
+            "task_column": self._reading.task_column or "task",
+            "rotate_classes": False,
+        }
+        if is_regression:
+            target_column = self._reading.target_column or listed.class_names[0]
+            self.fixed_settings |= {"target_column": target_column, "pretrain_epochs": 0}
+        elif (ways := len(listed.class_names)) < 2:
+            raise InputError(f"{listed.name} has one class, and a classifier needs two or more.")
+        else:
+            self.fixed_settings |= {"ways": ways, "train_ways": ways}
+        assert listed.tasks is not None
+        sizes = dict(zip(listed.task_names, np.bincount(listed.tasks).tolist(), strict=False))
+        # In the order of their ids, the first few tasks are a fair sample.
+        self.task_sizes = {
+            part: {name: sizes.get(name, 0) for name in sorted(names, key=name_hash)}
+            for part, names in self._split._asdict().items()
+        }
+
+    def prepare(self, plan: Plan, *, is_new: bool = False) -> None:
+        super().prepare(plan, is_new=is_new)
+        # A noisy method's bounds need a starting point that the training tasks had no part in.
+        if not self._trained_on and is_noisy(build_learner(plan)):
+            self.encoder_part = "val"
 
     def fingerprints(self, part: str) -> np.ndarray:
         """A table's row that several tasks have repeats by chance, and tells nothing."""
-        if not self._collection.has_columns:
+        if not self._has_columns:
             return super().fingerprints(part)
         examples = self.examples(part)
         assert examples.tasks is not None
@@ -57,7 +86,9 @@ class Natural(DatasetSource):
             raise InputError("Natural tasks take one number of shots, and no range. Give one.")
         smallest, size = min(self._some_sizes(part).items(), key=lambda task: task[1])
         if shape.queries and size <= shape.shots:
-            small = sum(x <= shape.shots for sizes in self._sizes.values() for x in sizes.values())
+            small = sum(
+                x <= shape.shots for sizes in self.task_sizes.values() for x in sizes.values()
+            )
             raise InputError(
                 f"The task {smallest!r} has {counted(size, 'row')}, which leaves no query after "
                 f"{shape.shots} shots. Lower --shots, or leave out the data's "
@@ -89,27 +120,8 @@ class Natural(DatasetSource):
         )
         return alike, np.arange(min(held_out.count, config.gap_tasks), dtype=np.int32)
 
-    def task_population(self, problem: Problem) -> str:
-        if self._listed.order is not None:
-            raise NoCertificateError(IN_TIME_ORDER)
-        return f"the {problem.bounded_name()} on new rows of that task, if its rows are independent"
-
-    def mean_error_covers(self, problem: Problem, count: int) -> dict[str, str]:
-        return {
-            "predictor": "what the learner adapts to the task's support, as it was scored",
-            "population": f"the {problem.bounded_name()} on a new task from the same environment, "
-            f"if the {count} test tasks are independent draws from it, and its support is "
-            + support_in_words(in_order=self._listed.order is not None),
-        }
-
-    def gap_covers(self, problem: Problem) -> str:
-        return (
-            f"the expected gap in {problem.bounded_name()} between the training tasks and new "
-            "tasks from the same environment, over draws of those tasks and of the noise; not this "
-            "run's own gap"
-        )
-
-    def _describe(self) -> DataRecord:
+    @cached_property
+    def record(self) -> DataRecord:
         check_memory(self._dataset.inputs.nbytes, "The natural tasks", "Give fewer rows.")
         inputs, target = self._standardisation()
         return self._record(
@@ -117,8 +129,8 @@ class Natural(DatasetSource):
             target=target,
             classes={part: [] for part in Split._fields},
             labels=list(self._listed.class_names),
-            tasks={part: list(sizes) for part, sizes in self._sizes.items()},
-            encoder_tasks=None if self.encoder_part == "train" else list(self._sizes["val"]),
+            tasks={part: list(sizes) for part, sizes in self.task_sizes.items()},
+            encoder_tasks=None if self.encoder_part == "train" else list(self.task_sizes["val"]),
         )
 
     def _standardisation(self) -> tuple[VectorEncoder | ImageEncoder, Target | None]:
@@ -128,18 +140,18 @@ class Natural(DatasetSource):
         known, target = self._dataset.select_tasks(list(self._some_sizes(self.encoder_part))), None
         if known.targets is not None:
             target = Target(float(known.targets.mean()), float(known.targets.std()) or 1.0)
-        fit = VectorEncoder.standardising if self._collection.has_columns else array_encoder
+        fit = VectorEncoder.standardising if self._has_columns else array_encoder
         return fit(known), target
 
     def _select(self, part: str) -> Dataset:
-        chosen = self._dataset.select_tasks(list(self._sizes[part]))
+        chosen = self._dataset.select_tasks(list(self.task_sizes[part]))
         if self._trained_on:
             return chosen
         return replace(chosen, inputs=self.record.inputs.standardise(chosen.inputs))
 
     def _some_sizes(self, part: str) -> dict[str, int]:
-        if not self._sizes[part]:
+        if not self.task_sizes[part]:
             raise InputError(
                 f"The split has no {part} tasks, and this run needs some. Give a --split that has."
             )
-        return self._sizes[part]
+        return self.task_sizes[part]

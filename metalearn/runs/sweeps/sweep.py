@@ -10,18 +10,16 @@ from metalearn.files import local_path
 from metalearn.runs.context import find_devices
 from metalearn.runs.plan import ENCODER_STAGES
 from metalearn.runs.planning import resolve
+from metalearn.runs.recipe import settings_of
 from metalearn.runs.reports.comparison import compare
 from metalearn.runs.reports.files import check_replaceable, write_report
 from metalearn.runs.reports.grouping import cells_of
-from metalearn.runs.settings import FIELDS, Config, all_checked
+from metalearn.runs.settings import Config, all_checked
 from metalearn.runs.sweeps.study import REPEATS, Point, Study, nested
 from metalearn.runs.sweeps.working import SweptRun, Worker
 
 _NAMED = 5
-_OF_THE_ENCODER = (
-    *("data", "split", "folds", "image_size"),
-    *(name for name, field in FIELDS.items() if field.metadata["trains"] in ENCODER_STAGES),
-)
+_OF_THE_DATA = ("data", "split", "folds", "image_size")
 
 
 class SweptStudy(NamedTuple):
@@ -99,5 +97,7 @@ def _checked_encoders(points: Sequence[Point]) -> list[Hashable]:
             except InputError as error:
                 raise InputError(f"{point.title}: {error}") from error
         seeds = settings.get("encoder_seed", repeats.get("seed")), repeats.get("fold")
-        encoders.append((*seeds, *(configs[name][x] for x in _OF_THE_ENCODER)))
+        config = configs[name]
+        names = [x for stage in ENCODER_STAGES for x in settings_of(stage, config)]
+        encoders.append((*seeds, *(config[x] for x in (*_OF_THE_DATA, *names))))
     return encoders

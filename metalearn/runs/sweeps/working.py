@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import jax
 
 from metalearn.errors import InputError, OtherRunError
+from metalearn.runs.encode import Encodings
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.own_code import in_one_line
-from metalearn.runs.run import Sweep
+from metalearn.runs.run import make_run
 from metalearn.runs.settings.judging import problem_type
 from metalearn.runs.sweeps.study import Point, Settings, nested
 
@@ -43,7 +44,8 @@ class Worker:
     """Makes runs in a study's folder. Each takes what it can from those that are already there."""
 
     def __init__(self, out: Path) -> None:
-        self._out, self._sweep, self._count = out, Sweep(), 0
+        self._out, self._count = out, 0
+        self._encodings: Encodings = {}
 
     def __call__(self, point: Point) -> SweptRun:
         logger.info("%s:", point.title)
@@ -101,7 +103,7 @@ class Worker:
         self._count += 1
         if self._count % _RUNS_BETWEEN_CLEARING == 0:  # Programs and features would fill memory.
             jax.clear_caches()
-            self._sweep = Sweep()
+            self._encodings.clear()
         finished = sorted(self._out.glob("*/[!.]*/result.json"))
         others = [RunFolder(path.parent) for path in finished if path.parent != folder]
-        return self._sweep._run(nested(settings) | {"out": folder}, others)
+        return make_run(nested(settings) | {"out": folder}, self._encodings, others)
