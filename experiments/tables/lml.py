@@ -110,7 +110,7 @@ def _gains(methods: list[str]) -> str:
 
 def _leads(methods: list[str], rivals: Iterable[str]) -> str:
     """For each kind of trunk, the range of the methods' leads over their best rival."""
-    leads = defaultdict(list)
+    leads: dict[str, list[float]] = defaultdict(list)
     for label, setting in _settings().items():
         trunk = label.partition(",")[0].lower()
         for name in methods:
