@@ -4,10 +4,12 @@ import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import MISSING, Field, asdict, fields, is_dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import griffe
+import tyro
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
@@ -19,6 +21,8 @@ from metalearn.runs.settings import FOLLOWS
 
 ROOT = Path(__file__).parents[1]
 SOURCES = ("README.md", "C*.md", "docs/**/*.*", "experiments/results/*.png")
+# By its public name, mkdocstrings would find the module `run`.
+_THE_FUNCTION_RUN = "::: metalearn.runs.run.run\n    options: {heading: metalearn.runs.run}\n"
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -32,6 +36,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 def on_page_markdown(markdown: str, **_: Any) -> str:
     """Replaces each `<!-- generated: NAME -->` with that part of the reference."""
     parts = {"building blocks": building_blocks, "commands": commands, "methods": method_defaults}
+    markdown = markdown.replace("::: metalearn.runs.run\n", _THE_FUNCTION_RUN)
     return re.sub(r"<!-- generated: (.+) -->", lambda x: "\n".join(parts[x[1]]()), markdown)
 
 
@@ -91,12 +96,17 @@ def _flag_table(group: Any) -> Iterator[str]:
 
 def _docstring(group: Any, name: str) -> str:
     """The string below a field, which Python itself doesn't keep."""
-    path = Path(inspect.getfile(group))
-    return griffe.visit(path.stem, path, path.read_text())[group.__name__][name].docstring.value
+    owner = next(base for base in group.__mro__ if name in inspect.get_annotations(base))
+    return _parsed(Path(inspect.getfile(owner)))[owner.__name__][name].docstring.value
+
+
+@cache
+def _parsed(path: Path) -> griffe.Module:
+    return griffe.visit(path.stem, path, path.read_text())
 
 
 def _spellings(field: Field[Any]) -> str:
-    if hasattr(field.type, "__metadata__"):  # Only tyro's positional arguments are annotated.
+    if tyro.conf.Positional in getattr(field.type, "__metadata__", ()):
         return f"`{field.name.upper()}`"
     flag = field.name.replace("_", "-")
     return f"`--{flag}`, `--no-{flag}`" if field.type is bool else f"`--{flag}`"
