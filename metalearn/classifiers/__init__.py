@@ -1,11 +1,10 @@
 """A classifier for one task: an encoder, a fitted learner, and what its held-out examples showed.
 
-`metalearn.runs.adapt` makes one, and `Classifier.load` opens one that was saved.
+`metalearn.runs.adapt` makes one, by the steps in `fit.py`. `metalearn.runs.Classifier.load` opens
+one that was saved.
 """
 
-from metalearn.classifiers.classifier import Classifier
-from metalearn.classifiers.decisions.top_class import Predictions
-from metalearn.classifiers.decisions.value import PredictedValues
-from metalearn.classifiers.scorecard import Scorecard
+from metalearn.classifiers.classifier import Classifier, PredictedValues, Predictions
+from metalearn.classifiers.scoring import Scorecard
 
 __all__ = ["Classifier", "PredictedValues", "Predictions", "Scorecard"]

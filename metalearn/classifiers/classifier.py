@@ -1,13 +1,13 @@
-"""A classifier for one task: its predictions and its guarantee."""
+"""A classifier for one task: its predictions and its guarantees."""
 
 import logging
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import msgspec
@@ -15,39 +15,60 @@ import numpy as np
 from flax import traverse_util
 from numpy.typing import ArrayLike
 
-from metalearn.classifiers.decisions import (
-    FOR_CLASSES,
-    Decision,
-    chosen_decisions,
-    default_decision,
-    usual_levels,
-)
-from metalearn.classifiers.decisions.chosen import ChosenDecision
+from metalearn.classifiers.answers import FOR_CLASSES, Rule, chosen_rules, usual_levels
 from metalearn.classifiers.evidence import LEAST_KNOWN, Evidence, Outputs
 from metalearn.classifiers.folder import ClassifierRecord, Saved, read_folder, write_folder
-from metalearn.classifiers.guarantees import Certified, Forecasted, Guarantee
-from metalearn.classifiers.networks import BuiltIn, Network
-from metalearn.classifiers.predictor import Predictor
-from metalearn.classifiers.scorecard import Scorecard
-from metalearn.classifiers.scoring import relabelled, scorecard
-from metalearn.classifiers.starting_point import Support
+from metalearn.classifiers.network import Network, opened_network
+from metalearn.classifiers.page import details, summary
+from metalearn.classifiers.scoring import Scorecard, relabelled, scorecard
 from metalearn.data import Dataset
 from metalearn.data.readers.announcing import announce
 from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.evaluation import Certificate
-from metalearn.evaluation.certificate import ONE_OF_TWO
-from metalearn.learners.pac_bayes.learner import pac_bayes_of
-from metalearn.tasks import Gaussian, named_leaves
+from metalearn.evaluation.certificate import POPULATION
+from metalearn.evaluation.problems import Regression
+from metalearn.reading import InputOptions, checked_options
+from metalearn.tasks import named_leaves
 from metalearn.text import counted
 
-READING_OPTIONS = ("ignore_columns", "text_column", "column_types", "skip_damaged")
+Inputs = str | os.PathLike[str] | ArrayLike
+
 _MOST_SEED = 2**31 - 1
+_MOST_UNCOVERED = 0.1
+"""If no guarantee covers more of a table's inputs than this, none is stated."""
+_NOT_TOGETHER = "Each holds by itself. The error is not certified among only the familiar answers."
 
 logger = logging.getLogger(__name__)
 
 
-Inputs = str | os.PathLike[str] | ArrayLike
+class Predictions(NamedTuple):
+    """What a classifier says of some inputs.
+
+    Attributes:
+        inputs: Each input's path, or its row number.
+        labels: Each input's predicted class name. It is empty if there was nothing to go by, and
+            the probabilities are then NaN.
+        probabilities: `[inputs, classes]` softmax outputs, in the order of the classifier's
+            `class_names`. They are calibrated by cross-validation where the examples allow it,
+            and no certificate covers them.
+    """
+
+    inputs: list[str]
+    labels: list[str]
+    probabilities: np.ndarray
+
+
+class PredictedValues(NamedTuple):
+    """What a regression says of some inputs.
+
+    Attributes:
+        inputs: Each input's path, or its row number.
+        values: `[inputs]`, each prediction in the units of the target, or NaN for a blank row.
+    """
+
+    inputs: list[str]
+    values: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,20 +93,22 @@ class Classifier:
     @property
     def error_bound(self) -> float | None:
         """The certificate of the default `predict`. If there is none, `guarantee` says why."""
-        found = self._record.guarantee
-        return found.certificate.bound if isinstance(found, Certified) else None
+        claim = self._record.guarantee
+        return claim.value if claim.kind == "certificate" else None
 
     @property
     def forecast(self) -> float | None:
         """From `adapt` with `forecast`: a bound on `predict`'s error, for a task like the run's."""
-        found = self._record.guarantee
-        return found.bound if isinstance(found, Forecasted) else None
+        claim = self._record.guarantee
+        return claim.value if claim.kind == "forecast" else None
 
     @property
     def certificate(self) -> Certificate | None:
         """From a PAC-Bayes run: the bound on the error of `predict` with `gibbs`."""
-        found = self._record.gibbs_guarantee
-        return found.certificate if isinstance(found, Certified) else None
+        if (claim := self._record.gibbs_guarantee).kind == "none":
+            return None
+        same = {name: getattr(claim, name) for name in ("delta", "terms", "predictor", "vacuous")}
+        return Certificate(bound=claim.value, population=POPULATION, **same)
 
     def guarantee(
         self,
@@ -106,32 +129,24 @@ class Classifier:
             delta: As for any of those.
         """
         levels = {"coverage": coverage, "max_error": max_error, "turn_away": turn_away}
-        if decisions := self._chosen(levels | {"delta": delta}, gibbs=gibbs):
-            return "\n".join(decision.statement() for decision in decisions)
-        return self._guarantee(gibbs).statement(self._decision)
+        if rules := self._rules(levels | {"delta": delta}, gibbs=gibbs):
+            return "\n".join(rule.statement() for rule in rules)
+        return str(self._record.gibbs_guarantee if gibbs else self._record.guarantee)
 
     def reminder(self, *, gibbs: bool = False) -> str:
-        """The `guarantee`, with a line on what it assumes.
-
-        Args:
-            gibbs: Whether it is about `predict` with `gibbs=True`, and not the default predictions.
-        """
-        return self._guarantee(gibbs).reminder(self._decision)
+        """The `guarantee` of `predict`, with a line on what it assumes."""
+        claim = self._record.gibbs_guarantee if gibbs else self._record.guarantee
+        if claim.kind != "certificate":
+            return str(claim)
+        return f"{claim}\nInputs must be like the examples it learned from."
 
     def details(self) -> str:
         """Each certificate's terms, predictor and population. `str` gives the plain summary."""
-        lines = [*self._record.guarantee.details(), *self._record.gibbs_guarantee.details()]
-        if (penalty := self._record.penalty) is not None:
-            lines.append(f"Penalty {penalty:.3g}, and temperature {self._record.temperature:.3g}.")
-        if self.certificate and self.error_bound is not None:
-            lines.append(ONE_OF_TWO)
-        return "\n".join(
-            [*lines, f"Only if you predict with --gibbs: {self.guarantee(gibbs=True)}"]
-        )
+        return "\n".join(details(self._record))
 
     def predict(
         self,
-        inputs: str | os.PathLike[str] | ArrayLike,
+        inputs: Inputs,
         *,
         gibbs: bool = False,
         seed: int = 0,
@@ -160,7 +175,7 @@ class Classifier:
         reading: dict[str, Any] = {"ignore_columns": ignore_columns, "text_column": text_column}
         reading |= {"column_types": column_types, "skip_damaged": skip_damaged}
         blocks = self._outputs(inputs, gibbs=gibbs, seed=seed, reading=reading)
-        answers = [self._decision.decide(found.names, found.answerable) for found in blocks]
+        answers = list(map(self._predictions, blocks))
         return type(answers[0])(*map(_joined, zip(*answers, strict=True)))
 
     def predict_sets(
@@ -237,16 +252,14 @@ class Classifier:
                 how files are read, such as `label_column`.
         """
         asked = {name: options.pop(name, None) for name in (*FOR_CLASSES, "delta")}
-        record, decisions = self._record, self._chosen(usual_levels(self._evidence, asked))
-        reading = self._reading(_only(options, Reading.__dataclass_fields__))
-        with jax.enable_x64(False):
-            listed = relabelled(given := record.encoder.read(data, reading), record)
-            announce(given)
-            embedded = record.encoder.embed(listed, cache=False)
-        rows, known = embedded.inputs, record.encoder.known_shares(listed)
-        outputs = _finite_outputs(self._predictor, range(len(rows)), rows)
-        found = Outputs([], outputs, rows, self._covers(rows, known), known == 0)
-        return scorecard(record, self._evidence, decisions, Support(listed, embedded), found)
+        record, rules = self._record, self._rules(usual_levels(self._evidence, asked))
+        given = self._read(data, checked_options(options), needs_labels=True)
+        examples = relabelled(given, record)
+        announce(given)
+        embedded = self._embedded(examples)
+        blocks = self._blocks(self._network, examples, embedded)
+        found = Outputs(*map(_joined, zip(*blocks, strict=True)))
+        return scorecard(record, self._evidence, rules, examples, embedded, found)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a new folder, which appears whole or not at all.
@@ -271,66 +284,118 @@ class Classifier:
         return cls._opened(read_folder(folder), folder, {"method": method, "trunk": trunk})
 
     def __str__(self) -> str:
-        summary = self._record.guarantee.summary(self._decision, self._record.encoder)
-        return "\n".join([*summary, *self._record.notes])
+        return "\n".join(summary(self._record))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._opened, (self._saved(), "The pickled classifier", self._network.own_code)
+        # Unpickling the builder imports its module, in a process that hasn't yet.
+        build = opened_network.registry.get(type(self._record.network))
+        given = self._network.own_code
+        return self._opened, (self._saved(), "The pickled classifier", given, build)
 
     @classmethod
-    def _opened(cls, saved: Saved, where: object, given: Mapping[str, Any]) -> Self:
+    def _opened(
+        cls, saved: Saved, where: object, given: Mapping[str, Any], build: Any = None
+    ) -> Self:
         record, given = saved.record, {role: x for role, x in given.items() if x is not None}
         if encoder := record.encoder.with_model(given.get("trunk"), where):
             record = msgspec.structs.replace(record, encoder=encoder)
             given.pop("trunk", None)
-        if isinstance(record.network, BuiltIn):
-            network = record.network.build(saved.arrays, record.problem.ways)
-            for role in given:
-                logger.warning("%s has no %s of your own, so --%s is ignored.", where, role, role)
-        else:
-            # Only a run's code can build a user's own method, or the network of an old format.
-            from metalearn.runs.handover import rebuilt_network
-
-            network = rebuilt_network(record, saved.arrays, where, given)
-            record = msgspec.structs.replace(record, network=network.description)
+        network = (build or opened_network)(record.network, record, saved.arrays, where, given)
+        record = msgspec.structs.replace(record, network=network.description)
+        same = {name: getattr(record, name) for name in ("offsets", "temperature", "exact_head")}
         parts = traverse_util.unflatten_dict(dict(saved.arrays), sep="/")
         if tuned := traverse_util.flatten_dict(parts.get("encoder", {}), sep="/"):
             record = msgspec.structs.replace(record, encoder=record.encoder.with_arrays(tuned))
-        return cls(record, network, Evidence.of(parts, record.problem), saved.pictures.copy)
+        evidence = Evidence.of(parts, record.problem)
+        return cls(record, replace(network, **same), evidence, saved.pictures.copy)
 
     def _saved(self) -> Saved:
         tuned = named_leaves({"encoder": dict(self._record.encoder.arrays)})
         arrays = self._network.arrays | self._evidence.arrays | tuned
         return Saved(self._record, arrays, self._pictures())
 
-    def _chosen(self, options: Mapping[str, Any], *, gibbs: bool = False) -> list[ChosenDecision]:
-        if gibbs and any(value is not None for value in options.values()):
+    def _table(
+        self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, **options: Any
+    ) -> tuple[Dataset, dict[str, list[str]], list[str]]:
+        """What `metalearn predict` reads, the columns that it writes, and the lines it says."""
+        levels = {name: options.pop(name, None) for name in (*FOR_CLASSES, "delta")}
+        rules, network = self._rules(levels, gibbs=gibbs), self._network_for(gibbs, seed)
+        announce(read := self._read(inputs, options))
+        parts, uncovered = [], 0
+        for found in self._blocks(network, read, self._embedded(read)):
+            parts.append(columns := _columns(self._predictions(found)))
+            for rule in rules:
+                columns |= rule.columns(found)
+            uncovered += int((~found.is_covered).sum())
+        notes = [rule.shortage() for rule in rules]
+        if uncovered <= _MOST_UNCOVERED * len(read.inputs):
+            notes = [*self.reminder(gibbs=gibbs).split("\n"), *(x.statement() for x in rules)]
+            if levels["max_error"] and levels["turn_away"]:
+                notes.append(_NOT_TOGETHER)
+        table = {name: _joined([part[name] for part in parts]) for name in parts[0]}
+        return read, table, [*filter(None, notes)]
+
+    def _rules(self, levels: Mapping[str, Any], *, gibbs: bool = False) -> list[Rule]:
+        if gibbs and any(value is not None for value in levels.values()):
             raise InputError(
                 "--gibbs draws other weights than the held-out examples tested. Leave it out."
             )
-        return chosen_decisions(self._record, self._evidence, options)
+        return chosen_rules(self._record, self._evidence, levels)
 
-    def _decide(self, inputs: Inputs, reading: Mapping[str, Any], **options: Any) -> np.ndarray:
-        if not (decisions := self._chosen(options)):
-            raise InputError(f"{next(iter(options))} must be a number, and not None.")
-        if shortage := decisions[0].shortage():
+    def _decide(self, inputs: Inputs, reading: Mapping[str, Any], **levels: Any) -> np.ndarray:
+        if not (rules := self._rules(levels)):
+            raise InputError(f"{next(iter(levels))} must be a number, and not None.")
+        reading = checked_options(reading, InputOptions)
+        if shortage := rules[0].shortage():
             logger.warning("%s", shortage)
-        reading = _only(reading, READING_OPTIONS)
-        return _joined([*map(decisions[0].decide, self._outputs(inputs, reading=reading))])
+        return _joined([*map(rules[0].decide, self._outputs(inputs, reading=reading))])
+
+    def _predictions(self, found: Outputs) -> Predictions | PredictedValues:
+        problem, outputs = self._record.problem, found.outputs
+        outputs = np.where(found.is_blank[:, None], np.nan, outputs)
+        if isinstance(problem, Regression):
+            return PredictedValues(found.names, problem.centre + problem.scale * outputs[:, 0])
+        names = np.array(self.class_names, object)[found.outputs.argmax(1)]
+        odds = np.exp(outputs - outputs.max(1, keepdims=True))
+        probabilities = (odds / odds.sum(1, keepdims=True)).astype(np.float32)
+        return Predictions(found.names, np.where(found.is_blank, "", names).tolist(), probabilities)
 
     def _outputs(
         self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, reading: Mapping[str, Any] = {}
     ) -> Iterator[Outputs]:
-        """A block of the inputs at a time."""
+        network = self._network_for(gibbs, seed)
+        announce(read := self._read(inputs, reading))
+        return self._blocks(network, read, self._embedded(read))
+
+    def _network_for(self, gibbs: bool, seed: int) -> Network:
         if not (isinstance(seed, Integral) and 0 <= seed <= _MOST_SEED):
             raise InputError(f"--seed must be a whole number from 0 to {_MOST_SEED}, not {seed!r}.")
-        predictor = self._gibbs_predictor if gibbs else self._predictor
-        with jax.enable_x64(False):
-            read, rows = self._read(inputs, reading)
-        names, known = read.row_names, self._record.encoder.known_shares(read)
+        if gibbs:
+            return self._network.gibbs(seed, exact_head=self._record.exact_gibbs_head)
+        return self._network
+
+    def _read(self, source: Any, options: Mapping[str, Any], needs_labels: bool = False) -> Dataset:
+        """A new table is read as the examples' was, but for these options."""
+        if not needs_labels:  # `predict` has its defaults in its signature.
+            options = {name: value for name, value in options.items() if value}
+        reading = replace(Reading.of(options, self._record.columns), schema=self._record.schema)
+        reading = replace(reading, needs_labels=needs_labels, may_cache=False)
+        return self._record.encoder.read(source, reading)
+
+    @jax.enable_x64(False)
+    def _embedded(self, read: Dataset) -> Dataset:
+        return self._record.encoder.embed(read, cache=False)
+
+    def _blocks(self, network: Network, read: Dataset, embedded: Dataset) -> Iterator[Outputs]:
+        """A block of the inputs at a time."""
+        names, rows = read.row_names, embedded.inputs
+        known = self._record.encoder.known_shares(read)
         is_covered = self._covers(rows, known)
-        for block in predictor.blocks(len(rows), self._record.problem.ways):
-            outputs = _finite_outputs(predictor, names[block], rows[block], seed if gibbs else None)
+        for block in network.blocks(len(rows), self._record.problem.ways):
+            outputs = network.outputs(rows[block])
+            if not (is_finite := np.isfinite(outputs).all(1)).all():
+                name = names[block][is_finite.argmin()]
+                raise FloatingPointError(f"The output for input {name} isn't finite.")
             yield Outputs(names[block], outputs, rows[block], is_covered[block], known[block] == 0)
 
     def _covers(self, rows: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -349,59 +414,15 @@ class Classifier:
                 )
         return ~(is_sparse | is_far)
 
-    def _guarantee(self, gibbs: bool) -> Guarantee:
-        return self._record.gibbs_guarantee if gibbs else self._record.guarantee
 
-    def _reading(self, options: Mapping[str, Any]) -> Reading:
-        """A new table is read as the examples' was, but for these options."""
-        reading = Reading.of(options, self._record.columns)
-        return replace(reading, schema=self._record.schema, may_cache=False)
-
-    def _read(self, inputs: Inputs, options: Mapping[str, Any]) -> tuple[Dataset, np.ndarray]:
-        """The inputs as they were read, and their numbers."""
-        encoder = self._record.encoder
-        reading = self._reading({name: value for name, value in options.items() if value})
-        announce(found := encoder.read(inputs, replace(reading, needs_labels=False)))
-        return found, encoder.embed(found, cache=False).inputs
-
-    @property
-    def _decision(self) -> Decision:
-        return default_decision(self._record.problem, self._record.classes)
-
-    @cached_property
-    def _predictor(self) -> Predictor:
-        record, network = self._record, self._network
-        options = record.offsets, record.guarantee.exact_head, record.temperature
-        return Predictor(network.learner, network.weights, *options)
-
-    @cached_property
-    def _gibbs_predictor(self) -> Predictor:
-        record, weights, offsets = self._record, self._network.weights, self._record.offsets
-        learner = pac_bayes_of(self._network.learner)
-        if "posterior" in weights:  # The certified posterior's biases hold its offsets.
-            weights, offsets = weights | {"adapted": weights["posterior"]}, (0,)
-        if learner is None or not isinstance(weights["adapted"], Gaussian):
-            raise InputError("This classifier has no posterior to sample. Leave out --gibbs.")
-        if learner.transductive:
-            raise InputError("A transductive run can't score one input alone. Leave out --gibbs.")
-        return Predictor(learner, weights, offsets, record.gibbs_guarantee.exact_head)
-
-
-def _only(options: Mapping[str, Any], names: Collection[str]) -> Mapping[str, Any]:
-    if unknown := options.keys() - names:
-        raise TypeError(f"There is no option {min(unknown)!r} here.")
-    return options
-
-
-def _finite_outputs(
-    predictor: Predictor, names: Sequence[Any], rows: np.ndarray, seed: int | None = None
-) -> np.ndarray:
-    """A seed asks for random weights."""
-    with jax.enable_x64(False):
-        outputs = predictor.outputs(rows, None if seed is None else jax.random.key(seed))
-    if not (finite := np.isfinite(outputs).all(1)).all():
-        raise FloatingPointError(f"The output for input {names[finite.argmin()]} isn't finite.")
-    return outputs
+def _columns(answers: Predictions | PredictedValues) -> dict[str, list[str]]:
+    """The columns of a CSV file."""
+    if isinstance(answers, Predictions):
+        probabilities = ["" if np.isnan(x) else f"{x:.6f}" for x in answers.probabilities.max(1)]
+        return {"input": answers.inputs, "label": answers.labels, "probability": probabilities}
+    written = partial(np.format_float_positional, precision=7, fractional=False, trim="-")
+    values = ["" if np.isnan(x) else written(x) for x in answers.values]
+    return {"input": answers.inputs, "value": values}
 
 
 def _joined(parts: Sequence[Any]) -> Any:

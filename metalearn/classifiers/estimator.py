@@ -15,8 +15,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from metalearn.classifiers.fitting import fit_classifier
-from metalearn.classifiers.starting_point import Tuning, without_a_run
+from metalearn.classifiers.fit import from_examples
 from metalearn.data import dataset_from_arrays
 from metalearn.data.dataset import class_names_from
 from metalearn.data.readers.arrays import holds_texts
@@ -90,12 +89,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("A classifier needs two classes or more, and y has one class.")
         examples = dataset_from_arrays(inputs, labels, name="X", groups=groups)
         examples = replace(examples, class_names=class_names_from(self.classes_.tolist(), "y"))
-        tuning = Tuning(self.penalty, self.class_names, self.fine_tune)
-        start, support = without_a_run(examples, Reading(), self.trunk, None, tuning)
-        seed = self.random_state
+        options = {name: getattr(self, name) for name in FewShotClassifier._get_param_names()}
+        seed = options.pop("random_state")
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
-        options = CertificateOptions(delta=self.delta)
-        self.classifier_ = fit_classifier(start, support, options, seed=seed, certify=self.certify)
+        CertificateOptions(delta=self.delta)  # It checks the range.
+        self.classifier_ = from_examples(examples, Reading(), seed=seed, **options)
         self.error_bound_ = self.classifier_.error_bound
         return self
 

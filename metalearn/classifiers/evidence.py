@@ -1,22 +1,32 @@
 """What a classifier keeps of its examples, so that a guarantee can be chosen when it predicts."""
 
-from dataclasses import dataclass
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from metalearn.classifiers.extent import Extent
 from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.evaluation.problems import Problem
 from metalearn.tasks import PyTree, named_leaves
+from metalearn.text import printable
 
-_ROWS_AT_A_TIME = 1024
 LEAST_KNOWN = 0.5
 """No guarantee covers an input with less than this share to go by."""
+ALL_LISTED = 12
+"""Up to so many classes are all listed. Of more, only the worst are."""
+_WORST, _PAIRS, _WIDEST = 8, 5, 40
+_ROWS_AT_A_TIME = 1024
+_MOST_ROWS = 2000
+_NUMBERS_AT_A_TIME = 2**22
+_FEWEST_FEATURES = 8
+"""With fewer, an ordinary input may lie near the origin."""
 
 
 class Outputs(NamedTuple):
-    """What every decision starts from.
+    """What every answer starts from.
 
     Attributes:
         names: Each input's path, or its row number.
@@ -31,15 +41,6 @@ class Outputs(NamedTuple):
     rows: np.ndarray
     is_covered: np.ndarray
     is_blank: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Outputs":
-        """Some of them, with no names."""
-        return Outputs([], *(array[rows] for array in self[1:]))  # type: ignore[index]
-
-    @property
-    def answerable(self) -> np.ndarray:
-        """The outputs, with NaN for an input that is blank."""
-        return np.where(self.is_blank[:, None], np.nan, self.outputs)
 
     @property
     def features(self) -> np.ndarray:
@@ -84,6 +85,46 @@ class ClassMeans(NamedTuple):
         return np.concatenate([nearest(block - centre) for block in blocks])
 
 
+class Extent(NamedTuple):
+    """Limits that inputs like the examples stay well within.
+
+    Attributes:
+        centre: The examples' mean, as one vector.
+        lengths: The least and the greatest length of an example.
+        radius: The greatest distance of one from the centre.
+        slack: The factor by which a new input may pass those. It is larger for fewer examples.
+    """
+
+    centre: np.ndarray
+    lengths: np.ndarray
+    radius: np.ndarray
+    slack: np.ndarray
+
+    @classmethod
+    def of(cls, examples: np.ndarray) -> Self:
+        """The extent of some encoded examples."""
+        rows = _flat(examples[:: 1 + len(examples) // _MOST_ROWS])
+        centre, lengths = rows.mean(0), np.linalg.norm(rows, axis=1)
+        radius = np.linalg.norm(rows - centre, axis=1).max()
+        slack = 1 + 3 / math.sqrt(len(rows))
+        return cls(
+            centre, np.array([lengths.min(), lengths.max()]), *map(np.array, (radius, slack))
+        )
+
+    def excludes(self, inputs: np.ndarray) -> np.ndarray:
+        """Whether each of some encoded inputs is plainly unlike the examples."""
+        blocks = np.array_split(inputs, min(len(inputs), 1 + inputs.size // _NUMBERS_AT_A_TIME))
+        return np.concatenate([self._excludes(_flat(block)) for block in blocks])
+
+    def _excludes(self, rows: np.ndarray) -> np.ndarray:
+        least, most = self.lengths
+        lengths, distances = (np.linalg.norm(x, axis=1) for x in (rows, rows - self.centre))
+        # The lengths' range is widened by its own ratio, so it is tight only if theirs is.
+        is_odd = (lengths * most * self.slack < least**2) | (lengths * least > most**2 * self.slack)
+        is_far = distances > 2 * self.slack * self.radius
+        return is_far | (is_odd & (rows.shape[1] >= _FEWEST_FEATURES))
+
+
 class OtherTasks(NamedTuple):
     """The nonconformity of a forecast's calibration queries, and the task of each."""
 
@@ -111,7 +152,7 @@ class Evidence:
     class_means: ClassMeans | None = None
     other_tasks: OtherTasks | None = None
     extent: Extent | None = None
-    seen: np.ndarray | None = None
+    seen: np.ndarray = field(default_factory=lambda: np.zeros(0, "<u8"))
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -124,7 +165,7 @@ class Evidence:
         scores = saved.get("held_out")
         others = {name: kind(**saved[name]) for name, kind in _KINDS.items() if name in saved}
         held_out = scores and HeldOutScores(problem=problem, **scores)
-        arrays = {name: saved.get(name) for name in ("seen", "held_out_known")}
+        arrays = {name: saved[name] for name in saved.keys() & {"seen", "held_out_known"}}
         return cls(held_out=held_out, **arrays, **others)
 
 
@@ -136,7 +177,57 @@ _KINDS: dict[str, Any] = {
 }
 
 
+class Confusion(NamedTuple):
+    """The classes' names, and each true class, predicted class and count that occurred."""
+
+    names: Sequence[str]
+    cells: tuple[tuple[int, int, int], ...]
+
+    @classmethod
+    def of(cls, names: Iterable[str], targets: np.ndarray, predicted: np.ndarray) -> Self:
+        """From each example's true and predicted class."""
+        pairs = Counter(zip(targets.tolist(), predicted.tolist(), strict=True))
+        return cls(list(names), tuple((*pair, count) for pair, count in sorted(pairs.items())))
+
+    def totals(self) -> np.ndarray:
+        """`[3, classes]`: how many of each were right, were truly of it, and were taken for it."""
+        true, predicted, counts = np.array(self.cells).T
+        sums = [(true, counts * (true == predicted)), (true, counts), (predicted, counts)]
+        return np.array([np.bincount(*x, minlength=len(self.names)) for x in sums], int)
+
+    def pairs(self) -> list[tuple[int, int, int]]:
+        """The cells of mistakes, from the commonest down."""
+        return sorted((x for x in self.cells if x[0] != x[1]), key=lambda cell: -cell[2])
+
+    def listed(self, merits: np.ndarray, rows: Sequence[str], *, every: bool = False) -> list[str]:
+        """A line for each class. Of many, those with the least merit come first, and alone."""
+        shown, heading = np.arange(len(self.names)), []
+        if len(shown) > ALL_LISTED:
+            shown = np.argsort(merits, stable=True)
+            if not every:
+                shown = shown[:_WORST][merits[shown[:_WORST]] < 1]
+                heading = [f"The worst of {len(self.names)} classes:"] if len(shown) else []
+        names = [printable(self.names[x]) for x in shown.tolist()]
+        width = min(max(map(len, names), default=0), _WIDEST)
+        return heading + [
+            f"  {x:<{width}}  {rows[y]}" for x, y in zip(names, shown.tolist(), strict=True)
+        ]
+
+    def most_confused(self) -> list[str]:
+        """Lines on the commonest mistakes, if there were any."""
+        names, sizes = list(map(printable, self.names)), self.totals()[1]
+        lines = [
+            f"  {names[true]} taken for {names[predicted]}: {count} of {sizes[true]}"
+            for true, predicted, count in self.pairs()[:_PAIRS]
+        ]
+        return ["", "Most confused:", *lines] if lines else []
+
+
 def top_log_odds(logits: np.ndarray) -> np.ndarray:
     """ln(p/(1 − p)) for each input's top class. It orders them as p does, and never rounds to 1."""
     ordered = np.sort(logits, axis=1)
     return ordered[:, -1] - np.logaddexp.reduce(ordered[:, :-1], axis=1)
+
+
+def _flat(inputs: np.ndarray) -> np.ndarray:
+    return inputs.reshape(len(inputs), -1).astype(np.float64)

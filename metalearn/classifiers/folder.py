@@ -8,17 +8,17 @@ from typing import NamedTuple
 import safetensors.numpy
 from msgspec import Struct
 
-from metalearn.classifiers.guarantees import DoubledGibbs, Forecasted, Gibbs, HeldOut, NoGuarantee
-from metalearn.classifiers.networks import Arrays, BuiltIn, FromRun
-from metalearn.classifiers.pictures import NAMES
+from metalearn.claims import Claim
+from metalearn.classifiers.network import Arrays, BuiltIn, FromRun
 from metalearn.encoders import AnyEncoder
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation.problems import AnyProblem
 from metalearn.files import appearing_whole, append, check_writable, local_path
 from metalearn.migrations import classifiers as migrations
 from metalearn.records import as_json, json_bytes, sealed, typed
-from metalearn.web_page import REPORT
+from metalearn.rendering import REPORT
 
+PICTURES = CONFUSION, CONFIDENCE, MISTAKES = "confusion.png", "confidence.png", "mistakes.png"
 _RECORD, _ARRAYS = "classifier.json", "arrays.safetensors"
 
 
@@ -39,6 +39,12 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
         penalty: That of a head that tuned itself.
         notes: Sentences on what the fit chose.
         schema: What each column of the examples' table was taken for, by its header.
+        held_out: The number of examples that a hold-out certificate is from.
+        groups: The number of groups that those are, if whole groups were held out.
+        confusion: Each true class, predicted class and count that occurred among them.
+        exact_head: `Network.exact_head`, for the default predictions.
+        exact_gibbs_head: The same, for random draws of the weights.
+        version: The release of metalearn that made it, if that is known.
     """
 
     classes: dict[str, int]
@@ -48,18 +54,18 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
     network: BuiltIn | FromRun
     offsets: tuple[float, ...]
     seed: int
-    guarantee: HeldOut | DoubledGibbs | Forecasted | NoGuarantee
-    gibbs_guarantee: Gibbs | NoGuarantee
+    guarantee: Claim
+    gibbs_guarantee: Claim
     temperature: float = 1.0
     penalty: float | None = None
     notes: tuple[str, ...] = ()
     schema: dict[str, str] = {}
-
-    @property
-    def fitted(self) -> int:
-        """How many of the examples were fitted."""
-        held_out = self.guarantee.held_out if isinstance(self.guarantee, HeldOut) else 0
-        return sum(self.classes.values()) - held_out
+    held_out: int = 0
+    groups: int = 0
+    confusion: tuple[tuple[int, int, int], ...] = ()
+    exact_head: bool = False
+    exact_gibbs_head: bool = False
+    version: str = ""
 
 
 class Saved(NamedTuple):
@@ -119,7 +125,7 @@ def read_folder(folder: Path) -> Saved:
         raise InputError(f"The weights in {folder} are damaged. Adapt again.") from error
     if arrays is None:
         raise InputError(f"{folder} has lost its weights. Copy the whole folder.")
-    names = {*NAMES, REPORT} - {*content.get("private", ())}
+    names = {*PICTURES, REPORT} - {*content.get("private", ())}
     shown = (name for name in sorted(names) if (folder / name).is_file())
     pictures = {name: (folder / name).read_bytes() for name in shown}
     return Saved(record, arrays, pictures)

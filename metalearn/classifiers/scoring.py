@@ -1,32 +1,137 @@
 """Measures a classifier on labelled inputs, and checks each of its guarantees on them."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import io
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from metalearn.classifiers.confusion import Confusion
-from metalearn.classifiers.decisions.chosen import ChosenDecision, Outcome
-from metalearn.classifiers.decisions.familiar import Familiar
-from metalearn.classifiers.evidence import Evidence, Outputs
-from metalearn.classifiers.folder import ClassifierRecord
-from metalearn.classifiers.guarantees import Certified, Forecasted, HeldOut
-from metalearn.classifiers.pictures import draw_pictures
-from metalearn.classifiers.scorecard import Check, ClassScore, Scorecard
-from metalearn.classifiers.starting_point import Support
+from metalearn.claims import shown
+from metalearn.classifiers.answers import Familiar, Outcome, Rule
+from metalearn.classifiers.evidence import Confusion, Evidence, Outputs
+from metalearn.classifiers.folder import ClassifierRecord, write_files
+from metalearn.classifiers.page import Tested, draw_pictures
 from metalearn.data import Dataset
 from metalearn.data.dataset import example_fingerprints
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
-from metalearn.text import counted, listed
+from metalearn.records import json_bytes
+from metalearn.text import counted, listed, write_csv
 
 _VERDICTS = {
     "held": "It held",
     "within chance": "It was exceeded, by no more than chance explains",
     "exceeded": "It was exceeded",
 }
+
+
+class ClassScore(NamedTuple):
+    """How one class did. A share of nothing is 0.
+
+    Attributes:
+        precision: The share of the inputs that were taken for it that truly are.
+        recall: The share of its inputs that were taken for it.
+        f1: The harmonic mean of the two.
+        examples: How many inputs it had.
+    """
+
+    precision: float
+    recall: float
+    f1: float
+    examples: int
+
+
+class Check(NamedTuple):
+    """One guarantee, beside what was measured.
+
+    Attributes:
+        name: What is bounded, in words.
+        measured: Its value here, with classes or groups counting as they do in the guarantee. It is
+            None if nothing was answered.
+        promised: The most that it should be, or None if nothing is promised.
+        verdict: `held`, `within chance` if it was exceeded by no more than that explains,
+            `exceeded`, or None if there is nothing to compare.
+        benefit: What was had in return, such as the share answered, by its name.
+        words: All of that, in one line.
+    """
+
+    name: str
+    measured: float | None
+    promised: float | None
+    verdict: str | None
+    benefit: dict[str, float]
+    words: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorecard:
+    """What `Classifier.score` measured. `str` gives it in words.
+
+    Attributes:
+        examples: How many inputs were scored.
+        accuracy: The share of them that were right. It is None for a regression.
+        mean_squared_error: A regression's, or None.
+        classes: Each class's precision, recall and F1, by its name.
+        confused: Each true class, predicted class and count of a mistake, from the commonest down.
+        checks: Each guarantee, and whether it held.
+        notes: Sentences on anything that qualifies these figures.
+    """
+
+    examples: int
+    accuracy: float | None = None
+    mean_squared_error: float | None = None
+    classes: dict[str, ClassScore] = field(default_factory=dict)
+    confused: list[tuple[str, str, int]] = field(default_factory=list)
+    checks: list[Check]
+    notes: list[str]
+    _confusion: Confusion | None = field(default=None, repr=False)
+    _pictures: Callable[[], dict[str, bytes]] = field(default=dict, repr=False)
+
+    def __str__(self) -> str:
+        return self._in_words(every=False)
+
+    def details(self) -> str:
+        """The same as `str`, but with a line for every class, however many there are."""
+        return self._in_words(every=True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a new folder, with `scores.json` and, for classes, `classes.csv` and pictures.
+
+        Args:
+            path: The folder. It must be empty, or not exist yet.
+        """
+        entries = {name: x for name, x in vars(self).items() if not name.startswith("_")}
+        entries["classes"] = {name: x._asdict() for name, x in self.classes.items()}
+        entries["checks"] = [check._asdict() for check in self.checks]
+        files = {"scores.json": json_bytes(entries), **self._pictures()}
+        if self.classes:
+            rows = [(x, *(f"{y:.4f}" for y in z[:3]), str(z[3])) for x, z in self.classes.items()]
+            write_csv(table := io.StringIO(), [("class", *ClassScore._fields), *rows])
+            files["classes.csv"] = table.getvalue().encode()
+        write_files(path, files)
+
+    def _in_words(self, *, every: bool) -> str:
+        on = f"on {counted(self.examples, 'example')}"
+        if self._confusion is None:
+            lines = [f"Mean squared error: {self.mean_squared_error:.4g}, {on}."]
+        else:
+            scores = self.classes.values()
+            merits = np.array([x.f1 if x.examples else np.nan for x in scores])
+            rows = [
+                f"precision {x.precision:.2f}  recall {x.recall:.2f}  F1 {x.f1:.2f}  "
+                f"of {x.examples}"
+                for x in scores
+            ]
+            lines = [f"Accuracy: {self.accuracy:.1%}, {on}. Mean F1: {np.nanmean(merits):.3f}.", ""]
+            lines += self._confusion.listed(merits, rows, every=every)
+            lines += self._confusion.most_confused()
+        if self.checks:
+            lines += ["", "Guarantees:", *(f"  {check.words}" for check in self.checks)]
+        return "\n".join([*lines, "", *self.notes]).strip()
 
 
 def relabelled(data: Dataset, record: ClassifierRecord) -> Dataset:
@@ -56,34 +161,36 @@ def relabelled(data: Dataset, record: ClassifierRecord) -> Dataset:
 def scorecard(
     record: ClassifierRecord,
     evidence: Evidence,
-    decisions: Sequence[ChosenDecision],
-    data: Support,
+    rules: Sequence[Rule],
+    examples: Dataset,
+    embedded: Dataset,
     found: Outputs,
 ) -> Scorecard:
     """From data that was `relabelled`, and what the classifier made of all of it."""
-    problem, embedded = record.problem, data.embedded
-    rows, notes = np.flatnonzero(embedded.labels >= 0), list(embedded.notes * problem.has_classes)
-    for decision in decisions if len(rows) < len(embedded.labels) else ():
-        if isinstance(decision, Familiar):
-            caught = 1 - decision.decide(found)[embedded.labels < 0].mean()
-            notes[0] += f" It turned away {caught:.1%} of those."
-    if count := _count_seen(evidence, embedded):
+    problem, is_known = record.problem, embedded.labels >= 0
+    rows, notes = np.flatnonzero(is_known), list(embedded.notes) if problem.has_classes else []
+    for rule in rules:
+        if isinstance(rule, Familiar) and not is_known.all():
+            notes[0] += f" It turned away {1 - rule.decide(found)[~is_known].mean():.1%} of those."
+    if count := np.isin(example_fingerprints(embedded), evidence.seen).sum():
         notes.append(f"Its own examples include {count:,} of these, which flatters it.")
-    notes += filter(None, (decision.shortage() for decision in decisions))
-    found = found.take(rows)
+    notes += filter(None, (rule.shortage() for rule in rules))
+    found = Outputs([], *(column[rows] for column in found[1:]))  # type: ignore[index]
     targets = problem.targets(embedded)[rows]
     with reporting_precision():
         losses = np.asarray(problem.loss(*map(jnp.asarray, (found.outputs, targets))), np.float64)
-    outcomes = [*_default_outcome(record, losses), *(x.outcome(found, targets) for x in decisions)]
+    outcomes = [*_default_outcome(record, losses), *(x.outcome(found, targets) for x in rules)]
     groups = None if embedded.groups is None else np.unique_inverse(embedded.groups[rows])[1]
     equal = targets if groups is None and problem.is_balanced else groups
     weights = np.ones(len(rows)) if equal is None else 1 / np.bincount(equal)[equal]
     checks = [_check(outcome, weights, groups) for outcome in outcomes]
-    notes += _on_the_guarantees(record, has_groups=groups is not None) * bool(checks)
+    if checks:
+        notes += _on_the_guarantees(record, has_groups=groups is not None)
     card = partial(Scorecard, examples=len(rows), checks=checks, notes=notes)
     if not problem.has_classes:
         return card(mean_squared_error=float(losses.mean()))
-    confusion = Confusion.of(record.classes, targets, found.outputs.argmax(1))
+    tested = Tested(examples, rows, found.outputs, shows_examples=True)
+    confusion = tested.confusion()
     names, (right, true, taken) = confusion.names, confusion.totals()
     shares = right / np.maximum([taken, true, (taken + true) / 2], 0.5)
     scores = map(ClassScore, *shares.tolist(), true.tolist())
@@ -92,26 +199,18 @@ def scorecard(
         classes=dict(zip(names, scores, strict=True)),
         confused=[(names[x], names[y], count) for x, y, count in confusion.pairs()],
         _confusion=confusion,
-        _pictures=partial(
-            draw_pictures, data.listed, rows, found.outputs, "labelled examples", show_examples=True
-        ),
+        _pictures=partial(draw_pictures, tested, "labelled examples"),
     )
 
 
-def _count_seen(evidence: Evidence, data: Dataset) -> int:
-    if evidence.seen is None:
-        return 0
-    return int(np.isin(example_fingerprints(data), evidence.seen).sum())
-
-
 def _on_the_guarantees(record: ClassifierRecord, *, has_groups: bool) -> list[str]:
-    guarantee, notes = record.guarantee, []
+    notes = []
     if has_groups or record.problem.is_balanced:
         unit = "group" if has_groups else "class"
         notes.append(f"In the guarantees each {unit} counts equally, however many inputs it has.")
-    if isinstance(guarantee, HeldOut) and guarantee.groups and not has_groups:
+    if record.groups and not has_groups:
         notes.append("They are for groups, and these rows are in none. Give --group-column.")
-    if isinstance(guarantee, Forecasted):
+    if record.guarantee.kind == "forecast":
         notes.append(
             "They are forecasts, which hold on average over tasks. One task may miss them."
         )
@@ -119,30 +218,28 @@ def _on_the_guarantees(record: ClassifierRecord, *, has_groups: bool) -> list[st
 
 
 def _default_outcome(record: ClassifierRecord, losses: np.ndarray) -> list[Outcome]:
-    problem, guarantee = record.problem, record.guarantee
-    if isinstance(guarantee, Forecasted):
-        name = f"{problem.error_name.capitalize()}, beside its forecast"
-        return [Outcome(name, guarantee.bound, losses, shown=problem.shown)]
-    if isinstance(guarantee, Certified):
-        name, capped = problem.bounded_name().rstrip(","), np.minimum(losses, problem.limit())
-        return [
-            Outcome(name.capitalize(), guarantee.certificate.bound, capped, shown=problem.shown)
-        ]
-    return []
+    problem, claim = record.problem, record.guarantee
+    if claim.kind == "none":
+        return []
+    name = f"{problem.error_name}, beside its forecast"
+    if claim.kind == "certificate":
+        name, losses = problem.bounded_name().rstrip(","), np.minimum(losses, problem.limit())
+    return [Outcome(name.capitalize(), claim.value, losses, unit=claim.unit)]
 
 
 def _check(outcome: Outcome, weights: np.ndarray, groups: np.ndarray | None) -> Check:
     benefit, mean, verdict, words = {}, None, None, "nothing was answered"
+    written = "{:.1%}".format if outcome.unit == "level" else partial(shown, unit=outcome.unit)
     if outcome.benefit and np.isfinite(outcome.benefit[1]).all():
         benefit[outcome.benefit[0]] = float(np.average(outcome.benefit[1], weights=weights))
     if (weights := weights * outcome.is_counted).any():
         mean = float(np.average(outcome.losses, weights=weights))
-        words = outcome.shown(round(mean, 12))
+        words = written(round(mean, 12))
     if mean is not None and outcome.promised is not None:
         excess = mean - outcome.promised
         verdict = "exceeded" if _chance(outcome, mean, weights, groups) < 0.05 else "within chance"
         verdict = "held" if excess <= 1e-12 else verdict
-        words += f", promised at most {outcome.shown(outcome.promised)}. {_VERDICTS[verdict]}"
+        words += f", promised at most {written(outcome.promised)}. {_VERDICTS[verdict]}"
     more = (f" {x.capitalize()}: {amount:.3g}." for x, amount in benefit.items())
     words = f"{outcome.name}: {words}.{''.join(more)}"
     return Check(outcome.name, mean, outcome.promised, verdict, benefit, words)

@@ -6,10 +6,10 @@ from typing import Any
 
 import tyro
 
+from metalearn.rendering import REPORT
 from metalearn.runs.settings import schema
 from metalearn.runs.settings.setting import setting
 from metalearn.text import printable
-from metalearn.web_page import REPORT
 
 
 @dataclass(frozen=True, kw_only=True)

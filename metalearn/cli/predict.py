@@ -44,27 +44,19 @@ class Predict:
     own_code: OwnCode
 
     def execute(self, typed: dict[str, Any]) -> None:
-        from metalearn.classifiers.classifier import READING_OPTIONS, Classifier
+        from metalearn.reading import InputOptions
+        from metalearn.runs import Classifier
         from metalearn.training import default_devices
 
         default_devices()
         classifier = Classifier.load(self.classifier, **vars(self.own_code))
-        chosen = classifier._chosen(vars(self.answers) | {"delta": self.delta}, gibbs=self.gibbs)
-        reading = {name: getattr(self, name) for name in READING_OPTIONS}
-        default, rows, uncovered = classifier._decision, list[Any](), 0
-        for found in classifier._outputs(
-            self.inputs, gibbs=self.gibbs, seed=self.seed, reading=reading
-        ):
-            columns = default.columns(default.decide(found.names, found.answerable))
-            for decision in chosen:
-                columns |= decision.columns(found)
-            rows += zip(*columns.values(), strict=True)
-            uncovered += int((~found.is_covered).sum())
-        notes = [decision.shortage() for decision in chosen]
-        if uncovered <= _MOST_UNCOVERED * len(rows):
-            notes = [classifier.reminder(gibbs=self.gibbs), *(x.statement() for x in chosen)]
-            notes += [_NOT_TOGETHER] * bool(self.answers.max_error and self.answers.turn_away)
-        for line in filter(None, "\n".join(notes).split("\n")):
+        options = {name: getattr(self, name) for name in InputOptions.__dataclass_fields__}
+        options |= vars(self.answers) | {"delta": self.delta}
+        _, columns, notes = classifier._table(
+            self.inputs, gibbs=self.gibbs, seed=self.seed, **options
+        )
+        rows = zip(*columns.values(), strict=True)
+        for line in notes:
             say(line)
         try:
             write_csv(sys.stdout, [list(columns), *rows])

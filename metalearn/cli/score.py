@@ -63,8 +63,8 @@ class Score:
             self._score_run(typed)
 
     def _score_classifier(self, typed: dict[str, Any]) -> None:
-        from metalearn.classifiers import Classifier
         from metalearn.classifiers.folder import check_vacant
+        from metalearn.runs import Classifier
         from metalearn.training import default_devices
 
         options = {*vars(self.answers), "delta", *names_in(schema.ReadingOptions)}

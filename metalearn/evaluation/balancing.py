@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from metalearn.evaluation.predicting import predict_examples
 from metalearn.learners import Learner
 from metalearn.tasks import Examples, PyTree, class_counts, mask_logits
 
@@ -49,7 +50,7 @@ def class_offsets(
 
     def held_out_logits(logits: Array, fold: Array) -> tuple[Array, None]:
         adapted = fit(examples.replace(mask=examples.mask & ((folds != fold) | is_alone)))
-        predicted = learner.predict(adapted, examples.inputs).astype(logits.dtype)
+        predicted = predict_examples(learner, adapted, examples).astype(logits.dtype)
         return jnp.where((folds == fold)[:, None], predicted, logits), None
 
     logits, _ = jax.lax.scan(held_out_logits, jnp.zeros(members.shape), jnp.arange(_FOLDS))

@@ -1,6 +1,5 @@
 """What every kind of problem has: a loss, a split, and the words for its error."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -21,11 +20,11 @@ from metalearn.evaluation.certificate import (
     reporting_precision,
 )
 from metalearn.evaluation.intervals import binomial_upper_bound
-from metalearn.evaluation.meta_test import accuracy, score_task
 from metalearn.evaluation.posterior import SplitShape
+from metalearn.evaluation.predicting import accuracy, score_task
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss
-from metalearn.models.decisions import zero_one_loss
+from metalearn.models.network import zero_one_loss
 from metalearn.tasks import Examples, PyTree, Task
 from metalearn.text import counted
 
@@ -138,7 +137,6 @@ class Problem:
     sign: ClassVar[int] = 1
     """The main score times this is larger for a better learner."""
     error_name: ClassVar[str] = "error"
-    set_size_name: ClassVar[str] = "Labels in a set"
     predictor: ClassVar[str] = (
         "the class with the largest logit, after fitting the examples that were not held out"
     )
@@ -224,8 +222,3 @@ class Problem:
     def error_of(score: Any) -> Any:
         """The mean bounded loss that a `bounded_measure` stands for."""
         return 1 - score
-
-    @staticmethod
-    def shown(error: float) -> str:
-        """An error or its bound, rounded up."""
-        return f"{math.ceil(error * 1000) / 10:.1f}%"

@@ -1,7 +1,7 @@
-"""The three kinds of problem, as records that a saved classifier holds."""
+"""The three kinds of problem, as records that a saved classifier holds, with their claims."""
 
-from decimal import ROUND_CEILING, Context
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,21 +9,86 @@ import optax
 from jax import Array
 from msgspec import Struct
 
+from metalearn.claims import Claim, shown
 from metalearn.data import Dataset
-from metalearn.evaluation.certificate import NoCertificateError
+from metalearn.evaluation.certificate import Certificate, NoCertificateError
 from metalearn.evaluation.gap import task_loss
-from metalearn.evaluation.meta_test import score_task
-from metalearn.evaluation.problem_base import HoldoutShape as HoldoutShape
+from metalearn.evaluation.predicting import score_task
 from metalearn.evaluation.problem_base import Problem as Problem
-from metalearn.evaluation.problem_base import held_out_count as held_out_count
-from metalearn.evaluation.problem_base import size_to_hold_out as size_to_hold_out
 from metalearn.learners import Learner
 from metalearn.learners.interface import mean_loss
 from metalearn.tasks import Examples, PyTree, Task
+from metalearn.text import confidence
 
 
 class _Record(Problem, Struct, frozen=True, kw_only=True, tag_field="kind"):
     ways: int
+    unit: ClassVar[Any] = "share"
+
+    def new_inputs(self, *, has_groups: bool = False) -> str:
+        """The population of a classifier's claims."""
+        if has_groups:
+            return "the rows of a new group, with each group counting equally"
+        if self.is_balanced:
+            return "new inputs like your examples, with each class counting equally"
+        return "new inputs drawn as your examples were"
+
+    def claim(self, found: Certificate, name: str, has_groups: bool = False, **more: Any) -> Claim:
+        """A classifier's certificate as a claim. `more` replaces any of its fields."""
+        error = "error" if self.has_classes else f"mean {self.bounded_name()}"
+        fields = {
+            **{x: getattr(found, x) for x in ("delta", "terms", "predictor", "vacuous")},
+            "says": f"the {error} is at most {{}}",
+            "population": self.new_inputs(has_groups=has_groups),
+            "assumes": f"Covers: {found.population}.",
+        }
+        fields |= {"name": f"{name} certificate", "value": found.bound, "unit": self.unit}
+        return Claim(kind="certificate", **fields | more)
+
+    def gibbs_claim(self, found: Certificate, kl: float, count: int, caveat: str = "") -> Claim:
+        """The PAC-Bayes certificate from `count` examples, as a claim."""
+        assumes = f"Covers: {found.population}. KL {kl:.2f}, on {count} certified examples."
+        says = "the error of the Gibbs classifier is at most {}"
+        return self.claim(found, "PAC-Bayes", says=says, assumes=assumes, caveat=caveat)
+
+    def forecast_claim(self, found: Mapping[str, Any]) -> Claim:
+        """From a `Forecast` and its `ForecastCheck`, the `asked_delta`, and any `caveat`."""
+        error, count, own = self.error_name, found["num_tasks"], found["own_error"]
+        assumes = (
+            f"It holds only if your task is like the {count} from the run's test part that it was "
+            f"calibrated on. {found.get('assumes', '')} {found['caveat']}"
+        )
+        caveats = [
+            f"The true {error} may be higher. The confidence is an average over tasks, and no "
+            "promise for this one.",
+            assumes := " ".join(assumes.split()),
+        ]
+        if count < (needed := found["tasks_needed"]):
+            classes = f", from {x} test classes" if (x := found.get("classes_needed")) else ""
+            asked = confidence(found["asked_delta"])
+            caveats.append(f"{asked} would need {needed} tasks{classes}.")
+        if own is None:
+            caveats.append("With one example of each class, your own examples can't check it.")
+        elif found["contradicted"]:
+            caveats.append(
+                f"Warning: your own leave-one-out {error} is {shown(own, self.unit)}, which "
+                "contradicts it. Your task is probably unlike the run's, so don't rely on the "
+                "forecast."
+            )
+        else:
+            caveats.append(f"Your own leave-one-out {error} is {shown(own, self.unit)}.")
+        return Claim(
+            kind="forecast",
+            name="forecast",
+            says=f"the {error} is at most {{}}",
+            value=found["bound"],
+            unit=self.unit,
+            population=found["scored_on"],
+            delta=found["delta"],
+            assumes=assumes,
+            caveat=" ".join(caveats),
+            vacuous=found["bound"] >= self.guessing_error(),
+        )
 
 
 class BalancedClasses(_Record, frozen=True, tag="balanced classes"):
@@ -58,7 +123,7 @@ class Regression(_Record, frozen=True, kw_only=True, tag="regression"):
     bounded_measure = "capped_mse"
     sign = -1
     error_name = "mean squared error"
-    set_size_name = "Width of an interval"
+    unit = "number"
     predictor = "the fit to the examples that were not held out"
 
     def targets(self, dataset: Dataset) -> np.ndarray:
@@ -109,10 +174,6 @@ class Regression(_Record, frozen=True, kw_only=True, tag="regression"):
     @staticmethod
     def error_of(score: Any) -> Any:
         return score
-
-    @staticmethod
-    def shown(error: float) -> str:
-        return f"{Context(prec=4, rounding=ROUND_CEILING).create_decimal_from_float(error):f}"
 
 
 AnyProblem = BalancedClasses | ClassesAsTheyOccur | Regression

@@ -1,13 +1,17 @@
 """Reads the classifiers of every released format."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from metalearn.claims import Claim
 from metalearn.data.tasks.natural import support_in_words
 from metalearn.data.tasks.sized_episodes import classes_in_words
-from metalearn.records import read_record
+from metalearn.evaluation import Certificate
+from metalearn.evaluation.problems import AnyProblem
+from metalearn.records import as_json, read_record, typed
 from metalearn.training.checkpoints import saved_arrays
 
 CLASSIFIER_FORMAT = 10
@@ -22,8 +26,8 @@ def read_classifier_file(path: Path) -> Json:
         record = _classifier_2_from_1(record)
     if version < 6:
         record = _classifier_6_from_5(record)
-    if version < 10:  # These show examples, so a copy or a pickle goes without them.
-        record["private"] = ["report.html", "mistakes.png"]
+    if version < 10:
+        record = _classifier_10_from_9(record, path)
     return record
 
 
@@ -113,3 +117,33 @@ def _gibbs_guarantee(old: Json) -> Json:
         return {"kind": "none", "reason": old["no_certificate"]}
     kept = {name: old[name] for name in ("certificate", "caveat", "kl", "num_samples")}
     return {"kind": "pac-bayes", "exact_head": not old["random_trunk"], **kept}
+
+
+def _classifier_10_from_9(old: Json, path: Path) -> Json:
+    """Formats 6 to 9 had a record of its own for each kind of guarantee."""
+    problem: AnyProblem = typed(old["problem"], AnyProblem, path)  # type: ignore[arg-type]
+
+    def claim(found: Json) -> Claim:
+        if found["kind"] == "none":
+            return Claim.refused(found["reason"])
+        if found["kind"] == "forecast":
+            return problem.forecast_claim(found)
+        certificate, caveat = typed(found["certificate"], Certificate, path), found["caveat"]
+        if found["kind"] == "pac-bayes":
+            return problem.gibbs_claim(certificate, found["kl"], found["num_samples"], caveat)
+        name = "doubled PAC-Bayes" if found["kind"] == "doubled" else "hold-out"
+        return problem.claim(certificate, name, has_groups="groups" in found, caveat=caveat)
+
+    default, gibbs = old["guarantee"], old["gibbs_guarantee"]
+    moved = default.keys() & {"held_out", "groups", "confusion", "exact_head"}
+    columns = dict(old["columns"])
+    if "legacy-7" in (types := columns.get("column_types", "")):
+        columns |= {"column_types": re.sub(",?legacy-7", "", types), "legacy": "guesses"}
+    return old | {
+        **{name: default[name] for name in moved},
+        "columns": columns,
+        "guarantee": as_json(claim(default)),
+        "gibbs_guarantee": as_json(claim(gibbs)),
+        "exact_gibbs_head": gibbs.get("exact_head", False),
+        "private": ["report.html", "mistakes.png"],  # They show examples, so no copy has them.
+    }

@@ -1,7 +1,7 @@
-from .adapting import Classifier as Classifier
-from .adapting import PredictedValues as PredictedValues
-from .adapting import Predictions as Predictions
 from .adapting import adapt as adapt
+from .classifier import Classifier as Classifier
+from .classifier import PredictedValues as PredictedValues
+from .classifier import Predictions as Predictions
 from .embedding import embed as embed
 from .finished import TrainedRun as TrainedRun
 from .finished import load as load

@@ -2,23 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from metalearn.classifiers import Classifier, PredictedValues, Predictions
-from metalearn.classifiers.fine_tuning import checkpoints_kept
-from metalearn.classifiers.fitting import fit_classifier, names_classifier
-from metalearn.classifiers.folder import check_vacant
-from metalearn.classifiers.starting_point import Tuning, of_names_alone, without_a_run
-from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
-from metalearn.evaluation import CertificateOptions
 from metalearn.reading import checked_options
 from metalearn.runs.settings import Config, all_checked, checked
 
-__all__ = ["Classifier", "PredictedValues", "Predictions", "adapt"]
+if TYPE_CHECKING:
+    from metalearn.classifiers import Classifier
 
 
-@checkpoints_kept()
 def adapt(
     run: str | os.PathLike[str] | None = None,
     *,
@@ -40,7 +33,7 @@ def adapt(
     crop: bool = True,
     show_examples: bool = False,
     **reading: Any,
-) -> Classifier:
+) -> "Classifier":
     """Learns a classifier from your own examples, with a bound on its error: `metalearn adapt`.
 
     It holds some examples out, fits the others, and bounds that fit's error. Where a certificate's
@@ -83,10 +76,17 @@ def adapt(
     Raises:
         InputError: For a mistake in the run or the examples, before any long work.
     """
+    # `--help` reads this module, and must not wait for JAX.
+    from metalearn.classifiers.fine_tuning import checkpoints_kept
+    from metalearn.classifiers.fit import from_examples, from_names
+    from metalearn.classifiers.folder import check_vacant
+    from metalearn.data.readers.options import Reading
+
     asked = {"delta": delta, "certify": certify, "certify_head_only": certify_head_only}
-    asked |= {"image_size": image_size, "loss_cap": loss_cap, **checked_options(reading)}
+    asked |= {"image_size": image_size, "loss_cap": loss_cap}
     changes = all_checked({name: value for name, value in asked.items() if value is not None})
-    seed = checked("seed", seed)
+    changes |= checked_options(reading)
+    options = {"seed": checked("seed", seed), "show_examples": show_examples}
     if out is not None:
         check_vacant(out)
     if forecast and run is None:
@@ -94,40 +94,29 @@ def adapt(
             "--forecast needs a run, since it forecasts your error from that run's test tasks. "
             "Give the run's folder, or leave out --forecast."
         )
-    tuning = Tuning(penalty, class_names, fine_tune)
     if (support is None) == (classes is None):
         raise InputError("Give labelled examples with --support, or names alone with --classes.")
     if run is not None and (classes is not None or penalty is not None or fine_tune):
         raise InputError("--classes, --penalty and --fine-tune are only for when there is no run.")
-    if classes is not None and tuning != Tuning():
+    if classes is not None and (penalty is not None or fine_tune or not class_names):
         raise InputError("--penalty, --fine-tune and --no-class-names need --support.")
-    if classes is not None and method is None:
-        classifier = names_classifier(*of_names_alone(classes, trunk, image_size, crop))
-    elif run is None and method is None:
-        start, examples = without_a_run(
-            support, Reading.of(changes), trunk, image_size, tuning, crop
-        )
-        options = CertificateOptions(delta=changes.get("delta", Config.delta))
-        classifier = fit_classifier(
-            start, examples, options, seed=seed, certify=certify, show_examples=show_examples
-        )
-    elif run is not None and image_size is None and crop:
-        from metalearn.runs.handover import adapt_run  # It imports all of a run's code.
+    if run is None and method is not None:
+        raise InputError("--method needs a run.")
+    if run is not None and (image_size is not None or not crop):
+        raise InputError("--image-size and --no-crop are only for when there is no run.")
+    with checkpoints_kept():
+        if run is not None:
+            from metalearn.runs.handover import from_run  # It imports all of a run's code.
 
-        own_code = {"method": method, "trunk": trunk}
-        classifier = adapt_run(
-            run,
-            support,
-            changes,
-            own_code,
-            seed=seed,
-            forecast=forecast,
-            show_examples=show_examples,
-        )
-    else:
-        raise InputError(
-            "--method needs a run, and --image-size and --no-crop are only for when there is none."
-        )
-    if out is not None:
-        classifier.save(out)
+            own_code = {"method": method, "trunk": trunk}
+            classifier = from_run(run, support, changes, own_code, forecast=forecast, **options)
+        elif classes is not None:
+            classifier = from_names(classes, trunk, image_size, crop)
+        else:
+            options |= {"trunk": trunk, "image_size": image_size, "crop": crop}
+            options |= {"penalty": penalty, "class_names": class_names, "fine_tune": fine_tune}
+            options |= {"delta": changes.get("delta", Config.delta), "certify": certify}
+            classifier = from_examples(support, Reading.of(changes), **options)
+        if out is not None:
+            classifier.save(out)
     return classifier

@@ -1,22 +1,23 @@
-"""What a run hands to a classifier: a starting point, a forecast, or a network built again."""
+"""What a run hands to a classifier: its encoder and learner, a forecast, or a network rebuilt."""
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import jax
+import msgspec
 from jax import Array
 
-from metalearn.classifiers.classifier import Classifier
+from metalearn.claims import Claim
+from metalearn.classifiers import Classifier
 from metalearn.classifiers.evidence import OtherTasks
-from metalearn.classifiers.fitting import Forecaster, fit_classifier
+from metalearn.classifiers.fit import fit_classifier, pooled
+from metalearn.classifiers.fitter import MetaLearned
 from metalearn.classifiers.folder import ClassifierRecord
-from metalearn.classifiers.guarantees import Forecasted
-from metalearn.classifiers.networks import Arrays, FromRun, Network
-from metalearn.classifiers.starting_point import StartingPoint, Support, pooled
+from metalearn.classifiers.network import Arrays, BuiltIn, FromRun, Module, Network
 from metalearn.data import Dataset, Split
 from metalearn.data.dataset import class_sizes
 from metalearn.data.readers.announcing import announce
@@ -25,10 +26,11 @@ from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.evaluation import NoCertificateError, NoForecastError, check_forecast
 from metalearn.evaluation.independence import check_new
+from metalearn.evaluation.predicting import is_transductive
 from metalearn.evaluation.problems import AnyProblem
 from metalearn.evaluation.thresholds import nonconformity
 from metalearn.learners import Learner
-from metalearn.records import as_json, typed
+from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.runs.components import Components, build_learner, with_names
 from metalearn.runs.contract import check_ways, warn_of_other_code
 from metalearn.runs.finished import FinishedRun
@@ -44,20 +46,26 @@ from metalearn.training.progress import progress
 
 _THE_RUNS_OWN = {"task_column", "group_column", "order_column"}
 """Settings that say how the run drew its tasks, whatever the columns of a new table are."""
+_HEADS = {
+    "logistic": "logistic",
+    "proto": "prototypes",
+    "matching": "attention",
+    "pacoh": "gaussian process",
+}
+"""How a method gets outputs from features, unless by a posterior or by a linear layer."""
 _EARLIER: dict[tuple[Config, AnyProblem], tuple[Learner, AnyProblem]] = {}
 
 logger = logging.getLogger(__name__)
 
 
-def adapt_run(
+def from_run(
     path: str | os.PathLike[str],
     data: Location | Dataset,
     changes: dict[str, Any],
     own_code: dict[str, Any],
     *,
-    seed: int,
     forecast: bool,
-    show_examples: bool,
+    **options: Any,
 ) -> Classifier:
     """Fits a user's examples from a run's encoder and state. `changes` override its settings."""
     run = FinishedRun.open(RunFolder(path), **own_code)
@@ -69,49 +77,46 @@ def adapt_run(
     trained, state = run.restore()
     check_ways(trained, state, ways, len(given.labels), f"{given.name} has {ways}")
     announce(given)
-    support = Support(given, run.encoder.embed(given))
+    embedded = run.encoder.embed(given)
     learner, problem = _kept(None if plan.own else plan.config, build_learner(plan), problem)
-    start = StartingPoint(
-        encoder=run.encoder,
+    # A classifier needs none of a run's files, so only their names are kept.
+    settings |= {name: os.path.basename(settings[name].rstrip("/")) for name in ("data", "split")}
+    description = FromRun(settings=settings, own=dict(plan.own), balanced=problem.is_balanced)
+    fitter = MetaLearned(
         problem=problem,
-        columns=Reading.of(settings).columns | {"group_column": changes.get("group_column", "")},
-        schema=given.schema,
         learner=learner,
         state=jax.device_get(state),
         frozen=jax.device_get(trained.encoder),
-        description=FromRun(
-            settings=_without_paths(settings), own=dict(plan.own), balanced=problem.is_balanced
-        ),
+        description=_standing_alone(description, learner, trained.encoder.trunk),
         own_code={role: own_code[role] for role in plan.own},
+        options=certificate_options(plan.config),
         seen=run.folder.seen,
         caveat=_caveat(run, given),
         in_order=bool(plan.config.order_column),
         with_names=partial(with_names, plan, trained.encoder),
     )
-    forecaster = _forecaster(run, plan, start, support.embedded) if forecast else None
-    options, certify = certificate_options(plan.config), plan.config.certify
-    return fit_classifier(
-        start,
-        support,
-        options,
-        seed=seed,
-        certify=certify,
-        forecaster=forecaster,
-        show_examples=show_examples,
-    )
+    if forecast:
+        fitter = replace(fitter, forecast=_forecaster(run, plan, fitter, embedded))
+    columns = Reading.of(settings).columns | {"group_column": changes.get("group_column", "")}
+    options |= {"columns": columns, "delta": plan.config.delta, "certify": plan.config.certify}
+    return fit_classifier(run.encoder, fitter, given, embedded, **options)
 
 
 def rebuilt_network(
-    record: ClassifierRecord, arrays: Arrays, where: object, own_code: Mapping[str, Any]
+    description: FromRun,
+    record: ClassifierRecord,
+    arrays: Arrays,
+    where: object,
+    own_code: Mapping[str, Any],
 ) -> Network:
     """The network of a classifier that names a run's settings, and any code of the user's."""
-    description, ways = record.network, record.problem.ways
-    assert isinstance(description, FromRun)
-    plan = saved_plan(description, where, **own_code)
+    plan, ways = saved_plan(description, where, **own_code), record.problem.ways
     with jax.enable_x64(False):
         shapes = Components.shapes(plan, record.encoder.embedded_form)
         warn_of_other_code(shapes, where)
-        support = shapes.example_shapes(ways=ways, count=record.fitted)
+        support = shapes.example_shapes(
+            ways=ways, count=sum(record.classes.values()) - record.held_out
+        )
         adapted = jax.eval_shape(
             (learner := build_learner(plan)).adapt,
             jax.random.key(0),
@@ -126,12 +131,29 @@ def rebuilt_network(
         raise InputError(f"The weights in {where} are damaged. Adapt again.")
     leaves = [arrays[name].astype(x.dtype) for name, x in wanted.items()]
     weights = jax.tree.unflatten(jax.tree.structure(template), leaves)
-    return Network(description, learner, weights, own_code).standing_alone(ways)
+    found = _standing_alone(description, learner, template["frozen"])
+    return Network(found, learner, weights, own_code).as_opened(ways)
 
 
-def _without_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A classifier needs none of a run's files, so only their names are kept."""
-    return {**settings, **{x: os.path.basename(settings[x].rstrip("/")) for x in ("data", "split")}}
+def _standing_alone(description: FromRun, learner: Any, frozen: Any) -> BuiltIn | FromRun:
+    """The description that needs no code of a run's, if there is one."""
+    if description.own:
+        return description
+    head = "posterior" if pac_bayes_of(learner) else "linear"
+    model = getattr(getattr(learner, "base", learner), "model", None)
+    try:
+        fields = {
+            "head": _HEADS.get(description.settings["method"].removeprefix("noisy-"), head),
+            "frozen": None
+            if frozen is None
+            else Module.of(getattr(frozen, "trunk", frozen).module),
+            "adapted": None if model is None else Module.of(model),
+            "transductive": is_transductive(learner),
+            "balanced": description.balanced,
+        }
+        return msgspec.convert(fields, BuiltIn)
+    except msgspec.ValidationError:
+        return description
 
 
 def _kept(
@@ -163,14 +185,16 @@ def _caveat(run: FinishedRun, given: Dataset) -> str:
     return ""
 
 
-def _forecaster(run: FinishedRun, plan: Plan, start: StartingPoint, dataset: Dataset) -> Forecaster:
+def _forecaster(
+    run: FinishedRun, plan: Plan, fitter: MetaLearned, dataset: Dataset
+) -> Callable[..., Any]:
     """Raises `NoForecastError` at once, unless the run can vouch for these examples."""
     pools, sizes = Pools.load(run.folder), tuple(class_sizes(dataset).values())
     check_sizes(plan, pools, sizes)
-    caveat, delta = _forecast_caveat(run, start, dataset, pools), plan.config.delta
-    learner, state, problem = start.learner, without_rows(start.state), start.problem
+    caveat, delta = _forecast_caveat(run, dataset, pools), plan.config.delta
+    learner, state, problem = fitter.learner, without_rows(fitter.state), fitter.problem
 
-    def forecast(key: Array, examples: Examples) -> tuple[Forecasted, OtherTasks]:
+    def forecast(key: Array, examples: Examples) -> tuple[Claim, OtherTasks]:
         calibration, entries = calibrate_for(plan, problem, learner, state, pools, sizes)
         found = calibration.forecast(examples, delta=delta)
         with progress("check", 0, 1):
@@ -180,17 +204,15 @@ def _forecaster(run: FinishedRun, plan: Plan, start: StartingPoint, dataset: Dat
         if check.contradicted:
             logger.warning("These examples' own error contradicts the forecast.")
         entries |= vars(found) | check._asdict() | {"asked_delta": delta, "caveat": caveat}
-        del entries["predict"]  # The classifier makes the same fit.
-        entries["vacuous"] = found.bound >= problem.guessing_error()
         queries = calibration._queries
         assert queries is not None
         others = OtherTasks(nonconformity(problem, queries.outputs, queries.targets), queries.tasks)
-        return typed(as_json(entries), Forecasted, "The forecast"), others
+        return problem.forecast_claim(entries), others
 
     return forecast
 
 
-def _forecast_caveat(run: FinishedRun, start: StartingPoint, dataset: Dataset, pools: Pools) -> str:
+def _forecast_caveat(run: FinishedRun, dataset: Dataset, pools: Pools) -> str:
     caveats = [*dataset.doubts, BACKBONE_CAVEAT if run.plan.backbone else ""]
     if dataset.groups is not None:
         raise NoForecastError(
@@ -212,7 +234,7 @@ def _forecast_caveat(run: FinishedRun, start: StartingPoint, dataset: Dataset, p
             f"The run has classes called {listed(known, 3)}. The forecast is void if yours are "
             "the same ones."
         )
-    by_chance = start.encoder.repeats_by_chance
+    by_chance = run.encoder.repeats_by_chance
     try:
         repeats = check_new(
             replace(dataset, files=()), pools.seen, by_chance=by_chance, where="the run's data"

@@ -8,7 +8,7 @@ from typing import Any
 
 from metalearn.backbones import Backbone, load_backbone
 from metalearn.backbones.backbone import PREFIX
-from metalearn.classifiers.networks import FromRun
+from metalearn.classifiers.network import FromRun
 from metalearn.encoders.backbone import BackboneRecord
 from metalearn.errors import InputError
 from metalearn.migrations.runs import without_legacy_words

@@ -12,8 +12,8 @@ from scipy import stats
 from sklearn import metrics
 
 from metalearn import InputError, data, runs
-from metalearn.classifiers import fitting, scoring
-from metalearn.classifiers.decisions.chosen import Outcome
+from metalearn.classifiers import fit, scoring
+from metalearn.classifiers.answers import Outcome
 from metalearn.cli import main
 from metalearn.plot_labels import plot_labels
 from tests.helpers import flags, refusal
@@ -60,7 +60,7 @@ def failures(world, supports, features=6):
 @pytest.fixture
 def _unchecked(monkeypatch):
     """Independent inputs that tie look like copies. And no test here needs the outputs twice."""
-    monkeypatch.setattr(fitting, "check_new", lambda *_, **__: "")
+    monkeypatch.setattr(fit, "check_new", lambda *_, **__: "")
     monkeypatch.setattr(runs.Classifier, "__setattr__", object.__setattr__)
 
 
@@ -74,16 +74,16 @@ def test_each_guarantee_holds(world, supports):
 @pytest.mark.usefixtures("_unchecked")
 def test_that_test_catches_thresholds_from_the_fitted_examples(monkeypatch):
     assert not failures("unequal classes", 30, features=400).any()
-    honest = fitting._evidence_for_answers
+    honest = fit._evidence
 
-    def from_the_fitted(lesson, network, fit, scores, is_held_out):
-        own = fitting._scores(lesson, network, fit, np.flatnonzero(~is_held_out))
-        found = honest(lesson, network, fit, own, is_held_out)
-        distances = found.class_means.distances(lesson.support.embedded.inputs[~is_held_out])
+    def from_the_fitted(problem, fitted, examples, is_held_out):
+        found = honest(problem, fitted, examples, is_held_out)
+        distances = found.class_means.distances(fitted.embedded.inputs[~is_held_out])
         means = found.class_means._replace(held_out_distances=distances)
-        return replace(found, class_means=means, held_out_known=None)
+        own = fit._scores(problem, fitted, ~is_held_out)
+        return replace(found, held_out=own, class_means=means, held_out_known=None)
 
-    monkeypatch.setattr(fitting, "_evidence_for_answers", from_the_fitted)
+    monkeypatch.setattr(fit, "_evidence", from_the_fitted)
     assert failures("unequal classes", 30, features=400).all()
 
 

@@ -13,7 +13,7 @@ from scipy.special import rel_entr
 import metalearn
 from metalearn import Examples, data, runs
 from metalearn.classifiers import Classifier
-from metalearn.classifiers.extent import Extent
+from metalearn.classifiers.evidence import Extent
 from metalearn.cli import main
 from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.evaluation.problems import BalancedClasses
@@ -108,7 +108,7 @@ def test_adapt_holds_out_whole_groups_and_warns_without_them(form, tmp_path, cap
     careful = Classifier.load(tmp_path / "c")
     assert careless.error_bound < 0.5 < careful.error_bound
     assert "on the rows of a new group" in careful.guarantee()
-    assert "Each group counts equally" in careful.reminder()
+    assert "each group counting equally" in careful.reminder()
     assert careful._evidence.held_out.certificate(0.05).bound == careful.error_bound
 
 

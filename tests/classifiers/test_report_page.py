@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import re
 
 import numpy as np
 import pytest
@@ -46,7 +45,7 @@ def test_it_lists_the_mistakes_that_predict_makes(made):
 def test_each_stop_of_the_slider_counts_the_surest_answers(made):
     classifier, page, _ = made
     stops, scores = (
-        json.loads(re.search(r"\[\[.*?]]", page.script.text)[0]),
+        json.loads(page.input["data-stops"]),
         classifier._evidence.held_out,
     )
     odds = np.exp(scores.outputs)

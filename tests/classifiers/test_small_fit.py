@@ -8,12 +8,11 @@ from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 
 from metalearn import Examples
-from metalearn.classifiers import tuned_head
-from metalearn.classifiers.calibration import OutOfFold, ranks_of
-from metalearn.classifiers.names import Names
-from metalearn.classifiers.small_fit import fit_on_the_host
+from metalearn.classifiers import linear
+from metalearn.classifiers.fitter import OutOfFold, ranks_of
+from metalearn.classifiers.linear import Names, fit_on_the_host
 from metalearn.evaluation.holdout import held_out_mask
-from metalearn.evaluation.problems import HoldoutShape
+from metalearn.evaluation.problem_base import HoldoutShape
 
 
 def uneven_classes(seed, unit=1.0):
@@ -32,7 +31,7 @@ def test_it_is_scikit_learns_balanced_fit(seed, unit, penalty):
     )
     peer = LogisticRegression(C=1 / (penalty * shares @ shares), tol=1e-9)
     expected = peer.fit(np.float64(features), labels, shares).predict_proba(features)
-    np.testing.assert_allclose(softmax(tuned_head._logits(fitted, inputs), 1), expected, atol=2e-3)
+    np.testing.assert_allclose(softmax(linear.logits_of(fitted, inputs), 1), expected, atol=2e-3)
 
 
 def test_a_large_task_gets_the_same_fit_from_the_compiled_program(monkeypatch):
@@ -41,9 +40,9 @@ def test_a_large_task_gets_the_same_fit_from_the_compiled_program(monkeypatch):
     left_out, found = np.arange(len(labels)) % 4 == 0, []
     names = [Names(np.float32(random.normal(size=(3, 6)) / 20), are) for are in (True, False)]
     for most in (10**9, 0):
-        monkeypatch.setattr(tuned_head, "_SMALL_FIT", most)
-        fits = [tuned_head._Fitter(examples, x).fit(0.5, left_out) for x in (None, *names)]
-        found.append([softmax(tuned_head._logits(fit, inputs), 1) for fit in fits])
+        monkeypatch.setattr(linear, "_SMALL_FIT", most)
+        fits = [linear.Logistic(examples, x).fit(0.5, left_out) for x in (None, *names)]
+        found.append([softmax(linear.logits_of(fit, inputs), 1) for fit in fits])
     np.testing.assert_allclose(*found, atol=3e-3)
 
 
@@ -52,7 +51,7 @@ def test_the_padded_ranks_hold_out_what_a_run_would():
     examples, key = Examples(inputs, labels, labels >= 0, num_classes=3), jax.random.key(1)
     shape = HoldoutShape.of(examples)
     expected = jax.jit(held_out_mask, static_argnums=0)(shape, key, examples)
-    np.testing.assert_array_equal(ranks_of(key, examples) <= shape.held_out // 3, expected)
+    np.testing.assert_array_equal(ranks_of(key, labels) <= shape.held_out // 3, expected)
 
 
 @pytest.mark.parametrize("scale", [0.1, 3, 50])

@@ -16,11 +16,12 @@ from scipy import stats
 from scipy.special import softmax
 
 import metalearn
+from metalearn.claims import shown
 from metalearn.classifiers import Classifier
-from metalearn.classifiers.decisions.top_class import advice
-from metalearn.classifiers.fitting import fit_classifier
-from metalearn.classifiers.networks import BuiltIn, FromRun
-from metalearn.classifiers.starting_point import StartingPoint, Support
+from metalearn.classifiers.fit import fit_classifier
+from metalearn.classifiers.fitter import MetaLearned
+from metalearn.classifiers.network import BuiltIn, FromRun
+from metalearn.classifiers.page import advice
 from metalearn.data import dataset_from_arrays
 from metalearn.encoders import VectorEncoder
 from metalearn.evaluation import Certificate, CertificateOptions
@@ -57,15 +58,14 @@ def pac_bayes():
 def fitted_by(learner, description):
     tasks = cluster_tasks(1)
     tasks = tasks.replace(support=tasks.support.replace(inputs=tasks.support.inputs[..., :3]))
-    start = StartingPoint(
-        encoder=VectorEncoder.like(INPUTS),
+    fitter = MetaLearned(
         problem=BalancedClasses(ways=3),
-        columns={},
+        options=CertificateOptions(steps=10),
         learner=learner,
         state=learner.init(jax.random.key(0), tasks),
         description=description,
     )
-    return fit_classifier(start, Support(EXAMPLES, EXAMPLES), CertificateOptions(steps=10))
+    return fit_classifier(VectorEncoder.like(INPUTS), fitter, EXAMPLES, EXAMPLES)
 
 
 def test_the_saved_scores_are_the_held_out_predictions_and_give_the_bound(saved):
@@ -111,7 +111,7 @@ def test_double_precision_changes_nothing(saved, tmp_path):
 
 
 def test_a_pickled_classifier_answers_and_promises_the_same(pac_bayes):
-    classifier = fitted_by(pac_bayes, FromRun(settings={}, own={}, balanced=True))
+    classifier = fitted_by(pac_bayes, BuiltIn(head="posterior", balanced=True))
     copy = pickle.loads(pickle.dumps(classifier))
     assert (str(copy), copy.details()) == (str(classifier), classifier.details())
     for gibbs in (False, True):
@@ -162,5 +162,6 @@ def test_the_printed_margin_is_the_printed_bound_less_the_printed_error(errors, 
     certificate = Certificate(
         bound=bound, delta=0.05, terms=terms, predictor="", population="", vacuous=False
     )
-    points = float(BalancedClasses.shown(bound)[:-1]) - float(f"{error:.1%}"[:-1])
-    assert f"is {points:.1f} points" in advice(certificate, {"a": count, "b": count})
+    claim = BalancedClasses(ways=2).claim(certificate, "hold-out")
+    points = float(shown(bound)[:-1]) - float(f"{error:.1%}"[:-1])
+    assert f"is {points:.1f} points" in advice(claim, {"a": count, "b": count})

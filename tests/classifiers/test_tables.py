@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_wine
 
 from metalearn import FewShotClassifier, InputError, data, runs
-from metalearn.classifiers import Classifier, predictor
+from metalearn.classifiers import Classifier, network
 from metalearn.learners import logistic
 from metalearn.tasks import Examples
 
@@ -108,7 +108,7 @@ def test_blocks_of_logits_change_no_result(monkeypatch):
     found = runs.adapt(support=(inputs, labels))
     whole = logistic.fit_logistic(examples, 1.0).head, found.predict(inputs), found.familiar(inputs)
     monkeypatch.setattr(logistic, "_LOGITS_AT_A_TIME", 60)
-    monkeypatch.setattr(predictor, "_OUTPUTS_AT_A_TIME", 60)
+    monkeypatch.setattr(network, "_OUTPUTS_AT_A_TIME", 60)
     np.testing.assert_allclose(logistic.fit_logistic(examples, 1.0).head, whole[0], atol=2e-3)
     assert found.predict(inputs)[:2] == whole[1][:2]
     assert found.familiar(inputs).tolist() == whole[2].tolist()

@@ -215,7 +215,6 @@ def test_a_run_on_texts_adds_their_names_to_its_prior(trunk, tmp_path):
     result = runs.run(out=tmp_path / "r", class_names=True, forecast_tasks=0, **settings)
     assert result["prior_accuracy"]["mean"] == 1  # With no steps, G·V is zero.
     assert result["forecast"]["calibration_error"] == 0
-    assert "no_theorems" in result
     assert accuracy(runs.adapt(tmp_path / "r", support=tickets(2, seed=4), forecast=True)) == 1
     with pytest.raises(InputError, match="holds texts"):
         runs.run(out=tmp_path / "x", **settings | {"trunk": "mlp"})

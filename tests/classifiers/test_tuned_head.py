@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from metalearn import FewShotClassifier, runs
-from metalearn.classifiers.calibration import OutOfFold
-from metalearn.evaluation.problems import held_out_count
+from metalearn.classifiers.fitter import OutOfFold
+from metalearn.evaluation.problem_base import held_out_count
 from tests.backbones.tiny_texts import tickets, write_text_checkpoint
 from tests.helpers import write_clusters
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import metalearn
 from metalearn import InputError
 from metalearn.cli import main
 from metalearn.data import dataset_from_arrays, load_dataset
@@ -69,7 +70,8 @@ def test_adapt_then_predict_under_the_users_names(finished, support, saved, tmp_
     record = (tmp_path / "new/c/classifier.json").read_text()
     assert record == (saved / "classifier.json").read_text()
     record = json.loads(record)
-    assert (record["classes"], record["gibbs_guarantee"]["num_samples"]) == (SIZES, 18)
+    assert (record["classes"], record["version"]) == (SIZES, metalearn.__version__)
+    assert "on 18 certified examples" in printed
 
     shutil.rmtree(finished)
     inputs = write_folders(tmp_path / "inputs", dict(zip("012", IMAGES[:, 20:], strict=True)))

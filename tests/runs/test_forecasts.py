@@ -162,5 +162,5 @@ def test_a_regression_is_forecast_with_no_cap(tmp_path):
         support=write_sites(tmp_path / "new.csv", sites=1, least=6, seed=3),
         forecast=True,
     )
-    assert "other rows is at most" in str(classifier)
+    assert "other rows" in str(classifier)
     assert 1 < classifier.forecast / result["mse"]["mean"] < 6

@@ -4,9 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from metalearn.classifiers.networks import BuiltIn, FromRun, Network
+from metalearn.classifiers.network import BuiltIn, FromRun, Network
 from metalearn.encoders import ImageEncoder
 from metalearn.runs.components import Components, build_learner
+from metalearn.runs.handover import _standing_alone
 from metalearn.runs.methods import METHODS
 from metalearn.runs.trunks import TRUNKS
 from tests.helpers import plan_for, stripes
@@ -35,7 +36,8 @@ def random_network(settings):
         lambda leaf: random.uniform(0.1, 1.9, leaf.shape).astype(leaf.dtype),
         {"frozen": shapes.encoder.trunk, "adapted": adapted},
     )
-    return Network(FromRun(settings={}, own={}, balanced=True), learner, weights)
+    description = FromRun(settings=settings, own={}, balanced=True)
+    return Network(_standing_alone(description, learner, weights["frozen"]), learner, weights)
 
 
 def outputs(network):
@@ -49,7 +51,7 @@ def outputs(network):
 @pytest.mark.parametrize("settings", CASES, ids=lambda case: "-".join(map(str, case.values())))
 def test_every_built_in_network_stands_alone(settings):
     network = random_network(settings)
-    alone = network.standing_alone(ways=2)
+    alone = network.as_opened(ways=2)
     assert isinstance(alone.description, BuiltIn)
     expected = outputs(network)
     assert np.isfinite(expected).all()
@@ -58,4 +60,4 @@ def test_every_built_in_network_stands_alone(settings):
 
 def test_a_network_with_no_description_keeps_its_runs_settings():
     network = random_network({"method": "scratch", "trunk": Stock()})
-    assert network.standing_alone(ways=2) is network
+    assert isinstance(network.description, FromRun)

@@ -109,7 +109,10 @@ def test_regression_is_scored_in_the_targets_units_on_all_other_rows(ridge_run, 
 def test_a_new_task_is_adapted_to_and_predicted(ridge_run, sites, tmp_path, capsys):
     new = write_sites(tmp_path / "new.csv", sites=1, least=60, seed=5)
     assert main(flags("adapt", ridge_run, support=new, out=tmp_path / "model")) == 0
-    assert "mean squared error, with each capped at 40000, is at most" in capsys.readouterr().out
+    assert (
+        "mean squared error, capped at 40000 for each example, is at most"
+        in capsys.readouterr().out
+    )
     (tmp_path / "ask.csv").write_text(
         "year,area\n" + "".join(f"{x['year']},{x['area']}\n" for x in rows_of(new))
     )
@@ -117,11 +120,9 @@ def test_a_new_task_is_adapted_to_and_predicted(ridge_run, sites, tmp_path, caps
     values = [float(x["value"]) for x in csv.DictReader(io.StringIO(capsys.readouterr().out))]
     prices = [float(x["price"]) for x in rows_of(new)]
     assert np.square(np.subtract(values, prices)).mean() < 0.1 * np.var(prices)
-    holdout = json.loads((tmp_path / "model/classifier.json").read_text())["guarantee"][
-        "certificate"
-    ]
+    holdout = json.loads((tmp_path / "model/classifier.json").read_text())["guarantee"]
     count = len(prices) - round(len(prices) / 2)
-    assert holdout["bound"] == pytest.approx(
+    assert holdout["value"] == pytest.approx(
         chernoff(holdout["terms"]["empirical"], count, 4e4), 1e-5
     )
 
@@ -186,7 +187,7 @@ def test_classes_in_natural_tasks_learn_count_real_tasks_and_resume_exactly(
         new.write_text("".join(x for x in new.read_text().splitlines(True) if "dear" not in x))
         classifier = runs.adapt(tmp_path / "whole", support=new, out=tmp_path / "c")
         assert (classifier.class_names, classifier.class_sizes[1]) == (("cheap", "dear", "fair"), 0)
-        assert "counts equally" not in str(classifier)
+        assert "counting equally" not in str(classifier)
         labels = runs.Classifier.load(tmp_path / "c").predict(new).labels
         wrong = np.mean([x != row["kind"] for x, row in zip(labels, rows_of(new), strict=True)])
         assert wrong < classifier.error_bound < 0.6
