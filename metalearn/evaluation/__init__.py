@@ -22,7 +22,6 @@ from metalearn.evaluation.environment import (
 from metalearn.evaluation.forecast import (
     Calibration,
     Forecast,
-    ForecastCheck,
     calibrate_forecast,
     check_forecast,
 )
@@ -30,9 +29,9 @@ from metalearn.evaluation.gap import GapMeasurement, measure_gap
 from metalearn.evaluation.gibbs import gibbs_error
 from metalearn.evaluation.holdout import HoldoutCertificate, certify_holdout
 from metalearn.evaluation.information import GapBound, gap_bounds
-from metalearn.evaluation.intervals import Interval, Mean, mean_interval
+from metalearn.evaluation.intervals import Mean, mean_interval
 from metalearn.evaluation.likeness import NoForecastError
-from metalearn.evaluation.metric_choice import ChosenMetric, choose_metric
+from metalearn.evaluation.metric_choice import choose_metric
 from metalearn.evaluation.posterior import CertificateOptions
 from metalearn.evaluation.predicting import accuracy, score_task
 from metalearn.evaluation.schedule import NoiseSchedule, learn_schedule
@@ -44,13 +43,10 @@ __all__ = [
     "Calibration",
     "Certificate",
     "CertificateOptions",
-    "ChosenMetric",
     "Forecast",
-    "ForecastCheck",
     "GapBound",
     "GapMeasurement",
     "HoldoutCertificate",
-    "Interval",
     "Mean",
     "NoCertificateError",
     "NoForecastError",

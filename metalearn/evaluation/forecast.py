@@ -80,12 +80,7 @@ class Forecast:
 
 
 class ForecastCheck(NamedTuple):
-    """What `check_forecast` found.
-
-    Attributes:
-        own_error: The support's leave-one-out error. With one example of each class, it is None.
-        contradicted: Whether a one-sided test at 5% puts that error above the forecast.
-    """
+    """What `check_forecast` found."""
 
     own_error: float | None
     contradicted: bool
@@ -253,6 +248,10 @@ def check_forecast(
 
     The learner, its state and the loss must be those that were calibrated. Up to 50 examples are
     left out one by one, and more in 50 folds.
+
+    Returns:
+        That `own_error`, which is None with one example of each class, and whether the forecast is
+            `contradicted`: a one-sided test at 5% puts the error above it.
     """
     from scipy.stats import binom, t
 

@@ -41,7 +41,7 @@ def binomial_upper_bound(errors: int, count: int, delta: float) -> float:
 
 
 def mean_interval(values: ArrayLike) -> Interval:
-    """The mean of independent values, with Student's 95% interval. For pairs, give differences."""
+    """The `mean` of independent values, and `ci95`: half the width of Student's 95% interval."""
     from scipy.special import stdtrit
 
     mean, error = Mean.of(values)

@@ -24,16 +24,7 @@ _EPISODES, _MOST_WAYS, _MOST_SHOTS = 4, 20, 5
 
 
 class ChosenMetric(NamedTuple):
-    """A metric, and how it was chosen. Doing nothing has a `shrinkage` of 1, and 0 `steps`.
-
-    Attributes:
-        metric: The whitening and then the learned map, as one.
-        shrinkage: The one that `Metric.whitening` was given.
-        steps: The number of steps that the map was learned for.
-        accuracy: The accuracy of the nearest class mean by cosine, on the validation tasks. It is
-            optimistic, as they made the choice.
-        plain_accuracy: The same with no metric.
-    """
+    """What `choose_metric` found."""
 
     metric: Metric
     shrinkage: Array
@@ -74,6 +65,11 @@ def choose_metric(
         shrinkages: Those of `Metric.whitening` to try, besides 1.
         steps: The most steps to train for. 0 only whitens.
         validation_tasks: The number of tasks that each choice is scored on.
+
+    Returns:
+        The `metric`, with its `shrinkage` and `steps`, which are 1 and 0 if it does nothing. Its
+            `accuracy` on the validation tasks is optimistic, as they made the choice.
+            `plain_accuracy` is that with no metric.
     """
     train, validation = (x.replace(inputs=jnp.asarray(x.inputs[:])) for x in (train, validation))
 

@@ -4,7 +4,7 @@ The usual learners, such as `lml` and `maml`, are at the top of `metalearn`. Eac
 four pure functions, `init`, `step`, `adapt` and `predict`.
 
 - A `PacBayesLearner` learns a Gaussian prior for each task. Swap its `PriorPredictor` (`lcc_prior`,
-  `global_prior` and others), its `Objective` (`penalised_loss`, `bound_objective` and others), or
+  `global_prior` and others), its objective (`penalised_loss`, `bound_objective` and others), or
   its `Adaptation`.
 - A `GradientLearner` learns weights that all tasks share. An `InnerLoop` says how one task moves
   away from them. `gradient_learner` makes one from any such function.
@@ -16,7 +16,7 @@ from metalearn.learners.gradient_based.comparing import learned_metric, metric_l
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
 from metalearn.learners.gradient_based.learner import GradientLearner, gradient_learner
 from metalearn.learners.gradient_based.noisy import NoisyState, sgld_noise, tail_average
-from metalearn.learners.interface import Learner, task_keys
+from metalearn.learners.interface import Learner
 from metalearn.learners.logistic import LogisticRegression
 from metalearn.learners.optimizers import trunk_and_head
 from metalearn.learners.pac_bayes.bound_objectives import (
@@ -25,7 +25,7 @@ from metalearn.learners.pac_bayes.bound_objectives import (
     theorem_2_objective,
 )
 from metalearn.learners.pac_bayes.learner import Adaptation, PacBayesLearner, PacBayesState
-from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, penalised_loss
+from metalearn.learners.pac_bayes.objectives import ObjectiveInputs, penalised_loss
 from metalearn.learners.pac_bayes.priors import (
     PriorPredictor,
     empirical_prior,
@@ -33,7 +33,6 @@ from metalearn.learners.pac_bayes.priors import (
     lcc_prior,
     named_prior,
     nearest_mean_prior,
-    zero_prior,
 )
 from metalearn.learners.pac_bayes.query_trained import query_trained_lml
 from metalearn.learners.solver import ridge_head
@@ -46,7 +45,6 @@ __all__ = [
     "Learner",
     "LogisticRegression",
     "NoisyState",
-    "Objective",
     "ObjectiveInputs",
     "PacBayesLearner",
     "PacBayesState",
@@ -65,9 +63,7 @@ __all__ = [
     "ridge_head",
     "sgld_noise",
     "tail_average",
-    "task_keys",
     "theorem_1_objective",
     "theorem_2_objective",
     "trunk_and_head",
-    "zero_prior",
 ]

@@ -7,7 +7,6 @@ to one output for each class. You choose the trunk, and the learner owns the hea
 write.
 """
 
-from metalearn.models.autoencoders import AutoEncoder
 from metalearn.models.metric import Metric
 from metalearn.models.network import fixed_features, init_trunk, measure_features
 from metalearn.models.normalisation import MaskedBatchNorm
@@ -17,7 +16,6 @@ from metalearn.models.trunks import MLP, Adapter, Conv4, UnitLength
 __all__ = [
     "MLP",
     "Adapter",
-    "AutoEncoder",
     "Conv4",
     "MaskedBatchNorm",
     "Metric",

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from experiments.benchmarks.adapted_step import StockConv4
-from metalearn.models import MLP, AutoEncoder, Conv4, UnitLength
+from metalearn.models import MLP, Conv4, UnitLength
+from metalearn.models.autoencoders import AutoEncoder
 from metalearn.models.network import fixed_features, init_trunk, measure_features
 from tests.helpers import randomised
 

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from metalearn.learners.gradient_based.learner import PlainRule as PlainRule

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from metalearn.learners.gradient_based.maml import reptile as reptile

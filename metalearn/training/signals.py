@@ -1,3 +1,0 @@
-"""Moved."""
-
-from metalearn.training.loop import HeldSignals as HeldSignals
