@@ -4,11 +4,9 @@ import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import MISSING, Field, asdict, fields, is_dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-import griffe
 import tyro
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
@@ -86,23 +84,12 @@ def _flag_table(group: Any) -> Iterator[str]:
     yield "| Flag | Default | Meaning |\n|---|---|---|"
     for field in fields(group):
         if not is_dataclass(field.type):
-            meaning = field.metadata.get("help") or _docstring(group, field.name)
+            meaning = field.metadata["help"]
             if get_origin(field.type) is Literal:
                 meaning += f" One of {', '.join(f'`{x}`' for x in get_args(field.type))}."
             meaning = " ".join(meaning.split()).replace("|", r"\|")
             yield f"| {_spellings(field)} | {_default(field)} | {meaning} |"
     yield ""
-
-
-def _docstring(group: Any, name: str) -> str:
-    """The string below a field, which Python itself doesn't keep."""
-    owner = next(base for base in group.__mro__ if name in inspect.get_annotations(base))
-    return _parsed(Path(inspect.getfile(owner)))[owner.__name__][name].docstring.value
-
-
-@cache
-def _parsed(path: Path) -> griffe.Module:
-    return griffe.visit(path.stem, path, path.read_text())
 
 
 def _spellings(field: Field[Any]) -> str:

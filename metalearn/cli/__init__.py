@@ -1,7 +1,4 @@
-"""The `metalearn` command: flags in, one call to `runs`, messages out.
-
-A command's file imports JAX, and all that needs it, only inside `execute`, so `--help` is quick.
-"""
+"""The `metalearn` command: flags in, one call to `runs`, messages out."""
 
 import sys
 from collections.abc import Sequence
@@ -16,6 +13,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     resumes = f" The same command resumes the {work}." if work else ""
     with StopRequest(resumes) as stop:
         # Ctrl-C is looked after before anything else is loaded.
-        from metalearn.cli.commands import execute
+        from metalearn.cli.program import execute
 
         return execute(arguments, stop, resumes)

@@ -4,7 +4,7 @@
   those for training, validation and testing.
 - An *episode* is a task made by drawing some classes (its *ways*) and, from each, some examples to
   learn from (its *shots*) and some to score on (its *queries*). A `TaskSource` draws episodes from
-  a `ClassPool`, and `task_sources` makes one for training and one for testing.
+  a `class_pool`, and `task_sources` makes one for training and one for testing.
 - A *natural task* is the rows of one user, site or other source. `NaturalTasks` lists them.
 - `BernoulliTasks`, `CauchyTasks`, `LinearTasks`, `LogisticTasks` and `SinusoidTasks` are synthetic.
   `PermutedLabels` and `SwappedPixels` make many tasks of one set of images.
@@ -17,9 +17,8 @@ from metalearn.data.dataset import Dataset, Split
 from metalearn.data.encoder import Encoder, FrozenTrunk
 from metalearn.data.readers.arrays import dataset_from_arrays
 from metalearn.data.readers.splits import load_split
-from metalearn.data.tasks.episodes import ClassPool, Episodes, TaskSource, class_pool
+from metalearn.data.tasks.episodes import TaskSource, class_pool
 from metalearn.data.tasks.natural import NaturalTasks
-from metalearn.data.tasks.permuted import PermutedLabels, SwappedPixels
 from metalearn.data.tasks.sources import task_sources
 from metalearn.data.tasks.synthetic import (
     BernoulliTasks,
@@ -27,7 +26,9 @@ from metalearn.data.tasks.synthetic import (
     Environment,
     LinearTasks,
     LogisticTasks,
+    PermutedLabels,
     SinusoidTasks,
+    SwappedPixels,
 )
 
 if TYPE_CHECKING:
@@ -46,11 +47,9 @@ def __getattr__(name: str) -> Any:
 __all__ = [
     "BernoulliTasks",
     "CauchyTasks",
-    "ClassPool",
     "Dataset",
     "Encoder",
     "Environment",
-    "Episodes",
     "FrozenTrunk",
     "LinearTasks",
     "LogisticTasks",

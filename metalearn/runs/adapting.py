@@ -48,8 +48,7 @@ def adapt(
         out: A new folder to save the classifier in.
         delta: The chance that the certificate is wrong; by default the run's, or 0.05.
         seed: Seeds the split and the fitting. The best of several seeds is not certified.
-        certify: False fits all the examples, and certifies nothing. Either way, each class counts
-            equally in the fit, whatever its size.
+        certify: Whether some examples are held out, to bound the error. If not, all are fitted.
         certify_head_only: Holds an adapted trunk fixed in the PAC-Bayes certificate, which is then
             exact and quick; by default as in the run.
         method: If the run had a method of your own: that object again, or its `pkg.module:name`.

@@ -8,7 +8,7 @@ import pytest
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from metalearn import InputError
-from metalearn.cli import compilation_cache, main
+from metalearn.cli import launch, main
 from tests.helpers import flags, write_vectors
 
 
@@ -27,7 +27,7 @@ def programs(tmp_path, monkeypatch):
 def command(monkeypatch):
     """Runs a command, as if in a new process, whose only work is a program for each factor."""
 
-    def run(*factors, **launch):
+    def run(*factors, **hosts):
         def work(**settings):
             for factor in factors:
                 program = jax.jit(lambda x, factor=factor: factor * x)
@@ -36,7 +36,7 @@ def command(monkeypatch):
 
         monkeypatch.setattr("metalearn.runs.run", work)
         forget()
-        assert main(flags(**launch)) == 2
+        assert main(flags(**hosts)) == 2
 
     return run
 
@@ -63,7 +63,7 @@ def test_a_program_that_a_kill_cut_short_is_replaced(programs, command, length):
 
 
 def test_the_programs_that_were_used_longest_ago_make_room(programs, command, monkeypatch):
-    monkeypatch.setattr(compilation_cache, "_MOST_BYTES", 25)
+    monkeypatch.setattr(launch, "_MOST_BYTES", 25)
     programs.mkdir()
     for name, used in {"a": 3, "b": 1, "c": 2}.items():
         (programs / name).write_bytes(bytes(10))
@@ -73,7 +73,7 @@ def test_the_programs_that_were_used_longest_ago_make_room(programs, command, mo
 
 
 def test_the_autotuning_folder_of_a_gpu_is_trimmed_too(programs, command, monkeypatch):
-    monkeypatch.setattr(compilation_cache, "_MOST_BYTES", 25)
+    monkeypatch.setattr(launch, "_MOST_BYTES", 25)
     (tuning := programs / "xla_gpu_per_fusion_autotune_cache_dir").mkdir(parents=True)
     for used, path in enumerate([programs / "a", tuning / "b", programs / "c", tuning / "d"]):
         path.write_bytes(bytes(10))

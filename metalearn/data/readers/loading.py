@@ -156,9 +156,6 @@ def is_image_set(source: object) -> bool:
     return source in _BUILT_IN or source.startswith("tfds:") or source.lower().endswith(_ARCHIVES)
 
 
-holds_images = is_image_set  # SHIM
-
-
 def _existing(source: Location) -> Path:
     path = Path(source).expanduser()
     if not (source and os.path.exists(path) and os.access(path, os.R_OK)):

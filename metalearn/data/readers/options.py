@@ -18,7 +18,6 @@ from metalearn.errors import InputError
 from metalearn.reading import ReadingOptions
 from metalearn.text import listed
 
-FORMAT_7 = "legacy-7"  # SHIM
 MARKS = {"decimal-point": ".", "decimal-comma": ","}
 _TYPES = ("number", *MARKS, "category", "text", "vector", "image", "date", "id")
 
@@ -73,12 +72,6 @@ class Reading(ReadingOptions):
         inherited: dict[str, Any] = {
             name: header for name, header in trained_on.items() if name not in given
         }
-        if given.get("parts") == "legacy":  # SHIM
-            given |= {"parts": "auto", "legacy": "parts"}
-        if "legacy" in (types := given.get("column_types", "")):  # SHIM
-            word = " numbers" if types == "legacy" else " guesses"
-            given["legacy"] = given.get("legacy", "") + word
-            given["column_types"] = re.sub(",?legacy(-7)?", "", types)
         if "parts" in given.get("legacy", ""):
             given["parts"] = "joined"
         return cls(**given | inherited, inherited=frozenset(inherited))
@@ -96,7 +89,8 @@ class Reading(ReadingOptions):
         """The fields that name columns, which a model keeps so as to read new tables alike."""
         names = "label_column", "target_column", "task_column", "order_column", "text_column"
         columns = {name: getattr(self, name) for name in (*names, "ignore_columns", "column_types")}
-        return columns | ({"legacy": "guesses"} if "guesses" in self.legacy else {})
+        # A run that read only numbers matches a new table's columns by their headers.
+        return columns | ({"legacy": "guesses"} if self.legacy == "guesses" else {})
 
     @property
     def has_old_guesses(self) -> bool:

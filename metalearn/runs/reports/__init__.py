@@ -29,7 +29,7 @@ def report(
         runs: Folders of finished runs. The first is the baseline.
         out: A folder for `comparison.csv`, `comparison.tex`, `comparison.png` and `curves.png`.
             None writes nothing.
-        paired: False gives no differences, and so takes runs that were scored on other tasks.
+        paired: Whether to give each run's difference from the first, which needs the same tasks.
         names: The `name` of each row, or else of each run. Runs of one name are then grouped.
         against: A setting that was swept, such as `shots`. Rows also have its `value`, and each
             value has its own baseline. The tables get a column for each, and the plot an axis.

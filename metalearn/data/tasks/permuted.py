@@ -1,4 +1,0 @@
-"""Moved."""
-
-from metalearn.data.tasks.synthetic import PermutedLabels as PermutedLabels
-from metalearn.data.tasks.synthetic import SwappedPixels as SwappedPixels
