@@ -264,11 +264,6 @@ def as_float(images: Array) -> Array:
     return images.astype(jnp.float32) / 255 if images.dtype == jnp.uint8 else images
 
 
-def predicted_class(logits: Array | np.ndarray) -> Array | np.ndarray:
-    """The class with the largest logit. A tie goes to the first of the tied classes."""
-    return logits.argmax(-1)
-
-
 def zero_one_loss(logits: Array, targets: Array) -> Array:
     """1 where the largest logit is not the target's. A tie goes to the first of the tied classes.
 
@@ -283,5 +278,5 @@ def zero_one_loss(logits: Array, targets: Array) -> Array:
             f"Logits of shape {logits.shape} need one class number for each row, "
             f"not targets of shape {targets.shape}."
         )
-    is_wrong = (predicted_class(logits) != targets) | jnp.isnan(logits).any(-1)
+    is_wrong = (logits.argmax(-1) != targets) | jnp.isnan(logits).any(-1)
     return jnp.where((targets >= 0) & (targets < logits.shape[-1]), is_wrong.astype(float), jnp.nan)
