@@ -4,10 +4,10 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import MISSING, asdict, field, fields, is_dataclass, make_dataclass
+from dataclasses import MISSING, asdict, field, fields, make_dataclass
 from functools import cache
 from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import tyro
 
@@ -23,9 +23,10 @@ def command(*sources: Any, positional: str = "") -> Callable[[Callable[..., None
     """
 
     def flags_of(execute: Callable[..., None]) -> Any:
-        flags, groups = {}, []
+        flags: dict[str, Any] = {}
+        groups: list[Any] = []
         for source in (*sources, execute):
-            if is_dataclass(source) and isinstance(source, type):
+            if isinstance(source, type):
                 name = re.sub(r"\B(?=[A-Z])", "_", source.__name__.removesuffix("Options")).lower()
                 groups.append((name, _with_help(source)))
                 continue
@@ -63,7 +64,7 @@ def _flag(parameter: inspect.Parameter, words: str, *, is_positional: bool) -> t
     elif get_origin(members[0]) is Sequence:
         kind = tuple[str, ...]
     kind = kind | None if default is None else kind
-    kind = tyro.conf.Positional[kind] if is_positional else kind
+    kind = Annotated[kind, tyro.conf.Positional] if is_positional else kind
     return parameter.name, kind, field(default=default, metadata=_help(words))
 
 

@@ -14,6 +14,7 @@ import pytest
 
 from metalearn import InputError
 from metalearn.data import dataset_from_arrays, load_dataset
+from metalearn.data.readers.options import Reading
 from metalearn.migrations import runs as migrations
 from tests.data.test_tables import load, read
 
@@ -158,5 +159,5 @@ def test_a_run_of_format_7_resumes_with_its_own_guesses(types):
     record = {"settings": {"column_types": types}}
     saved = migrations.upgraded_run_record(record | {"format": 7})["settings"]
     for chosen in ({"column_types": types}, {} if not types else saved):
-        resumed = migrations.resumed_settings(saved, chosen)["column_types"]
-        assert resumed.split(",") == [*filter(None, [types]), "legacy-7"]
+        resumed = Reading.of(migrations.resumed_settings(saved, chosen))
+        assert (resumed.column_types, resumed.legacy) == (types, "guesses")

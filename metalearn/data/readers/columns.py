@@ -96,6 +96,7 @@ def find_columns(table: Table, reading: Reading) -> Columns:
 
     name, free_types = _name_column(table, types, names, free), {x: types[x] for x in free}
     candidates = Candidates(table, reading, free_types, {*given}, name)
+    kind: Kind
     kind, inputs = ("text", texts) if texts else candidates.choose()
     if not outcome and len(labels) == 1 and reading.needs_labels:
         outcome = labels[0]

@@ -131,7 +131,7 @@ def _parts_of(rows: Dataset) -> list[str]:
 
 def _without_unlabelled_parts(rows: Dataset) -> Dataset:
     for part in _parts_of(rows):
-        inside = rows.parts == part
+        inside = np.asarray(rows.parts == part)
         is_withheld = Coded(rows.labels, rows.class_names).used(inside) == [_WITHHELD]
         if (is_withheld or _lacks_label(rows)[inside].all()) and not inside.all():
             count = counted(inside.sum(), "example")
