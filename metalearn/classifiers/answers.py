@@ -67,15 +67,11 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rule(ABC):
-    """Adds columns to the predictions, with a promise about them.
-
-    Attributes:
-        level: The number that was asked for.
-        delta: The chance that its certificate is wrong, if one was asked for.
-    """
+    """Adds columns to the predictions, at the `level` and any `delta` that were asked for."""
 
     flag: ClassVar[str]
     """The option that gives the `level`."""
+    column: ClassVar[str] = "set"
     says: ClassVar[str]
     caveat: ClassVar[str] = ""
 
@@ -88,9 +84,12 @@ class Rule(ABC):
     def decide(self, found: Outputs) -> np.ndarray:
         """The answers for some inputs."""
 
-    @abstractmethod
     def columns(self, found: Outputs) -> dict[str, list[str]]:
         """The same, as the columns of a CSV file."""
+        answers = self.decide(found)
+        if answers.ndim == 1:
+            return {self.column: np.where(answers, "true", "false").tolist()}
+        return {self.column: _set_cells(self.record.classes, found.outputs, answers)}
 
     @abstractmethod
     def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
@@ -152,19 +151,22 @@ class Rule(ABC):
 
 
 class _Conformal(Rule):
-    """A threshold on a score, which a new input misses with a chosen chance."""
+    """A threshold that a new input's score, by default its nonconformity, seldom passes."""
 
+    flag = "--coverage"
     fallback: ClassVar[str]
     """What the answers are if the threshold is infinite."""
 
     @property
-    @abstractmethod
     def alpha(self) -> float:
-        """That chance."""
+        """The chance that it does."""
+        return round(1 - self.level, 12)
 
-    @abstractmethod
     def scores(self) -> UnseenScores:
         """The scores that the threshold comes from."""
+        if self.evidence.other_tasks and self.delta is None:
+            return UnseenScores(*self.evidence.other_tasks)
+        return self._unseen(lambda x: nonconformity(x.problem, x.outputs, x.targets))
 
     @cached_property
     def threshold(self) -> float:
@@ -199,22 +201,7 @@ class _Conformal(Rule):
         return UnseenScores(values_of(held_out), held_out.groups, identical)
 
 
-class _Covering(_Conformal):
-    """Gives the answers whose nonconformity is at most the threshold."""
-
-    flag = "--coverage"
-
-    @property
-    def alpha(self) -> float:
-        return round(1 - self.level, 12)
-
-    def scores(self) -> UnseenScores:
-        if self.evidence.other_tasks and self.delta is None:
-            return UnseenScores(*self.evidence.other_tasks)
-        return self._unseen(lambda x: nonconformity(x.problem, x.outputs, x.targets))
-
-
-class Sets(_Covering):
+class Sets(_Conformal):
     """`[inputs, classes]` booleans."""
 
     says = "at least {} of the sets hold the true class"
@@ -229,16 +216,13 @@ class Sets(_Covering):
             logits = logits * self.record.temperature
         return -log_softmax(logits, axis=1) <= self.threshold
 
-    def columns(self, found: Outputs) -> dict[str, list[str]]:
-        return {"set": _set_cells(self.record.classes, found.outputs, self.decide(found))}
-
     def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
         sets = self.decide(found)
         misses, sizes = ~sets[np.arange(len(sets)), targets], ("labels in a set", sets.sum(1))
         return self._outcome("Sets that miss the true class", misses, sizes)
 
 
-class Intervals(_Covering):
+class Intervals(_Conformal):
     """`[inputs, 2]`, the lower and the upper ends in the units of the target."""
 
     says = "at least {} of the intervals hold the true value"
@@ -266,7 +250,6 @@ class TopK(Rule):
     """The most probable classes, as `[inputs, classes]` booleans. It promises nothing."""
 
     flag = "--top-k"
-    columns = Sets.columns
 
     def decide(self, found: Outputs) -> np.ndarray:
         return np.argsort(-found.outputs, stable=True).argsort() < self.level
@@ -282,7 +265,7 @@ class TopK(Rule):
 class Familiar(_Conformal):
     """`[inputs]` booleans: whether each is near enough to the mean of some class."""
 
-    flag = "--turn-away"
+    flag, column = "--turn-away", "familiar"
     says = "at most {} of the inputs that belong are turned away"
     caveat = "Nothing is promised of the others."
     fallback = "every input counts as familiar"
@@ -297,9 +280,6 @@ class Familiar(_Conformal):
     def decide(self, found: Outputs) -> np.ndarray:
         return self.threshold >= self._means.distances(found.features)
 
-    def columns(self, found: Outputs) -> dict[str, list[str]]:
-        return {"familiar": _truths(self.decide(found))}
-
     def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
         return self._outcome("Turned away, though they belong", ~self.decide(found))
 
@@ -313,7 +293,7 @@ class Familiar(_Conformal):
 class Confident(Rule):
     """`[inputs]` booleans: whether each one's label can be acted on."""
 
-    flag = "--max-error"
+    flag, column = "--max-error", "confident"
     says = "at most {} of the confident answers are wrong"
 
     delta: float
@@ -321,9 +301,6 @@ class Confident(Rule):
     def decide(self, found: Outputs) -> np.ndarray:
         threshold = self._test[0]
         return (top_log_odds(found.outputs) >= threshold) & (threshold < np.inf) & found.is_covered
-
-    def columns(self, found: Outputs) -> dict[str, list[str]]:
-        return {"confident": _truths(self.decide(found))}
 
     def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
         is_wrong, answered = found.outputs.argmax(1) != targets, self.decide(found)
@@ -468,10 +445,6 @@ def _tested(
         confidences=odds, is_wrong=is_wrong, delta=delta, **options
     )
     return threshold, log_factors(odds, is_wrong, **options)
-
-
-def _truths(values: np.ndarray) -> list[str]:
-    return np.where(values, "true", "false").tolist()
 
 
 def _end_cells(ends: np.ndarray, rounding: str) -> list[str]:

@@ -28,7 +28,7 @@ from metalearn.errors import InputError
 from metalearn.evaluation import Certificate
 from metalearn.evaluation.certificate import POPULATION
 from metalearn.evaluation.problems import Regression
-from metalearn.reading import InputOptions, checked_options
+from metalearn.reading import InputOptions, ReadingOptions, checked_options
 from metalearn.tasks import named_leaves
 from metalearn.text import counted
 
@@ -119,15 +119,7 @@ class Classifier:
         turn_away: float | None = None,
         delta: float | None = None,
     ) -> str:
-        """In words, what is guaranteed of `predict`, or of the other answers that are named here.
-
-        Args:
-            gibbs: Whether it is about `predict` with `gibbs=True`, and not the default predictions.
-            coverage: As for `predict_sets` or `predict_intervals`.
-            max_error: As for `confident`.
-            turn_away: As for `familiar`.
-            delta: As for any of those.
-        """
+        """In words, what is guaranteed of `predict`, or of the answers whose levels are given."""
         levels = {"coverage": coverage, "max_error": max_error, "turn_away": turn_away}
         if rules := self._rules(levels | {"delta": delta}, gibbs=gibbs):
             return "\n".join(rule.statement() for rule in rules)
@@ -144,17 +136,7 @@ class Classifier:
         """Each certificate's terms, predictor and population. `str` gives the plain summary."""
         return "\n".join(details(self._record))
 
-    def predict(
-        self,
-        inputs: Inputs,
-        *,
-        gibbs: bool = False,
-        seed: int = 0,
-        ignore_columns: str = "",
-        text_column: str = "",
-        column_types: str = "",
-        skip_damaged: bool = False,
-    ) -> Any:
+    def predict(self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, **reading: Any) -> Any:
         """Predicts for new inputs, as `metalearn predict` does.
 
         Args:
@@ -164,16 +146,12 @@ class Classifier:
                 classifier*, which the PAC-Bayes `certificate` covers. It needs a run of a PAC-Bayes
                 method, such as `lml`.
             seed: With `gibbs`, it and an input's content fix that input's draw.
-            ignore_columns: A table's columns to leave out, with commas between them.
-            text_column: A table's column of texts, if it isn't the one that was fitted.
-            column_types: What some of a table's columns hold, as in `size=decimal-comma`.
-            skip_damaged: Whether images that can't be read are left out and listed.
+            **reading: Any of `text_column`, `ignore_columns`, `column_types` and `skip_damaged`, as
+                for `metalearn.data.load_dataset`. The methods below take them too.
 
         Returns:
             `Predictions` or, from a regression, `PredictedValues`, with one answer for each row.
         """
-        reading: dict[str, Any] = {"ignore_columns": ignore_columns, "text_column": text_column}
-        reading |= {"column_types": column_types, "skip_damaged": skip_damaged}
         blocks = self._outputs(inputs, gibbs=gibbs, seed=seed, reading=reading)
         answers = list(map(self._predictions, blocks))
         return type(answers[0])(*map(_joined, zip(*answers, strict=True)))
@@ -186,12 +164,8 @@ class Classifier:
         A set may be empty. After `adapt` with `forecast`, the probability is a forecast. With too
         few examples every set is full, and a warning says how many it takes.
 
-        Args:
-            inputs: As for `predict`.
-            coverage: That probability.
-            delta: The chance that it is lower for this classifier, which makes it a certificate.
-                With None it holds on average over draws of the examples.
-            **reading: How files are read, as for `predict`.
+        It holds on average over draws of the examples or, given `delta`, for this classifier but
+        for that chance.
         """
         if not self._record.problem.has_classes:
             raise InputError("A regression has no classes. Call predict_intervals.")
@@ -200,14 +174,7 @@ class Classifier:
     def predict_intervals(
         self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: Any
     ) -> np.ndarray:
-        """`[inputs, 2]`: the ends of intervals that hold a regression's true value.
-
-        Args:
-            inputs: As for `predict`.
-            coverage: The probability that one does, as for `predict_sets`.
-            delta: As for `predict_sets`.
-            **reading: How files are read, as for `predict`.
-        """
+        """`[inputs, 2]`: the ends of intervals that hold a regression's value, as sets do."""
         if self._record.problem.has_classes:
             raise InputError("Intervals are for a regression. Call predict_sets.")
         return self._decide(inputs, reading, coverage=coverage, delta=delta)
@@ -219,12 +186,7 @@ class Classifier:
 
         It is false for an input that is far from the examples, or mostly blank or unknown to it.
         If it can't be certified for any, all are false, and a warning says how many it takes.
-
-        Args:
-            inputs: As for `predict`.
-            max_error: The most that the error among them may be.
-            delta: The chance that it is more. By default it is that of the `error_bound`.
-            **reading: How files are read, as for `predict`.
+        `delta` is the chance that the certificate is wrong, by default that of `error_bound`.
         """
         return self._decide(inputs, reading, max_error=max_error, delta=delta)
 
@@ -233,12 +195,8 @@ class Classifier:
     ) -> np.ndarray:
         """`[inputs]` booleans, which are false for an input that is far from every class.
 
-        Args:
-            inputs: As for `predict`.
-            turn_away: The greatest share of the inputs that do belong that may be false. Nothing is
-                promised of those that don't.
-            delta: As for `predict_sets`.
-            **reading: How files are read, as for `predict`.
+        Of the inputs that do belong, at most the share `turn_away` are false. Nothing is promised
+        of the others. `delta` is as for `predict_sets`.
         """
         return self._decide(inputs, reading, turn_away=turn_away, delta=delta)
 
@@ -253,7 +211,7 @@ class Classifier:
         """
         asked = {name: options.pop(name, None) for name in (*FOR_CLASSES, "delta")}
         record, rules = self._record, self._rules(usual_levels(self._evidence, asked))
-        given = self._read(data, checked_options(options), needs_labels=True)
+        given = self._read(data, options, needs_labels=True)
         examples = relabelled(given, record)
         announce(given)
         embedded = self._embedded(examples)
@@ -262,11 +220,7 @@ class Classifier:
         return scorecard(record, self._evidence, rules, examples, embedded, found)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a new folder, which appears whole or not at all.
-
-        Args:
-            path: The folder. It must be empty, or not exist yet.
-        """
+        """Writes a folder, which appears whole or not at all. It must be empty, or not exist."""
         write_folder(path, self._saved())
 
     @classmethod
@@ -274,7 +228,6 @@ class Classifier:
         """Opens a folder that `save` or `metalearn adapt` wrote. It imports nothing that it names.
 
         Args:
-            path: The classifier's folder.
             method: If the run had a method of your own: that object again, or its
                 `pkg.module:name`.
             trunk: If the run had a trunk of your own: that object again, or its `pkg.module:name`.
@@ -345,7 +298,6 @@ class Classifier:
     def _decide(self, inputs: Inputs, reading: Mapping[str, Any], **levels: Any) -> np.ndarray:
         if not (rules := self._rules(levels)):
             raise InputError(f"{next(iter(levels))} must be a number, and not None.")
-        reading = checked_options(reading, InputOptions)
         if shortage := rules[0].shortage():
             logger.warning("%s", shortage)
         return _joined([*map(rules[0].decide, self._outputs(inputs, reading=reading))])
@@ -376,7 +328,8 @@ class Classifier:
 
     def _read(self, source: Any, options: Mapping[str, Any], needs_labels: bool = False) -> Dataset:
         """A new table is read as the examples' was, but for these options."""
-        if not needs_labels:  # `predict` has its defaults in its signature.
+        options = checked_options(options, ReadingOptions if needs_labels else InputOptions)
+        if not needs_labels:  # An empty one is no change.
             options = {name: value for name, value in options.items() if value}
         reading = replace(Reading.of(options, self._record.columns), schema=self._record.schema)
         reading = replace(reading, needs_labels=needs_labels, may_cache=False)

@@ -73,13 +73,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Learns from labelled examples, and returns itself.
-
-        Args:
-            X: The inputs.
-            y: Each one's label.
-            groups: Each one's group, if some belong together. Whole ones are then held out.
-        """
+        """Learns from labelled examples. Given each one's group, it holds out whole groups."""
         inputs, y = self._checked(X, reset=True), column_or_1d(y, warn=True)
         check_consistent_length(inputs, y)
         assert_all_finite(y, input_name="y")
@@ -98,20 +92,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each input's label.
-
-        Args:
-            X: Inputs of the kind that were fitted.
-        """
+        """Each input's label."""
         outputs = self._outputs(X)
         return self.classes_[outputs.argmax(1)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """`[inputs, classes]` probabilities, which cross-validation has calibrated.
-
-        Args:
-            X: Inputs of the kind that were fitted.
-        """
+        """`[inputs, classes]` probabilities, which cross-validation has calibrated."""
         from scipy.special import softmax
 
         return softmax(self._outputs(X), axis=1)

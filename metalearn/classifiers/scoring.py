@@ -99,11 +99,7 @@ class Scorecard:
         return self._in_words(every=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a new folder, with `scores.json` and, for classes, `classes.csv` and pictures.
-
-        Args:
-            path: The folder. It must be empty, or not exist yet.
-        """
+        """Writes a new folder: `scores.json` and, for classes, `classes.csv` and pictures."""
         entries = {name: x for name, x in vars(self).items() if not name.startswith("_")}
         entries["classes"] = {name: x._asdict() for name, x in self.classes.items()}
         entries["checks"] = [check._asdict() for check in self.checks]

@@ -31,15 +31,9 @@ from metalearn.tasks import Examples, PyTree, map_rows, without_rows
 
 @dataclass(frozen=True, kw_only=True)
 class HoldoutCertificate(Certificate):
-    """What `certify_holdout` returns: a certificate for one task, and its classifier.
+    """What `certify_holdout` returns: a `Certificate` for one task, and its classifier.
 
     Attributes:
-        bound: The upper bound on the error.
-        delta: The chance that the bound is wrong.
-        terms: Named parts that add up to the bound.
-        predictor: In words, the classifier that the bound is about.
-        population: In words, the inputs or tasks that it is about, and what it assumes of them.
-        vacuous: Whether guessing among the classes would do as well.
         errors: How many of the held-out examples it got wrong.
         held_out: Which rows of the support were held out, as booleans.
         adapted: What the learner made of the other rows.

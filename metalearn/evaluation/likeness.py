@@ -12,7 +12,6 @@ from metalearn.data import NaturalTasks
 from metalearn.data.tasks.natural import support_in_words
 from metalearn.data.tasks.sized_episodes import SizedEpisodes, classes_in_words
 from metalearn.errors import InputError
-from metalearn.evaluation.certificate import each_task, own_ways
 from metalearn.tasks import Examples, Task
 
 LEAST_QUERIES = 5
@@ -129,10 +128,9 @@ def _has_classes(examples: Examples) -> bool:
 
 
 def _ways(examples: Examples) -> set[int]:
-    return {
-        own_ways(each)
-        for each in each_task(jax.device_get(examples.replace(inputs=None, codes=None)))
-    }
+    return (
+        set(map(len, _class_sizes(examples))) if _has_classes(examples) else {examples.num_classes}
+    )
 
 
 def _class_sizes(examples: Examples) -> set[tuple[int, ...]]:
