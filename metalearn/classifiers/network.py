@@ -27,8 +27,8 @@ from metalearn.learners.gradient_based.base_learners import Adapted
 from metalearn.learners.gradient_based.comparing import matching, proto
 from metalearn.learners.gradient_based.maml import maml
 from metalearn.learners.logistic import Fitted
+from metalearn.learners.pac_bayes.baselines import scratch
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
-from metalearn.learners.pac_bayes.scratch import scratch
 from metalearn.learners.pacoh import pacoh
 from metalearn.models import Metric
 from metalearn.models.network import fixed_features

@@ -1,1 +1,0 @@
-from metalearn.learners.pac_bayes.baselines import ml_a as ml_a

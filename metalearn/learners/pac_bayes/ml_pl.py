@@ -1,1 +1,0 @@
-from metalearn.learners.pac_bayes.baselines import ml_pl as ml_pl

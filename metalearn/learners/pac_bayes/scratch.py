@@ -1,1 +1,0 @@
-from metalearn.learners.pac_bayes.baselines import scratch as scratch
