@@ -24,6 +24,7 @@ from metalearn.text import confidence
 class _Record(Problem, Struct, frozen=True, kw_only=True, tag_field="kind"):
     ways: int
     unit: ClassVar[Any] = "share"
+    set_size_name: ClassVar[str] = "Labels in a set"
 
     def new_inputs(self, *, has_groups: bool = False) -> str:
         """The population of a classifier's claims."""
@@ -124,6 +125,7 @@ class Regression(_Record, frozen=True, kw_only=True, tag="regression"):
     sign = -1
     error_name = "mean squared error"
     unit = "number"
+    set_size_name = "Width of an interval"
     predictor = "the fit to the examples that were not held out"
 
     def targets(self, dataset: Dataset) -> np.ndarray:

@@ -76,7 +76,8 @@ def from_run(
     problem = run.record.data.problem(settings, ways)
     trained, state = run.restore()
     check_ways(trained, state, ways, len(given.labels), f"{given.name} has {ways}")
-    announce(given)
+    if run.encoder.is_pretrained:  # Otherwise it waits until nothing more can be refused.
+        announce(given)
     embedded = run.encoder.embed(given)
     learner, problem = _kept(None if plan.own else plan.config, build_learner(plan), problem)
     # A classifier needs none of a run's files, so only their names are kept.
@@ -97,6 +98,8 @@ def from_run(
     )
     if forecast:
         fitter = replace(fitter, forecast=_forecaster(run, plan, fitter, embedded))
+    if not run.encoder.is_pretrained:
+        announce(given)
     columns = Reading.of(settings).columns | {"group_column": changes.get("group_column", "")}
     options |= {"columns": columns, "delta": plan.config.delta, "certify": plan.config.certify}
     return fit_classifier(run.encoder, fitter, given, embedded, **options)

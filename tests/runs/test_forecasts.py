@@ -81,7 +81,8 @@ def test_adapt_fits_all_and_forecasts_for_the_users_own_sizes(folder, tmp_path, 
         == 0
     )
     printed = capsys.readouterr().out
-    assert "Forecast: with 80% confidence, the error on 21 new examples of each class" in printed
+    assert printed.startswith("Forecast: with 80% confidence, the error is at most")
+    assert "% on 21 new examples of each class" in printed
     assert "95% would need 19 tasks, from 57 test classes." in printed
     assert "only if your task is like the 4" in printed
     assert "ertif" not in printed
