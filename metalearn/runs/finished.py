@@ -142,26 +142,22 @@ class TrainedRun:
     encoder: Encoder
     config: Config
     result: dict[str, Any]
-    _tasks: Callable[[str], Any] = field(repr=False)
-    _theorems: Callable[..., dict[str, Any]] = field(repr=False)
-    _adaptation_key: Array = field(repr=False)
+    _components: Components
+    _source: Callable[[], Source]
+    _encodings: Encodings = field(default_factory=dict)
 
     def tasks(self, part: str = "test") -> Any:
-        """The run's own tasks, as its learner read them. This reads the data.
+        """The run's `train`, `val` or `test` tasks, as its learner read them. This reads the data.
 
-        Args:
-            part: `train`, `val` or `test`.
-
-        Returns:
-            A list like a `TaskSource`, whose `.task(i)` is task i and whose `.tasks(ids)` is a
-                batch.
+        It is a list like a `TaskSource`: `.task(i)` is task i, and `.tasks(ids)` is a batch.
         """
         if part not in Split._fields:
             raise InputError(f"A run has train, val and test tasks, and none called {part!r}.")
-        return self._tasks(part)
+        plan, encoder = self._components.plan, self._components.encoder
+        return encoded_tasks(plan, self._source(), encoder, self._encodings, part)
 
     def theorems(self, **constants: float) -> dict[str, Any]:
-        """The LML paper's theorem for this state, as in `result["theorems"]`. This reads the data.
+        """The LML paper's theorem for this state, as `--theorems` gives it. This reads the data.
 
         Args:
             **constants: Any of `delta`, `tradeoff`, `lipschitz` and `smoothness`, as in
@@ -170,15 +166,12 @@ class TrainedRun:
         Raises:
             NoTheoremError: Unless the run is of `lml` or `ml-a`, with the paper's prior.
         """
-        return self._theorems(**constants)
+        given = self._components, self._source(), self.learner, self.state, self.tasks("train")
+        return theorems_of(*given, **constants)
 
     def adaptation_key(self, task_id: Array | int) -> Array:
-        """The key that the run adapted to one task with, so that you can repeat that.
-
-        Args:
-            task_id: The number of a test or validation task.
-        """
-        return jax.random.fold_in(self._adaptation_key, task_id)
+        """The key with which the run adapted to a test or validation task, to repeat that."""
+        return jax.random.fold_in(stream_key(self.config, "adaptation"), task_id)
 
 
 def load(
@@ -197,26 +190,16 @@ def load(
         InputError: If the run is unfinished or damaged, or was made with other objects.
     """
     run = FinishedRun.open(RunFolder(folder), method=method, trunk=trunk)
-    plan, result = run.plan, run.folder.result()
+    result = run.folder.result()
     trained, state = run.restore()
-    encodings: Encodings = {}
-    source, learner = cache(partial(_same_data, run, data)), build_learner(plan)
-
-    def tasks(part: str) -> Any:
-        return encoded_tasks(plan, source(), trained.encoder, encodings, part)
-
-    def theorems(**constants: float) -> dict[str, Any]:
-        return theorems_of(trained, source(), learner, state, tasks("train"), **constants)
-
     return TrainedRun(
-        learner=learner,
+        learner=build_learner(run.plan),
         state=state,
         encoder=trained.encoder.replace(standard=trained.inputs.standard),
-        config=plan.config,
+        config=run.plan.config,
         result=result,
-        _tasks=tasks,
-        _theorems=theorems,
-        _adaptation_key=stream_key(plan.config, "adaptation"),
+        _components=trained,
+        _source=cache(partial(_same_data, run, data)),
     )
 
 

@@ -30,6 +30,16 @@ from metalearn.runs.sources import Source
 from metalearn.tasks import Examples, PyTree
 from metalearn.training.progress import progress
 
+BACKBONE_CAVEAT = (
+    "If the backbone was trained on the run's images, as it may be on a public benchmark's, the "
+    "forecast is too low for images that it never saw."
+)
+
+_MOST_QUERIES, _WANTED_QUERIES = 60, 10
+_MOST_ROWS, _MOST_BYTES = 256, 10**8
+"""Of one class or natural task, and of all the examples before they are encoded."""
+_MOST_GROUPS = {"train": 50, "val": 50, "test": 2000}
+
 
 class Pools(NamedTuple):
     """Rows of the three parts.
@@ -76,24 +86,6 @@ class Pools(NamedTuple):
             raise InputError(f"{path} is damaged. Give the run's command again.") from error
 
 
-BACKBONE_CAVEAT = (
-    "If the backbone was trained on the run's images, as it may be on a public benchmark's, the "
-    "forecast is too low for images that it never saw."
-)
-
-_MOST_QUERIES, _WANTED_QUERIES = 60, 10
-_MOST_ROWS, _MOST_BYTES = 256, 10**8
-"""Of one class or natural task, and of all the examples before they are encoded."""
-_MOST_GROUPS = {"train": 50, "val": 50, "test": 2000}
-
-
-class Calibrated(NamedTuple):
-    """A calibration, and the entries that say what it is about."""
-
-    calibration: Calibration
-    entries: dict[str, Any]
-
-
 def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[Any]) -> Pools:
     """A seeded sample of each part's classes or natural tasks, and of the rows of each."""
     members, problem = source.record.members, source.record.problem(vars(plan.config))
@@ -117,15 +109,8 @@ def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[A
         by_part = zip(sampled, np.split(codes, np.flatnonzero(np.diff(parts)) + 1), strict=True)
         codes = np.concatenate([with_names(plan, encoder, x, y, rows) for (x, rows), y in by_part])
     seen = np.unique(np.concatenate([source.fingerprints(part) for part in datasets]))
-    return Pools(
-        inputs,
-        codes,
-        targets,
-        groups_of_rows,
-        parts,
-        seen,
-        np.concatenate(related) if related else None,
-    )
+    families = np.concatenate(related) if related else None
+    return Pools(inputs, codes, targets, groups_of_rows, parts, seen, families)
 
 
 def calibrate_for(
@@ -135,10 +120,10 @@ def calibrate_for(
     state: PyTree,
     pools: Pools,
     sizes: tuple[int, ...],
-) -> Calibrated:
+) -> tuple[Calibration, dict[str, Any]]:
     """Calibrates for a task whose classes have these sizes, or for a natural task of their sum.
 
-    The sizes must have passed `check_sizes`.
+    It also gives entries that say what that is about. The sizes must have passed `check_sizes`.
     """
     config, (_, draw_key, key) = plan.config, _keys(plan)
     keys = dict(zip(Split._fields, jax.random.split(draw_key, 3), strict=True))
@@ -157,7 +142,7 @@ def calibrate_for(
     entries = calibration_entries(calibration)
     if problem.is_balanced:
         entries["classes_needed"] = bounds.tasks_needed(config.delta) * len(sizes)
-    return Calibrated(calibration, entries)
+    return calibration, entries
 
 
 def calibration_entries(calibration: Calibration) -> dict[str, Any]:
@@ -218,9 +203,8 @@ def _sample(
         rows = [random.permutation(own)[:most_rows] for own in rows]
     else:
         rows = [own[np.argsort(times[own], kind="stable")][:most_rows] for own in rows]
-    return np.concatenate(rows), np.repeat(
-        np.arange(len(rows), dtype=np.int32), list(map(len, rows))
-    )
+    owners = np.repeat(np.arange(len(rows), dtype=np.int32), list(map(len, rows)))
+    return np.concatenate(rows), owners
 
 
 def _rows_by_group(pools: Pools, part: str) -> list[np.ndarray]:

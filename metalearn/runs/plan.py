@@ -24,20 +24,9 @@ from metalearn.runs.trunks import Trunk
 ENCODER_STAGES = ("trunk", "metric", "autoencoder", "anchors")
 
 STREAMS = (
-    *("trunk", "autoencoder", "anchors"),
-    "meta",
-    "train tasks",
-    "test tasks",
-    "adaptation",
-    "certificate",
-    "gap",
-    "holdout",
-    "metric",
-    "forecast",
-    "centre",
-    "centre tasks",
-    "theorems",
-    "environment risk",
+    *("trunk", "autoencoder", "anchors", "meta", "train tasks", "test tasks", "adaptation"),
+    *("certificate", "gap", "holdout", "metric", "forecast", "centre", "centre tasks"),
+    *("theorems", "environment risk"),
 )
 """A stream's position is folded into the seed. Append only: saved runs depend on the order."""
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from metalearn import InputError, runs
-from metalearn.data import load_dataset, spilling
+from metalearn.data import load_dataset, memory
 from metalearn.data.host_rows import HostRows
 from metalearn.data.readers import loading
 from metalearn.runs.sources import episodes, find_source
@@ -23,7 +23,7 @@ def shrink(monkeypatch):
     def shrink():
         for module in (sources, episodes):
             monkeypatch.setattr(module, "memory_limit", lambda: LIMIT)
-        monkeypatch.setattr(spilling, "_BLOCK_BYTES", 200)
+        monkeypatch.setattr(memory, "_BLOCK_BYTES", 200)
 
     return shrink
 

@@ -260,11 +260,11 @@ def test_a_run_takes_its_datas_own_split_and_an_older_run_keeps_its_own(
     settings = on_vectors | {"data": path}
     assert main(flags(out=tmp_path / "own", **settings)) == 0
     assert "and 9 more), with its own split of 6/0/6." in capsys.readouterr().err
-    before = runs.run(out=tmp_path / "old", parts="legacy", **settings)
+    before = runs.run(out=tmp_path / "old", legacy="parts", **settings)
     assert list(map(len, before["data"]["classes"].values())) == [8, 2, 2]
     for name in ("run.json", ".run.json.spare"):
         record = json.loads((tmp_path / "old" / name).read_text())
-        del record["digest"], record["settings"]["parts"]
+        del record["digest"], record["settings"]["parts"], record["settings"]["legacy"]
         (tmp_path / "old" / name).write_text(json.dumps(record | {"format": 1}))
     assert runs.run(out=tmp_path / "old", **settings) == before
 

@@ -85,7 +85,7 @@ def test_tasks_of_your_own_are_trained_on_scored_and_reloaded(on_vectors, tmp_pa
         runs.run(out=tmp_path, validation_tasks=3, **shared | {"data": harder})["accuracy"]["mean"]
         < 0.8
     )
-    with pytest.raises(InputError, match="the data was Clusters"):
+    with pytest.raises(InputError, match="the data's digest was"):
         runs.run(out=tmp_path, validation_tasks=3, **shared | {"data": Clusters(0.3)})
 
 

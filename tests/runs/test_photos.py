@@ -52,5 +52,5 @@ def test_every_method_runs_on_a_backbones_features(settings, trunk, tmp_path, me
         ({"adapt_trunk": True}, "is frozen"),
     ):
         assert message in refusal(capsys, out=folder, **shared | change)
-    with pytest.raises(InputError, match="other weights"):
+    with pytest.raises(InputError, match="--trunk was a backbone with digest"):
         runs.run(out=tmp_path / "new", reuse=folder, **shared | {"trunk": other})

@@ -91,3 +91,19 @@ def test_all_derived_keys_differ():
 def test_a_pac_bayes_method_takes_fewer_steps_on_fresh_tasks():
     found = [resolve(x) for x in ({}, {"train_tasks": 0}, {"train_tasks": 0, "steps": 7})]
     assert [(x.steps, x.schedule_steps) for x in found] == [(4000, 4000), (1000, 1000), (7, 7)]
+
+
+def test_an_older_runs_config_file_keeps_its_way_of_reading(tmp_path):
+    (path := tmp_path / "config.toml").write_text('parts = "legacy"\ncolumn_types = "legacy"')
+    config = resolve({"config": path})
+    assert (config.parts, config.column_types, config.legacy) == ("auto", "", "parts numbers")
+    with pytest.raises(InputError, match="one of auto, separate, joined"):
+        resolve({"parts": "legacy"})
+
+
+def test_numpys_numbers_become_pythons_and_must_be_finite():
+    config = resolve({"shots": np.int64(3), "head_lr": np.float32(0.5), "trunk_lr": 1})
+    assert [*map(repr, (config.shots, config.head_lr, config.trunk_lr))] == ["3", "0.5", "1.0"]
+    for value in (np.inf, np.nan):
+        with pytest.raises(InputError, match="must be a number"):
+            resolve({"trunk_lr": value})

@@ -39,6 +39,7 @@ def test_runs_on_images(settings, tmp_path, change, theorem):
 def test_runs_on_natural_tasks(tmp_path):
     data = write_sites(tmp_path / "sites.csv")
     settings = {"data": data, "task_column": "site", "shots": 6, "steps": 20, "certify": False}
+    settings["theorems"] = True
     classes = {"label_column": "kind", "ignore_columns": "price", "anchors": 3}
     found = runs.run(out=tmp_path / "a", **settings, **classes)["theorems"]
     assert found["repaired"]["total"] > 1 > found["zero_one_error"]

@@ -1,6 +1,7 @@
 """Calibrates a forecast on the test classes or tasks, and keeps what `adapt --forecast` needs."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,7 +21,6 @@ from metalearn.runs.evaluators.evaluation import (
 )
 from metalearn.runs.forecast import (
     BACKBONE_CAVEAT,
-    Calibrated,
     calibrate_for,
     calibration_entries,
     check_sizes,
@@ -55,7 +55,7 @@ def evaluate(judged: Evaluation, result: Result) -> Result:
     }
 
 
-def _calibrate(judged: Evaluation) -> Calibrated:
+def _calibrate(judged: Evaluation) -> tuple[Calibration, dict[str, Any]]:
     run, data = judged.run, judged.run.record.data
     plan, config = run.plan, run.config
     if config.evaluate_on != "test":
@@ -69,7 +69,7 @@ def _calibrate(judged: Evaluation) -> Calibrated:
     if not data.members["test"]:  # A user's own source, whose tasks are independent as they are.
         key, tasks = stream_key(config, "forecast"), (judged.tasks, config.test_tasks)
         calibration = calibrated(key, Fitting(judged.learner, run.problem.loss), state, tasks, [])
-        return Calibrated(calibration, calibration_entries(calibration))
+        return calibration, calibration_entries(calibration)
     pools = keep_pools(plan, judged.source, judged.components.encoder, run.devices)
     if not judged.run.record.trained_on:
         pools.save(run.folder)

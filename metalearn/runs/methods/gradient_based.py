@@ -19,12 +19,7 @@ from metalearn.learners.gradient_based.proto_maml import proto_maml
 from metalearn.learners.gradient_based.r2d2 import r2d2
 from metalearn.models import Adapter
 from metalearn.models.network import Model
-from metalearn.runs.methods.method import (
-    OPTIMIZER,
-    Method,
-    check_trunk,
-    meta_optimizer,
-)
+from metalearn.runs.methods.method import OPTIMIZER, Method, check_trunk, meta_optimizer
 from metalearn.runs.settings import Config
 from metalearn.runs.settings.judging import problem_type
 from metalearn.tasks import TaskMap

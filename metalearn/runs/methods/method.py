@@ -15,14 +15,6 @@ from metalearn.tasks import TaskMap
 Settings = Mapping[str, Any]
 
 
-def _nothing_more(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
-    return {}
-
-
-def _anything_goes(config: Config) -> None:
-    pass
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Method:
     """How a run's settings become a learner. The built-in methods are made of this too.
@@ -53,8 +45,8 @@ class Method:
     reads: Collection[str] | None = None
     defaults: Settings = field(default_factory=dict)
     trunk_defaults: Settings = field(default_factory=dict)
-    derive: Callable[[Settings, Settings, Settings | None], Settings] = _nothing_more
-    check: Callable[[Config], None] = _anything_goes
+    derive: Callable[[Settings, Settings, Settings | None], Settings] = lambda *_: {}
+    check: Callable[[Config], None] = lambda config: None
     objectives: Mapping[str, "Method"] = field(default_factory=dict)
     meta_trains: bool = True
     reads_codes: bool = False

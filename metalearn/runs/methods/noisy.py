@@ -27,13 +27,8 @@ _HEAD_TRAVEL = 6.0
 """The rate times the steps, for a regression's head. Further, and its noise adds up."""
 _CENTRE_RATE = 0.1
 _BUDGET = (
-    "steps",
-    "task_batch",
-    "clip_norm",
-    "head_lr",
-    "trunk_lr",
-    "train_queries",
-    "target_batch",
+    *("steps", "task_batch", "target_batch", "train_queries"),
+    *("clip_norm", "head_lr", "trunk_lr"),
 )
 """A run that is resumed keeps these, whatever the defaults are."""
 

@@ -99,8 +99,7 @@ class Trunk:
     unit_length: bool = True
     """Centre the trunk's features, and scale each example's to length 1."""
     bfloat16: bool = False
-    """Train with bfloat16 products, which accelerators are faster at. Scores and certificates never
-    use them."""
+    """Train with bfloat16 products, for speed on accelerators. Nothing is scored with them."""
     adapt_trunk: bool = False
     """Learn the trunk in meta-training, instead of freezing it after pre-training. This is much
     slower, and changes other defaults. It is the default for maml, fomaml, reptile, proto and
@@ -149,8 +148,7 @@ class Coding:
     """For lml, which reads each example as a code: its weights on reference points, or anchors."""
 
     embedding: Literal["trunk", "autoencoder"] = "trunk"
-    """Which vectors are coded: the trunk's features, or those of an auto-encoder that is trained
-    for the purpose."""
+    """Which vectors are coded: the trunk's features, or an auto-encoder's, trained for that."""
     autoencoder_epochs: Whole = 100
     """The passes over the images that train the auto-encoder."""
     autoencoder_batch: AtLeast2 = 512
@@ -167,8 +165,7 @@ class Coding:
     anchor_epochs: Whole = 3
     """For the sparse and non-negative coders: the passes over the data that refine the anchors."""
     anchor_batch: AtLeast2 = 256
-    """For the sparse and non-negative coders: the examples in each step that refines the
-    anchors."""
+    """The examples in each step that refines the anchors."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,8 +187,7 @@ class MetaTraining:
     """The examples that a training task is scored on, for each class. By default it is --queries.
     With 0, it is scored on the examples that it learned from (joint sets)."""
     validate_every: Whole = 0
-    """Score tasks of the validation classes after every so many steps, and keep the best state. 0
-    keeps the last state."""
+    """Score validation tasks after every so many steps, and keep the best state. 0 doesn't."""
     validation_tasks: AtLeast1 = 100
     """The number of tasks that each such validation scores."""
 
@@ -207,14 +203,11 @@ class Learning:
     optimizer: Literal["adam", "sgd"] = "adam"
     """The optimiser of meta-training."""
     schedule: Literal["cosine", "constant"] = "cosine"
-    """How the learning rates move, in meta-training and on a new task. cosine falls to a
-    fiftieth."""
+    """How learning rates move, in meta-training and on a new task. cosine falls to a fiftieth."""
     schedule_steps: AtLeast1 = 4000
-    """The meta-training step at which the cosine schedule ends. By default it is the --steps that
-    the run was first given."""
+    """The step at which the schedule ends. By default it is the run's first --steps."""
     head_lr: Positive = 0.1
-    """Meta-training's learning rate for linear heads, for what predicts their priors, and for
-    pacoh's particles."""
+    """Meta-training's learning rate for heads, what predicts their priors, and particles."""
     trunk_lr: NonNegative = 1e-4
     """Meta-training's learning rate for the trunk, or for the linear map that maml and its
     relatives learn on a frozen one."""
@@ -234,15 +227,13 @@ class PacBayes:
     """Add to lml's prior the head that picks the nearest class mean. In Python, query_trained_lml
     does so by default."""
     class_names: bool = False
-    """Add to lml's prior the head that the classes' names predict. It needs a backbone that reads
-    text."""
+    """Add to lml's prior the head that the classes' names predict, if the backbone reads text."""
     complexity_weight: NonNegative = 1.0
     """When the objective is a bound: the weight of its complexity terms, against the loss. At 1 it
     is the formula itself. ml-am changes the default to 3, and ml-pl to 0.003 (0.03 in regression).
     In Python, ml_am and ml_pl both keep 1."""
     hyper_penalty: NonNegative = 3e-3
-    """α₁: the penalty on the squared distance of the meta-learned parameters from where they
-    started."""
+    """α₁: the penalty on the meta-learned parameters' squared distance from their start."""
     task_penalty: NonNegative = 1.0
     """α₂: the penalty on a training task's squared distance from its prior. New tasks take
     --adapt-penalty, whereas in Python task_penalty serves both. Regression's default is 10."""
@@ -253,8 +244,7 @@ class PacBayes:
     """σ_v: the standard deviation of the noise on the meta-learned parameters. Bounds read it, and
     the penalised objective doesn't."""
     scratch_prior: Literal["zero", "nearest-mean"] = "zero"
-    """Where scratch starts each task's head: at zero, or at the head that picks the nearest class
-    mean."""
+    """Where scratch starts each head: at zero, or at the head of the nearest class mean."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -266,11 +256,9 @@ class Pacoh:
     mean_width: Whole = 32
     """The units in each of two hidden layers of the prior's mean. 0 leaves the mean linear."""
     kernel_width: Whole = 0
-    """The units in each of two hidden layers that give the kernel its features. With 0, it compares
-    the inputs."""
+    """The units in each of two hidden layers that give the kernel its features. 0 has none."""
     network_std: Positive = 0.5
-    """The hyperprior's standard deviation for those layers' weights. A smaller one keeps them
-    simpler."""
+    """The hyperprior's standard deviation for those layers' weights. Less keeps them simpler."""
     temperature: Positive = 1.0
     """τ: how much the training tasks count against the hyperprior."""
 
@@ -286,8 +274,7 @@ class Centring:
     centre_steps: AtLeast1 = 2000
     """The number of meta-training steps on the --centre-tasks."""
     centre_penalty: NonNegative = 3e-3
-    """The --hyper-penalty of the round on the --centre-tasks. --hyper-penalty itself then holds the
-    main round near its result."""
+    """The --hyper-penalty of that first round. The main round is held near its result."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -343,8 +330,7 @@ class Noise:
     """The length that each task's update of the shared weights is clipped to. 0 doesn't clip, which
     is Python's default, and can leave the bound on the gap infinite."""
     noise: NonNegative = 0.0
-    """The standard deviation of the noise that is added to each step's mean update. It takes the
-    place of --target-bound."""
+    """In place of --target-bound: the standard deviation of the noise on each mean update."""
     target_bound: NonNegative = 0.0
     """Add just enough noise for this bound on the expected gap, after --schedule-steps steps. It is
     by Theorem 2 of Jose and Simeone, before any term that --train-queries 0 adds. A noisy method's
@@ -359,8 +345,7 @@ class Noise:
     """Each task also descends on this times the squared distance of its update from a moving
     average of the noised ones."""
     sgld: bool = False
-    """Train by stochastic gradient Langevin dynamics: plain steps of size --head-lr, with noise of
-    that variance."""
+    """Train by stochastic gradient Langevin dynamics, with --head-lr as step and variance."""
     average_iterates: bool = False
     """Start new tasks from the mean of the weights over all steps, and not from the last."""
     average_from: Whole = 0
@@ -372,34 +357,29 @@ class Guarantees:
     """Certificates, which bound the error; the forecast; and a noisy method's gap."""
 
     certify: bool = True
-    """Give certificates: bounds on the error that hold with a stated probability, for each test
-    task and for tasks to come."""
+    """Give certificates: bounds on the error of each test task, and of tasks to come."""
     forecast: bool = True
     """Forecast the error of a new task that is like the test tasks, and save what `metalearn adapt
     --forecast` needs. By default it is on if --certify is."""
     forecast_tasks: Whole = 200
-    """The number of tasks on which the forecast learns to guess an error from a task's examples. By
-    default it is --test-tasks."""
+    """The tasks on which the forecast learns to guess an error. By default it is --test-tasks."""
     chosen_among: AtLeast1 = 1
     """How many settings were compared on validation tasks, to choose these. The guarantees allow
     for that choice. A study's [tune] sets it."""
     delta: Probability = 0.05
     """δ: the chance that a certificate or a forecast is wrong."""
     coverage: Probability = 0.9
-    """The share of the sets of labels, or of a regression's intervals, that should hold the truth.
-    Their size is reported."""
+    """The share of the sets of labels, or of the intervals, that should hold the truth."""
     loss_cap: NonNegative = 0.0
     """For regression: the most that one example's squared error counts for in a bound. With 0 there
     is no cap, and so no certificate."""
     prior_fraction: Share = 0.5
-    """The share of a task's examples that builds the prior of its PAC-Bayes certificate. The error
-    is certified on the rest."""
+    """The share of a task's examples that builds its PAC-Bayes prior. The rest are certified."""
     fit_prior: bool = True
     """Centre the certificate's prior on a fit to that share of the examples, and not on the prior
     that the method predicts from it."""
     prior_noise: Positive = 0.005
-    """The standard deviation of the certificate's prior, relative to the length of its head's
-    rows."""
+    """The standard deviation of the certificate's prior, relative to its head's rows' length."""
     certificate_form: Literal["catoni", "kl"] = "catoni"
     """The formula of a task's PAC-Bayes certificate: Catoni's, or Seeger's kl form."""
     catoni_tradeoff: NonNegative = 0.0
@@ -409,16 +389,13 @@ class Guarantees:
     """With --adapt-trunk, hold the trunk fixed in the PAC-Bayes certificate. Its error is then
     exact and quick, and needs no draws."""
     certificate_draws: AtLeast1 = 5000
-    """With --adapt-trunk, how many random draws of the weights a certificate's error is sampled
-    on."""
+    """With --adapt-trunk, the draws of the weights that a certificate's error is sampled on."""
     certificate_steps: Whole = 60
     """The number of gradient steps that lower a task's PAC-Bayes certificate."""
     environment_draws: AtLeast1 = 2000
-    """The number of random draws for environment_kl_kl, the certificate for new tasks of the
-    training classes."""
+    """The random draws for environment_kl_kl, the certificate from the training tasks."""
     kl_cap: Positive = 10.0
-    """In the certificate from the training tasks (environment_kl_kl), how far a task may move from
-    its prior: the largest KL divergence, in nats."""
+    """In that certificate, how far a task may move from its prior: the largest KL, in nats."""
     theorems: bool = False
     """For lml and ml-a, also give the value of the LML paper's theorem. It is not a certificate."""
     gap_tasks: AtLeast1 = 2000
@@ -441,13 +418,6 @@ class Machine:
     """The number of gradient steps between checkpoints, from which a stopped run resumes."""
     tensorboard: bool = False
     """Also write the training curves for TensorBoard, in OUT/tensorboard."""
-
-
-GROUPS = (
-    *(Data, ReadingOptions, Tasks, Trunk, Pretraining, Metric, Coding, MetaTraining, Learning),
-    *(PacBayes, Pacoh, Centring, Adaptation, InnerLoop, Noise, Guarantees, Machine),
-)
-"""In the order of `metalearn run --help`, after `Main`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -477,6 +447,8 @@ class Config(
     """No flag: the older rules by which a run from an older release goes on reading its files."""
 
 
+GROUPS = Config.__bases__[-2::-1]
+"""In the order of `metalearn run --help`, after `Main`."""
 FIELDS = {field.name: field for field in fields(Config)}
 
 FOLLOWS = {
