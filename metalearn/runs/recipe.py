@@ -132,7 +132,7 @@ def check_resume(folder: RunFolder, plan: Plan, record: RunRecord) -> None:
     found = changes(record, earlier, *plan.stages, unread=unread)
     in_all = changes(record, earlier, "result")
     # Another method would replace the folder's result, even if it trains nothing.
-    found |= {key: in_all[key] for key in in_all if key.startswith("the method's")}
+    found |= {key: in_all[key] for key in in_all if "method" in key}
     if other_data := changes(record, earlier, "data"):  # A flag of reading may be why.
         found |= {name: in_all[name] for name in _OF_READING if name in in_all}
     reasons = [in_all["method"]] if "method" in in_all else list(found.values())

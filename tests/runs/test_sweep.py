@@ -169,7 +169,10 @@ def test_a_method_takes_arguments_from_a_file_and_they_can_be_swept(shared, tmp_
         out=tmp_path / "run", config=written(tmp_path, own | {"method_arguments": {"penalty": 7}})
     )
     assert runs.load(tmp_path / "run", method=fussy).learner.penalty == 7
-    for arguments, message in (({"penalty": 8}, "was 7 and is now 8"), ({"tax": 8}, "'tax'")):
+    for arguments, message in (
+        ({"penalty": 8}, "--method-arguments was .*7.* is now .*8"),
+        ({"tax": 8}, "'tax'"),
+    ):
         with pytest.raises(InputError, match=message):
             runs.run(out=tmp_path / "run", **own, method_arguments=arguments)
     with pytest.raises(InputError, match="a class or a function of your own"):
