@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -28,8 +28,11 @@ from metalearn.backbones.packing import empty_block
 from metalearn.backbones.preprocessing import Preprocessing, Viewing
 from metalearn.backbones.tokenising import TOKENIZER, SentenceOptions, Tokeniser, tokenizer_settings
 from metalearn.data.dataset import InputKind, as_texts
+from metalearn.data.memory import check_memory
 from metalearn.data.readers.arrays import checked_inputs
 from metalearn.errors import InputError
+from metalearn.models.last_blocks import LastBlocks, first_blocks
+from metalearn.platforms import whole_blocks
 from metalearn.tasks import PyTree
 
 PREFIX = "hf:"
@@ -38,6 +41,7 @@ _CAPTION = "a photo of a {}."
 _BETWEEN_WORDS = re.compile(r"[\s_]+|(?<=[a-z])(?=[A-Z][a-z])|^\d+\.(?=[^\W\d])")
 """As in `card_lost` and `CardLost`. The number in `056.dog` is no part of the name."""
 
+Inputs = Sequence[str | os.PathLike[str]] | np.ndarray
 _Parts = tuple[str, Embedder, Embedder | None]
 """A backbone's digest, its embedder, and that of any captions."""
 
@@ -76,12 +80,44 @@ class Backbone:
 
     @property
     def trunk(self) -> nn.Module:
-        """An image module bound to its variables, for a learner or for `runs.run(trunk=...)`."""
-        if not self.image_size:
-            raise InputError(f"{self.name} reads texts, so give it as --trunk hf:{self.name}.")
-        return self.module.bind(self.variables)
+        """The module bound to its variables, for a learner. It reads `trunk_inputs`."""
+        return self.module.bind(self.variables) if self.image_size else self.last_blocks()
 
-    def embed(self, inputs: Sequence[str | os.PathLike[str]] | np.ndarray) -> np.ndarray:
+    def last_blocks(self, blocks: int | None = None, *, length: float | None = None) -> nn.Module:
+        """A trunk whose params are those of the last `blocks`, or of all but the first layer.
+
+        Args:
+            length: The length that its features are scaled to, if any.
+        """
+        side = self.image_size
+        inputs = np.zeros((1, side, side, 3), np.uint8) if side else np.zeros((1, 4), np.int32)
+        trunk = LastBlocks(self.module, self._first_of(blocks), length)
+        return trunk.bound_to(self.variables, inputs)
+
+    def trunk_inputs(
+        self, inputs: Inputs, blocks: int | None = None, *, tokens: int | None = None
+    ) -> np.ndarray:
+        """What `last_blocks(blocks)` reads: pixels, padded tokens, or the earlier blocks' states.
+
+        Args:
+            tokens: The most that are kept of a text. Every text costs as much as the longest.
+        """
+        rows = self._embedder.as_array(self._checked(inputs))
+        if tokens and not self.image_size:
+            rows = rows[:, : max(tokens, 4)]
+        if not (start := self._first_of(blocks)):
+            return rows
+        apply = jax.jit(partial(first_blocks, self.module, stop=start))
+        one = jax.eval_shape(apply, self.variables, rows[:1])
+        remedy = "Give fewer inputs or smaller ones, or train all the blocks."
+        check_memory(4 * one.size * len(rows), "The first blocks' outputs", remedy)
+        states = np.empty((len(rows), *one.shape[1:]), np.float32)
+        variables = jax.device_put(self.variables)
+        for block in whole_blocks(len(rows), min(len(rows), 32)):
+            states[block] = apply(variables, rows[block])
+        return states
+
+    def embed(self, inputs: Inputs) -> np.ndarray:
         """The features of some inputs, after this model's preprocessing, as `[inputs, features]`.
 
         They are image files, a NumPy array of images, or texts. They are read a few at a time, and
@@ -104,14 +140,9 @@ class Backbone:
             return np.ones(len(texts))
         return reader.tokeniser.unknown_shares(texts)
 
-    def _checked(self, inputs: Any) -> np.ndarray:
-        if self.image_size and not isinstance(inputs, np.ndarray):
-            return np.array([Path(file) for file in inputs], object)
-        check_kind(self, checked := checked_inputs(inputs, "the call"))
-        return checked
-
-    def _with_params(self, changed: Mapping[str, np.ndarray]) -> Self:
-        """The same model, with other values for the parameters at some paths."""
+    def with_params(self, params: PyTree) -> Self:
+        """The same model with the params that a trunk of it has learned, nested or by path."""
+        changed = traverse_util.flatten_dict(jax.device_get(params), sep="/")
         whole = hashlib.sha256(self.digest.encode())
         for path in sorted(changed):
             whole.update(path.encode() + changed[path].tobytes())
@@ -123,6 +154,20 @@ class Backbone:
 
         name = whole.hexdigest()[:24] + self._embedder.name[24:]
         return replace(self, _embedder=replace(self._embedder, name=name, variables=variables))
+
+    _with_params = with_params
+
+    def _checked(self, inputs: Any) -> np.ndarray:
+        if self.image_size and not isinstance(inputs, np.ndarray):
+            return np.array([Path(file) for file in inputs], object)
+        check_kind(self, checked := checked_inputs(inputs, "the call"))
+        return checked
+
+    def _first_of(self, blocks: int | None) -> int:
+        depth = self.module.depth
+        if blocks is not None and not 1 <= blocks <= depth:
+            raise InputError(f"{self.name} can train 1 to {depth} blocks, and not {blocks}.")
+        return depth - (blocks or depth)
 
 
 def in_words(class_name: str) -> str:

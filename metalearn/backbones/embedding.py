@@ -88,6 +88,10 @@ class Embedder(ABC):
     def batches(self, inputs: np.ndarray, orders: Sequence[np.ndarray], size: int) -> Batches:
         """Steps of about `size` inputs each, which go through each epoch's order in turn."""
 
+    @abstractmethod
+    def as_array(self, inputs: np.ndarray) -> np.ndarray:
+        """The pixels or the padded tokens, with a row for each input."""
+
     def _features(self, device: Any, block: PyTree) -> np.ndarray:
         shape = jax.tree.leaves(block)[0].shape
         with self._lock, jax.default_matmul_precision("highest"), jax.enable_x64(False):
@@ -160,6 +164,13 @@ class TextEmbedder(Embedder):
                 progress(done + new, new)
         return features, fingerprints(inputs)
 
+    def as_array(self, inputs: np.ndarray) -> np.ndarray:
+        tokens = self.tokeniser(inputs)
+        rows = np.full((len(tokens), max(4, *map(len, tokens))), -1, np.int32)  # See `capacity`.
+        for row, own in zip(rows, tokens, strict=True):
+            row[: len(own)] = own
+        return rows
+
     def batches(self, inputs: np.ndarray, orders: Sequence[np.ndarray], size: int) -> Batches:
         sizes = list(map(len, tokens := self.tokeniser(inputs)))
         length = row_length(max(sizes), self.tokeniser.limit)
@@ -199,10 +210,13 @@ class ImageEmbedder(Embedder):
                 progress(min(start + self._block, len(inputs)), new := new + encoded)
         return concatenated([rows["features"]]), rows["fingerprint"].copy()
 
-    def batches(self, inputs: np.ndarray, orders: Sequence[np.ndarray], size: int) -> Batches:
+    def as_array(self, inputs: np.ndarray) -> np.ndarray:
         needed = 3 * self.preprocessing.side**2 * len(inputs)
-        check_memory(needed, "The images to fine-tune on", "Give fewer, or lower --image-size.")
-        pixels = np.stack([self._pixels(image, _content(image)) for image in inputs])
+        check_memory(needed, "The images to train on", "Give fewer, or lower --image-size.")
+        return np.stack([self._pixels(image, _content(image)) for image in inputs])
+
+    def batches(self, inputs: np.ndarray, orders: Sequence[np.ndarray], size: int) -> Batches:
+        pixels = self.as_array(inputs)
         order, size = np.concatenate(orders), min(size, len(inputs))
         members = np.pad(order, (0, -len(order) % size), constant_values=-1).reshape(-1, size)
         return Batches(members, (pixels, members), lambda data, step: data[0][data[1][step]])

@@ -136,7 +136,7 @@ class Move(NamedTuple):
 
 def has_random_trunk(learner: PacBayesLearner, options: CertificateOptions) -> bool:
     """Whether the certified classifier is more than a linear head."""
-    return learner.model is not None and not options.head_only
+    return learner.adapts_trunk and not options.head_only
 
 
 def split_support(
@@ -263,6 +263,8 @@ def minimise_certificate(
             return descend(optimizer, jax.grad(objective)(carry[0], key, prior), *carry), None
 
         zeros = optax.tree.zeros_like(centre.mean)
+        if not random_trunk:  # It stays still, so a number serves for each of its arrays.
+            zeros["trunk"] = jax.tree.map(lambda leaf: jnp.zeros((), leaf.dtype), zeros["trunk"])
         start = Move(zeros, zeros)
         keys = jax.random.split(step_key, options.steps)
         (move, _), _ = jax.lax.scan(update, (start, optimizer.init(start)), keys)

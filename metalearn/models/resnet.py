@@ -66,24 +66,36 @@ class ResNet(nn.Module):
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    @property
+    def depth(self) -> int:
+        return sum(self.depths)
+
     @nn.compact
-    def __call__(self, images: Array, train: bool = False) -> Array:
+    def __call__(
+        self, images: Array, train: bool = False, *, start: int = 0, stop: int | None = None
+    ) -> Array:
+        """From a later `start`, the images are the states that the same `stop` gives."""
+
         def convolved(name: str, hidden: Array, width: int, size: int, stride: int = 1) -> Array:
             layer = nn.Conv(width, (size, size), stride, size // 2, use_bias=False, name=name)
             return nn.BatchNorm(not train, name=f"{name}_norm")(layer(hidden))
 
-        hidden = convolved("stem", standardised(images, self.mean, self.std), self.stem_width, 7, 2)
-        hidden = nn.max_pool(nn.relu(hidden), (3, 3), (2, 2), ((1, 1), (1, 1)))
-        for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
-            for block in range(depth):
-                name, stride = f"{stage}_{block}", 2 if stage > 0 and block == 0 else 1
-                layers = [(width, 3, stride), (width, 3, 1)]
-                if self.bottleneck:
-                    layers = [(width // 4, 1, 1), (width // 4, 3, stride), (width, 1, 1)]
-                shortcut = hidden
-                if stride > 1 or hidden.shape[-1] != width:
-                    shortcut = convolved(f"{name}_shortcut", hidden, width, 1, stride)
-                for number, layer in enumerate(layers):
-                    hidden = convolved(f"{name}_{number}", hidden, *layer)
-                    hidden = nn.relu(hidden + shortcut if number == len(layers) - 1 else hidden)
-        return hidden.mean((1, 2))
+        hidden = images
+        if not start:
+            pixels = standardised(images, self.mean, self.std)
+            hidden = nn.relu(convolved("stem", pixels, self.stem_width, 7, 2))
+            hidden = nn.max_pool(hidden, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        blocks = [(stage, x) for stage, depth in enumerate(self.depths) for x in range(depth)]
+        for stage, block in blocks[start:stop]:
+            name, stride = f"{stage}_{block}", 2 if stage > 0 and block == 0 else 1
+            width = self.widths[stage]
+            layers = [(width, 3, stride), (width, 3, 1)]
+            if self.bottleneck:
+                layers = [(width // 4, 1, 1), (width // 4, 3, stride), (width, 1, 1)]
+            shortcut = hidden
+            if stride > 1 or hidden.shape[-1] != width:
+                shortcut = convolved(f"{name}_shortcut", hidden, width, 1, stride)
+            for number, layer in enumerate(layers):
+                hidden = convolved(f"{name}_{number}", hidden, *layer)
+                hidden = nn.relu(hidden + shortcut if number == len(layers) - 1 else hidden)
+        return hidden if stop else hidden.mean((1, 2))

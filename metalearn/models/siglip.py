@@ -18,11 +18,11 @@ class _Tower(nn.Module):
     epsilon: float
 
     @nn.nowrap
-    def _encoded(self, tokens: Array) -> Array:
-        for name in map(str, range(self.depth)):
+    def _encoded(self, tokens: Array, start: int = 0, stop: int | None = None) -> Array:
+        for name in map(str, range(start, stop or self.depth)):
             normed = layer_norm(f"{name}_norm1", tokens, self.epsilon)
             tokens = self._mixed(name, tokens + attention(name, normed, normed, self.heads))
-        return layer_norm("norm", tokens, self.epsilon)
+        return tokens if stop else layer_norm("norm", tokens, self.epsilon)
 
     @nn.nowrap
     def _mixed(self, name: str, tokens: Array) -> Array:
@@ -44,10 +44,16 @@ class SiglipImages(_Tower):
     std: tuple[float, ...]
 
     @nn.compact
-    def __call__(self, images: Array) -> Array:
-        tokens = patch_tokens(standardised(images, self.mean, self.std), self.patch, self.width)
-        table = self.param("positions", nn.initializers.normal(), (self.grid**2, self.width))
-        tokens = self._encoded(tokens + resized_positions(table, images.shape[1] // self.patch))
+    def __call__(self, images: Array, *, start: int = 0, stop: int | None = None) -> Array:
+        """From a later `start`, the images are the states that the same `stop` gives."""
+        tokens = images
+        if not start:
+            tokens = patch_tokens(standardised(images, self.mean, self.std), self.patch, self.width)
+            table = self.param("positions", nn.initializers.normal(), (self.grid**2, self.width))
+            tokens += resized_positions(table, images.shape[1] // self.patch)
+        tokens = self._encoded(tokens, start, stop)
+        if stop:
+            return tokens
         probe = self.param("probe", nn.initializers.normal(), (self.width,))
         probes = jnp.broadcast_to(probe, (len(images), 1, self.width))
         return unit_rows(self._mixed("pool", attention("pool", probes, tokens, self.heads))[:, 0])

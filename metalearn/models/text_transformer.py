@@ -31,7 +31,7 @@ class Packed(NamedTuple):
     @property
     def capacity(self) -> int:
         """The most texts that one block may hold."""
-        return max(self.tokens.size // 4, 1)
+        return max(self.texts.size // 4, 1)
 
 
 class TextTransformer(nn.Module):
@@ -62,25 +62,31 @@ class TextTransformer(nn.Module):
     outputs: int
 
     @nn.compact
-    def __call__(self, packed: Packed) -> Array:
-        states = self._table("words", self.vocabulary, self.width)[packed.tokens]
-        if self.token_types:
-            states += self._table("types", self.token_types, self.width)[0]
-        places = self._table("positions", self.positions, self.width)
-        states += places[self.first_position + packed.positions]
-        states = self._dropped(layer_norm("norm", states, self.epsilon))
+    def __call__(self, packed: Packed, *, start: int = 0, stop: int | None = None) -> Array:
+        """From a later `start`, the tokens are the states that the same `stop` gives."""
+        states = packed.tokens if start else self._embedded(packed)
         bias = jnp.where(packed.texts[:, None, :, None] == packed.texts[:, None, None], 0, -1e30)
         if self.distance_buckets:
             buckets = _buckets(states.shape[1], self.distance_buckets)
             table = self._table("distances", self.distance_buckets, self.heads)
             bias += table[buckets].transpose(2, 0, 1)
-        for name in map(str, range(self.depth)):
+        for name in map(str, range(start, stop or self.depth)):
             states += self._dropped(attention(name, states, states, self.heads, bias))
             states = layer_norm(f"{name}_norm1", states, self.epsilon)
             hidden = feed_forward(name, states, self.hidden_width, approximate=False)
             states = layer_norm(f"{name}_norm2", states + self._dropped(hidden), self.epsilon)
+        if stop:
+            return states
         pooled = self._pooled(states.reshape(-1, self.width), packed)
         return (unit_rows(pooled) if self.normalises else pooled)[:, : self.outputs]
+
+    def _embedded(self, packed: Packed) -> Array:
+        states = self._table("words", self.vocabulary, self.width)[packed.tokens]
+        if self.token_types:
+            states += self._table("types", self.token_types, self.width)[0]
+        places = self._table("positions", self.positions, self.width)
+        states += places[self.first_position + packed.positions]
+        return self._dropped(layer_norm("norm", states, self.epsilon))
 
     def _table(self, name: str, *shape: int) -> Array:
         return jnp.asarray(self.param(name, nn.initializers.normal(), shape))

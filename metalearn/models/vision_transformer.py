@@ -31,20 +31,21 @@ class VisionTransformer(nn.Module):
     std: tuple[float, ...]
 
     @nn.compact
-    def __call__(self, images: Array) -> Array:
-        tokens = patch_tokens(standardised(images, self.mean, self.std), self.patch, self.width)
-        count, side = len(images), images.shape[1] // self.patch
-        first = self.param("class_token", nn.initializers.zeros, (self.width,))
-        first = jnp.broadcast_to(first, (count, 1, self.width))
-        tokens = jnp.concatenate([first, tokens], axis=1) + self._positions(side)
-        for number in range(self.depth):
+    def __call__(self, images: Array, *, start: int = 0, stop: int | None = None) -> Array:
+        """From a later `start`, the images are the states that the same `stop` gives."""
+        tokens = images if start else self._embedded(images)
+        for number in range(start, stop or self.depth):
             # Only the class token is read at the end, so the last block works out no other.
             tokens = self._block(tokens, f"{number}", kept=1 if number == self.depth - 1 else None)
-        return layer_norm("norm", tokens[:, 0], self.epsilon)
+        return tokens if stop else layer_norm("norm", tokens[:, 0], self.epsilon)
 
-    def _positions(self, side: int) -> Array:
+    def _embedded(self, images: Array) -> Array:
+        tokens = patch_tokens(standardised(images, self.mean, self.std), self.patch, self.width)
+        first = self.param("class_token", nn.initializers.zeros, (self.width,))
+        tokens = jnp.concatenate([jnp.broadcast_to(first, tokens[:, :1].shape), tokens], axis=1)
         table = self.param("positions", nn.initializers.normal(), (1 + self.grid**2, self.width))
-        return jnp.concatenate([table[:1], resized_positions(table[1:], side)])
+        places = resized_positions(table[1:], images.shape[1] // self.patch)
+        return tokens + jnp.concatenate([table[:1], places])
 
     def _block(self, tokens: Array, name: str, *, kept: int | None) -> Array:
         def scaled(part: str, values: Array) -> Array:

@@ -72,6 +72,8 @@ REGRESSORS = {"biased_ridge", "pacoh"}
 CASES = [
     "lml-frozen",
     "lml-adapted",
+    "lml-shared",
+    "ml_am-shared",
     "ml_a-frozen",
     "ml_am-adapted",
     "ml_pl-frozen",
@@ -90,7 +92,7 @@ def slow_if(condition):
 
 
 def is_alike(case):
-    return case.split("-")[0] in ALIKE
+    return case.split("-")[0] in ALIKE or case.endswith("shared")
 
 
 @pytest.fixture(params=[pytest.param(case, marks=slow_if(is_alike(case))) for case in CASES])
@@ -101,12 +103,13 @@ def case(request):
 @pytest.fixture
 def build(case):
     name, trunk = case.split("-")
-    model = NormalisedTrunk() if trunk == "adapted" else None
+    model = NormalisedTrunk() if trunk != "frozen" else None
+    fresh = {"shared_trunk": True, "num_tasks": None} if trunk == "shared" else {}
     if name in WITHOUT_TRUNK:
         return partial(WITHOUT_TRUNK[name])
     if name in GRADIENT_FACTORIES:
         return partial(GRADIENT_FACTORIES[name], model)
-    return partial(FACTORIES[name], model, batch_size=8, adaptation=Adaptation(steps=30))
+    return partial(FACTORIES[name], model, batch_size=8, adaptation=Adaptation(steps=30), **fresh)
 
 
 def tasks_for(case, count):
@@ -202,7 +205,7 @@ def test_padding_changes_no_result(build, case, request):
 def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, case, count):
     """The steps are noisy, so equal results mean equal draws too."""
     tasks = jax.device_get(tasks_for(case, count))
-    if "num_tasks" in build.keywords:
+    if build.keywords.get("num_tasks"):
         build = partial(build, num_tasks=count)
 
     def two_steps(learner, tasks):

@@ -50,6 +50,14 @@ PAC_BAYES = {
 LEARNERS = {
     **PAC_BAYES,
     **{f"{name} on fresh tasks": partial(each, num_tasks=None) for name, each in PAC_BAYES.items()},
+    "lml on a shared trunk": lambda x: metalearn.lml(
+        TRUNK,
+        sgd(x),
+        num_tasks=None,
+        shared_trunk=True,
+        task_penalty=x,
+        adaptation=Adaptation(steps=3),
+    ),
     "scratch": lambda x: metalearn.scratch(TRUNK, task_penalty=x, adaptation=Adaptation(steps=3)),
     "query_trained_lml": lambda x: learners.query_trained_lml(
         sgd(x), adaptation=Adaptation(steps=3)

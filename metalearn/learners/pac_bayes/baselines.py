@@ -53,8 +53,8 @@ def ml_a(
             default, and for regression it sets both penalties to 10.
         **options: The other arguments of `lml`, such as `hyper_penalty`.
     """
-    options |= {"task_penalty": task_penalty, "prior_predictor": global_prior()}
-    return lml(model, optimizer, num_tasks=num_tasks, **options)
+    options["task_penalty"] = task_penalty
+    return lml(model, optimizer, num_tasks=num_tasks, prior_predictor=global_prior(), **options)
 
 
 def ml_am(
@@ -142,8 +142,8 @@ def ml_pl(
         complexity_weight: w. At 1 the objective is the formula as published. The command line's
             default is 0.003, or 0.03 for regression.
     """
-    options |= {"bound": bounds.ml_pl, "complexity_weight": complexity_weight}
-    return ml_am(model, optimizer, num_tasks=num_tasks, **options)
+    options["complexity_weight"] = complexity_weight
+    return ml_am(model, optimizer, num_tasks=num_tasks, bound=bounds.ml_pl, **options)
 
 
 class _Scratch(PacBayesLearner):

@@ -146,9 +146,7 @@ class PacBayesLearner:
         predictor = self.prior_predictor.init(predictor_key, examples, head_shape)
         posterior = self._parameters(Gaussian(weights, _filled(weights, self.weight_std)))
         shared = Parameters({"trunk": trunk_params, "head": predictor}, posterior.log_variance)
-        moments, rows = self.optimizer.init(shared), self._first_rows(posterior)
-        state = PacBayesState(shared, shared, moments, *rows, statistics)
-        return placed(self.map_tasks, with_own_buffers(state))
+        return self._first_state(shared, statistics, self._first_rows(posterior))
 
     @on_any_mesh
     def step(self, key: Array, state: PacBayesState, tasks: Task) -> tuple[PacBayesState, Info]:
@@ -253,7 +251,7 @@ class PacBayesLearner:
             posterior, (noise, batch_key) = gaussian(params), drawn
             weights = optax.tree.add(posterior.mean, optax.tree.mul(posterior.std, noise))
             loss = loss_of(weights, batch_key)
-            return self._of_one_task(goal, state, prior, examples, posterior, loss)
+            return self._of_one_task(goal, state, prior, examples, posterior, loss)[0]
 
         keys = jax.random.split(key, steps)
         params = minimise_with_draws(objective, optimizer, self._parameters(prior), draw, keys)
@@ -288,18 +286,28 @@ class PacBayesLearner:
         """Whether the state holds a posterior for each training task."""
         return self.num_tasks is not None
 
+    @property
+    def adapts_trunk(self) -> bool:
+        """Whether each task has a posterior over the trunk's weights too."""
+        return self.model is not None
+
+    def _first_state(self, shared: Parameters, statistics: PyTree, rows: PyTree) -> PacBayesState:
+        state = PacBayesState(shared, shared, self.optimizer.init(shared), *rows, statistics)
+        return placed(self.map_tasks, with_own_buffers(state))
+
     def _solved(self, state: PacBayesState, key: Array, examples: Examples) -> Parameters:
         prior = self._predicted_prior(state.statistics, state.shared, examples)
         if self.model is None:
-            objective = partial(self._of_one_task, self.objective, state, prior, examples)
-            found = solve_head(
-                objective, self.loss, prior, examples, learn_variances=self.learn_variances
-            )
-        else:
-            learner = replace(self, adaptation=replace(self.adaptation, objective=None))
-            fit_key = jax.random.split(key, 3)[2]  # The step's own draws take the first two.
-            found = learner.fit(fit_key, state, prior, examples)
-        return self._parameters(found)
+            return self._parameters(self._best_head(state, prior, examples))
+        learner = replace(self, adaptation=replace(self.adaptation, objective=None))
+        fit_key = jax.random.split(key, 3)[2]  # The step's own draws take the first two.
+        return self._parameters(learner.fit(fit_key, state, prior, examples))
+
+    def _best_head(self, state: PacBayesState, prior: Gaussian, examples: Examples) -> Gaussian:
+        def value(posterior: Gaussian, loss: Array) -> Array:
+            return self._of_one_task(self.objective, state, prior, examples, posterior, loss)[0]
+
+        return solve_head(value, self.loss, prior, examples, learn_variances=self.learn_variances)
 
     def _of_one_task(
         self,
@@ -309,10 +317,12 @@ class PacBayesLearner:
         examples: Examples,
         posterior: Gaussian,
         loss: Array,
-    ) -> Array:
-        task = {"losses": loss, "posteriors": posterior, "priors": prior, "support": examples}
-        batch = jax.tree.map(lambda x: jnp.asarray(x)[None], task | {"mean_priors": prior})
-        return evaluate(objective, self._objective_inputs(state, **batch))[0]
+        drawn_prior: Gaussian | None = None,
+    ) -> tuple[Array, Info]:
+        task = {"losses": loss, "posteriors": posterior, "support": examples}
+        task |= {"priors": drawn_prior or prior, "mean_priors": prior}
+        batch = jax.tree.map(lambda x: jnp.asarray(x)[None], task)
+        return evaluate(objective, self._objective_inputs(state, **batch))
 
     @property
     def _posterior_optimizer(self) -> optax.GradientTransformation:

@@ -7,6 +7,7 @@ import optax
 from metalearn.learners.pac_bayes.learner import PacBayesLearner
 from metalearn.learners.pac_bayes.objectives import Objective, penalised_loss
 from metalearn.learners.pac_bayes.priors import PriorPredictor, lcc_prior
+from metalearn.learners.pac_bayes.shared_trunk import SharedTrunk
 from metalearn.models.network import Model
 
 
@@ -15,6 +16,7 @@ def lml(
     optimizer: optax.GradientTransformation,
     *,
     num_tasks: int | None,
+    shared_trunk: bool = False,
     hyper_penalty: float = 3e-3,
     task_penalty: float = 1.0,
     prior_predictor: PriorPredictor | None = None,
@@ -53,6 +55,10 @@ def lml(
             training task's posterior.
         num_tasks: n, the number of training tasks. A posterior is stored for each, so their ids
             must run from 0 to n − 1. None takes fresh tasks, and solves their posteriors anew.
+        shared_trunk: Whether the `model` is meta-trained for all tasks, and only heads adapt. This
+            needs `num_tasks=None`. The prior then adds G·V, if there are codes, to the head of the
+            nearest class mean. It is predicted from a task's support, and the objective is taken
+            on its queries.
         hyper_penalty: α₁, the price of the shared parameters' distance from where they started.
         task_penalty: α₂, the price of a task's distance from its prior. New tasks use it too,
             unless `adaptation` has an objective. The command line differs: it gives them
@@ -82,11 +88,11 @@ def lml(
         [0, 1]
     """
     objective = objective or penalised_loss(task_penalty=task_penalty, hyper_penalty=hyper_penalty)
-    return PacBayesLearner(
+    return (SharedTrunk if shared_trunk else PacBayesLearner)(
         model,
         optimizer,
         num_tasks=num_tasks,
-        prior_predictor=prior_predictor or lcc_prior(),
+        prior_predictor=prior_predictor or lcc_prior(class_means=shared_trunk),
         objective=objective,
         **options,
     )

@@ -35,7 +35,7 @@ def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
     Args:
         class_means: Whether to add `nearest_mean_prior` at a learned scale, which the paper
             doesn't. G·V then only has to correct that. The scale's start suits unit-length
-            features.
+            features. If the training tasks have no codes, the prior is that head alone.
     """
     coded = PriorPredictor(
         init=lambda key, examples, shape: jnp.zeros((required_codes(examples).shape[-1], shape[1])),
@@ -47,10 +47,13 @@ def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
         return coded
 
     def init(key: Array, examples: Examples, shape: tuple[int, int]) -> PyTree:
-        return {"rows": coded.init(key, examples, shape), "log_scale": jnp.log(12.0)}
+        rows = None if examples.codes is None else coded.init(key, examples, shape)
+        return {"rows": rows, "log_scale": jnp.log(12.0)}
 
     def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
         nearest = jnp.exp(params["log_scale"]) * nearest_mean_prior().predict({}, examples, shape)
+        if params["rows"] is None:
+            return nearest
         return nearest + coded.predict(params["rows"], examples, shape)
 
     return PriorPredictor(init, predict)
