@@ -2,7 +2,7 @@
 
 from experiments.published import SETTINGS
 from experiments.study import CONFIGS, read_settings
-from experiments.tables.cells import Table, load, percent, points
+from experiments.tables.cells import Table, load, percent
 
 # Each config's label, and the accuracy that an independent reproduction reports.
 _ROWS = {
@@ -22,6 +22,6 @@ def published() -> Table:
 
 
 def gradient_based() -> Table:
-    yield "`--method`", "Accuracy", "Lead over `proto`"
+    yield "`--method`", "Accuracy"
     for name, row in load("omniglot_methods").items():
-        yield f"`{name}`", percent(row["accuracy"]), points(row["lead"])
+        yield f"`{name}`", percent(row["accuracy"])

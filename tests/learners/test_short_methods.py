@@ -73,6 +73,16 @@ def test_implicit_maml_has_the_closed_form_on_a_quadratic():
     np.testing.assert_allclose(update["head"][0], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(("curvature", "factor"), [(-0.4, 1 / 0.6), (-0.99, 1)])
+def test_implicit_maml_is_exact_until_its_system_is_nearly_singular(curvature, factor):
+    ones = Examples(np.ones((1, 1)), np.ones((1, 1)), np.ones(1, bool), num_classes=1)
+    options = {"loss": lambda y, t: curvature * optax.l2_loss(y, t), "head_bias": False}
+    learner = metalearn.imaml(None, SGD, strength=1.0, inner=InnerLoop(steps=0), **options)
+    weights = {"trunk": {}, "head": jnp.zeros((1, 1))}
+    update, _ = jax.jit(learner.task_update)(KEY, weights, Task(0, ones, ones))
+    np.testing.assert_allclose(update["head"], factor * curvature, rtol=1e-5)
+
+
 def test_implicit_maml_descends_where_the_curvature_is_negative():
     tasks = LinearTasks(np.ones(3), num_support=6, num_query=4).sample(KEY, np.arange(1))
     options = {"loss": lambda y, t: -10 * jnp.square(y - t), "inner": InnerLoop(steps=0)}

@@ -16,6 +16,9 @@ from metalearn.meshes import recomputed
 from metalearn.models.network import Model
 from metalearn.tasks import PyTree
 
+_TRUST_RADIUS = 2.0
+"""The longest solution, relative to its target. A convex loss never needs more than 1."""
+
 
 def imaml(
     model: Model,
@@ -39,8 +42,9 @@ def imaml(
         optimizer: The Optax optimiser that moves U.
         strength: λ, how hard a task is pulled toward U.
         inner: The gradient descent that does the minimising. By default 16 steps of 0.1.
-        solver_steps: The steps of conjugate gradients that apply the inverse. They stop at a
-            direction of negative curvature, which a network's loss can have.
+        solver_steps: The steps of conjugate gradients that apply the inverse. A network's loss can
+            make I + H/λ indefinite or nearly singular, so they stop at negative curvature, and
+            before the gradient grows to twice the length of the first-order one.
         **options: `loss`, `head_bias`, `transductive` and `map_tasks`, as for `maml`.
     """
     require(strength > 0, f"strength must be positive, not {strength}.")
@@ -62,8 +66,9 @@ def imaml(
 
 
 def _conjugate_gradients(multiply: Any, target: PyTree, steps: int) -> PyTree:
-    """Solves multiply(x) = target. JAX's own goes on through negative curvature, and diverges."""
+    """Solves multiply(x) = target. JAX's own has no trust region, and diverges on a network."""
     add, dot = optax.tree.add_scale, optax.tree.vdot
+    limit = _TRUST_RADIUS**2 * dot(target, target)
 
     def ratio(above: Array, below: Array) -> Array:
         return jnp.where(below > 1e-30, above / jnp.where(below > 1e-30, below, 1), 0)
@@ -72,6 +77,8 @@ def _conjugate_gradients(multiply: Any, target: PyTree, steps: int) -> PyTree:
         solution, residual, direction = carry
         moved, before = multiply(direction), dot(residual, residual)
         size = ratio(before, dot(direction, moved))
+        longer = add(solution, size, direction)
+        size = jnp.where(dot(longer, longer) <= limit, size, 0)
         residual = add(residual, -size, moved)
         turned = add(residual, ratio(dot(residual, residual), before), direction)
         turned = optax.tree.scale(jnp.where(size > 0, 1, 0), turned)  # No later step moves.
