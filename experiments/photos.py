@@ -34,7 +34,8 @@ def one_draw(seed: int, classes: list[list[Path]], sizes: list[int]) -> Row:
             return [np.mean((truth != found.labels)[truth == x]) for x in classifier.class_names]
 
         certified, whole = (
-            runs.adapt(support=Path(scratch, "support"), certify=x) for x in (True, False)
+            runs.adapt(support=Path(scratch, "support"), certify=x, equal_classes=True)
+            for x in (True, False)
         )
         errors = class_errors(certified)
         return {

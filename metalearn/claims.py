@@ -60,7 +60,7 @@ class Claim(Struct, frozen=True, kw_only=True, omit_defaults=True):
         opening = f"Forecast: {chance}" if self.kind == "forecast" else _capitalised(chance)
         vacuous = ", which is vacuous" if self.vacuous else ""
         if self.vacuous and self.kind != "average":
-            vacuous += ": guessing would do as well"
+            vacuous += ": always giving the commonest answer would do as well"
         promised = self.says.replace("{}", shown(self.value, self.unit))
         return f"{opening}, {promised} on {self.population}{vacuous}."
 

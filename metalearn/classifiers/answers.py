@@ -5,6 +5,7 @@ Each needs only the held-out scores, so none refits. A new one is a `Rule` in `F
 
 import csv
 import io
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -36,9 +37,10 @@ from metalearn.evaluation.holdout import HeldOutScores
 from metalearn.evaluation.problem_base import size_to_hold_out
 from metalearn.evaluation.problems import Regression
 from metalearn.evaluation.thresholds import ROUNDING, UnseenScores, nonconformity
-from metalearn.text import counted
+from metalearn.text import counted, listed
 
 _LEAST_CHANCE = 1e-6
+_QUANTILES = np.arange(49, 0, -1) / 50
 _GROWTHS = np.geomspace(1.25, 100, 50)
 """The multiples of the held-out examples that are tried, to say how many it would take."""
 
@@ -54,6 +56,7 @@ class Outcome(NamedTuple):
         benefit: The name of what is had in return, and each input's amount of it.
         averaged_over: If it is promised only on average: the examples that set the threshold.
         unit: That of a `Claim`.
+        worst_of: Of how many classes it is the worst, if it is about one.
     """
 
     name: str
@@ -63,6 +66,7 @@ class Outcome(NamedTuple):
     benefit: tuple[str, np.ndarray] | None = None
     averaged_over: int = 0
     unit: str = "level"
+    worst_of: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,18 +107,21 @@ class Rule(ABC):
         return ""
 
     def statement(self) -> str:
-        """The promise and whom it is about, or else the `shortage`."""
-        default, grouped = self.record.guarantee, bool(self.record.groups)
+        """The promise, or else the `shortage`."""
+        return self.shortage() or str(self.claim())
+
+    def claim(self) -> Claim:
+        """What is promised, and of whom."""
+        default = self.record.guarantee
         about: dict[str, Any] = {
             "kind": "average" if self.delta is None else "certificate",
-            "population": self.record.problem.new_inputs(has_groups=grouped),
+            "population": self.record.population,
             "caveat": self.caveat,
         }
         if default.kind == "forecast":
             about = {"kind": "forecast", "population": default.population, "averaged_over": "tasks"}
             about["caveat"] = f"{default.assumes} It is no promise for this task. {self.caveat}"
-        claim = Claim(says=self.says, value=self.level, unit="level", delta=self.delta, **about)
-        return self.shortage() or str(claim)
+        return Claim(says=self.says, value=self.level, unit="level", delta=self.delta, **about)
 
     def _held_out(self, needed: int) -> HeldOutScores:
         """The held-out scores. The message for having none says that so many are `needed`."""
@@ -138,10 +145,13 @@ class Rule(ABC):
 
     def _support_for(self, held_out: int) -> str:
         """In words, the support that has so many examples or groups held out."""
+        unit = "group" if self.record.groups else "example"
+        if self.record.is_given:
+            return f"{counted(held_out, f'held-out {unit}')}, drawn at random"
         if self.record.groups:
-            return counted(2 * held_out, "group")
+            return f"{counted(2 * held_out, unit)}, drawn at random"
         each = " of each class" if self.record.problem.is_balanced else ""
-        return counted(self._sizes(held_out)[1], "example") + each
+        return f"{counted(self._sizes(held_out)[1], unit)}{each}, drawn at random"
 
     def _sizes(self, held_out: int) -> tuple[int, int]:
         """The size of its smallest class, or of its whole support, and the size that it takes."""
@@ -218,8 +228,59 @@ class Sets(_Conformal):
 
     def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
         sets = self.decide(found)
-        misses, sizes = ~sets[np.arange(len(sets)), targets], ("labels in a set", sets.sum(1))
+        misses, sizes = (
+            ~sets[np.arange(len(sets)), targets] | (targets < 0),
+            ("labels in a set", sets.sum(1)),
+        )
         return self._outcome("Sets that miss the true class", misses, sizes)
+
+
+class SetsForEachClass(Sets):
+    """Each class has a threshold of its own, from its own held-out examples."""
+
+    says = "for every class, at least {} of its inputs' sets hold it"
+
+    @cached_property
+    def threshold(self) -> Any:
+        found = self._held_out(self.record.problem.ways * self._needed)
+        values, thresholds = nonconformity(found.problem, found.outputs, found.targets), []
+        for is_own in found.targets == np.arange(found.problem.ways)[:, None]:
+            scores = UnseenScores(values[is_own], identical=True)
+            if found.groups is not None:
+                scores = UnseenScores(values, np.where(is_own, found.groups, -1))
+            thresholds.append(scores.threshold(self.alpha, self._own_delta))
+        return np.array(thresholds)
+
+    def shortage(self) -> str:
+        if not (names := [*itertools.compress(self.record.classes, np.isinf(self.threshold))]):
+            return ""
+        unit = "held-out group" if self.record.groups else "held-out example"
+        return f"Every set holds {listed(names, 5)}: a class needs {counted(self._needed, unit)}."
+
+    def statement(self) -> str:
+        return f"{self.claim()} {self.shortage()}".strip()
+
+    def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
+        outcome, is_known = super().outcome(found, targets), targets >= 0
+        excess = np.bincount(targets[is_known], outcome.losses[is_known] - self.alpha)
+        sizes = np.bincount(targets[is_known])
+        worst = np.where(sizes, excess / np.sqrt(sizes.clip(min=1)), -np.inf).argmax()
+        own = int(np.sum(self._held_out(0).targets == worst))
+        return outcome._replace(
+            name=f"Sets that miss {[*self.record.classes][worst]!r}, which fares worst",
+            is_counted=targets == worst,
+            averaged_over=own if self.delta is None else 0,
+            worst_of=np.count_nonzero(sizes),
+        )
+
+    @property
+    def _own_delta(self) -> float | None:
+        """The certificate is for all the classes at once."""
+        return self.delta and self.delta / self.record.problem.ways
+
+    @property
+    def _needed(self) -> int:
+        return UnseenScores(np.zeros(0), identical=True).needed(self.alpha, self._own_delta)
 
 
 class Intervals(_Conformal):
@@ -255,7 +316,7 @@ class TopK(Rule):
         return np.argsort(-found.outputs, stable=True).argsort() < self.level
 
     def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
-        misses = ~self.decide(found)[np.arange(len(targets)), targets]
+        misses = ~self.decide(found)[np.arange(len(targets)), targets] | (targets < 0)
         return Outcome(f"Not in the top {self.level}", None, misses)
 
     def statement(self) -> str:
@@ -281,7 +342,8 @@ class Familiar(_Conformal):
         return self.threshold >= self._means.distances(found.features)
 
     def outcome(self, found: Outputs, targets: np.ndarray) -> Outcome:
-        return self._outcome("Turned away, though they belong", ~self.decide(found))
+        outcome = self._outcome("Turned away, though they belong", ~self.decide(found))
+        return outcome._replace(is_counted=targets.ndim > 1 or targets >= 0)
 
     @property
     def _means(self) -> ClassMeans:
@@ -308,15 +370,13 @@ class Confident(Rule):
         return Outcome("Error among the confident answers", self.level, is_wrong, answered, share)
 
     def shortage(self) -> str:
-        threshold, logs = self._test
+        threshold, passes = self._test
         if threshold < np.inf:
             return ""
         scores = self._held_out(self._fewest)
         count = scores.group_count or len(scores.targets)
         unit = "held-out group" if scores.group_count else "held-out example"
-        with np.errstate(over="ignore"):
-            evidence = np.exp(_GROWTHS[:, None, None] * logs).mean(-1).max(-1)
-        if (passes := evidence * self.delta >= 1).any():
+        if passes.any():
             wanted = max(round(count * _GROWTHS[passes.argmax()]), self._fewest)
             remedy = (
                 "Choosing answers takes more examples than bounding the error of all. At the same "
@@ -335,6 +395,8 @@ class Confident(Rule):
     @cached_property
     def _fewest(self) -> int:
         """The held-out examples that it takes if all of them are answered rightly."""
+        if self._is_exact:
+            return int(np.ceil(np.log(self.delta) / np.log1p(-self.level)))
         counts = np.unique(np.geomspace(1, 1e9, 2000).astype(int))
         with reporting_precision():
             evidence = _selective_evidence(right=counts, wrong=0, alpha=self.level)
@@ -342,18 +404,27 @@ class Confident(Rule):
 
     @cached_property
     def _test(self) -> tuple[float, np.ndarray]:
-        """The least log-odds that are answered, and the held-out evidence for each quantile."""
+        """The least log-odds that are answered, and which of the `_GROWTHS` would answer some."""
         scores = self.evidence.held_out or self._held_out(self._fewest)
         held_out = Confidences.of(scores.outputs, scores.targets)
         if (known := self.evidence.held_out_known) is not None:
             # The test must be of the rule that answers. NaN passes no threshold.
             held_out = held_out._replace(odds=np.where(known < LEAST_KNOWN, np.nan, held_out.odds))
         count = scores.group_count or len(scores.targets)  # Held-out groups' sizes are data.
+        if self._is_exact:
+            return _tested_exactly(held_out, self.evidence.out_of_fold, self.level, self.delta)
         with reporting_precision():
             threshold, logs = _tested(
                 held_out, scores.groups, self.evidence.out_of_fold, count, self.level, self.delta
             )
-        return float(threshold), np.asarray(logs)
+        with np.errstate(over="ignore"):
+            evidence = np.exp(_GROWTHS[:, None, None] * np.asarray(logs)).mean(-1).max(-1)
+        return float(threshold), evidence * self.delta >= 1
+
+    @property
+    def _is_exact(self) -> bool:
+        """Among the answers to identically distributed rows, the mistakes are binomial."""
+        return not (self.record.problem.is_balanced or self.record.groups)
 
 
 FOR_CLASSES: dict[str, type[Rule]] = {
@@ -363,6 +434,7 @@ FOR_CLASSES: dict[str, type[Rule]] = {
     "turn_away": Familiar,
 }
 """The rules, by the names of their options."""
+OPTIONS = (*FOR_CLASSES, "delta", "each_class")
 FOR_REGRESSION: dict[str, type[Rule]] = {"coverage": Intervals, "turn_away": Familiar}
 
 
@@ -370,12 +442,17 @@ def chosen_rules(
     record: ClassifierRecord, evidence: Evidence, options: Mapping[str, Any]
 ) -> list[Rule]:
     """The rules whose options aren't None. It raises if the classifier can't give one of them."""
-    asked = {name: _checked(name, x) for name, x in options.items() if x is not None}
+    levels = {name: x for name, x in options.items() if x is not None and name != "each_class"}
+    asked = {name: _checked(name, x) for name, x in levels.items()}
     delta, rules = asked.pop("delta", None), FOR_CLASSES
     if not record.problem.has_classes:
         rules = FOR_REGRESSION
     if lacking := asked.keys() - rules.keys():
         raise InputError(f"{_flag(min(lacking))} is for classes. A regression takes --coverage.")
+    if options.get("each_class"):
+        if not (record.problem.has_classes and "coverage" in asked):
+            raise InputError("--each-class is for the sets of classes that --coverage gives.")
+        rules = rules | {"coverage": SetsForEachClass}
     if {"top_k", "coverage"} <= asked.keys():
         raise InputError("Give --top-k or --coverage, and not both: each makes the set.")
     if delta is not None and not asked.keys() - {"top_k"}:
@@ -397,7 +474,7 @@ def usual_levels(evidence: Evidence, options: Mapping[str, Any]) -> Mapping[str,
         "coverage": 0.9 if scores or evidence.other_tasks else None,
         "max_error": 0.1 if scores and scores.problem.has_classes else None,
         "turn_away": 0.05 if evidence.class_means else None,
-        "delta": options["delta"],
+        **{name: options[name] for name in ("delta", "each_class")},
     }
 
 
@@ -418,6 +495,29 @@ def _checked(name: str, value: Any) -> float:
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def _tested_exactly(
+    held_out: Confidences, out_of_fold: Confidences | None, alpha: float, delta: float
+) -> tuple[float, np.ndarray]:
+    """Tests ever laxer thresholds by the binomial tail, from the likeliest until one fails."""
+    from scipy.special import betainc
+
+    def tail(found: Confidences, growth: Any = 1) -> np.ndarray:
+        """P(Binomial(answers, α) ≤ mistakes) at each candidate, with `growth` times the rows."""
+        is_answered = found.odds >= candidates[:, None]
+        right, wrong = (
+            growth * (is_answered & x).sum(1) for x in (~found.is_wrong, found.is_wrong)
+        )
+        return np.where(right > 0, betainc(right, wrong + 1, 1 - alpha), 1)
+
+    candidates = np.array([-np.inf])  # With no cross-validation, it answers all or none.
+    if out_of_fold is not None:
+        candidates = np.append(np.quantile(out_of_fold.odds, _QUANTILES) - ROUNDING, -np.inf)
+        first = tail(out_of_fold, len(held_out.odds) / len(out_of_fold.odds)).argmin()
+        candidates = candidates[first:]
+    passed = np.cumprod(tail(held_out) <= delta).sum()
+    return np.append(np.inf, candidates)[passed], tail(held_out, _GROWTHS[:, None]).min(1) <= delta
 
 
 _selective_evidence = jax.jit(bounds.selective_evidence)

@@ -15,7 +15,7 @@ import numpy as np
 from flax import traverse_util
 from numpy.typing import ArrayLike
 
-from metalearn.classifiers.answers import FOR_CLASSES, Rule, chosen_rules, usual_levels
+from metalearn.classifiers.answers import OPTIONS, Rule, chosen_rules, usual_levels
 from metalearn.classifiers.evidence import LEAST_KNOWN, Evidence, Outputs
 from metalearn.classifiers.folder import ClassifierRecord, Saved, read_folder, write_folder
 from metalearn.classifiers.network import Network, opened_network
@@ -118,10 +118,11 @@ class Classifier:
         max_error: float | None = None,
         turn_away: float | None = None,
         delta: float | None = None,
+        each_class: bool = False,
     ) -> str:
         """In words, what is guaranteed of `predict`, or of the answers whose levels are given."""
         levels = {"coverage": coverage, "max_error": max_error, "turn_away": turn_away}
-        if rules := self._rules(levels | {"delta": delta}, gibbs=gibbs):
+        if rules := self._rules(levels | {"delta": delta, "each_class": each_class}, gibbs=gibbs):
             return "\n".join(rule.statement() for rule in rules)
         return str(self._record.gibbs_guarantee if gibbs else self._record.guarantee)
 
@@ -157,7 +158,13 @@ class Classifier:
         return type(answers[0])(*map(_joined, zip(*answers, strict=True)))
 
     def predict_sets(
-        self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: Any
+        self,
+        inputs: Inputs,
+        coverage: float = 0.9,
+        *,
+        delta: float | None = None,
+        each_class: bool = False,
+        **reading: Any,
     ) -> np.ndarray:
         """`[inputs, classes]` booleans: sets that hold the true class with a chosen probability.
 
@@ -165,11 +172,11 @@ class Classifier:
         few examples every set is full, and a warning says how many it takes.
 
         It holds on average over draws of the examples or, given `delta`, for this classifier but
-        for that chance.
+        for that chance. With `each_class` it holds within every class, and not only over them all.
         """
         if not self._record.problem.has_classes:
             raise InputError("A regression has no classes. Call predict_intervals.")
-        return self._decide(inputs, reading, coverage=coverage, delta=delta)
+        return self._decide(inputs, reading, coverage=coverage, delta=delta, each_class=each_class)
 
     def predict_intervals(
         self, inputs: Inputs, coverage: float = 0.9, *, delta: float | None = None, **reading: Any
@@ -205,11 +212,11 @@ class Classifier:
 
         Args:
             data: New labelled examples, in any form that `adapt` takes.
-            **options: Any of `top_k`, `coverage`, `max_error`, `turn_away` and `delta`, to check
-                those answers; by default the usual levels of all that it can give. Any others say
-                how files are read, such as `label_column`.
+            **options: Any of `top_k`, `coverage`, `each_class`, `max_error`, `turn_away` and
+                `delta`, to check those answers; by default the usual levels of all that it can
+                give. Any others say how files are read, such as `label_column`.
         """
-        asked = {name: options.pop(name, None) for name in (*FOR_CLASSES, "delta")}
+        asked = {name: options.pop(name, None) for name in OPTIONS}
         record, rules = self._record, self._rules(usual_levels(self._evidence, asked))
         given = self._read(data, options, needs_labels=True)
         examples = relabelled(given, record)
@@ -271,7 +278,7 @@ class Classifier:
         self, inputs: Inputs, *, gibbs: bool = False, seed: int = 0, **options: Any
     ) -> tuple[Dataset, dict[str, list[str]], list[str]]:
         """What `metalearn predict` reads, the columns that it writes, and the lines it says."""
-        levels = {name: options.pop(name, None) for name in (*FOR_CLASSES, "delta")}
+        levels = {name: options.pop(name, None) for name in OPTIONS}
         rules, network = self._rules(levels, gibbs=gibbs), self._network_for(gibbs, seed)
         announce(read := self._read(inputs, options))
         parts, uncovered = [], 0
@@ -289,7 +296,7 @@ class Classifier:
         return read, table, [*filter(None, notes)]
 
     def _rules(self, levels: Mapping[str, Any], *, gibbs: bool = False) -> list[Rule]:
-        if gibbs and any(value is not None for value in levels.values()):
+        if gibbs and any(levels.values()):
             raise InputError(
                 "--gibbs draws other weights than the held-out examples tested. Leave it out."
             )

@@ -78,7 +78,7 @@ def _resumed(folder: Path, state: PyTree) -> Iterator[tuple[Checkpoints | None, 
 
 @checkpoints_kept()
 def fine_tuned(
-    key: Array, backbone: Backbone, inputs: np.ndarray, targets: np.ndarray
+    key: Array, backbone: Backbone, inputs: np.ndarray, targets: np.ndarray, balanced: bool = True
 ) -> dict[str, np.ndarray]:
     """The parameters that changed, by their paths. Every class needs an input."""
     features, fingerprints = backbone._embedder(inputs)
@@ -90,7 +90,7 @@ def fine_tuned(
         size, rate = _BATCH_OF_IMAGES, _RATE_FOR_IMAGES
     orders = [random.permutation(len(inputs)) for _ in range(EPOCHS)]
     members, data, take = backbone._embedder.batches(inputs, orders, size)
-    shares = np.where(members < 0, 0, 1 / np.bincount(targets)[targets[members]])
+    shares = np.where(members < 0, 0, 1 / np.bincount(targets)[targets[members]] if balanced else 1)
     shares = (shares / shares.sum(1).mean()).astype(np.float32)
 
     steps, params = len(members), backbone.variables["params"]
@@ -108,7 +108,9 @@ def fine_tuned(
         fixed, data, targets, shares = given
         return Batch(fixed, take(data, step), targets[step], shares[step])
 
-    identity = hashlib.sha256(f"{backbone._embedder.name} {size} {rate} {steps}".encode())
+    identity = hashlib.sha256(
+        f"{backbone._embedder.name} {size} {rate} {steps} {balanced}".encode()
+    )
     identity.update(b"".join(x.tobytes() for x in (seeds, fingerprints, targets)))
     folder = cache_folder() / "fine-tuning" / identity.hexdigest()[:24]
     checkpoints, start, state = _KEPT.get().enter_context(_resumed(folder, state))

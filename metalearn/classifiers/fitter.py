@@ -13,6 +13,7 @@ from jax import Array
 from metalearn import evaluation
 from metalearn.claims import Claim
 from metalearn.classifiers.evidence import OtherTasks
+from metalearn.classifiers.examples import given_rows
 from metalearn.classifiers.network import BuiltIn, FromRun, Network
 from metalearn.compiling import UNOPTIMISED, jitted_for, split_key
 from metalearn.data import Dataset, Encoder
@@ -23,7 +24,7 @@ from metalearn.evaluation.balancing import fit_balanced, is_uneven
 from metalearn.evaluation.independence import IN_TIME_ORDER
 from metalearn.evaluation.posterior import has_random_trunk
 from metalearn.evaluation.predicting import predict_each
-from metalearn.evaluation.problems import AnyProblem
+from metalearn.evaluation.problems import AnyProblem, BalancedClasses
 from metalearn.learners import Learner
 from metalearn.platforms import whole_blocks
 from metalearn.tasks import Examples, PyTree
@@ -37,6 +38,7 @@ _NO_POSTERIOR = Claim.refused("This learner has no prior and no posterior to com
 _FOLDS_AFTER_A_RUN = 3
 _FEWEST_ROWS = 2048
 _ENCODED_AT_A_TIME = 1024
+_OFFSET_STEPS = 50
 _LOG_TEMPERATURES = (-7.0, 7.0)
 
 
@@ -69,10 +71,22 @@ class OutOfFold(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, logits: np.ndarray, targets: np.ndarray, *, balanced: bool) -> Self:
-        """With `balanced`, each class counts equally."""
-        weights = 1 / np.bincount(targets)[targets] if balanced else np.ones(len(targets))
+    def of(cls, logits: np.ndarray, targets: np.ndarray, *, balanced: bool, by: Any = 1) -> Self:
+        """With `balanced`, each class counts equally. Each row is also weighed `by` a factor."""
+        weights = by / np.bincount(targets)[targets] if balanced else by * np.ones(len(targets))
         return cls(np.asarray(logits, np.float64), targets, weights / weights.mean())
+
+    def offsets_for(self, sizes: np.ndarray) -> np.ndarray:
+        """What makes each class as probable, on average, as it is common among these `sizes`."""
+        offsets, shares = np.zeros(len(sizes)), (sizes + 1e-3) / sizes.sum()
+        for step in range(_OFFSET_STEPS):
+            logits = self.logits + offsets
+            if step % 10 == 0:
+                temperature = self._replace(logits=logits).calibrated()[0]
+            odds = np.exp((logits - logits.max(1, keepdims=True)) / temperature)
+            predicted = (odds / odds.sum(1, keepdims=True)).mean(0)
+            offsets += temperature * np.log(shares / predicted.clip(min=1e-9))
+        return offsets
 
     def error(self) -> float:
         """The share whose largest logit is wrong."""
@@ -139,11 +153,14 @@ class Fitter(ABC):
     Attributes:
         seen: Gives the fingerprints of the inputs that it has learned from already.
         caveat: What must be said beside a guarantee.
+        least_fitted: The fitted rows that a class needs, to count as known. A sample that gave the
+            list of classes has favoured the rare ones that happen to be held out.
     """
 
     problem: AnyProblem
     seen: Callable[[], np.ndarray] = lambda: np.zeros(0, "<u8")
     caveat: str = ""
+    least_fitted: int = 0
 
     @abstractmethod
     def fit(
@@ -173,6 +190,7 @@ class MetaLearned(Fitter):
         description: What a folder would need, to build the learner and the frozen trunk again.
         own_code: The user's `method` and `trunk`, if the run had any.
         options: Those of the PAC-Bayes certificate.
+        is_natural: Whether the run's tasks were natural ones, with their classes as they occur.
         in_order: Whether the run's tasks were in time order, so that a new one is too.
         with_names: Adds to some examples' codes what the prior reads of their classes' names.
         forecast: From a key and the examples to the forecast for the fit to all of them.
@@ -184,6 +202,7 @@ class MetaLearned(Fitter):
     frozen: Encoder = field(default_factory=Encoder)
     own_code: Mapping[str, Any] = field(default_factory=dict)
     options: CertificateOptions = field(default_factory=CertificateOptions)
+    is_natural: bool = False
     in_order: bool = False
     with_names: Callable[[Dataset, Any], Any] = lambda dataset, codes: codes
     forecast: Callable[[Array, Examples], tuple[Claim, OtherTasks]] | None = None
@@ -206,7 +225,8 @@ class MetaLearned(Fitter):
         inputs, codes = _encoded(self.frozen, embedded.inputs)
         codes = jax.device_get(self.with_names(embedded, codes))
         support = as_examples(self.problem, replace(embedded, inputs=inputs), codes)
-        fitted, claims = jax.tree.map(lambda leaf: leaf[~is_held_out], support), dict[str, Any]()
+        is_known, claims = embedded.labels >= 0, dict[str, Any]()
+        fitted = jax.tree.map(lambda leaf: leaf[is_known & ~is_held_out], support)
         if self.forecast:
             claims["forecast"], claims["other_tasks"] = self.forecast(keys.root, support)
         with progress("fit", 0, 1):
@@ -215,7 +235,7 @@ class MetaLearned(Fitter):
         weights = {"frozen": self.frozen.trunk, "adapted": finite(adapted)}
         if is_held_out.any():
             try:
-                weights["posterior"], claims = self._pac_bayes(keys.root, support)
+                weights["posterior"], claims = self._pac_bayes(keys.root, support, embedded)
             except NoCertificateError as reason:
                 claims["gibbs"] = Claim.refused(str(reason))
         network = Network(self.description, self.learner, weights, self.own_code)
@@ -242,22 +262,31 @@ class MetaLearned(Fitter):
             without_lone_classes(folds, np.asarray(examples.targets)),
             examples,
         )
+        if found and not (examples.balanced or self.is_natural):
+            # It was meta-trained on equal classes, and prototypes ignore their sizes altogether.
+            offsets = found.offsets_for(np.bincount(examples.targets, minlength=self.problem.ways))
+            found = found._replace(logits=found.logits + offsets)
         return adapted, offsets, found
 
-    def _pac_bayes(self, key: Array, support: Examples) -> tuple[PyTree, dict[str, Any]]:
+    def _pac_bayes(
+        self, key: Array, support: Examples, embedded: Dataset
+    ) -> tuple[PyTree, dict[str, Any]]:
         """The certified posterior, and the fields of a `Fit` that are about it."""
-        if not self.problem.is_balanced:
+        if given_rows(embedded) is not None:
+            raise NoCertificateError("It would count the examples that are only to be fitted.")
+        if self.is_natural:
             raise NoCertificateError(
                 "The PAC-Bayes certificate is for the class-balanced error, and not for natural "
                 "tasks."
             )
-        support = support.replace(balanced=False)
+        support = jax.tree.map(lambda x: x[embedded.labels >= 0], support.replace(balanced=False))
         learner = check_certifiable(self.learner, self.state, support, self.options)
         with progress("certificate", 0, 1):
             support = jax.device_put(support)
             found = evaluation.certify(key, learner, self.state, support, self.options)
+        problem = BalancedClasses(ways=self.problem.ways)
         return jax.device_get(found.posterior), {
-            "gibbs": self.problem.gibbs_claim(found, found.kl, found.certified.sum()),
+            "gibbs": problem.gibbs_claim(found, found.kl, found.certified.sum()),
             "exact_gibbs_head": not has_random_trunk(learner, self.options),
         }
 
@@ -291,7 +320,10 @@ def without_lone_classes(folds: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def cross_validated(
-    logits_without: Callable[[np.ndarray], np.ndarray], folds: np.ndarray, examples: Examples
+    logits_without: Callable[[np.ndarray], np.ndarray],
+    folds: np.ndarray,
+    examples: Examples,
+    weights: np.ndarray | None = None,
 ) -> OutOfFold | None:
     """`logits_without` gives some examples' logits, from a fit that leaves them out."""
     if not (is_scored := folds != UNSCORED).any():
@@ -300,7 +332,8 @@ def cross_validated(
     for fold in np.unique(folds[is_scored]):
         logits[folds[is_scored] == fold] = logits_without(folds == fold)
     targets = np.asarray(examples.targets)[is_scored]
-    return OutOfFold.of(finite(logits), targets, balanced=examples.balanced)
+    by = 1 if weights is None else weights[is_scored]
+    return OutOfFold.of(finite(logits), targets, balanced=examples.balanced, by=by)
 
 
 def finite(tree: PyTree) -> PyTree:

@@ -42,6 +42,8 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
         held_out: The number of examples that a hold-out certificate is from.
         groups: The number of groups that those are, if whole groups were held out.
         confusion: Each true class, predicted class and count that occurred among them.
+        population: The inputs that its certificates are about.
+        is_given: Whether the user gave the held-out examples apart from the others.
         exact_head: `Network.exact_head`, for the default predictions.
         exact_gibbs_head: The same, for random draws of the weights.
         version: The release of metalearn that made it, if that is known.
@@ -63,6 +65,8 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
     held_out: int = 0
     groups: int = 0
     confusion: tuple[tuple[int, int, int], ...] = ()
+    population: str
+    is_given: bool = False
     exact_head: bool = False
     exact_gibbs_head: bool = False
     version: str = ""

@@ -21,7 +21,7 @@ from metalearn.classifiers.fitter import (
     folds_of,
     without_lone_classes,
 )
-from metalearn.classifiers.linear import Logistic, Names, logits_of
+from metalearn.classifiers.linear import Logistic, Names, fit_ridge, logits_of
 from metalearn.classifiers.network import LOGISTIC, BuiltIn, Network
 from metalearn.data import Dataset
 from metalearn.data.dataset import as_texts
@@ -54,23 +54,26 @@ class _Trial(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Head(Fitter):
-    """Logistic regression on an encoder's features.
+    """Logistic or ridge regression on an encoder's features.
 
     Attributes:
         penalty: The price of large weights, or None to cross-validate it.
         names: The classes' names, if they may count.
         fine_tune: Whether the backbone is adapted too.
+        weights: How much each example counts in the fit, if not equally.
     """
 
     penalty: float | None = None
     names: Names | None = None
     fine_tune: bool = False
+    weights: np.ndarray | None = None
 
     def needs_no_example(self, embedded: Dataset) -> bool:
         """One example of each class can't be split, but it can test names that are good."""
-        if not self.names or self.fine_tune or len(embedded.labels) > self.problem.ways:
+        is_one_shot = self.problem.is_balanced and len(embedded.labels) == self.problem.ways
+        if not (self.names and is_one_shot) or self.fine_tune:
             return False
-        found = self.names.tried_on(embedded.inputs, embedded.labels)
+        found = self.names.tried_on(embedded.inputs, embedded.labels, self.problem)
         return found.error() <= _ERROR_OF_GOOD_NAMES + 1e-9
 
     def fit(
@@ -83,12 +86,15 @@ class Head(Fitter):
     ) -> Fit:
         if is_held_out.all():
             return self._by_names(encoder, embedded, is_held_out)
-        is_fitted, names = ~is_held_out, self.names
+        is_fitted, names = ~is_held_out & (embedded.labels >= 0), self.names
         scaled = encoder.fitted_to(embedded.inputs[is_fitted], embedded.labels[is_fitted])
         if scaled is not encoder:
             encoder, embedded = scaled, replace(embedded, inputs=scaled.conform(embedded.inputs))
         fitted = as_examples(self.problem, embedded.take(is_fitted))
-        folds = folds_of(keys.folds, fitted, _FOLDS)
+        folds = folds_of(keys.folds, fitted.replace(targets=embedded.labels[is_fitted]), _FOLDS)
+        if not self.problem.has_classes:
+            ridge, penalty = fit_ridge(fitted, folds, self.penalty)
+            return Fit(encoder, embedded, self._network(finite(ridge)), penalty=penalty)
         if self.fine_tune:
             # Features that were tuned on an example flatter it, so only the others are scored.
             is_kept = _kept_from_fine_tuning(keys.seed, fitted, folds)
@@ -98,8 +104,9 @@ class Head(Fitter):
             fitted = as_examples(self.problem, embedded.take(is_fitted))
             if names and encoder.pretrained:
                 names = Names.of(encoder.pretrained, examples.class_names)
+        weights = None if self.weights is None else self.weights[is_fitted]
         with progress("fit", 0, 1):
-            fit = self._tuned(encoder, embedded, fitted, folds, names)
+            fit = self._tuned(encoder, embedded, fitted, folds, names, weights)
         # Among texts a name is only one more example, so names alone are never the better.
         has_rival = names and not names.are_examples and not self.fine_tune
         if not (has_rival and is_held_out.any() and embedded.groups is None):
@@ -116,11 +123,12 @@ class Head(Fitter):
         fitted: Examples,
         folds: np.ndarray,
         names: Names | None,
+        weights: np.ndarray | None,
     ) -> Fit:
         """Chooses whether the `names` count, any penalty, offsets, and then a temperature."""
         inputs, targets = np.asarray(fitted.inputs), np.asarray(fitted.targets)
         sizes, are_useful = np.bincount(targets), names and names.beat_guessing(inputs, targets)
-        is_uneven = sizes.max() > EVEN_ENOUGH * sizes.min()
+        is_uneven = fitted.balanced and sizes.max() > EVEN_ENOUGH * sizes.min()
         scored = without_lone_classes(folds, targets)
         if can_search := bool((scored != UNSCORED).any()):
             if not is_uneven:
@@ -130,21 +138,24 @@ class Head(Fitter):
 
         def trial(solver: Logistic, penalty: float) -> _Trial:
             found = cross_validated(
-                lambda rows: logits_of(solver.fit(penalty, rows), inputs[rows]), scored, fitted
+                lambda rows: logits_of(solver.fit(penalty, rows), inputs[rows]),
+                scored,
+                fitted,
+                weights,
             )
             return _Trial(solver, penalty, found, found.calibrated()[1] if found else 0.0)
 
-        solver = Logistic(fitted, names if are_useful else None)
+        solver = Logistic(fitted, names if are_useful else None, weights)
         best = trial(solver, self.penalty or _FIRST_PENALTY)
         if can_search and are_useful:
-            plain = trial(Logistic(fitted, None), best.penalty)
+            plain = trial(Logistic(fitted, None, weights), best.penalty)
             best = plain if plain.loss < best.loss - _LEAST_GAIN else best
         if can_search and self.penalty is None:
             best = _searched(trial, best)
-        weights = finite(best.solver.fit(best.penalty, np.zeros(len(targets), bool)))
-        network, found = self._network(weights), best.out_of_fold
+        head = finite(best.solver.fit(best.penalty, np.zeros(len(targets), bool)))
+        network, found = self._network(head), best.out_of_fold
         if found and is_uneven:
-            logits = logits_of(weights, inputs)
+            logits = logits_of(head, inputs)
             logits[scored != UNSCORED], scale = found.logits, found.calibrated()[0]
             offsets = scale * np.asarray(_evening_offsets(logits / scale, fitted), np.float64)
             found = found._replace(logits=found.logits + offsets)
@@ -168,7 +179,7 @@ class Head(Fitter):
         network, note = self._network(self.names.alone), "It goes by the classes' names alone"
         if not rows.any():
             return Fit(encoder, embedded, network, notes=(f"{note}.", UNCALIBRATED), by_names=True)
-        found = self.names.tried_on(embedded.inputs[rows], embedded.labels[rows])
+        found = self.names.tried_on(embedded.inputs[rows], embedded.labels[rows], self.problem)
         network = replace(network, temperature=found.calibrated()[0])
         notes = (f"{note}, so the examples could test it.",)
         return Fit(encoder, embedded, network, found, notes, by_names=True)
@@ -190,10 +201,12 @@ class Head(Fitter):
 
         assert encoder.pretrained is not None
         inputs, targets, names = examples.inputs[rows], examples.labels[rows], self.names
+        learned = np.unique(targets)
         if names and names.are_examples and names.beat_guessing(embedded.inputs[rows], targets):
-            words = as_texts(map(in_words, examples.class_names))
-            inputs, targets = np.append(inputs, words), np.append(targets, range(len(words)))
-        changed = fine_tuned(keys.fine_tuning, encoder.pretrained, inputs, targets)
+            words = as_texts(map(in_words, examples.class_names))[learned]
+            inputs, targets = np.append(inputs, words), np.append(targets, learned)
+        targets, backbone = np.searchsorted(learned, targets), encoder.pretrained
+        changed = fine_tuned(keys.fine_tuning, backbone, inputs, targets, self.problem.is_balanced)
         return encoder.with_arrays(changed)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from metalearn.backbones import Backbone
 from metalearn.classifiers.fitter import OutOfFold
+from metalearn.evaluation.problem_base import Problem
 from metalearn.learners.logistic import MOST_STEPS, TOLERANCE, Fitted, fit_logistic
 from metalearn.tasks import Examples
 
@@ -20,6 +21,7 @@ _LEAST_ODDS = 3
 """Names that mean nothing reach these odds at most one time in three."""
 _SMALL_FIT, _MORE_CLASSES = 2**27, 32
 """Examples × classes × features. Reading the inputs costs as much as some more classes would."""
+_RIDGE_PENALTIES = np.geomspace(1e3, 1e-5, 33)
 _MEMORY = 6
 _MOST_HALVINGS = 20
 _BIAS_UNIT = 0.4
@@ -55,9 +57,9 @@ class Names(NamedTuple):
         head = np.pad(self.weights, [(0, 0), (0, 1)])
         return Fitted(np.zeros_like(self.features[0]), np.float32(1), head)  # type: ignore[arg-type]
 
-    def tried_on(self, inputs: np.ndarray, targets: np.ndarray) -> OutOfFold:
+    def tried_on(self, inputs: np.ndarray, targets: np.ndarray, problem: Problem) -> OutOfFold:
         """What they alone make of some examples."""
-        return OutOfFold.of(inputs @ self.weights.T, targets, balanced=True)
+        return OutOfFold.of(inputs @ self.weights.T, targets, balanced=problem.is_balanced)
 
     def beat_guessing(self, inputs: np.ndarray, targets: np.ndarray) -> bool:
         """Whether they predict some examples' classes better than guessing does."""
@@ -81,6 +83,7 @@ class Logistic:
 
     examples: Examples
     names: Names | None
+    weights: np.ndarray | None = None
     _starts: dict[bytes, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -88,12 +91,16 @@ class Logistic:
         ways, count = self.examples.num_classes, len(inputs)
         self._prior = np.zeros((ways, inputs.shape[1]), np.float32)
         if self.names and self.names.are_examples:
-            inputs = np.concatenate([inputs, self.names.features])
-            targets = np.concatenate([targets, np.arange(ways, dtype=targets.dtype)])
+            learned = np.unique(targets)  # Only held-out rows may have brought in the others.
+            inputs = np.concatenate([inputs, self.names.features[learned]])
+            targets = np.concatenate([targets, learned])
         elif self.names:
             self._prior = self.names.weights
         self._inputs, self._targets = inputs, targets
+        self._weights = np.ones(len(targets))
         self._is_small = count * (ways + _MORE_CLASSES) * inputs.shape[1] <= _SMALL_FIT
+        if self.weights is not None:  # The compiled fit takes none.
+            self._weights[:count], self._is_small = self.weights / self.weights.mean(), True
 
     def fit(self, penalty: float, left_out: np.ndarray) -> Fitted:
         """The fit to the other examples."""
@@ -101,8 +108,12 @@ class Logistic:
         # A start from another fold's fit would have seen this fold's examples.
         start = self._starts.get(key := left_out.tobytes())
         if self._is_small:
-            examples = self._inputs[kept], self._targets[kept]
-            fitted = fit_on_the_host(*examples, penalty, self._prior, start)
+            targets, weights = self._targets[kept], self._weights[kept]
+            if self.examples.balanced:
+                weights = weights / np.bincount(targets)[targets]
+            fitted = fit_on_the_host(
+                self._inputs[kept], targets, weights, penalty, self._prior, start
+            )
         else:
             mask = np.pad(kept, (0, len(self._padded.mask) - len(kept)))
             if start is None:
@@ -120,7 +131,32 @@ class Logistic:
         last = len(self._targets) - 1
         padded = jax.device_put([x[rows.clip(max=last)] for x in (self._inputs, self._targets)])
         padded.append(rows <= last)
-        return Examples(*padded, num_classes=ways, balanced=True)
+        return Examples(*padded, num_classes=ways, balanced=self.examples.balanced)
+
+
+def fit_ridge(examples: Examples, folds: np.ndarray, penalty: float | None) -> tuple[Fitted, float]:
+    """Ridge regression and its penalty, which the `folds` choose unless it is given."""
+    inputs, targets = np.asarray(examples.inputs, np.float64), np.asarray(examples.targets)[:, 0]
+    centre = inputs.mean(0)
+    scale = np.sqrt(inputs.var(0).sum()) or 1.0
+    features = (inputs - centre) / scale
+
+    def heads(rows: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        """One for each penalty, from one decomposition."""
+        means, mean = features[rows].mean(0), targets[rows].mean()
+        left, sizes, right = np.linalg.svd(features[rows] - means, full_matrices=False)
+        slopes = sizes * ((targets[rows] - mean) @ left) / (sizes**2 + penalties[:, None]) @ right
+        return np.column_stack([slopes, mean - slopes @ means])
+
+    if penalty is None:
+        errors = np.zeros(len(_RIDGE_PENALTIES))
+        for left_out in (folds == fold for fold in np.unique(folds) if np.ptp(folds)):
+            found = heads(~left_out, _RIDGE_PENALTIES)
+            predicted = features[left_out] @ found[:, :-1].T + found[:, -1]
+            errors += np.square(predicted - targets[left_out, None]).sum(0)
+        penalty = float(_RIDGE_PENALTIES[errors.argmin()])
+    head = heads(np.ones(len(targets), bool), np.array([penalty]))
+    return Fitted(*(np.asarray(x, np.float32) for x in (centre, scale, head))), penalty  # type: ignore[arg-type]
 
 
 def logits_of(fitted: Fitted, inputs: np.ndarray) -> np.ndarray:
@@ -132,13 +168,13 @@ def logits_of(fitted: Fitted, inputs: np.ndarray) -> np.ndarray:
 def fit_on_the_host(
     inputs: np.ndarray,
     targets: np.ndarray,
+    weights: np.ndarray,
     penalty: float,
     prior: np.ndarray,
     start: np.ndarray | None,
 ) -> Fitted:
-    """`fit_logistic` with equal classes, for tasks that take less time than XLA's compiling."""
-    sizes, wide = np.bincount(targets), inputs.astype(np.float64)
-    shares = 1 / (sizes[targets] * np.count_nonzero(sizes))
+    """`fit_logistic` in NumPy, for tasks that take less time than XLA's compiling."""
+    shares, wide = weights / weights.sum(), inputs.astype(np.float64)
     centre = shares @ wide
     scale = np.sqrt(shares @ np.square(wide - centre).sum(1)) or 1.0
     strength = np.float32(penalty * (shares @ shares))

@@ -3,11 +3,11 @@
 import io
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from metalearn.claims import Claim, shown
+from metalearn.claims import Claim
 from metalearn.classifiers.evidence import ALL_LISTED, Confusion, top_log_odds
 from metalearn.classifiers.folder import CONFIDENCE, CONFUSION, MISTAKES, ClassifierRecord
 from metalearn.data import Dataset
@@ -40,6 +40,16 @@ class Tested(NamedTuple):
     logits: np.ndarray
     shows_examples: bool
 
+    @classmethod
+    def of(
+        cls, examples: Dataset, is_tested: np.ndarray, logits: np.ndarray, *, shows_examples: bool
+    ) -> Self | None:
+        """The tested rows whose classes it knows, if there are any."""
+        rows = np.flatnonzero(is_tested & (is_known := examples.labels >= 0))
+        return (
+            cls(examples, rows, logits[is_known[is_tested]], shows_examples) if len(rows) else None
+        )
+
     @property
     def is_wrong(self) -> np.ndarray:
         """Whether each of the rows got another class than its own."""
@@ -58,21 +68,27 @@ class Tested(NamedTuple):
 
 def summary(record: ClassifierRecord, *, list_classes: bool = True) -> list[str]:
     """What a user needs to know: how it did, what is promised, and what that assumes."""
-    claim, lines = record.guarantee, list[str]()
+    claim, on = record.guarantee, f"on {record.held_out:,} held-out examples."
+    lines = [f"{name}: {value:.4g}, {on}" for name, value in claim.measured.items()]
     if claim.kind != "certificate":
-        return [str(claim), *record.notes]
-    error, on = claim.terms["empirical"], f"on {record.held_out} held-out examples."
+        return [*lines, str(claim), *record.notes]
     if record.confusion:
-        confusion = Confusion(list(record.classes), record.confusion)
-        lines.append(f"Accuracy: {confusion.totals()[0].sum() / record.held_out:.1%}, {on}")
+        confusion, error = (
+            Confusion(list(record.classes), record.confusion),
+            claim.terms["empirical"],
+        )
+        lines.append(
+            f"Accuracy: {(right := confusion.totals()[0].sum()) / record.held_out:.1%}, {on}"
+        )
         if record.groups:
             lines[0] += f" With each group counting equally, it is {1 - error:.1%}."
-    elif record.held_out:
-        lines.append(f"Capped mean squared error: {shown(error, claim.unit)}, {on}")
+        elif right > round((1 - error) * record.held_out):
+            lines[0] += " The bound counts those of classes that it hardly saw as mistakes."
+    examples = "held-out examples" if record.is_given else "examples"
     model = "the backbone" if record.encoder.is_pretrained else "any model that made their features"
     lines += [
         str(claim),
-        "It assumes that new inputs come from the same source as your examples, that "
+        f"It assumes that new inputs come from the same source as your {examples}, that "
         f"{'the groups' if record.groups else 'those'} are independent (no bursts or near copies), "
         f"and that {model} was not trained on them.",
     ]
@@ -84,9 +100,15 @@ def summary(record: ClassifierRecord, *, list_classes: bool = True) -> list[str]
             lines += confusion.most_confused()
     if record.groups:
         groups = counted(record.groups, "group")
-        lines += ["", f"It held out {groups}. Only more groups can tighten the bound."]
-    elif record.confusion and record.problem.is_balanced:
-        lines += ["", advice(claim, record.classes)]
+        lines += [
+            "",
+            f"It held out {groups}. Only more groups, drawn at random, tighten the bound.",
+        ]
+    elif record.is_given:
+        lines += ["", "Only more held-out examples, drawn at random, tighten the bound."]
+    elif record.confusion:
+        total = {"": sum(record.classes.values())}
+        lines += ["", advice(claim, record.classes if record.problem.is_balanced else total)]
     return [*lines, *record.notes]
 
 
@@ -102,7 +124,10 @@ def details(record: ClassifierRecord) -> list[str]:
 
 
 def advice(claim: Claim, sizes: Mapping[str, int]) -> str:
-    """How many more examples would halve the gap between the measured error and its bound."""
+    """How many more examples would halve the gap between the measured error and its bound.
+
+    A sample has one size.
+    """
     error, wanted, ways = claim.terms["empirical"], min(sizes.values()), len(sizes)
     margin = np.inf
     while margin > claim.terms["margin"] / 2:
@@ -111,7 +136,9 @@ def advice(claim: Claim, sizes: Mapping[str, int]) -> str:
         errors = round(error * count)
         margin = binomial_upper_bound(errors, count, claim.delta or 0) - errors / count
     lacking = {name: wanted - size for name, size in sizes.items() if size < wanted}
-    if len(lacking) == len(sizes) and len(set(lacking.values())) == 1:
+    if ways == 1:
+        more = f"{max(lacking.values()):,} more examples"
+    elif len(lacking) == len(sizes) and len(set(lacking.values())) == 1:
         more = f"{max(lacking.values())} more examples of each class"
     elif len(lacking) > _CLASSES_NAMED:
         more = f"{wanted} examples in each class"
@@ -121,8 +148,8 @@ def advice(claim: Claim, sizes: Mapping[str, int]) -> str:
     points = np.ceil(1000 * claim.value) / 10 - round(100 * error, 1)
     return (
         f"The bound is {points:.1f} points above the measured error. "
-        f"About {more} would halve that. Choose the number first: if you add examples until the "
-        "bound looks good, it no longer holds."
+        f"About {more} would halve that. They must be drawn at random. Choose the number first: if "
+        "you add examples until the bound looks good, it no longer holds."
     )
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metalearn.claims import shown
-from metalearn.classifiers.answers import Familiar, Outcome, Rule
+from metalearn.classifiers.answers import Familiar, Outcome, Rule, Sets
 from metalearn.classifiers.evidence import Confusion, Evidence, Outputs
 from metalearn.classifiers.folder import ClassifierRecord, write_files
 from metalearn.classifiers.page import Tested, draw_pictures
@@ -24,9 +24,11 @@ from metalearn.text import counted, listed, write_csv
 
 _VERDICTS = {
     "held": "It held",
-    "within chance": "It was exceeded, by no more than chance explains",
+    "too few to tell": "These are too few to tell",
+    "within chance": "That is on average, and chance explains the difference",
     "exceeded": "It was exceeded",
 }
+_TAIL = 0.025
 
 
 class ClassScore(NamedTuple):
@@ -53,10 +55,12 @@ class Check(NamedTuple):
         measured: Its value here, with classes or groups counting as they do in the guarantee. It is
             None if nothing was answered.
         promised: The most that it should be, or None if nothing is promised.
-        verdict: `held`, `within chance` if it was exceeded by no more than that explains,
-            `exceeded`, or None if there is nothing to compare.
+        verdict: `held` or `exceeded`, if the `interval` lies on one side of that, and otherwise
+            `too few to tell`. `within chance` is for a promise on average, from which one
+            classifier may differ. It is None if there is nothing to compare.
         benefit: What was had in return, such as the share answered, by its name.
         words: All of that, in one line.
+        interval: Where the true value lies, with 95% confidence.
     """
 
     name: str
@@ -65,6 +69,7 @@ class Check(NamedTuple):
     verdict: str | None
     benefit: dict[str, float]
     words: str
+    interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +81,7 @@ class Scorecard:
         accuracy: The share of them that were right. It is None for a regression.
         mean_squared_error: A regression's, or None.
         classes: Each class's precision, recall and F1, by its name.
+        coverage: The share of each class's inputs whose set holds it, if sets were checked.
         confused: Each true class, predicted class and count of a mistake, from the commonest down.
         checks: Each guarantee, and whether it held.
         notes: Sentences on anything that qualifies these figures.
@@ -85,6 +91,7 @@ class Scorecard:
     accuracy: float | None = None
     mean_squared_error: float | None = None
     classes: dict[str, ClassScore] = field(default_factory=dict)
+    coverage: dict[str, float] = field(default_factory=dict)
     confused: list[tuple[str, str, int]] = field(default_factory=list)
     checks: list[Check]
     notes: list[str]
@@ -120,7 +127,8 @@ class Scorecard:
             rows = [
                 f"precision {x.precision:.2f}  recall {x.recall:.2f}  F1 {x.f1:.2f}  "
                 f"of {x.examples}"
-                for x in scores
+                + (f"  coverage {self.coverage[name]:.2f}" if name in self.coverage else "")
+                for name, x in self.classes.items()
             ]
             lines = [f"Accuracy: {self.accuracy:.1%}, {on}. Mean F1: {np.nanmean(merits):.3f}.", ""]
             lines += self._confusion.listed(merits, rows, every=every)
@@ -147,7 +155,10 @@ def relabelled(data: Dataset, record: ClassifierRecord) -> Dataset:
             f"Left out: {counted(int((labels < 0).sum()), 'input')} of classes that it doesn't "
             f"know ({listed(unknown, 3)})."
         )
-    if lacking := [name for name in places if name not in data.class_names]:
+        if not record.problem.is_balanced:
+            notes[0] += " The guarantees count them as mistakes."
+    lacking = [name for name in places if name not in data.class_names]
+    if lacking and record.problem.is_balanced:
         notes.append(
             f"Its guarantees are for all its classes, and these lack {listed(lacking, 3)}."
         )
@@ -171,26 +182,40 @@ def scorecard(
     if count := np.isin(example_fingerprints(embedded), evidence.seen).sum():
         notes.append(f"Its own examples include {count:,} of these, which flatters it.")
     notes += filter(None, (rule.shortage() for rule in rules))
-    found = Outputs([], *(column[rows] for column in found[1:]))  # type: ignore[index]
-    targets = problem.targets(embedded)[rows]
+    logits, targets = found.outputs[rows], problem.targets(embedded)
     with reporting_precision():
         losses = np.asarray(problem.loss(*map(jnp.asarray, (found.outputs, targets))), np.float64)
     outcomes = [*_default_outcome(record, losses), *(x.outcome(found, targets) for x in rules)]
-    groups = None if embedded.groups is None else np.unique_inverse(embedded.groups[rows])[1]
-    equal = targets if groups is None and problem.is_balanced else groups
-    weights = np.ones(len(rows)) if equal is None else 1 / np.bincount(equal)[equal]
-    checks = [_check(outcome, weights, groups) for outcome in outcomes]
+
+    # Each row counts as it does in the promises.
+    groups = None if embedded.groups is None else np.unique_inverse(embedded.groups)[1]
+    counts, present = is_known if problem.is_balanced else np.ones(len(targets), bool), 1.0
+    units = np.zeros(len(targets), int)
+    if record.groups and groups is not None:
+        units = groups
+    elif record.groups:
+        outcomes = [outcome._replace(promised=None) for outcome in outcomes]
+    elif problem.is_balanced:
+        units, present = targets + 1, len(np.unique(targets[rows])) / problem.ways
+    weights = counts / np.bincount(units, counts).clip(min=1)[units]
+    checks = [_check(outcome, weights, groups, present) for outcome in outcomes]
     if checks:
         notes += _on_the_guarantees(record, has_groups=groups is not None)
     card = partial(Scorecard, examples=len(rows), checks=checks, notes=notes)
     if not problem.has_classes:
         return card(mean_squared_error=float(losses.mean()))
-    tested = Tested(examples, rows, found.outputs, shows_examples=True)
+    tested = Tested(examples, rows, logits, shows_examples=True)
     confusion = tested.confusion()
     names, (right, true, taken) = confusion.names, confusion.totals()
     shares = right / np.maximum([taken, true, (taken + true) / 2], 0.5)
     scores = map(ClassScore, *shares.tolist(), true.tolist())
+    coverage = {}
+    for rule in rules:
+        if isinstance(rule, Sets):
+            held = np.bincount(targets[rows], rule.decide(found)[rows, targets[rows]])
+            coverage = {names[x]: float(held[x] / true[x]) for x in np.flatnonzero(true)}
     return card(
+        coverage=coverage,
         accuracy=float(right.sum() / len(rows)),
         classes=dict(zip(names, scores, strict=True)),
         confused=[(names[x], names[y], count) for x, y, count in confusion.pairs()],
@@ -201,8 +226,8 @@ def scorecard(
 
 def _on_the_guarantees(record: ClassifierRecord, *, has_groups: bool) -> list[str]:
     notes = []
-    if has_groups or record.problem.is_balanced:
-        unit = "group" if has_groups else "class"
+    if record.groups or record.problem.is_balanced:
+        unit = "group" if record.groups else "class"
         notes.append(f"In the guarantees each {unit} counts equally, however many inputs it has.")
     if record.groups and not has_groups:
         notes.append("They are for groups, and these rows are in none. Give --group-column.")
@@ -223,36 +248,69 @@ def _default_outcome(record: ClassifierRecord, losses: np.ndarray) -> list[Outco
     return [Outcome(name.capitalize(), claim.value, losses, unit=claim.unit)]
 
 
-def _check(outcome: Outcome, weights: np.ndarray, groups: np.ndarray | None) -> Check:
-    benefit, mean, verdict, words = {}, None, None, "nothing was answered"
+def _check(
+    outcome: Outcome, weights: np.ndarray, groups: np.ndarray | None, present: float = 1.0
+) -> Check:
+    """The rows are of the `present` share of the classes that count. Of others nothing is known."""
+    benefit, mean, verdict, interval, words = {}, None, None, None, "nothing was answered"
     written = "{:.1%}".format if outcome.unit == "level" else partial(shown, unit=outcome.unit)
     if outcome.benefit and np.isfinite(outcome.benefit[1]).all():
         benefit[outcome.benefit[0]] = float(np.average(outcome.benefit[1], weights=weights))
-    if (weights := weights * outcome.is_counted).any():
-        mean = float(np.average(outcome.losses, weights=weights))
+    if (rows := (weights > 0) & outcome.is_counted).any():
+        losses, shares = outcome.losses[rows].astype(float), weights[rows] / weights[rows].sum()
+        mean, tail = float(shares @ losses), _TAIL / (outcome.worst_of or 1)
+        low, high = _interval(losses, shares, None if groups is None else groups[rows], tail)
+        if not outcome.worst_of:
+            low, high = present * low, present * high + (1 - present)
         words = written(round(mean, 12))
-    if mean is not None and outcome.promised is not None:
-        excess = mean - outcome.promised
-        verdict = "exceeded" if _chance(outcome, mean, weights, groups) < 0.05 else "within chance"
-        verdict = "held" if excess <= 1e-12 else verdict
-        words += f", promised at most {written(outcome.promised)}. {_VERDICTS[verdict]}"
+        if np.isfinite(high):
+            interval, words = (low, high), f"{words} ({written(low)} to {written(high)})"
+        if outcome.promised is not None:
+            verdict = _verdict(outcome.promised, outcome.averaged_over, low, high, tail)
+            words += f", promised at most {written(outcome.promised)}. {_VERDICTS[verdict]}"
     more = (f" {x.capitalize()}: {amount:.3g}." for x, amount in benefit.items())
     words = f"{outcome.name}: {words}.{''.join(more)}"
-    return Check(outcome.name, mean, outcome.promised, verdict, benefit, words)
+    return Check(outcome.name, mean, outcome.promised, verdict, benefit, words, interval)
 
 
-def _chance(outcome: Outcome, mean: float, weights: np.ndarray, groups: np.ndarray | None) -> float:
-    """How likely a mean this high would be, if the promise were only just kept."""
-    from scipy import stats
+def _verdict(promised: float, averaged_over: int, low: float, high: float, tail: float) -> str:
+    from scipy.special import betainccinv
 
-    assert outcome.promised is not None
-    units = np.arange(len(weights)) if groups is None else groups
-    shares, promised = weights / weights.sum(), outcome.promised
-    if not (np.isin(outcome.losses, (0, 1)).all() and promised < 1):
-        spread = np.linalg.norm(np.bincount(units, shares * (outcome.losses - mean)))
-        return float(stats.norm.sf(mean - promised, scale=max(spread, 1e-300)))
-    count = round(1 / np.square(np.bincount(units, shares)).sum())
-    if size := outcome.averaged_over:
-        shape = size * promised, size * (1 - promised)
-        return float(stats.betabinom.sf(round(mean * count) - 1, count, *shape))
-    return float(stats.binom.sf(round(mean * count) - 1, count, promised))
+    limit = promised
+    if averaged_over:  # A threshold from so many examples has a true rate with this Beta's tail.
+        limit = betainccinv(averaged_over * promised, averaged_over * (1 - promised), tail)
+    if high <= promised:
+        return "held"
+    if low > limit:
+        return "exceeded"
+    return "within chance" if high <= limit or low > promised else "too few to tell"
+
+
+def _interval(
+    losses: np.ndarray, shares: np.ndarray, groups: np.ndarray | None, tail: float
+) -> tuple[float, float]:
+    """Student's or, for mistakes, Clopper and Pearson's.
+
+    Rows that count equally are pooled, and the pools' margins add in quadrature. So a class of one
+    row widens it upward, but can't hide the mistakes of the others.
+    """
+    from scipy.special import betainccinv, betaincinv, stdtrit
+
+    mean = float(shares @ losses)
+    units = np.arange(len(losses)) if groups is None else np.unique_inverse(groups)[1]
+    if not np.isin(losses, (0, 1)).all():
+        if (count := units.max() + 1) < 2:
+            return 0.0, np.inf
+        error = np.linalg.norm(np.bincount(units, shares * (losses - mean)))
+        reach = float(stdtrit(count - 1, 1 - tail) * error * np.sqrt(count / (count - 1)))
+        return max(mean - reach, 0.0), mean + reach
+    pools = np.unique_inverse(shares)[1] if groups is None else np.zeros_like(units)
+    sizes = np.bincount(pools, shares)
+    counts, rates = np.bincount(pools), np.bincount(pools, shares * losses) / sizes
+    if groups is not None:  # At worst, a group's rows are all right or all wrong.
+        counts = 1 / np.square(np.bincount(units, shares)).sum(keepdims=True)
+    wrong, right = counts * rates, counts * (1 - rates)
+    below = np.where(wrong > 1e-9, rates - betaincinv(wrong, right + 1, tail), 0)
+    above = np.where(right > 1e-9, betainccinv(wrong + 1, right, tail) - rates, 0)
+    low, high = mean - np.linalg.norm(sizes * below), mean + np.linalg.norm(sizes * above)
+    return max(float(low), 0.0), min(float(high), 1.0)

@@ -52,6 +52,8 @@ class Answers:
     coverage: float | None = None
     """The column `set` holds the true class with this probability, such as 0.9. For a regression,
     the interval from `lower` to `upper` holds the true value."""
+    each_class: bool = False
+    """The coverage holds within every class. A class with too few examples is in every set."""
     max_error: float | None = None
     """The column `confident` marks the answers to act on. Their error is certified to be at most
     this, such as 0.1."""
@@ -149,7 +151,7 @@ def score(
     from metalearn.classifiers.folder import check_vacant, is_classifier
 
     if not is_classifier(Path(run).expanduser()):
-        if others := options.keys() & {"top_k", "max_error", "turn_away"}:
+        if others := options.keys() & {"top_k", "each_class", "max_error", "turn_away"}:
             raise InputError(f"{flag(min(others))} is for a classifier, and {run} is none.")
         if out is None:
             raise InputError(f"{run} is not a classifier. To score a run, give --out too.")

@@ -171,7 +171,7 @@ class Dataset:
         groups: `[examples]`, the name of each one's group, if some belong together, as the rows of
             one patient do.
         order: `[examples]` numbers that put them in time order, if they have one.
-        parts: `[examples]`, the part that each came in, such as `train`, until `split` is settled.
+        parts: `[examples]`, the part that each came in, such as `train` or `test`.
         split: The data's own split, if it came in parts that share no class, or no task.
         features: The header of each feature, if they are a table's columns. A category is one such
             as `colour=red`, and a gap among them is NaN.
@@ -264,7 +264,7 @@ class Dataset:
 
 def class_sizes(dataset: Dataset) -> dict[str, int]:
     """Each class's number of examples."""
-    sizes = np.bincount(dataset.labels, minlength=len(dataset.class_names))
+    sizes = np.bincount(dataset.labels + 1, minlength=len(dataset.class_names) + 1)[1:]
     return dict(zip(dataset.class_names, sizes.tolist(), strict=True))
 
 

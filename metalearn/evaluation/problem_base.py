@@ -127,7 +127,7 @@ class Problem:
     ways: int
 
     is_balanced: ClassVar[bool] = False
-    """Whether each class counts equally, and not each example. In a natural task, none does."""
+    """Whether each class counts equally, and not each example. In a sample, none does."""
     has_classes: ClassVar[bool] = True
     training_loss: ClassVar[Loss] = staticmethod(optax.softmax_cross_entropy_with_integer_labels)
     measure: ClassVar[str] = "accuracy"

@@ -26,21 +26,22 @@ class _Record(Problem, Struct, frozen=True, kw_only=True, tag_field="kind"):
     unit: ClassVar[Any] = "share"
     set_size_name: ClassVar[str] = "Labels in a set"
 
-    def new_inputs(self, *, has_groups: bool = False) -> str:
-        """The population of a classifier's claims."""
+    def new_inputs(self, has_groups: bool = False, *, is_given: bool = False) -> str:
+        """The population of a classifier's claims. The user may have given the held-out rows."""
+        examples = "your held-out examples" if is_given else "your examples"
         if has_groups:
             return "the rows of a new group, with each group counting equally"
         if self.is_balanced:
-            return "new inputs like your examples, with each class counting equally"
-        return "new inputs drawn as your examples were"
+            return f"new inputs like {examples}, with each class counting equally"
+        return f"new inputs drawn as {examples} were"
 
-    def claim(self, found: Certificate, name: str, has_groups: bool = False, **more: Any) -> Claim:
+    def claim(self, found: Certificate, name: str, **more: Any) -> Claim:
         """A classifier's certificate as a claim. `more` replaces any of its fields."""
         error = "error" if self.has_classes else f"mean {self.bounded_name()}"
         fields = {
             **{x: getattr(found, x) for x in ("delta", "terms", "predictor", "vacuous")},
             "says": f"the {error} is at most {{}}",
-            "population": self.new_inputs(has_groups=has_groups),
+            "population": self.new_inputs(),
             "assumes": f"Covers: {found.population}.",
         }
         fields |= {"name": f"{name} certificate", "value": found.bound, "unit": self.unit}
@@ -99,7 +100,16 @@ class BalancedClasses(_Record, frozen=True, tag="balanced classes"):
 
 
 class ClassesAsTheyOccur(_Record, frozen=True, tag="classes as they occur"):
-    """The classes of a natural task. Rows are held out whatever their class."""
+    """The classes of a sample or a natural task. Rows are held out whatever their class.
+
+    A target of −1 is a class that the fit doesn't know. It is a mistake, and no set holds it.
+    """
+
+    def loss(self, outputs: Array, targets: Array) -> Array:
+        return jnp.where(targets < 0, 1, super().loss(outputs, targets))
+
+    def nonconformity(self, outputs: Array, targets: Array) -> Array:
+        return jnp.where(targets < 0, jnp.inf, super().nonconformity(outputs, targets))
 
 
 class Regression(_Record, frozen=True, kw_only=True, tag="regression"):

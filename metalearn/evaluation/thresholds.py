@@ -39,13 +39,13 @@ class UnseenScores(NamedTuple):
 
     def threshold(self, alpha: float, delta: float | None = None) -> float:
         """A new example's score is above this with a chance of at most `alpha`."""
-        options: Any = {"scores": self.values, "alpha": alpha, "delta": delta}
+        options: Any = {"alpha": alpha, "delta": delta}
+        if self.groups is None:
+            rank = bounds.conformal_rank(count=self.size, identical=self.identical, **options)
+            return with_slack(float(np.append(np.sort(self.values), np.inf)[rank - 1]))
         with reporting_precision():
-            if self.groups is None:
-                found = float(_conformal_threshold(identical=self.identical, **options))
-            else:
-                found = float(_grouped_threshold(groups=self.groups, **options))
-        return with_slack(found)
+            found = _grouped_threshold(scores=self.values, groups=self.groups, **options)
+        return with_slack(float(found))
 
 
 def with_slack(threshold: Any) -> Any:
@@ -59,8 +59,5 @@ def nonconformity(problem: Problem, outputs: np.ndarray, targets: np.ndarray) ->
         return np.asarray(_nonconformity(problem, outputs.astype(np.float64), targets))
 
 
-_conformal_threshold = jax.jit(
-    bounds.conformal_threshold, static_argnames=("alpha", "delta", "identical")
-)
 _grouped_threshold = jax.jit(bounds.grouped_threshold, static_argnames=("alpha", "delta"))
 _nonconformity = jax.jit(lambda problem, *x: problem.nonconformity(*x), static_argnums=0)

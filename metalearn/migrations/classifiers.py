@@ -122,6 +122,7 @@ def _gibbs_guarantee(old: Json) -> Json:
 def _classifier_10_from_9(old: Json, path: Path) -> Json:
     """Formats 6 to 9 had a record of its own for each kind of guarantee."""
     problem: AnyProblem = typed(old["problem"], AnyProblem, path)  # type: ignore[arg-type]
+    population = problem.new_inputs("groups" in old["guarantee"])
 
     def claim(found: Json) -> Claim:
         if found["kind"] == "none":
@@ -132,7 +133,7 @@ def _classifier_10_from_9(old: Json, path: Path) -> Json:
         if found["kind"] == "pac-bayes":
             return problem.gibbs_claim(certificate, found["kl"], found["num_samples"], caveat)
         name = "doubled PAC-Bayes" if found["kind"] == "doubled" else "hold-out"
-        return problem.claim(certificate, name, has_groups="groups" in found, caveat=caveat)
+        return problem.claim(certificate, name, population=population, caveat=caveat)
 
     default, gibbs = old["guarantee"], old["gibbs_guarantee"]
     moved = default.keys() & {"held_out", "groups", "confusion", "exact_head"}
@@ -142,6 +143,7 @@ def _classifier_10_from_9(old: Json, path: Path) -> Json:
     return old | {
         **{name: default[name] for name in moved},
         "columns": columns,
+        "population": population,
         "guarantee": as_json(claim(default)),
         "gibbs_guarantee": as_json(claim(gibbs)),
         "exact_gibbs_head": gibbs.get("exact_head", False),

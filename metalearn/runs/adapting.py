@@ -16,10 +16,13 @@ def adapt(
     run: str | os.PathLike[str] | None = None,
     *,
     support: Any = None,
+    held_out: Any = None,
     out: str | os.PathLike[str] | None = None,
     delta: float | None = None,
     seed: int = 0,
     certify: bool = True,
+    equal_classes: bool = False,
+    independent_rows: bool = False,
     certify_head_only: bool | None = None,
     method: Any = None,
     trunk: Any = None,
@@ -40,15 +43,21 @@ def adapt(
     assumptions fail, it fits all the examples, and says why there is none.
 
     Args:
-        run: The folder of a finished run. With none, it fits logistic regression to a backbone's
+        run: The folder of a finished run. With none, it fits a linear head to a backbone's
             features of images or texts, or to vectors as they are.
         support: The labelled examples: a folder, a table, an `.npz` file, a data frame, a
             `Dataset` or a pair (inputs, labels). After a run on natural tasks, they are the rows of
             one new task.
+        held_out: Labelled rows, drawn at random, to certify it. The support is then only fitted,
+            however it was chosen. A test part of the support serves likewise.
         out: A new folder to save the classifier in.
         delta: The chance that the certificate is wrong; by default the run's, or 0.05.
         seed: Seeds the split and the fitting. The best of several seeds is not certified.
         certify: Whether some examples are held out, to bound the error. If not, all are fitted.
+        equal_classes: Whether each class counts equally in the fit and in every promise, though
+            their sizes differ. Otherwise such examples are taken for a random sample of the inputs.
+        independent_rows: Whether you know that the rows are independent. Then repeated rows cost no
+            certificate, and rows that share an id are not grouped.
         certify_head_only: Holds an adapted trunk fixed in the PAC-Bayes certificate, which is then
             exact and quick; by default as in the run.
         method: If the run had a method of your own: that object again, or its `pkg.module:name`.
@@ -56,8 +65,8 @@ def adapt(
             `hf:FOLDER`, by default DINOv2-small for images and MiniLM for texts. With a run that
             had a trunk of your own: that object again, or its `pkg.module:name`.
         image_size: With no run, the side that images are resized to. By default the backbone's own.
-        loss_cap: For regression's bound: the most that one squared error counts for; by default the
-            run's.
+        loss_cap: For regression's bound: the most that one squared error counts for; by default any
+            run's. Intervals need none.
         forecast: Fits all the examples and, in place of a certificate, forecasts that fit's error
             from the run's test tasks. Yours must be like those.
         classes: In place of `support`: the classes' names, or a file with one on each line. The
@@ -86,6 +95,8 @@ def adapt(
     changes = all_checked({name: value for name, value in asked.items() if value is not None})
     changes |= checked_options(reading)
     options = {"seed": checked("seed", seed), "show_examples": show_examples}
+    options |= {"held_out": held_out, "equal_classes": equal_classes}
+    options["independent_rows"] = independent_rows
     if out is not None:
         check_vacant(out)
     if forecast and run is None:
@@ -99,6 +110,10 @@ def adapt(
         raise InputError("--classes, --penalty and --fine-tune are only for when there is no run.")
     if classes is not None and (penalty is not None or fine_tune or not class_names):
         raise InputError("--penalty, --fine-tune and --no-class-names need --support.")
+    if held_out is not None and (support is None or forecast or not certify):
+        raise InputError(
+            "--held-out certifies a fit to --support. Leave out --forecast and --no-certify."
+        )
     if run is None and method is not None:
         raise InputError("--method needs a run.")
     if run is not None and (image_size is not None or not crop):
@@ -115,6 +130,7 @@ def adapt(
             options |= {"trunk": trunk, "image_size": image_size, "crop": crop}
             options |= {"penalty": penalty, "class_names": class_names, "fine_tune": fine_tune}
             options |= {"delta": changes.get("delta", Config.delta), "certify": certify}
+            options["loss_cap"] = changes.get("loss_cap", 0.0)
             classifier = from_examples(support, Reading.of(changes), **options)
         if out is not None:
             classifier.save(out)

@@ -14,7 +14,8 @@ from jax import Array
 from metalearn.claims import Claim
 from metalearn.classifiers import Classifier
 from metalearn.classifiers.evidence import OtherTasks
-from metalearn.classifiers.fit import fit_classifier, pooled
+from metalearn.classifiers.examples import pooled, problem_of, read_examples
+from metalearn.classifiers.fit import fit_classifier
 from metalearn.classifiers.fitter import MetaLearned
 from metalearn.classifiers.folder import ClassifierRecord
 from metalearn.classifiers.network import Arrays, BuiltIn, FromRun, Module, Network
@@ -65,15 +66,28 @@ def from_run(
     own_code: dict[str, Any],
     *,
     forecast: bool,
+    held_out: Any,
+    equal_classes: bool,
     **options: Any,
 ) -> Classifier:
     """Fits a user's examples from a run's encoder and state. `changes` override its settings."""
     run = FinishedRun.open(RunFolder(path), **own_code)
-    given = run.read(data, changes)
-    given = pooled(given) if run.plan.problem_type.is_balanced else _one_task(given)
+    is_natural = not run.plan.problem_type.is_balanced
+    if is_natural and equal_classes:
+        raise InputError("A natural task's classes count as they occur. Leave out --equal-classes.")
+    equal_classes = equal_classes or forecast  # The run's own tasks, which it is from, had those.
+    least = 0 if is_natural else max(changes.get("min_class_size", 0), 1)
+
+    def read(source: Any, **more: Any) -> Dataset:
+        return run.read(source, changes | more)
+
+    given = read_examples(read, data, held_out, least, equal_classes=equal_classes)
+    given = _one_task(given) if is_natural else pooled(given)
     plan = run.plan.changed_to(**{x: changes[x] for x in changes.keys() - _THE_RUNS_OWN})
     settings, ways = asdict(plan.config), len(given.class_names)
     problem = run.record.data.problem(settings, ways)
+    if not is_natural:
+        problem = problem_of(given, equal_classes=equal_classes)
     trained, state = run.restore()
     check_ways(trained, state, ways, len(given.labels), f"{given.name} has {ways}")
     if run.encoder.is_pretrained:  # Otherwise it waits until nothing more can be refused.
@@ -93,6 +107,8 @@ def from_run(
         options=certificate_options(plan.config),
         seen=run.folder.seen,
         caveat=_caveat(run, given),
+        is_natural=is_natural,
+        least_fitted=least,
         in_order=bool(plan.config.order_column),
         with_names=partial(with_names, plan, trained.encoder),
     )

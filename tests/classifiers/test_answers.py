@@ -12,7 +12,7 @@ from scipy import stats
 from sklearn import metrics
 
 from metalearn import InputError, data, runs
-from metalearn.classifiers import fit, scoring
+from metalearn.classifiers import fit, scoring, splitting
 from metalearn.classifiers.answers import Outcome
 from metalearn.cli import main
 from metalearn.plot_labels import plot_labels
@@ -60,7 +60,7 @@ def failures(world, supports, features=6):
 @pytest.fixture
 def _unchecked(monkeypatch):
     """Independent inputs that tie look like copies. And no test here needs the outputs twice."""
-    monkeypatch.setattr(fit, "check_new", lambda *_, **__: "")
+    monkeypatch.setattr(splitting, "check_new", lambda *_, **__: "")
     monkeypatch.setattr(runs.Classifier, "__setattr__", object.__setattr__)
 
 
@@ -76,11 +76,12 @@ def test_that_test_catches_thresholds_from_the_fitted_examples(monkeypatch):
     assert not failures("unequal classes", 30, features=400).any()
     honest = fit._evidence
 
-    def from_the_fitted(problem, fitted, examples, is_held_out):
-        found = honest(problem, fitted, examples, is_held_out)
+    def from_the_fitted(problem, fitted, examples, targets, is_held_out):
+        found = honest(problem, fitted, examples, targets, is_held_out)
         distances = found.class_means.distances(fitted.embedded.inputs[~is_held_out])
         means = found.class_means._replace(held_out_distances=distances)
-        own = fit._scores(problem, fitted, ~is_held_out)
+        rows = np.resize(np.flatnonzero(~is_held_out), is_held_out.sum())
+        own = fit._scores(problem, fitted, targets, rows)
         return replace(found, held_out=own, class_means=means, held_out_known=None)
 
     monkeypatch.setattr(fit, "_evidence", from_the_fitted)
@@ -160,12 +161,17 @@ def test_too_few_examples_get_the_number_that_it_takes(method, level, delta, siz
 def test_too_few_examples_leave_nothing_confident(caplog):
     inputs, labels = draw(16, 0)
     inputs += 9 * np.eye(4, 6, dtype=np.float32)[labels]
-    few, enough = (runs.adapt(support=(inputs[x], labels[x])) for x in (slice(0, None, 3), ...))
+    few, enough = (
+        runs.adapt(support=(inputs[x], labels[x]), equal_classes=True)
+        for x in (slice(0, None, 3), ...)
+    )
     assert not few.confident(inputs).any()
     assert "about 16 examples of each class" in caplog.text
     assert enough.confident(inputs).all()
     with pytest.raises(InputError, match=r"--no-certify.*take 16 examples of each class"):
-        runs.adapt(support=(inputs[::3], labels[::3]), certify=False).confident(inputs)
+        runs.adapt(support=(inputs[::3], labels[::3]), certify=False, equal_classes=True).confident(
+            inputs
+        )
 
 
 def test_groups_count_as_one_example_each(caplog):
@@ -266,8 +272,10 @@ def test_score_counts_groups_as_the_classifier_did(tmp_path):
 
 @pytest.mark.parametrize(
     ("wrong", "count", "promised", "verdict"),
-    [(1, 1, 0.3, "within chance"), (2, 10, 0.01, "exceeded"), (1, 10, 0.1, "held")],
+    [(1, 1, 0.3, "too few to tell"), (2, 10, 0.01, "exceeded"), (1, 60, 0.1, "held")],
 )
 def test_a_verdict_is_an_exact_test(wrong, count, promised, verdict):
     outcome = Outcome("Error", promised, np.arange(count) < wrong)
-    assert scoring._check(outcome, np.ones(count), None).verdict == verdict
+    found = scoring._check(outcome, np.ones(count), None)
+    assert found.verdict == verdict
+    assert found.interval == pytest.approx(stats.binomtest(wrong, count).proportion_ci())

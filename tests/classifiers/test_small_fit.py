@@ -24,7 +24,9 @@ def uneven_classes(seed, unit=1.0):
 @pytest.mark.parametrize(("seed", "unit", "penalty"), [(0, 1, 1), (1, 1e20, 0.1), (2, 1e-20, 5)])
 def test_it_is_scikit_learns_balanced_fit(seed, unit, penalty):
     inputs, labels = uneven_classes(seed, unit)
-    fitted = fit_on_the_host(inputs, labels, penalty, np.zeros((3, 6)), None)
+    fitted = fit_on_the_host(
+        inputs, labels, 1 / np.bincount(labels)[labels], penalty, np.zeros((3, 6)), None
+    )
     features, shares = (
         (inputs - fitted.centre) / fitted.scale,
         1 / (3 * np.bincount(labels)[labels]),

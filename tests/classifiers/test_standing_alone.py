@@ -46,7 +46,9 @@ class Wrapper:
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    adapt(support=EXAMPLES, out=(folder := tmp_path_factory.mktemp("classifier")))
+    adapt(
+        support=EXAMPLES, equal_classes=True, out=(folder := tmp_path_factory.mktemp("classifier"))
+    )
     return folder
 
 
@@ -102,7 +104,7 @@ print([name for name in sys.modules if name.startswith(("metalearn.runs", "orbax
 def test_double_precision_changes_nothing(saved, tmp_path):
     expected = Classifier.load(saved).predict(INPUTS).probabilities
     with jax.enable_x64(True):
-        adapt(support=EXAMPLES, out=tmp_path / "c")
+        adapt(support=EXAMPLES, equal_classes=True, out=tmp_path / "c")
         np.testing.assert_array_equal(
             Classifier.load(saved).predict(INPUTS).probabilities, expected
         )

@@ -96,7 +96,12 @@ def test_only_what_the_bound_needs_is_held_out(smallest, ways, count):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@parametrize_with_checks([FewShotClassifier()])
+@parametrize_with_checks(
+    [FewShotClassifier()],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "Copies of a row fall in several folds."
+    },
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -105,7 +110,7 @@ def test_the_estimator_keeps_its_labels_and_takes_texts_and_frames(tmp_path):
     (texts, labels), trunk = tickets(10), f"hf:{write_text_checkpoint(tmp_path)}"
     new, truth = tickets(5, seed=1)
     for given in (list, pd.Series, lambda x: pd.DataFrame({"id": range(len(x)), "text": x})):
-        fitted = FewShotClassifier(trunk=trunk).fit(given(texts), pd.Series(labels))
+        fitted = FewShotClassifier(trunk=trunk, certify=True).fit(given(texts), pd.Series(labels))
         assert pickle.loads(pickle.dumps(fitted)).predict(given(new)).tolist() == truth.tolist()
     assert fitted.error_bound_ == pytest.approx(1 - 0.05 ** (1 / 18))
     frame = pd.DataFrame({"a": [0, 0.1, 1, 1.1], "b": [1, 2, 3, 4]})

@@ -99,7 +99,9 @@ def test_the_advice_names_the_small_class_and_halves_the_margin():
 
     labels = np.repeat([0, 1, 2], [50, 5, 50])
     inputs = 10 * np.eye(3)[labels] + np.random.default_rng(0).normal(size=(105, 3)) / 10
-    classifier = runs.adapt(support=dataset_from_arrays(inputs, np.array(list("abc"))[labels]))
+    classifier = runs.adapt(
+        support=dataset_from_arrays(inputs, np.array(list("abc"))[labels]), equal_classes=True
+    )
     assert classifier.error_bound == pytest.approx(margin(5))
     more = int(re.search(r"About (\d+) more of b would", str(classifier))[1])
     assert margin(5 + more) <= margin(5) / 2 < margin(4 + more)

@@ -29,7 +29,12 @@ def support(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def saved(original, support, tmp_path_factory):
-    adapt(original, support=support, out=(folder := tmp_path_factory.mktemp("classifier")))
+    adapt(
+        original,
+        support=support,
+        equal_classes=True,
+        out=(folder := tmp_path_factory.mktemp("classifier")),
+    )
     return folder
 
 
@@ -54,7 +59,16 @@ def every(step, dataset):
 def test_adapt_then_predict_under_the_users_names(finished, support, saved, tmp_path, capsys):
     before = contents(finished)
     assert (
-        main(flags("adapt", finished, support=support, out=tmp_path / "new" / "c", details=True))
+        main(
+            flags(
+                "adapt",
+                finished,
+                support=support,
+                out=tmp_path / "new" / "c",
+                details=True,
+                equal_classes=True,
+            )
+        )
         == 0
     )
     printed = capsys.readouterr().out
@@ -168,7 +182,9 @@ def test_examples_that_void_a_certificate_give_a_classifier_without_one(original
         ([a, b, c, seen], "xxyy", "training data: row 3."),
         ([a, b, c, seen], "xxxy", "smallest class has 1"),
     ):
-        classifier = adapt(original, support=dataset_from_arrays(images, list(labels)))
+        classifier = adapt(
+            original, support=dataset_from_arrays(images, list(labels)), equal_classes=True
+        )
         assert classifier.certificate is None
         assert reason in str(classifier)
 

@@ -91,7 +91,10 @@ def test_adapt_fits_all_and_forecasts_for_the_users_own_sizes(folder, tmp_path, 
     found = classifier.predict(others.inputs)
     assert np.mean(np.int32(found.labels) != others.labels) < classifier.forecast < 0.6
     # The metric travels with it: these are the run's own encoder and learner.
-    run, whole = runs.load(folder), runs.adapt(folder, support=support, certify=False)
+    run, whole = (
+        runs.load(folder),
+        runs.adapt(folder, support=support, certify=False, equal_classes=True),
+    )
     assert (whole.forecast, whole.predict(others.inputs).labels) == (None, found.labels)
     assert (
         jax.tree.leaves(classifier._network.weights["frozen"])[-1].tolist()

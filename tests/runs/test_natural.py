@@ -130,9 +130,6 @@ def test_a_new_task_is_adapted_to_and_predicted(ridge_run, sites, tmp_path, caps
     assert "holds 30 tasks" in refusal(
         capsys, "adapt", ridge_run, support=sites, out=tmp_path / "x"
     )
-    assert "starts from a run" in refusal(
-        capsys, "adapt", support=new, target_column="price", out=tmp_path / "x"
-    )
     old = runs.load(ridge_run).result["data"]["tasks"]["train"][0]
     new.write_text(
         "\n".join(x for x in sites.read_text().splitlines() if x.startswith(("site,", f"{old},")))

@@ -68,7 +68,13 @@ def test_more_examples_of_one_class_do_no_harm(trained, tmp_path, method, certif
     inputs, labels = draw([30, 1500])
     for count in (60, 1530):
         support = dataset_from_arrays(inputs[:count], labels[:count])
-        adapt(trained(method=method), support=support, certify=certify, out=tmp_path / str(count))
+        adapt(
+            trained(method=method),
+            support=support,
+            certify=certify,
+            equal_classes=True,
+            out=tmp_path / str(count),
+        )
         errors.append(balanced_error(Classifier.load(tmp_path / str(count)), draw))
     assert errors[1] <= errors[0] + 0.02
     assert errors[1] < 0.3
@@ -78,7 +84,7 @@ def test_more_examples_of_one_class_do_no_harm(trained, tmp_path, method, certif
 def test_a_small_class_among_large_ones_is_predicted(trained):
     draw = sampler(5, seed=2, spread=0.45)
     support = dataset_from_arrays(*draw([50, 50, 50, 50, 5]))
-    classifier = adapt(trained(method="lml"), support=support, certify=False)
+    classifier = adapt(trained(method="lml"), support=support, certify=False, equal_classes=True)
     assert classifier.predict(draw([0, 0, 0, 0, 500])[0]).labels.count("4") > 350
 
 
@@ -93,7 +99,13 @@ def test_certificates_cover_what_predict_returns(trained, seed):
     sizes[random.permutation(classes)[:2]] = 40, 1200
     draw = sampler(classes, seed, spread=random.uniform(0.3, 0.5), scale=scale)
     support = dataset_from_arrays(*draw(sizes))
-    classifier = adapt(trained(scale, method="scratch"), support=support, delta=0.001, seed=seed)
+    classifier = adapt(
+        trained(scale, method="scratch"),
+        support=support,
+        delta=0.001,
+        seed=seed,
+        equal_classes=True,
+    )
     assert not classifier.certificate.vacuous
     assert balanced_error(classifier, draw, gibbs=True) <= classifier.certificate.bound
     assert balanced_error(classifier, draw) <= classifier.error_bound < 1 - 1 / classes
@@ -141,7 +153,9 @@ def test_copies_are_judged_in_each_class(trained):
     inputs, labels = sampler(2, seed=1)([3000, 3])
     rows = np.r_[:3000, np.tile([3000, 3001, 3002], 20)]
     support = dataset_from_arrays(inputs[rows], labels[rows])
-    classifier = adapt(trained(method="scratch", adapt_steps=1), support=support)
+    classifier = adapt(
+        trained(method="scratch", adapt_steps=1), support=support, equal_classes=True
+    )
     assert classifier.certificate is None
     assert "57 of the 60 in class '1'" in classifier.guarantee()
 

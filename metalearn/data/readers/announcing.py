@@ -50,6 +50,6 @@ def _groups(dataset: Dataset) -> list[str]:
 
 
 def _sizes(codes: np.ndarray, noun: str) -> str:
-    sizes = np.bincount(codes)
+    sizes = np.bincount(codes[codes >= 0])
     extremes = dict.fromkeys(f"{size:,}" for size in (sizes.min(), sizes.max()))
     return f"{counted(len(sizes), noun)} of {' to '.join(extremes)}"

@@ -50,7 +50,10 @@ def joined(pieces: Sequence[Dataset], name: str) -> Dataset:
     if (task_names := stacked(tasks, "")) is not None:
         merged["tasks"], merged["task_names"] = Coded.of(task_names.tolist())
     files = (x.files or (f"{x.name}[{row}]" for row in range(len(x.inputs))) for x in pieces)
-    merged |= {"files": tuple(itertools.chain(*files)), "row_numbers": None}
+    merged |= {"files": tuple(itertools.chain(*files)), "row_numbers": None, "origins": None}
+    for field in ("row_numbers", "origins"):
+        if all(getattr(piece, field) is not None for piece in pieces):
+            merged[field] = np.concatenate([getattr(piece, field) for piece in pieces])
     return replace(first, name=name, inputs=concatenated([x.inputs for x in pieces]), **merged)
 
 
@@ -81,7 +84,7 @@ def labelled(rows: Dataset, reading: Reading) -> Dataset:
         raise NoClassesError(rows.lacking)
     _check_gaps(rows := _without_unlabelled_parts(rows))
     rows = _settle_parts(rows, reading.parts)
-    rows = replace(rows, parts=None, notes=(*rows.notes, *suspect_names(rows)))
+    rows = replace(rows, notes=(*rows.notes, *suspect_names(rows)))
     if rows.targets is None:
         return rows
     labels, names = Coded.constant(reading.target_column, len(rows.inputs))
