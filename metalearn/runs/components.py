@@ -20,8 +20,9 @@ from metalearn.learners import GradientLearner, Learner, PacBayesLearner
 from metalearn.learners.interface import with_own_buffers
 from metalearn.models import Metric, UnitLength, init_trunk
 from metalearn.models.autoencoders import AutoEncoder
-from metalearn.models.network import as_float, as_variables
+from metalearn.models.network import Model, as_float, as_variables
 from metalearn.models.tracing import reads_bytes
+from metalearn.runs.methods.on_backbones import OfLength
 from metalearn.runs.plan import Plan, meta_keys
 from metalearn.runs.settings import Config
 from metalearn.tasks import Examples, PyTree, Task, TaskMap
@@ -133,6 +134,8 @@ def with_names(plan: Plan, encoder: Encoder, dataset: Dataset, codes: Any, rows:
 def trunk_module(plan: Plan, *, training: bool = False) -> nn.Module:
     """The trunk. Outside training, a built-in one always computes in float32."""
     config = plan.config
+    if config.train_backbone:
+        return OfLength.for_run(config)
     module = plan.trunk.build(config, jnp.bfloat16 if training and config.bfloat16 else None)
     return UnitLength(module) if config.unit_length else module
 
@@ -152,11 +155,14 @@ def frozen_trunk(stages: Mapping[str, Any]) -> FrozenTrunk | MappedTrunk:
     return stages["trunk"]
 
 
-def build_learner(plan: Plan, map_tasks: TaskMap = jax.vmap, *, training: bool = False) -> Learner:
+def build_learner(
+    plan: Plan, map_tasks: TaskMap = jax.vmap, *, training: bool = False, model: Model = None
+) -> Learner:
     """The run's learner. The one for `training` has the same state, and may compute in bfloat16."""
     defaults = asdict(Config()) | dict(plan.method.defaults)
     unread = {name: defaults[name] for name in defaults.keys() - plan.settings_read}
-    model = trunk_module(plan, training=training) if _adapts_trunk(plan) else None
+    if _adapts_trunk(plan):
+        model = trunk_module(plan, training=training)
     return plan.method.build(replace(plan.config, **unread), model, map_tasks)
 
 

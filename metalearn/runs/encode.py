@@ -77,6 +77,8 @@ def encoded_tasks(
     devices: Sequence[Any] = (),
 ) -> Tasks:
     """A part's tasks. Its examples are encoded, unless `encodings` has them already."""
+    if plan.config.train_backbone:  # No other run has these features.
+        encodings = {}
     record = plan.record(source.record)
     made_by = [recipe(record, stage) for stage in plan.stages if stage in ENCODER_STAGES]
 

@@ -7,8 +7,10 @@ from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import jax
+import numpy as np
 from jax import Array
 
+from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Encoder, Split
 from metalearn.data.dataset import Coded
 from metalearn.data.readers.loading import Location
@@ -17,6 +19,7 @@ from metalearn.encoders import AnyEncoder, BackboneEncoder
 from metalearn.errors import DamagedError, InputError
 from metalearn.evaluation import NoTheoremError, evaluate_theorems
 from metalearn.learners import Learner
+from metalearn.runs.backbone import backbone_params, first_state, without_backbone
 from metalearn.runs.components import Components, build_learner
 from metalearn.runs.contract import warn_of_other_code
 from metalearn.runs.encode import Encodings, encoded_tasks
@@ -50,8 +53,20 @@ class FinishedRun:
     @cached_property
     def encoder(self) -> AnyEncoder:
         """What brings a user's inputs to the form that the run's trunk reads."""
-        backbone, form = self.plan.backbone, self.record.data.inputs
-        return BackboneEncoder.of(backbone, form) if backbone else form
+        if self.plan.backbone is None:
+            return self.record.data.inputs
+        encoder = BackboneEncoder.of(self.plan.backbone, self.record.data.inputs)
+        return encoder.with_arrays(self.backbone_params)
+
+    @cached_property
+    def backbone_params(self) -> dict[str, np.ndarray]:
+        """Those that the run has trained, by their paths."""
+        return backbone_params(self._restored[1]) if self.plan.config.train_backbone else {}
+
+    @property
+    def backbone(self) -> Backbone | None:
+        """Any backbone, as the run left it."""
+        return self.encoder.pretrained
 
     @property
     def columns(self) -> dict[str, str]:
@@ -82,6 +97,11 @@ class FinishedRun:
 
     def restore(self) -> tuple[Components, PyTree]:
         """The trained components, and the meta-learned state."""
+        trained, state = self._restored
+        return trained, without_backbone(trained, state) if self.backbone_params else state
+
+    @cached_property
+    def _restored(self) -> tuple[Components, PyTree]:
         shapes = Components.shapes(self.plan, self.record.data.inputs)
         warn_of_other_code(shapes, self.folder.path)
         try:
@@ -99,6 +119,8 @@ class FinishedRun:
     def _state(self, trained: Components) -> PyTree:
         plan, folder = self.plan, self.folder
         steps, checkpoints = plan.config.steps, folder.checkpoints("meta")
+        if plan.config.train_backbone and steps == 0:
+            return first_state(trained)
         if not plan.method.meta_trains or steps == 0:
             start = trained.first_state(build_learner(plan))
             return centred_on(self._centre(trained), start) if plan.centres else start
@@ -106,6 +128,8 @@ class FinishedRun:
         self._required(steps in checkpoints.steps())
         wanted = folder.result()["validation"]["best_step"] if plan.validates else steps
         template = trained.state_shapes()
+        if plan.config.train_backbone:
+            template = jax.eval_shape(first_state, trained)
         saved = checkpoints.restore(template) if wanted == steps else best_saved(folder, template)
         return self._required(saved if saved and saved[0] == wanted else None)[-1]
 
@@ -142,9 +166,14 @@ class TrainedRun:
     encoder: Encoder
     config: Config
     result: dict[str, Any]
-    _components: Components
+    _run: FinishedRun
     _source: Callable[[], Source]
     _encodings: Encodings = field(default_factory=dict)
+
+    @property
+    def backbone(self) -> Backbone | None:
+        """That of an `hf:` trunk, with any weights that the run trained."""
+        return self._run.backbone
 
     def tasks(self, part: str = "test") -> Any:
         """The run's `train`, `val` or `test` tasks, as its learner read them. This reads the data.
@@ -153,7 +182,7 @@ class TrainedRun:
         """
         if part not in Split._fields:
             raise InputError(f"A run has train, val and test tasks, and none called {part!r}.")
-        plan, encoder = self._components.plan, self._components.encoder
+        plan, encoder = self._run.plan, self._run.restore()[0].encoder
         return encoded_tasks(plan, self._source(), encoder, self._encodings, part)
 
     def theorems(self, **constants: float) -> dict[str, Any]:
@@ -166,8 +195,8 @@ class TrainedRun:
         Raises:
             NoTheoremError: Unless the run is of `lml` or `ml-a`, with the paper's prior.
         """
-        given = self._components, self._source(), self.learner, self.state, self.tasks("train")
-        return theorems_of(*given, **constants)
+        trained, tasks = self._run.restore()[0], self.tasks("train")
+        return theorems_of(trained, self._source(), self.learner, self.state, tasks, **constants)
 
     def adaptation_key(self, task_id: Array | int) -> Array:
         """The key with which the run adapted to a test or validation task, to repeat that."""
@@ -198,7 +227,7 @@ def load(
         encoder=trained.encoder.replace(standard=trained.inputs.standard),
         config=run.plan.config,
         result=result,
-        _components=trained,
+        _run=run,
         _source=cache(partial(_same_data, run, data)),
     )
 
@@ -209,7 +238,7 @@ def _same_data(run: FinishedRun, data: Any) -> Source:
         settings = settings | {"data": os.fspath(data) if isinstance(data, os.PathLike) else data}
     try:
         source = find_source(settings, run.record.data)
-        source.prepare(run.plan)
+        source.prepare(run.plan, run.backbone)
         problems = list(changes(run.plan.record(source.record), run.record, "data").values())
     except InputError:
         if not isinstance(data, str | os.PathLike | None):

@@ -89,7 +89,10 @@ class Pools(NamedTuple):
 def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[Any]) -> Pools:
     """A seeded sample of each part's classes or natural tasks, and of the rows of each."""
     members, problem = source.record.members, source.record.problem(vars(plan.config))
-    datasets = {part: source.examples(part) for part in Split._fields if members[part]}
+    all_parts = [part for part in Split._fields if members[part]]
+    # A backbone does far better on the examples that it was trained on than on any new ones.
+    kept = [part for part in all_parts if part != "train" or not plan.config.train_backbone]
+    datasets = {part: source.examples(part) for part in kept}
     groups = sum(min(len(members[part]), _MOST_GROUPS[part]) for part in datasets)
     affordable = _MOST_BYTES // (groups * datasets["test"].inputs[0].nbytes)
     most_rows = max(min(_MOST_ROWS, affordable), plan.shape("test").shots + _MOST_QUERIES)
@@ -108,7 +111,7 @@ def keep_pools(plan: Plan, source: Source, encoder: Encoder, devices: Sequence[A
     if codes is not None:
         by_part = zip(sampled, np.split(codes, np.flatnonzero(np.diff(parts)) + 1), strict=True)
         codes = np.concatenate([with_names(plan, encoder, x, y, rows) for (x, rows), y in by_part])
-    seen = np.unique(np.concatenate([source.fingerprints(part) for part in datasets]))
+    seen = np.unique(np.concatenate([source.fingerprints(part) for part in all_parts]))
     families = np.concatenate(related) if related else None
     return Pools(inputs, codes, targets, groups_of_rows, parts, seen, families)
 

@@ -9,13 +9,14 @@ from typing import Any
 from metalearn.backbones import Backbone, load_backbone
 from metalearn.backbones.backbone import PREFIX
 from metalearn.classifiers.network import FromRun
-from metalearn.encoders.backbone import BackboneRecord
+from metalearn.encoders.backbone import DEFAULT_TRUNK, BackboneRecord
 from metalearn.errors import InputError
 from metalearn.migrations.runs import without_legacy_words
 from metalearn.runs import own_code
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.methods import METHODS, find_method, with_objective
 from metalearn.runs.methods.method import Method, Settings
+from metalearn.runs.methods.on_backbones import on_backbone
 from metalearn.runs.plan import Plan
 from metalearn.runs.records import RunRecord
 from metalearn.runs.settings import (
@@ -85,6 +86,8 @@ def new_plan(given: Settings, source: Source | None, record: RunRecord | None = 
         chosen.get("method", "lml"), chosen.get("method_arguments", "")
     )
     method = with_objective(method, chosen.get("objective"))
+    if chosen.get("train_backbone"):
+        method = on_backbone(method, is_built_in=method in METHODS.values() and not own_method)
 
     # Each of these overrides the ones before it: the method, the trunk, the problem and the data.
     values = asdict(Config()) | all_checked(method.defaults)
@@ -109,6 +112,8 @@ def new_plan(given: Settings, source: Source | None, record: RunRecord | None = 
         counts = _real_counts(source, (defaults | chosen)["evaluate_on"], chosen)
         defaults |= _for_real_tasks(source, counts, defaults, method, is_own=bool(own_method))
     defaults |= all_checked(method.derive(defaults | chosen, counts | chosen, earlier))
+    if chosen.get("train_backbone") and source and not method.fixes_ways:
+        defaults["train_ways"] = source.at_most_training_classes(defaults["train_ways"])
 
     config = Config(**defaults | chosen)
     own = {role: x for role, x in (("method", own_method), ("trunk", own_trunk)) if x}
@@ -144,6 +149,7 @@ def saved_plan(
             raise InputError(f"{where} has the built-in {role} {name}. Leave out {flag(role)}.")
     try:
         method = with_objective(found["method"], config.objective)
+        method = on_backbone(method, is_built_in=True) if config.train_backbone else method
     except InputError as error:
         raise InputError(f"{where} is damaged: {error}") from error
     loader = _backbone_loader(found["trunk"].name, config, backbone)
@@ -156,13 +162,21 @@ def check_backbone(plan: Plan) -> None:
     if plan.trunk.name.startswith(PREFIX):
         if config.adapt_trunk:
             raise InputError(
-                f"An hf: trunk is frozen, so leave out --adapt-trunk. To adapt one, {_AS_YOUR_OWN}"
+                f"An hf: trunk is frozen, so leave out --adapt-trunk, or give --train-backbone. To "
+                f"adapt one to each task, {_AS_YOUR_OWN}"
             )
         if config.rotate_classes or "autoencoder" in plan.stages:
             raise InputError(
                 "A run with an hf: trunk keeps only features, and --rotate-classes and --embedding "
                 "autoencoder need the images. Leave them out."
             )
+    elif config.train_backbone:
+        raise InputError(
+            f"--train-backbone needs a backbone, such as --trunk {DEFAULT_TRUNK} for images. To "
+            "train another trunk, give --adapt-trunk."
+        )
+    if config.backbone_blocks and not config.train_backbone:
+        raise InputError("--backbone-blocks needs --train-backbone.")
     if config.class_names and not (plan.backbone and plan.backbone.embed_names(()) is not None):
         raise InputError(
             "--class-names needs a backbone that reads text: texts, or images with --trunk "

@@ -10,6 +10,7 @@ from metalearn.encoders import ArrayEncoder
 from metalearn.errors import InputError
 from metalearn.evaluation.information import is_noisy
 from metalearn.models.autoencoders import LAYERS
+from metalearn.runs.backbone import backbone_trunk
 from metalearn.runs.components import Components, build_learner
 from metalearn.runs.methods.method import tasks_per_step
 from metalearn.runs.plan import Plan
@@ -28,6 +29,8 @@ def check_data(plan: Plan, source: Source) -> None:
     """Refuses data that is too small, or of the wrong shape, for the settings."""
     config, stages = plan.config, plan.stages
     _check_settings(plan)
+    if config.train_backbone:
+        backbone_trunk(plan)  # It refuses more blocks than there are.
     for part in sorted({"train", config.evaluate_on, *(["val"] if plan.validates else [])}):
         if part != "train" or "meta" in stages:
             source.check(part, plan.ranges(part))

@@ -28,7 +28,8 @@ _OF_READING = ("data", "split", "legacy", *names_in(ReadingOptions))
 LOCAL_SETTINGS = (*_but(_OF_READING, *_OF_THE_TASKS), *names_in(schema.Machine))
 """These may differ between two commands that give the same result."""
 
-_OF_THE_TRUNK = _but(names_in(schema.Trunk, schema.Pretraining), "adapt_trunk")
+_HOW_IT_IS_LEARNED = ("adapt_trunk", "train_backbone", "backbone_blocks")
+_OF_THE_TRUNK = _but(names_in(schema.Trunk, schema.Pretraining), *_HOW_IT_IS_LEARNED)
 _OF_THE_METRIC = (*names_in(schema.Metric), "train_ways", "train_shots")
 _OF_THE_AUTOENCODER = ("autoencoder_epochs", "autoencoder_batch", "autoencoder_lr")
 _OF_THE_ANCHORS = _but(names_in(schema.Coding), *_OF_THE_AUTOENCODER)
@@ -38,7 +39,7 @@ _OF_VALIDATION = (
 )
 _OF_META_TRAINING = _but(
     (
-        *("order_column", "adapt_trunk", "metric"),
+        *("order_column", "metric", *_HOW_IT_IS_LEARNED),
         *names_in(schema.Main, schema.MetaTraining, schema.Learning, schema.PacBayes),
         *names_in(schema.Pacoh, schema.Centring, schema.InnerLoop, schema.Noise),
     ),
@@ -49,7 +50,7 @@ _OF_META_TRAINING = _but(
 def settings_of(stage: str, settings: Mapping[str, Any]) -> tuple[str, ...]:
     """The settings that a stage depends on, with those of the stages that it reads."""
     if stage == "trunk":
-        return (*_OF_THE_TRUNK, "rotate_classes")
+        return (*_OF_THE_TRUNK, "rotate_classes", "train_backbone")
     if stage == "metric":
         return (
             *settings_of("trunk", settings),

@@ -11,6 +11,7 @@ import numpy as np
 from metalearn.errors import InputError
 from metalearn.migrations.runs import resumed_settings
 from metalearn.runs import recipe
+from metalearn.runs.backbone import train_backbone
 from metalearn.runs.components import build_learner
 from metalearn.runs.context import RunContext, announce_platform, devices_for, find_devices
 from metalearn.runs.contract import with_own_code_checked
@@ -82,7 +83,7 @@ def make_run(
     given = resumed_settings(earlier.settings, given) if earlier else given
     source = find_source(given)
     plan = new_plan(given, source, earlier)
-    source.prepare(plan, is_new=earlier is None)
+    source.prepare(plan, plan.backbone, is_new=earlier is None)
 
     # 2. Check: refuse what can't work, before any training.
     check_data(plan, source)
@@ -110,15 +111,17 @@ def make_run(
         folder.begin_training(record.settings, _seen(plan, source))
         independence = Independence.of(source, plan, _seen(plan, source, plan.config.evaluate_on))
 
-        # 5. Train the encoder, stage by stage, and read the tasks through it.
+        # 5. Train the encoder, stage by stage. A backbone is trained together with the learner.
         context = RunContext(plan, folder, devices, record)
         components = train_encoder(context, source, shapes, donors)
+        learner, with_backbone = build_learner(plan, context.map_tasks), None
+        if plan.config.train_backbone:
+            with_backbone = train_backbone(context, components, learner, source)
+
+        # 6. Read the tasks through the encoder, meta-train, and keep the best state on validation.
         tasks = partial(encoded_tasks, plan, source, components.encoder, encodings, devices=devices)
         new_tasks = tasks(plan.config.evaluate_on)
-
-        # 6. Meta-train, and keep the best state if there is validation.
-        learner = build_learner(plan, context.map_tasks)
-        state, training = meta_train(context, components, learner, tasks)
+        state, training = with_backbone or meta_train(context, components, learner, tasks)
 
         # 7. Score and certify the state on new tasks, and write the result.
         evaluation = Evaluation(

@@ -64,18 +64,21 @@ def meta_train(
     state = start()
     if not plan.method.meta_trains:
         return state, None
-    validation = Validation(run, learner, tasks("val"), state) if plan.validates else None
+    validation = None
+    if plan.validates:
+        held_out = tasks("val")
+        validation = Validation(run, learner, lambda state: (state, held_out), state)
     old_tasks, choice = tasks("train"), None
     if plan.centres:
         state = centred_on(_learn_centre(run, old_tasks, components), state)
     trainer = build_learner(plan, run.map_tasks, training=True)
-    state = _take_steps(run, "meta", trainer, old_tasks, state, validation)
+    state = take_steps(run, "meta", trainer, old_tasks, state, validation)
     if validation:
         state, choice = validation.choose(state)
     return state, Training(old_tasks, start, choice)
 
 
-def _take_steps(
+def take_steps(
     run: RunContext,
     stage: str,
     learner: Learner,
@@ -88,7 +91,7 @@ def _take_steps(
     _, order_key, loop_key = meta_keys(config, stage)
     drawn: Tasks | _KeptEpisodes = tasks
     if isinstance(tasks, TaskSource) and 0 < config.train_tasks <= _MOST_KEPT_EPISODES:
-        drawn = _KeptEpisodes(tasks, _first_episodes(tasks, config.train_tasks))
+        drawn = _KeptEpisodes(tasks, first_episodes(tasks, config.train_tasks))
 
     def sample(key: Array, number: Array, data: tuple[Tasks, Array]) -> Task:
         tasks, ids = data
@@ -108,7 +111,7 @@ def _take_steps(
 
 
 @partial(jax.jit, static_argnums=1, compiler_options=QUICKLY)
-def _first_episodes(source: TaskSource, count: int) -> Episodes:
+def first_episodes(source: TaskSource, count: int) -> Episodes:
     """One at a time, as a draw scores every example of its classes."""
     episodes = jax.lax.map(source.episodes, jnp.arange(count)[:, None])
     return jax.tree.map(lambda leaf: leaf[:, 0], episodes)
@@ -148,7 +151,7 @@ def _learn_centre(run: RunContext, tasks: Any, components: Components) -> PacBay
         map_tasks, components.replace(plan=plan).first_state(build_learner(plan, map_tasks))
     )
     other_tasks = tasks.replace(key=stream_key(plan.config, "centre tasks"))
-    return _take_steps(replace(run, plan=plan), "centre", learner, other_tasks, start)
+    return take_steps(replace(run, plan=plan), "centre", learner, other_tasks, start)
 
 
 def centred_on(centre: PacBayesState, state: PacBayesState) -> PacBayesState:
@@ -159,10 +162,9 @@ def centred_on(centre: PacBayesState, state: PacBayesState) -> PacBayesState:
 class Scorer:
     """One compiled program, for any state of one learner."""
 
-    def __init__(self, run: RunContext, learner: Learner, tasks: Tasks) -> None:
+    def __init__(self, run: RunContext, learner: Learner) -> None:
         self._map_tasks = run.map_tasks
         self._key = placed(self._map_tasks, stream_key(run.config, "adaptation"))
-        self._draw = block_drawer(run, tasks)
 
         def score(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
             return run.problem.scores(jax.random.fold_in(key, task.id), learner, state, task)
@@ -174,16 +176,16 @@ class Scorer:
 
         self._score_block = score_block
 
-    def names(self, state: PyTree, ids: np.ndarray) -> list[str]:
+    def names(self, state: PyTree, tasks: Task) -> list[str]:
         """What a call gives."""
-        return list(self._score_block.eval_shape(*self._arguments(state, ids)))
+        return list(self._score_block.eval_shape(*self._arguments(state, tasks)))
 
-    def __call__(self, state: PyTree, ids: np.ndarray) -> dict[str, Array]:
+    def __call__(self, state: PyTree, tasks: Task) -> dict[str, Array]:
         """Each score of each of these tasks."""
-        return self._score_block(*self._arguments(state, ids))
+        return self._score_block(*self._arguments(state, tasks))
 
-    def _arguments(self, state: PyTree, ids: np.ndarray) -> tuple[Array, PyTree, Task]:
-        return self._key, placed(self._map_tasks, without_rows(state)), self._draw(ids)
+    def _arguments(self, state: PyTree, tasks: Task) -> tuple[Array, PyTree, Task]:
+        return self._key, placed(self._map_tasks, without_rows(state)), tasks
 
 
 def block_drawer(run: RunContext, tasks: Tasks) -> Callable[[np.ndarray], Task]:
@@ -198,8 +200,15 @@ class Validation:
     minus its mean squared error, which a checkpoint keeps in the place of the accuracy.
     """
 
-    def __init__(self, run: RunContext, learner: Learner, tasks: Tasks, state: PyTree) -> None:
-        self._run, self._score = run, Scorer(run, learner, tasks)
+    def __init__(
+        self,
+        run: RunContext,
+        learner: Learner,
+        to_score: Callable[[PyTree], tuple[PyTree, Tasks]],
+        state: PyTree,
+    ) -> None:
+        """`to_score` turns a state in training into one of the `learner`, and gives its tasks."""
+        self._run, self._score, self._to_score = run, Scorer(run, learner), to_score
         self._name, self._sign = run.problem.measure, run.problem.sign
         self._best_step, self._best_accuracy, _ = best_saved(run.folder, state) or (0, -math.inf, 0)
 
@@ -236,7 +245,9 @@ class Validation:
         count = self._run.config.validation_tasks
         size = self._run.block_size(count)
         blocks = np.arange(count + -count % size, dtype=np.int32).reshape(-1, size)
-        scores = [to_host(self._score(state, ids)[self._name]) for ids in blocks]
+        state, tasks = self._to_score(state)
+        draw = block_drawer(self._run, tasks)
+        scores = [to_host(self._score(state, draw(ids))[self._name]) for ids in blocks]
         mean = float(np.concatenate(scores, dtype=np.float64)[:count].mean())
         if not math.isfinite(mean):
             raise FloatingPointError(

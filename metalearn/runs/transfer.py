@@ -103,7 +103,10 @@ def score(
     overlap = {"seen_in_training": seen, "known_to_the_run": origin.known_names(examples)}
     record = msgspec.structs.replace(
         plan.record(msgspec.structs.replace(source.record, **overlap)),
-        trained_on=ScoredRun(origin.record.data.name, own_code.digest_of((trained.stages, state))),
+        trained_on=ScoredRun(
+            origin.record.data.name,
+            own_code.digest_of((trained.stages, state, origin.backbone_params)),
+        ),
     )
     with folder.locked():
         folder.begin(record)
@@ -136,7 +139,7 @@ def _test_tasks(
         split = split_of(dataset, plan.config.split, Reading.of(changes))
     given = vars(plan.config) | {"data": dataset, "image_size": 0}, dataset, split
     source = Episodes(*given) if are_episodes else Natural(*given, trained_on=origin.record.data)
-    source.prepare(plan)
+    source.prepare(plan, origin.backbone)
     found = {x: source.fixed_settings.get(x, "") for x in ("order_column", "group_column")}
     if not are_episodes:
         found["test_tasks"] = min(changes.get("test_tasks", len(split.test)), len(split.test))

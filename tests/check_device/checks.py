@@ -42,6 +42,8 @@ FAMILIES = {
     "biased-regularisation": {"trunk": "none", "adapt_trunk": False},
     "pacoh": {"trunk": "none", "task_column": "site", "target_column": "price", "certify": True}
     | {"loss_cap": 4, "train_tasks": None},
+    "train-backbone": {"method": "lml", "train_backbone": True, "backbone_blocks": 1}
+    | {"train_tasks": None, "train_ways": 5, "trunk_lr": 1e-3, "certify": True},
 }
 BACKBONES = ("dinov2", "bottleneck", "bert", "mpnet", "siglip")
 FINE_TUNED = {"fine-tuning-texts": "bert", "fine-tuning-images": "dinov2"}
@@ -75,7 +77,9 @@ def write_data(path):
 
 def check_family(method, data, device, cpu):
     """Both sides train. The device resumes and scores, and the CPU scores the device's state."""
-    settings, curves = _SMALL | FAMILIES[method] | {"method": method, "data": data}, []
+    settings, curves = _SMALL | {"method": method, "data": data} | FAMILIES[method], []
+    if "train_backbone" in settings:
+        settings["trunk"] = f"hf:{tiny_checkpoint(data.with_name(method), 'dinov2')}"
     settings = {name: value for name, value in settings.items() if value is not None}
     if "target_column" in settings:
         settings["data"] = data.with_suffix(".csv")

@@ -9,16 +9,16 @@ from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.platforms import describe_platform
 from metalearn.runs.evaluators.evaluation import Evaluation, Result
 from metalearn.runs.finished import theorems_of
-from metalearn.runs.train import Scorer
+from metalearn.runs.train import Scorer, block_drawer
 
 
 def measure(judged: Evaluation) -> Result:
     """The platform, each score on the new tasks' queries, and what validation chose."""
     run, state = judged.run, judged.state
     entries: dict[str, Any] = {"platform": describe_platform(run.devices)}
-    score = Scorer(run, judged.learner, judged.tasks)
-    names = score.names(state, np.zeros(run.block_size(run.config.test_tasks), np.int32))
-    scores = judged.score_in_blocks("test", lambda ids: score(state, ids), names)
+    score, draw = Scorer(run, judged.learner), block_drawer(run, judged.tasks)
+    names = score.names(state, draw(np.zeros(run.block_size(run.config.test_tasks), np.int32)))
+    scores = judged.score_in_blocks("test", lambda ids: score(state, draw(ids)), names)
     for name, values in scores.items():
         entries[name] = {**mean_interval(values)._asdict(), "per_task": values.tolist()}
     if run.config.metric:

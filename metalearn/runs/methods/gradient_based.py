@@ -20,6 +20,7 @@ from metalearn.learners.gradient_based.r2d2 import r2d2
 from metalearn.models import Adapter
 from metalearn.models.network import Model
 from metalearn.runs.methods.method import OPTIMIZER, Method, check_trunk, meta_optimizer
+from metalearn.runs.methods.on_backbones import OfLength
 from metalearn.runs.settings import Config
 from metalearn.runs.settings.judging import problem_type
 from metalearn.tasks import TaskMap
@@ -58,8 +59,10 @@ _INNER_LOOP += ("inner_clip_norm", "clip_examples", "inner_noise")
 def _build(
     factory: Factory, config: Config, model: Model, map_tasks: TaskMap, **more: Any
 ) -> GradientLearner:
+    if model is None and problem_type(vars(config)).has_classes:
+        model = OfLength.for_run(config) if config.train_backbone else Adapter()
     return factory(
-        Adapter() if model is None and problem_type(vars(config)).has_classes else model,
+        model,
         meta_optimizer(config, config.schedule_steps),
         transductive=config.transductive,
         map_tasks=map_tasks,

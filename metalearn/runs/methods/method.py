@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax.numpy as jnp
 import optax
 
 from metalearn.errors import InputError
@@ -55,7 +56,7 @@ class Method:
     regression: Settings | str = field(default_factory=dict)
 
 
-OPTIMIZER = ("optimizer", "schedule", "schedule_steps", "head_lr", "trunk_lr")
+OPTIMIZER = ("optimizer", "schedule", "schedule_steps", "warm_up", "head_lr", "trunk_lr")
 """The settings that `meta_optimizer` reads."""
 
 
@@ -73,9 +74,12 @@ def schedule(config: Config, rate: float, steps: int) -> optax.Schedule:
 def meta_optimizer(config: Config, steps: int) -> optax.GradientTransformation:
     """The optimiser of meta-training, on a schedule of this many steps."""
     kind: Callable[..., optax.GradientTransformation] = getattr(optax, config.optimizer)
-    trunk, head = (
-        kind(schedule(config, rate, steps)) for rate in (config.trunk_lr, config.head_lr)
-    )
+
+    def warmed_up(rate: float) -> optax.Schedule:
+        plain, rising = schedule(config, rate, steps), config.warm_up * max(steps, 1)
+        return (lambda step: plain(step) * jnp.minimum((step + 1) / rising, 1)) if rising else plain
+
+    trunk, head = kind(warmed_up(config.trunk_lr)), kind(warmed_up(config.head_lr))
     return trunk_and_head(trunk=trunk, head=head)
 
 

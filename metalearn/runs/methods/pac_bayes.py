@@ -113,6 +113,7 @@ def _with_posteriors(
             num_tasks=config.train_tasks or None,
             nominal_tasks=max(config.schedule_steps, least_tasks) * config.task_batch,
             hyper_std=config.hyper_std,
+            shared_trunk=config.train_backbone and model is not None,
             map_tasks=map_tasks,
             **_posterior_options(config),
             **({"prior_predictor": _localised_prior(config)} if is_localised else {}),
@@ -148,7 +149,7 @@ def _with_posteriors(
 
 
 def _localised_prior(config: Config) -> PriorPredictor:
-    coded = lcc_prior(class_means=config.class_means)
+    coded = lcc_prior(class_means=config.class_means or config.train_backbone)
     return named_prior(coded) if config.class_names else coded
 
 

@@ -18,7 +18,10 @@ def describe_method(result: Mapping[str, Any]) -> str:
     if settings["trunk"] == "none":
         notes = ["own network" if settings["adapt_trunk"] else "no trunk"]
     if "backbone" in result:
-        notes = [f"{result['backbone']['name']} at {result['backbone']['image_size']} pixels"]
+        name, side = result["backbone"]["name"], result["backbone"]["image_size"]
+        notes = [f"{name} at {side} pixels" if side else name]
+    if settings.get("train_backbone"):
+        notes.append("meta-trained")
     if settings["transductive"]:
         notes.append("transductive")
     if "trained_on" in result:

@@ -104,6 +104,11 @@ class Trunk:
     """Learn the trunk in meta-training, instead of freezing it after pre-training. This is much
     slower, and changes other defaults. It is the default for maml, fomaml, reptile, proto and
     matching, which then skip pre-training."""
+    train_backbone: bool = False
+    """Meta-train an hf: trunk, with lml, proto, matching, anil or r2d2. This changes other
+    defaults, and `metalearn adapt RUN` then starts from the trained backbone."""
+    backbone_blocks: Whole = 0
+    """With --train-backbone, train only so many last blocks. The others are computed once."""
     encoder_seed: Whole = 0
     """The random seed of the trunk, the auto-encoder and the anchors. By default it is --seed."""
 
@@ -206,6 +211,8 @@ class Learning:
     """How learning rates move, in meta-training and on a new task. cosine falls to a fiftieth."""
     schedule_steps: AtLeast1 = 4000
     """The step at which the schedule ends. By default it is the run's first --steps."""
+    warm_up: Share = 0.0
+    """The share of that schedule over which the learning rates first rise from zero."""
     head_lr: Positive = 0.1
     """Meta-training's learning rate for heads, what predicts their priors, and particles."""
     trunk_lr: NonNegative = 1e-4

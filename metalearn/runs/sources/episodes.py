@@ -1,13 +1,15 @@
 """Episodes: tasks whose classes and examples are drawn from a labelled data set."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
+from metalearn.backbones import Backbone
 from metalearn.compiling import UNOPTIMISED
 from metalearn.data import Dataset, Encoder, TaskSource, class_pool
 from metalearn.data.host_rows import HostRows
@@ -15,6 +17,7 @@ from metalearn.data.memory import memory_limit
 from metalearn.data.tasks.augmentation import with_rotated_classes
 from metalearn.data.tasks.episodes import extremes
 from metalearn.encoders import VectorEncoder, array_encoder
+from metalearn.encoders.backbone import embedded
 from metalearn.errors import InputError
 from metalearn.runs.plan import Shape
 from metalearn.runs.records import DataRecord
@@ -30,6 +33,19 @@ class Episodes(DatasetSource):
     """Its parts have no class in common."""
 
     has_class_pool = True
+    _embed_again: Callable[[Dataset], Dataset] | None = None
+
+    def at_most_training_classes(self, count: int) -> int:
+        return min(count, max(len(self._split.train), 2)) if self._listing else count
+
+    def unembedded(self, part: str) -> Dataset:
+        """A part's images or texts."""
+        return self._listed.select(getattr(self._split, part))
+
+    def embed_with(self, trained: Backbone, *, cache: bool) -> None:
+        """From here on, a part's examples have this backbone's features."""
+        self._embed_again = partial(embedded, trained, cache=cache)
+        self._parts.clear()
 
     def check(self, part: str, shape: Shape) -> None:
         listed, shape = self._listed, Shape(*(extremes(count)[1] for count in shape))
@@ -81,6 +97,8 @@ class Episodes(DatasetSource):
         return replace(numbered, inputs=rows)
 
     def _select(self, part: str) -> Dataset:
+        if self._embed_again:
+            return self._embed_again(self.unembedded(part))
         chosen = self._part(part)
         chosen = replace(chosen, inputs=self._encoder.standardise(chosen.inputs))
         return with_rotated_classes(chosen) if self._options.rotate_classes else chosen

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from metalearn.backbones import Backbone
 from metalearn.data import Dataset, Encoder, NaturalTasks, Split
 from metalearn.data.memory import check_memory
 from metalearn.data.readers.splits import name_hash
@@ -62,8 +63,8 @@ class Natural(DatasetSource):
             for part, names in self._split._asdict().items()
         }
 
-    def prepare(self, plan: Plan, *, is_new: bool = False) -> None:
-        super().prepare(plan, is_new=is_new)
+    def prepare(self, plan: Plan, backbone: Backbone | None, *, is_new: bool = False) -> None:
+        super().prepare(plan, backbone, is_new=is_new)
         # A noisy method's bounds need a starting point that the training tasks had no part in.
         if not self._trained_on and is_noisy(build_learner(plan)):
             self.encoder_part = "val"

@@ -90,9 +90,13 @@ class Source(ABC):
     def first_task_digest(self, tasks: Any) -> str:
         """Tells runs apart whose settings agree, but whose random numbers don't."""
 
-    def prepare(self, plan: Plan, *, is_new: bool = False) -> None:
-        """Takes what the plan says of how to read the data. This comes before any example."""
+    def prepare(self, plan: Plan, backbone: Backbone | None, *, is_new: bool = False) -> None:
+        """Takes the plan and any backbone to read the data for, before any example."""
         return None
+
+    def at_most_training_classes(self, count: int) -> int:
+        """The count, or the number of training classes if that is known to be less."""
+        return count
 
     def announce(self) -> None:
         """Says in one line what was read."""
@@ -142,8 +146,8 @@ class DatasetSource(Source):
             if isinstance(self._data, Dataset):
                 self.fixed_settings["data"] = listed.name
 
-    def prepare(self, plan: Plan, *, is_new: bool = False) -> None:
-        self._backbone, self._is_new = plan.backbone, is_new
+    def prepare(self, plan: Plan, backbone: Backbone | None, *, is_new: bool = False) -> None:
+        self._backbone, self._is_new = backbone, is_new
 
     def announce(self) -> None:
         if not self._is_announced:
