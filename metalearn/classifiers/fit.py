@@ -7,7 +7,7 @@ does. All of them end in `fit_classifier`.
 import itertools
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -68,9 +68,13 @@ def from_examples(
     penalty: float | None = None,
     class_names: bool = True,
     fine_tune: bool = False,
+    seen: Callable[[], np.ndarray] = Head.seen,
     **options: Any,
 ) -> Classifier:
-    """A linear head on the features that the default encoder for such inputs gives."""
+    """A linear head on the features that the default encoder for such inputs gives.
+
+    The `trunk` may instead be the encoder of a run, which has `seen` some inputs.
+    """
     _check_trunk(trunk)
     if penalty is not None and not 0 < penalty < math.inf:
         raise InputError(f"--penalty must be a number above 0, not {penalty}.")
@@ -98,6 +102,7 @@ def from_examples(
         names=names,
         fine_tune=fine_tune,
         weights=weights,
+        seen=seen,
     )
     options["columns"] = reading.columns | {"group_column": reading.group_column}
     return fit_classifier(encoder, head, examples, embedded, **options)
@@ -109,13 +114,18 @@ def from_names(
     """The classifier of some classes' names, or of a file with one on each line."""
     _check_trunk(trunk)
     found = read_class_names(classes)
-    backbone = load_backbone(trunk or DEFAULT_TEXT_TRUNK, image_size=image_size or None, crop=crop)
+    if is_of_a_run := isinstance(trunk, BackboneEncoder):
+        backbone = trunk.pretrained
+    else:
+        name = trunk or DEFAULT_TEXT_TRUNK
+        backbone = load_backbone(name, image_size=image_size or None, crop=crop)
     if (names := Names.of(backbone, found)) is None:
         raise InputError(
             f"{backbone.name} reads no text, so it needs examples. For photos and names alone, "
             "give --trunk hf:google/siglip-base-patch16-224."
         )
-    encoder = BackboneEncoder.of(backbone, VectorEncoder.like(names.features))
+    form = VectorEncoder.like(names.features)
+    encoder = trunk if is_of_a_run else BackboneEncoder.of(backbone, form)
     head = Head(problem=BalancedClasses(ways=len(found)), names=names)
     nothing = Dataset("--classes", names.features[:0], np.zeros(0, np.int32), found)
     return fit_classifier(encoder, head, nothing, nothing)
@@ -200,7 +210,7 @@ def fit_classifier(
 
 
 def _check_trunk(trunk: Any) -> None:
-    if not (trunk is None or str(trunk).startswith(PREFIX)):
+    if not (isinstance(trunk, BackboneEncoder | None) or str(trunk).startswith(PREFIX)):
         raise InputError("With no run, --trunk must be hf:NAME or hf:FOLDER. Others need training.")
 
 

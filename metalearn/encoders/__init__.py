@@ -26,9 +26,17 @@ AnyEncoder = VectorEncoder | ImageEncoder | BackboneEncoder
 
 
 def fit_encoder(
-    listed: Dataset, trunk: str | None, image_size: int | None, crop: bool = True
+    listed: Dataset, trunk: str | BackboneEncoder | None, image_size: int | None, crop: bool = True
 ) -> tuple[VectorEncoder | BackboneEncoder, Dataset]:
-    """The encoder for a classifier that has no run to start from, and these rows as numbers."""
+    """The encoder for a classifier that fits a head of its own, and these rows as numbers.
+
+    The `trunk` may be the encoder of a run that trained its backbone.
+    """
+    if isinstance(trunk, BackboneEncoder):
+        trunk.conform(listed.inputs)
+        check_readable(trunk.pretrained, listed)
+        announce(listed)
+        return trunk, trunk.embed(listed)
     if InputKind.of(listed.inputs) is InputKind.VECTORS:
         if trunk or image_size is not None or not crop:
             raise InputError(

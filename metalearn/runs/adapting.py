@@ -44,7 +44,8 @@ def adapt(
 
     Args:
         run: The folder of a finished run. With none, it fits a linear head to a backbone's
-            features of images or texts, or to vectors as they are.
+            features of images or texts, or to vectors as they are. After `run --train-backbone` it
+            does the same on that backbone, and takes the options of the head as with no run.
         support: The labelled examples: a folder, a table, an `.npz` file, a data frame, a
             `Dataset` or a pair (inputs, labels). After a run on natural tasks, they are the rows of
             one new task.
@@ -106,8 +107,6 @@ def adapt(
         )
     if (support is None) == (classes is None):
         raise InputError("Give labelled examples with --support, or names alone with --classes.")
-    if run is not None and (classes is not None or penalty is not None or fine_tune):
-        raise InputError("--classes, --penalty and --fine-tune are only for when there is no run.")
     if classes is not None and (penalty is not None or fine_tune or not class_names):
         raise InputError("--penalty, --fine-tune and --no-class-names need --support.")
     if held_out is not None and (support is None or forecast or not certify):
@@ -118,12 +117,27 @@ def adapt(
         raise InputError("--method needs a run.")
     if run is not None and (image_size is not None or not crop):
         raise InputError("--image-size and --no-crop are only for when there is no run.")
-    with checkpoints_kept():
-        if run is not None:
-            from metalearn.runs.handover import from_run  # It imports all of a run's code.
+    own_code, start, columns = {"method": method, "trunk": trunk}, None, {}
+    if run is not None:
+        # These import all of a run's code.
+        from metalearn.runs.finished import FinishedRun
+        from metalearn.runs.folder import RunFolder
+        from metalearn.runs.handover import from_run
 
-            own_code = {"method": method, "trunk": trunk}
-            classifier = from_run(run, support, changes, own_code, forecast=forecast, **options)
+        start = FinishedRun.open(RunFolder(run), **own_code)
+        # A trained backbone goes below the usual head. A forecast is for the run's own learner.
+        if start.plan.config.train_backbone and not forecast:
+            trunk, columns, options["seen"] = start.encoder, start.columns, start.folder.seen
+            changes.setdefault("delta", start.plan.config.delta)
+            start = None
+        elif classes is not None or penalty is not None or fine_tune:
+            raise InputError(
+                "--classes, --penalty and --fine-tune are only for when there is no run, or one "
+                "with --train-backbone and no --forecast."
+            )
+    with checkpoints_kept():
+        if start:
+            classifier = from_run(start, support, changes, own_code, forecast=forecast, **options)
         elif classes is not None:
             classifier = from_names(classes, trunk, image_size, crop)
         else:
@@ -131,7 +145,7 @@ def adapt(
             options |= {"penalty": penalty, "class_names": class_names, "fine_tune": fine_tune}
             options |= {"delta": changes.get("delta", Config.delta), "certify": certify}
             options["loss_cap"] = changes.get("loss_cap", 0.0)
-            classifier = from_examples(support, Reading.of(changes), **options)
+            classifier = from_examples(support, Reading.of(changes, columns), **options)
         if out is not None:
             classifier.save(out)
     return classifier

@@ -35,7 +35,6 @@ from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.runs.components import Components, build_learner, with_names
 from metalearn.runs.contract import check_ways, warn_of_other_code
 from metalearn.runs.finished import FinishedRun
-from metalearn.runs.folder import RunFolder
 from metalearn.runs.forecast import BACKBONE_CAVEAT, Pools, calibrate_for, check_sizes
 from metalearn.runs.plan import Plan
 from metalearn.runs.planning import saved_plan
@@ -60,7 +59,7 @@ logger = logging.getLogger(__name__)
 
 
 def from_run(
-    path: str | os.PathLike[str],
+    run: FinishedRun,
     data: Location | Dataset,
     changes: dict[str, Any],
     own_code: dict[str, Any],
@@ -71,7 +70,6 @@ def from_run(
     **options: Any,
 ) -> Classifier:
     """Fits a user's examples from a run's encoder and state. `changes` override its settings."""
-    run = FinishedRun.open(RunFolder(path), **own_code)
     is_natural = not run.plan.problem_type.is_balanced
     if is_natural and equal_classes:
         raise InputError("A natural task's classes count as they occur. Leave out --equal-classes.")
