@@ -111,21 +111,17 @@ def test_a_classifier_keeps_the_trained_backbone_and_knows_what_it_has_seen(trai
 
 
 @pytest.mark.slow
-def test_the_first_step_on_the_last_block_has_the_whole_backbones_loss(on_images, tmp_path):
-    result = runs.run(out=tmp_path, **on_images | {"steps": 1})
+def test_a_step_on_the_last_block_has_the_whole_backbones_loss(on_images, tmp_path):
+    result = runs.run(out=tmp_path, **on_images | {"steps": 10, "trunk_lr": 0})
     run, examples = runs.load(tmp_path), load_dataset(on_images["data"])
     examples = examples.select(result["data"]["classes"]["train"])
-    features = (frozen := load_backbone(on_images["trunk"])).embed(examples.inputs)
+    features = load_backbone(on_images["trunk"]).embed(examples.inputs)
     features /= np.linalg.norm(features, axis=1, keepdims=True)
     key, pool = tasks_key(run.config, "train"), class_pool(examples)
-    task = TaskSource(key, pool, features, ways=8, shots=1, queries=2).task(0)
+    task = TaskSource(key, pool, features, ways=8, shots=1, queries=2).task(9)
     logits = 20 * task.query.inputs @ task.support.inputs[np.argsort(task.support.targets)].T
     expected = -log_softmax(logits, axis=1)[np.arange(16), task.query.targets].mean()
     assert RunFolder(tmp_path).metrics()[0]["objective"] == pytest.approx(expected, rel=1e-3)
-    before, after = named_leaves(frozen.variables["params"]), params(tmp_path)
-    moved = {path.partition("_")[0] for path in before if (before[path] != after[path]).any()}
-    assert "1" in moved
-    assert "0" not in moved
 
 
 @pytest.mark.slow
@@ -138,6 +134,11 @@ def test_it_resumes_exactly_and_is_the_same_on_two_devices(on_images, tmp_path):
     chex.assert_trees_all_equal(params(tmp_path / "resumed"), params(tmp_path / "whole"))
     runs.run(out=tmp_path / "two", devices=2, **shared)
     chex.assert_trees_all_close(params(tmp_path / "two"), params(tmp_path / "whole"), atol=1e-6)
+    before = named_leaves(load_backbone(shared["trunk"]).variables["params"])
+    after = params(tmp_path / "whole")
+    moved = {path.partition("_")[0] for path in before if (before[path] != after[path]).any()}
+    assert "1" in moved
+    assert "0" not in moved
     with pytest.raises(InputError, match="--backbone-blocks was 1 and is now 2"):
         runs.run(out=tmp_path / "whole", **shared | {"backbone_blocks": 2})
 

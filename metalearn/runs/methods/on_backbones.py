@@ -79,5 +79,6 @@ def _check(config: Config) -> None:
         )
     if config.metric or config.transductive or config.bfloat16 or not config.unit_length:
         raise InputError(
-            "--train-backbone can't go with --metric, --transductive, --bfloat16 or --no-unit-length."
+            "--train-backbone can't go with --metric, --transductive, --bfloat16 or "
+            "--no-unit-length."
         )
