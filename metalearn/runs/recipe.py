@@ -50,7 +50,9 @@ _OF_META_TRAINING = _but(
 def settings_of(stage: str, settings: Mapping[str, Any]) -> tuple[str, ...]:
     """The settings that a stage depends on, with those of the stages that it reads."""
     if stage == "trunk":
-        return (*_OF_THE_TRUNK, "rotate_classes", "train_backbone")
+        # Each method scales a trained backbone's features in its own way.
+        scaling = ["method"] if settings["train_backbone"] else []
+        return (*_OF_THE_TRUNK, "rotate_classes", "train_backbone", *scaling)
     if stage == "metric":
         return (
             *settings_of("trunk", settings),

@@ -18,7 +18,7 @@ from metalearn.runs.plan import tasks_key
 from metalearn.tasks import named_leaves
 from tests.backbones.tiny import write_checkpoint
 from tests.backbones.tiny_texts import FILLERS, TOPICS, write_text_checkpoint
-from tests.helpers import resolve, write_images
+from tests.helpers import resolve, stripes, write_folders, write_images
 
 QUICK = {"train_backbone": True, "ways": 2, "shots": 2, "queries": 5, "test_tasks": 20}
 QUICK |= {"steps": 3, "adapt_steps": 5, "trunk_lr": 3e-3, "certify": False}
@@ -153,6 +153,23 @@ def test_each_other_method_moves_the_backbone(on_texts, tmp_path, change):
     runs.run(out=tmp_path, backbone_blocks=1, **on_texts | change)
     before = named_leaves(load_backbone(on_texts["trunk"]).variables["params"])
     assert any((before[path] != after).any() for path, after in params(tmp_path).items())
+
+
+@pytest.mark.slow
+def test_a_resnet_on_photos_is_trained_and_can_then_be_fine_tuned(tmp_path):
+    images = stripes(12, 8, side=40)
+    photos = write_folders(tmp_path / "old", {f"c{n}": x for n, x in enumerate(images[:10])})
+    trunk = f"hf:{write_checkpoint(tmp_path / 'model', 'basic')}"
+    settings = QUICK | {"data": photos, "trunk": trunk, "method": "proto", "backbone_blocks": 1}
+    runs.run(out=tmp_path / "run", **settings)
+    new = write_folders(tmp_path / "new", {"a": images[10], "b": images[11]})
+    plain, tuned = (
+        runs.adapt(tmp_path / "run", support=new, fine_tune=x)._record.encoder.arrays
+        for x in (False, True)
+    )
+    assert plain.keys() < tuned.keys()
+    with pytest.raises(InputError, match="--method was proto"):
+        runs.run(out=tmp_path / "other", reuse=tmp_path / "run", **settings | {"method": "r2d2"})
 
 
 @pytest.mark.parametrize(
