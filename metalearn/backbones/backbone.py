@@ -160,6 +160,8 @@ class Backbone:
     def _checked(self, inputs: Any) -> np.ndarray:
         if self.image_size and not isinstance(inputs, np.ndarray):
             return np.array([Path(file) for file in inputs], object)
+        if self.image_size and InputKind.of(inputs) is InputKind.IMAGE_FILES:
+            return inputs
         check_kind(self, checked := checked_inputs(inputs, "the call"))
         return checked
 

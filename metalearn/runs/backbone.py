@@ -110,8 +110,9 @@ def _training_tasks(plan: Plan, source: Episodes, done: int) -> TaskSource:
     """Only the examples that the steps after `done` read go through the blocks that stay fixed."""
     config, backbone, examples = plan.config, _pretrained(plan), source.unembedded("train")
     pool, count = class_pool(examples), len(examples.labels)
-    tasks = partial(TaskSource, tasks_key(config, "train"), **plan.ranges("train")._asdict())
-    drawn = first_episodes(tasks(pool, np.arange(count)), max(config.steps, 1) * config.task_batch)
+    key, shape = tasks_key(config, "train"), plan.ranges("train")._asdict()
+    tasks = TaskSource(key, pool, jnp.arange(count), **shape)
+    drawn = first_episodes(tasks, max(config.steps, 1) * config.task_batch)
     rows = [np.ravel(x[done * config.task_batch :]) for x in (drawn.support, drawn.query)]
 
     # These rows keep every array's shape, and so its rounding, the same when a run resumes.
@@ -127,4 +128,5 @@ def _training_tasks(plan: Plan, source: Episodes, done: int) -> TaskSource:
         blocks = config.backbone_blocks or None
         inputs = backbone.trunk_inputs(examples.inputs[read], blocks, tokens=tokens)
     places = np.minimum(np.searchsorted(read, pool.members), len(read) - 1)
-    return tasks(pool.replace(members=np.where(pool.members < 0, -1, places)), inputs)
+    pool = pool.replace(members=np.where(pool.members < 0, -1, places))
+    return tasks.replace(pool=pool, inputs=inputs)

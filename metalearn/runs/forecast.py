@@ -31,8 +31,8 @@ from metalearn.tasks import Examples, PyTree
 from metalearn.training.progress import progress
 
 BACKBONE_CAVEAT = (
-    "If the backbone was trained on the run's images, as it may be on a public benchmark's, the "
-    "forecast is too low for images that it never saw."
+    "If the backbone was pre-trained on the run's inputs, as it may be on a public benchmark's, "
+    "the forecast is too low for inputs that it never saw."
 )
 
 _MOST_QUERIES, _WANTED_QUERIES = 60, 10

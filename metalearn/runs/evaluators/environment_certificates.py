@@ -40,7 +40,7 @@ _POPULATIONS = {
     "unseen_classes": "tasks of unseen classes",
     "environment_kl_kl": "new tasks of the training classes",
 }
-_UNLESS_SEEN = "; void if the backbone was trained on these images"
+_UNLESS_SEEN = "; void if the backbone was pre-trained on these images"
 _NO_CLASSES = "This certificate needs episodes: tasks that are drawn from a pool of classes."
 
 
