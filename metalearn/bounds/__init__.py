@@ -21,6 +21,7 @@ distributions over the parameters that all tasks share, before and after meta-tr
   repaired.
 
 **Held-out tasks** bound any method's error: `heldout_tasks`, `unseen_classes` and `task_forecast`.
+For held-out groups and capped losses there is `bounded_mean`.
 
 **Each answer** of any learner can have a guarantee, from examples that its fit never saw.
 
@@ -49,7 +50,7 @@ from metalearn.bounds.conformal import (
 )
 from metalearn.bounds.divergences import binary_kl, gaussian_kl, hyper_kl, kl_inverse
 from metalearn.bounds.gibbs import gibbs_error_linear_head
-from metalearn.bounds.held_out import heldout_tasks, unseen_classes
+from metalearn.bounds.held_out import bounded_mean, heldout_tasks, unseen_classes
 from metalearn.bounds.information import (
     inverse_dual,
     itmi_bound,
@@ -105,6 +106,7 @@ __all__ = [
     "BernoulliAnalysis",
     "bernoulli_analysis",
     "binary_kl",
+    "bounded_mean",
     "catoni",
     "catoni_tight",
     "catoni_two_level",

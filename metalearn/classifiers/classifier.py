@@ -27,6 +27,7 @@ from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.evaluation import Certificate
 from metalearn.evaluation.certificate import POPULATION
+from metalearn.evaluation.independence import grouped
 from metalearn.evaluation.problems import Regression
 from metalearn.reading import InputOptions, ReadingOptions, checked_options
 from metalearn.tasks import named_leaves
@@ -219,7 +220,7 @@ class Classifier:
         asked = {name: options.pop(name, None) for name in OPTIONS}
         record, rules = self._record, self._rules(usual_levels(self._evidence, asked))
         given = self._read(data, options, needs_labels=True)
-        examples = relabelled(given, record)
+        examples = relabelled(grouped(given) if record.groups else given, record)
         announce(given)
         embedded = self._embedded(examples)
         blocks = self._blocks(self._network, examples, embedded)

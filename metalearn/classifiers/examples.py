@@ -106,19 +106,13 @@ def places(examples: Dataset) -> tuple[str, ...]:
 
 
 def pooled(examples: Dataset) -> Dataset:
-    """The examples, if a classifier can be learned from them. Their tasks don't matter."""
+    """The examples, if a classifier can be learned from them."""
     if examples.targets is not None:
         return examples
     if len(sizes := class_sizes(examples)) < 2 or not all(sizes.values()):
         raise InputError(f"A classifier needs examples of two classes or more, and has {sizes}.")
     _check_class_count(examples)
-    if len(examples.task_names) < 2 or examples.groups is not None:
-        return examples
-    doubt = (
-        "Its tasks are pooled. A bound is void if the examples of one task are alike: then name "
-        "them with --group-column."
-    )
-    return replace(examples, doubts=(*examples.doubts, doubt))
+    return examples
 
 
 def _check_class_count(examples: Dataset) -> None:

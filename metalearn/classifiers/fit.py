@@ -48,6 +48,7 @@ from metalearn.encoders.backbone import DEFAULT_TEXT_TRUNK
 from metalearn.errors import InputError
 from metalearn.evaluation import NoCertificateError
 from metalearn.evaluation.holdout import HeldOutScores
+from metalearn.evaluation.independence import grouped
 from metalearn.evaluation.problems import AnyProblem, BalancedClasses, Regression
 from metalearn.text import listed
 
@@ -86,6 +87,7 @@ def from_examples(
 
     least = max(reading.min_class_size, 1)
     examples = pooled(read_examples(read, support, held_out, least, equal_classes=equal_classes))
+    examples = examples if options.get("independent_rows") else grouped(examples)
     problem = problem_of(examples, equal_classes=equal_classes, loss_cap=loss_cap)
     if fine_tune and InputKind.of(examples.inputs) is InputKind.VECTORS:
         raise InputError(
@@ -178,6 +180,8 @@ def fit_classifier(
 
     # 4. Claim what those scores allow or, with none, any forecast from other tasks.
     population = problem.new_inputs(bool(scores and scores.group_count), is_given=held.is_given)
+    if examples.period and not held.is_given:
+        population += f", but only those dated {examples.period}"
     gibbs = Claim.refused(held.caveat)
     claim = fit.forecast or gibbs
     if scores:

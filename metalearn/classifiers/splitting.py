@@ -47,12 +47,17 @@ def split(
             is_held_out = is_known
         elif (is_held_out := held_out_rows(keys, fitter.problem, examples))[is_known].all():
             raise NoCertificateError("Too few rows are left to fit. Give more examples.")
-        known = examples if is_known.all() else examples.take(is_known)
-        repeats = check_new(known, fitter.seen(), by_chance=encoder.repeats_by_chance)
+        repeats = check_new(
+            examples if is_known.all() else examples.take(is_known),
+            fitter.seen(),
+            by_chance=encoder.repeats_by_chance,
+            equal_classes=fitter.problem.ways if fitter.problem.is_balanced else 0,
+            independent_rows=independent_rows,
+            tested=None if given is None else is_held_out[is_known],
+        )
     except NoCertificateError as reason:
         return Split(np.zeros_like(is_known), str(reason))
-    caveat = " ".join(filter(None, [*examples.doubts, repeats, fitter.caveat]))
-    return Split(is_held_out, caveat, is_given=given is not None)
+    return Split(is_held_out, f"{repeats} {fitter.caveat}".strip(), is_given=given is not None)
 
 
 def held_out_rows(keys: Keys, problem: AnyProblem, examples: Dataset) -> np.ndarray:
@@ -62,7 +67,7 @@ def held_out_rows(keys: Keys, problem: AnyProblem, examples: Dataset) -> np.ndar
         if groups is not None and len(both := np.intersect1d(groups[given], groups[~given])):
             raise NoCertificateError(
                 f"{counted(len(both), 'group')} of held-out rows are among the fitted ones too. "
-                "Give each group to only one side."
+                "Give each group to only one side or, if its rows aren't alike, --independent-rows."
             )
         if not given.any():
             raise NoCertificateError(

@@ -176,7 +176,10 @@ class Dataset:
         features: The header of each feature, if they are a table's columns. A category is one such
             as `colour=red`, and a gap among them is NaN.
         backbone: The model that made the vectors, if their file says so.
-        doubts: Sentences on any sign that the examples aren't independent.
+        shared_ids: `[examples]`, each one's value in a column that looks like a patient's or a
+            user's id, and that several share.
+        other_cells: `[examples]`, a hash of each row's cells that are no input and no row number.
+        period: The first and the last date, in words, if the rows' dates are in order.
         left_out: What its files held that wasn't read, in words.
         notes: Sentences on what was decided in reading it.
         schema: What each column that was read is, by its header, such as `text`, `label`,
@@ -206,7 +209,9 @@ class Dataset:
     groups: np.ndarray | None = None
     order: np.ndarray | None = None
     backbone: str = ""
-    doubts: tuple[str, ...] = ()
+    shared_ids: np.ndarray | None = None
+    other_cells: np.ndarray | None = None
+    period: str = ""
     schema: Mapping[str, str] = field(default_factory=dict)
     known: np.ndarray | None = None
     row_numbers: np.ndarray | None = None

@@ -12,6 +12,7 @@ from flax import struct
 from jax import Array
 from jax.tree_util import Partial
 
+from metalearn import bounds
 from metalearn.compiling import UNOPTIMISED
 from metalearn.errors import InputError
 from metalearn.evaluation.assumptions import (
@@ -27,6 +28,8 @@ from metalearn.evaluation.predicting import predict_each, with_spread
 from metalearn.evaluation.problem_base import HoldoutShape, Problem
 from metalearn.learners import Learner
 from metalearn.tasks import Examples, PyTree, map_rows, without_rows
+
+_bounded_mean = jax.jit(bounds.bounded_mean)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,17 +99,20 @@ class HeldOutScores(struct.PyTreeNode):
             raise FloatingPointError(
                 "The fit isn't finite. Check the inputs, or lower the learning rates."
             )
-        if self.groups is None:
-            bound = problem.upper_bound(float(losses.sum()), len(losses), delta)
-            population = problem.population()
-        else:
+        population = problem.population()
+        if self.groups is not None:
             own = np.unique(self.groups, return_inverse=True)[1]
             losses = np.bincount(own, losses) / np.bincount(own)
-            bound = problem.mean_bound(float(losses.mean()), len(losses), delta)
             population = (
                 f"the {problem.bounded_name()} on a row of a new group, with each group counting "
                 "equally, if the groups are independent draws and played no part in the run"
             )
+        if self.groups is None and problem.has_classes:
+            bound = problem.upper_bound(float(losses.sum()), len(losses), delta)
+        else:
+            with reporting_precision():
+                shares = np.minimum(losses / problem.limit(), 1)
+                bound = problem.limit() * float(_bounded_mean(losses=shares, delta=delta).total)
         mean = float(losses.sum()) / len(losses)
         return Certificate(
             bound=bound,
@@ -138,7 +144,7 @@ def certify_holdout(
     keys or learners is not certified.
 
     If the support has `groups`, whole ones are held out. The bound is then on the error on a row of
-    a new group: kl_inverse(the mean of the G held-out groups' errors, ln(1/δ)/G).
+    a new group: `bounds.bounded_mean` of the held-out groups' errors.
 
     Args:
         key: Seeds the split and the fit.

@@ -1,11 +1,12 @@
 """Looks for signs that examples are not new, independent draws. Every command asks here."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from metalearn.data import Dataset
 from metalearn.data.dataset import example_fingerprints, fingerprints, numbers_the_rows
 from metalearn.evaluation import NoCertificateError
-from metalearn.text import counted
 
 IN_TIME_ORDER = (
     "Rows in time order aren't independent, so holding some out says nothing of later ones. After "
@@ -13,16 +14,37 @@ IN_TIME_ORDER = (
 )
 
 _NEGLIGIBLE = 0.002
-"""Large collections hold a few duplicates. Below this share they only get a caveat."""
-_MOST_REPEATS = 0.02
-"""Otherwise, there is no certificate if the repeats are more than this share of a class."""
+"""Large collections hold a few duplicates. Below this share, a run's own get only a caveat."""
+_MOST_REPEATS = 0.05
+"""Real samples have a few repeats. There is no certificate if more than this share are copies."""
+_SHUFFLES, _ROWS_COMPARED = 10, 500
 _KNOWN_SHARE = 0.5
 """A table's rows repeat by chance. A task is one that the run saw, if it saw more of its rows."""
 _NAMED = 10
 
 
+def grouped(examples: Dataset) -> Dataset:
+    """Examples in no groups are put in those of an id that they share, or else of their tasks."""
+    ids = examples.shared_ids
+    if ids is None and len(examples.task_names) > 1:
+        ids = np.array(examples.task_names)[examples.tasks]
+    if ids is None or examples.groups is not None:
+        return examples
+    if np.any(is_test := examples.parts == "test") and (ids[is_test] == "").all():
+        return examples  # The rows that certify share no id, and the others may be anything.
+    alone = np.strings.add("row ", np.arange(len(ids)).astype(str))
+    return replace(examples, groups=np.where(ids == "", alone, ids))
+
+
 def check_new(
-    examples: Dataset, seen: np.ndarray, *, by_chance: bool, where: str = "the run's training data"
+    examples: Dataset,
+    seen: np.ndarray,
+    *,
+    by_chance: bool,
+    where: str = "the run's training data",
+    equal_classes: int = 0,
+    independent_rows: bool = False,
+    tested: np.ndarray | None = None,
 ) -> str:
     """Raises for examples that aren't new. It returns a caveat about repeats, if there are a few.
 
@@ -33,11 +55,15 @@ def check_new(
         seen: The fingerprints of the inputs that a run has used.
         by_chance: Whether independent inputs of this kind are often equal.
         where: What `seen` is of, in words.
+        equal_classes: How many classes count equally in one promise. With 0, each row does.
+        independent_rows: Whether the user vouches that no example is a copy of another.
+        tested: Which rows certify, if the user chose them. The others may then be anything.
     """
-    if by_chance:
-        caveats = [_check_seen_rows(examples, seen, where), _check_repeated_rows(examples)]
-    else:
-        caveats = [_check_seen(examples, seen, where), _check_repeats(examples)]
+    certified = examples if tested is None else examples.take(tested)
+    caveats = [(_check_seen_rows if by_chance else _check_seen)(certified, seen, where)]
+    if not independent_rows:
+        tested = np.ones(len(examples.labels), bool) if tested is None else tested
+        caveats.append(_check_repeats(examples, tested, equal_classes, by_chance=by_chance))
     return " ".join(filter(None, [*caveats, _row_numbers(examples)]))
 
 
@@ -63,24 +89,82 @@ def _check_seen(examples: Dataset, seen: np.ndarray, where: str) -> str:
     raise NoCertificateError(f"{found} That is {rows.sum():,} of {len(rows):,}. Remove them.")
 
 
-def _check_repeats(examples: Dataset) -> str:
-    originals, labels = _originals(example_fingerprints(examples)), examples.labels
-    repeats = _outside_own_group(examples, originals)
-    # An input that is in two classes counts against both.
-    repeats[originals[repeats & (labels[originals] != labels)]] = True
-    if not repeats.any():
+def _check_repeats(examples: Dataset, tested: np.ndarray, ways: int, *, by_chance: bool) -> str:
+    """Refuses a task in which too many tested rows repeat others, beyond what chance explains."""
+    if by_chance:
+        examples = replace(examples, inputs=examples.inputs + 0.0)  # −0 + 0 is 0.
+    tasks, hashes = _tasks(examples), row_fingerprints(examples)
+    if examples.other_cells is not None:
+        hashes ^= examples.other_cells
+    repeats = _repeats(hashes ^ fingerprints(tasks.astype("<i8")), examples.groups, tested)
+    for task in np.unique(tasks[repeats]):
+        own = tasks == task
+        labels, weights = examples.labels[own], tested[own].astype(float)
+        if ways:  # A run's promise is for each task, so the worst classes count.
+            weights /= np.bincount(labels, weights).clip(min=1)[labels]
+            worst = np.argsort(-np.bincount(labels, weights * repeats[own]))[:ways]
+            weights[~np.isin(labels, worst)] = 0
+        share = np.average(repeats[own], weights=weights)
+        if share <= _MOST_REPEATS or (by_chance and len({*hashes[own & repeats]}) <= 2):
+            continue
+        chance = _chance_repeats(examples.take(own), tested[own], weights) if by_chance else 0
+        # Columns that depend on each other repeat somewhat more than shuffled ones do.
+        if 1 - share < (1 - chance) * (1 - _MOST_REPEATS - chance / 2):
+            of = f" of the task {examples.task_names[task]!r}" if tasks.any() else ""
+            raise NoCertificateError(
+                f"Some examples repeat others: {_describe(repeats & own, examples)}. That is "
+                f"{repeats[own].sum():,} of the {tested[own].sum():,}{of}, which is too many "
+                "for chance. Remove any copies, such as those from oversampling or a join. If they "
+                "are separate cases that agree, give adapt --independent-rows."
+            )
+    if by_chance or not repeats.any():
         return ""
-    found = f"Some examples repeat others: {_describe(repeats, examples)}."
-    sizes, repeated = np.bincount(labels), np.bincount(labels, repeats)
-    is_over = repeated > np.round(_MOST_REPEATS * sizes)
-    if is_over.any() and _balanced_share(repeats, examples) >= _NEGLIGIBLE:
-        worst = is_over.argmax()
-        raise NoCertificateError(
-            f"{found} That is {repeated[worst]:.0f} of the {sizes[worst]} in class "
-            f"{examples.class_names[worst]!r}. Remove them if they are copies. If they repeat by "
-            "chance, use `metalearn.certify_holdout`."
-        )
-    return f"{found} If they are copies, they aren't independent: remove them."
+    return (
+        f"Some examples repeat others: {_describe(repeats, examples)}. If they are copies, they "
+        "aren't independent: remove them."
+    )
+
+
+def _chance_repeats(examples: Dataset, tested: np.ndarray, weights: np.ndarray) -> float:
+    """The most rows that repeat, as a share, when each column is shuffled within the classes."""
+    extras = [x for x in (examples.targets, examples.other_cells) if x is not None]
+    columns = _free_columns(_coded_columns([*examples.inputs.T, *extras]))
+    random, by_class, shares = np.random.default_rng(0), np.argsort(examples.labels), []
+    for _ in range(_SHUFFLES):
+        rows = examples.labels.astype(np.int64)  # Equal rows have equal numbers.
+        for column in columns:
+            shuffled = np.lexsort((random.random(len(rows)), examples.labels))
+            rows[by_class] = rows[by_class] * len(rows) + column[shuffled]
+            if (rows := np.unique_inverse(rows)[1]).max() == len(rows) - 1:
+                break
+        shares.append(np.average(_repeats(rows, examples.groups, tested), weights=weights))
+    return float(max(shares))
+
+
+def _free_columns(columns: np.ndarray) -> np.ndarray:
+    """The columns less those that a category settles, as a town does its county."""
+    rows, is_free = np.unique(columns.T[:_ROWS_COMPARED], axis=0), np.ones(len(columns), bool)
+    for place, codes in enumerate(rows.T):
+        _, firsts, own = np.unique(codes, return_index=True, return_inverse=True)
+        if is_free[place] and 4 * len(firsts) <= len(rows):
+            is_free &= (rows != rows[firsts[own]]).any(0)
+            is_free[place] = True
+    return columns[is_free]
+
+
+def _coded_columns(table: list[np.ndarray]) -> np.ndarray:
+    """Each column's values as numbers from 0. A run of one-hot columns is one column."""
+    columns: list[np.ndarray] = []
+    follows_binary = False
+    for values in table:
+        codes = np.unique(values, return_inverse=True)[1]
+        is_binary = codes.max() <= 1
+        if is_binary and follows_binary and not columns[-1][codes == 1].any():
+            columns[-1][codes == 1] = columns[-1].max() + 1
+        else:
+            columns.append(codes)
+        follows_binary = is_binary
+    return np.array(columns)
 
 
 def _check_seen_rows(examples: Dataset, seen: np.ndarray, where: str) -> str:
@@ -95,39 +179,6 @@ def _check_seen_rows(examples: Dataset, seen: np.ndarray, where: str) -> str:
         f"Some rows equal ones in {where}: {_describe(rows, examples)}. "
         "Unless that is by chance, the bound is void."
     )
-
-
-def _check_repeated_rows(examples: Dataset) -> str:
-    """Refuses a task in which many more rows are repeated than its columns would make likely."""
-    outcomes = examples.labels if examples.targets is None else examples.targets
-    tasks, table = _tasks(examples), np.column_stack([examples.inputs, outcomes])
-    originals = _originals(fingerprints(table + 0.0) ^ fingerprints(tasks))  # −0 + 0 is 0.
-    repeats = _outside_own_group(examples, originals)
-    for task in np.unique(tasks[repeats]):
-        distinct = np.unique(originals[tasks == task])
-        repeated = len(np.unique(originals[own := repeats & (tasks == task)]))
-        if repeated > max(
-            2 + 3 * _repeats_expected(table[distinct]), _MOST_REPEATS * len(distinct)
-        ):
-            name = f"the task {examples.task_names[task]!r}" if tasks.any() else "the task"
-            raise NoCertificateError(
-                f"Some rows repeat others: {_describe(own, examples)}. Only {len(distinct):,} of "
-                f"the {counted(np.sum(tasks == task), 'row')} of {name} differ, which is too few "
-                "for chance. Remove the copies, such as those that a join has made."
-            )
-    if repeats.mean() <= _KNOWN_SHARE:
-        return ""
-    return "Most rows repeat others. Unless that is by chance, the bound is void."
-
-
-def _repeats_expected(distinct: np.ndarray) -> float:
-    """About how many pairs of so many rows would be equal by chance.
-
-    Columns may depend on one another, as one-hot ones do, so only the three finest count.
-    """
-    counts = (np.unique(column, return_counts=True)[1] for column in distinct.T)
-    ties = sorted(np.square(count / len(distinct)).sum() for count in counts)
-    return len(distinct) ** 2 / 2 * float(np.prod(ties[:3]))
 
 
 def _row_numbers(examples: Dataset) -> str:
@@ -154,16 +205,12 @@ def _tasks(examples: Dataset) -> np.ndarray:
     return np.zeros(len(examples.labels), int) if examples.tasks is None else examples.tasks
 
 
-def _originals(hashes: np.ndarray) -> np.ndarray:
-    """For each row, the first one that is equal to it."""
-    _, firsts, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
-    return firsts[copy_of]
-
-
-def _outside_own_group(examples: Dataset, originals: np.ndarray) -> np.ndarray:
-    """The repeats, less those within one group, which is held out whole."""
-    groups = np.arange(len(originals)) if examples.groups is None else examples.groups
-    return groups[originals] != groups
+def _repeats(hashes: np.ndarray, groups: np.ndarray | None, tested: np.ndarray) -> np.ndarray:
+    """The tested rows that equal an untested or an earlier one, unless it is of their own group."""
+    order = np.argsort(tested, stable=True)
+    distinct, firsts = np.unique(hashes[order], return_index=True)
+    groups = np.arange(len(hashes)) if groups is None else groups
+    return tested & (groups[order[firsts][np.searchsorted(distinct, hashes)]] != groups)
 
 
 def _balanced_share(rows: np.ndarray, examples: Dataset) -> float:

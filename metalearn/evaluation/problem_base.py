@@ -17,7 +17,6 @@ from metalearn.evaluation.certificate import (
     POPULATION,
     NoCertificateError,
     own_ways,
-    reporting_precision,
 )
 from metalearn.evaluation.intervals import binomial_upper_bound
 from metalearn.evaluation.posterior import SplitShape
@@ -193,13 +192,6 @@ class Problem:
             return HoldoutShape.plain(len(support.mask))
         check_holdout(learner, support)
         return HoldoutShape.of(support, fraction)
-
-    def mean_bound(self, mean: float, count: int, delta: float) -> float:
-        """Chernoff's bound, from the `mean` of `count` independent losses within the limit."""
-        with reporting_precision():
-            share = min(mean / self.limit(), 1.0)
-            bound = bounds.heldout_tasks(error=share, num_tasks=count, delta=delta)
-        return self.limit() * float(bound.total)
 
     def population(self) -> str:
         """What one task's certificate covers, and what it assumes."""

@@ -9,9 +9,10 @@ import optax
 from jax import Array
 from msgspec import Struct
 
+from metalearn import bounds
 from metalearn.claims import Claim, shown
 from metalearn.data import Dataset
-from metalearn.evaluation.certificate import Certificate, NoCertificateError
+from metalearn.evaluation.certificate import Certificate, NoCertificateError, reporting_precision
 from metalearn.evaluation.gap import task_loss
 from metalearn.evaluation.predicting import score_task
 from metalearn.evaluation.problem_base import Problem as Problem
@@ -171,7 +172,10 @@ class Regression(_Record, frozen=True, kw_only=True, tag="regression"):
         return self.scale**2
 
     def upper_bound(self, total: float, count: int, delta: float) -> float:
-        return self.mean_bound(total / count, count, delta)
+        with reporting_precision():
+            share = min(total / count / self.limit(), 1.0)
+            bound = bounds.heldout_tasks(error=share, num_tasks=count, delta=delta)
+        return self.limit() * float(bound.total)
 
     def scores(self, key: Array, learner: Learner, state: PyTree, task: Task) -> dict[str, Array]:
         scores = score_task(key, learner, state, task)

@@ -26,7 +26,7 @@ from metalearn.data.readers.loading import Location
 from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.evaluation import NoCertificateError, NoForecastError, check_forecast
-from metalearn.evaluation.independence import check_new
+from metalearn.evaluation.independence import check_new, grouped
 from metalearn.evaluation.predicting import is_transductive
 from metalearn.evaluation.problems import AnyProblem
 from metalearn.evaluation.thresholds import nonconformity
@@ -81,6 +81,8 @@ def from_run(
 
     given = read_examples(read, data, held_out, least, equal_classes=equal_classes)
     given = _one_task(given) if is_natural else pooled(given)
+    independent_rows = options.get("independent_rows", False)
+    given = given if independent_rows else grouped(given)
     plan = run.plan.changed_to(**{x: changes[x] for x in changes.keys() - _THE_RUNS_OWN})
     settings, ways = asdict(plan.config), len(given.class_names)
     problem = run.record.data.problem(settings, ways)
@@ -111,7 +113,9 @@ def from_run(
         with_names=partial(with_names, plan, trained.encoder),
     )
     if forecast:
-        fitter = replace(fitter, forecast=_forecaster(run, plan, fitter, embedded))
+        fitter = replace(
+            fitter, forecast=_forecaster(run, plan, fitter, embedded, independent_rows)
+        )
     if not run.encoder.is_pretrained:
         announce(given)
     columns = Reading.of(settings).columns | {"group_column": changes.get("group_column", "")}
@@ -203,12 +207,12 @@ def _caveat(run: FinishedRun, given: Dataset) -> str:
 
 
 def _forecaster(
-    run: FinishedRun, plan: Plan, fitter: MetaLearned, dataset: Dataset
+    run: FinishedRun, plan: Plan, fitter: MetaLearned, dataset: Dataset, independent_rows: bool
 ) -> Callable[..., Any]:
     """Raises `NoForecastError` at once, unless the run can vouch for these examples."""
     pools, sizes = Pools.load(run.folder), tuple(class_sizes(dataset).values())
     check_sizes(plan, pools, sizes)
-    caveat, delta = _forecast_caveat(run, dataset, pools), plan.config.delta
+    caveat, delta = _forecast_caveat(run, dataset, pools, independent_rows), plan.config.delta
     learner, state, problem = fitter.learner, without_rows(fitter.state), fitter.problem
 
     def forecast(key: Array, examples: Examples) -> tuple[Claim, OtherTasks]:
@@ -229,8 +233,10 @@ def _forecaster(
     return forecast
 
 
-def _forecast_caveat(run: FinishedRun, dataset: Dataset, pools: Pools) -> str:
-    caveats = [*dataset.doubts, BACKBONE_CAVEAT if run.plan.backbone else ""]
+def _forecast_caveat(
+    run: FinishedRun, dataset: Dataset, pools: Pools, independent_rows: bool
+) -> str:
+    caveats = [BACKBONE_CAVEAT if run.plan.backbone else ""]
     if dataset.groups is not None:
         raise NoForecastError(
             "A forecast needs independent examples, as the run's were, and these come in groups. "
@@ -251,10 +257,13 @@ def _forecast_caveat(run: FinishedRun, dataset: Dataset, pools: Pools) -> str:
             f"The run has classes called {listed(known, 3)}. The forecast is void if yours are "
             "the same ones."
         )
-    by_chance = run.encoder.repeats_by_chance
     try:
         repeats = check_new(
-            replace(dataset, files=()), pools.seen, by_chance=by_chance, where="the run's data"
+            replace(dataset, files=()),
+            pools.seen,
+            by_chance=run.encoder.repeats_by_chance,
+            where="the run's data",
+            independent_rows=independent_rows,
         )
     except NoCertificateError as reason:
         raise NoForecastError(f"A forecast needs new, independent examples. {reason}") from None

@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.optimize import brentq
-from scipy.special import rel_entr
 
 import metalearn
 from metalearn import Examples, data, runs
@@ -65,22 +63,12 @@ def test_the_bound_covers_new_groups_only_if_they_are_named(names_groups):
     assert failures <= 1 if names_groups else failures == 12
 
 
-def test_groups_count_equally_and_the_bound_is_the_kl_inverse():
+def test_groups_count_equally():
     groups = np.repeat(np.arange(8), [1, 2, 3, 4, 5, 6, 7, 50])
     is_wrong = (groups == 7) | (np.arange(len(groups)) == 1)
     scores = HeldOutScores(np.eye(2)[is_wrong * 1], groups * 0, BalancedClasses(ways=2), groups)
-    mean = 1.5 / 8
-    wanted = brentq(
-        lambda p: rel_entr(mean, p) + rel_entr(1 - mean, 1 - p) - np.log(20) / 8, mean, 1 - 1e-9
-    )
-    assert scores.certificate(0.05).bound == pytest.approx(wanted, abs=1e-6)
-
-
-def test_the_bound_holds_over_many_draws_of_groups_that_are_all_right_or_all_wrong():
-    random, problem = np.random.default_rng(0), BalancedClasses(ways=2)
-    bounds = np.array([problem.mean_bound(wrong / 10, 10, 0.05) for wrong in range(11)])
-    for error in (0.1, 0.3, 0.45, 0.7):
-        assert np.mean(bounds[random.binomial(10, error, 5000)] < error) <= 0.05
+    wanted = metalearn.bounds.bounded_mean(losses=[0, 0.5, 0, 0, 0, 0, 0, 1], delta=0.05).total
+    assert scores.certificate(0.05).bound == pytest.approx(float(wanted), abs=1e-6)
 
 
 def test_folds_keep_groups_whole_and_spread_the_classes():
@@ -93,23 +81,33 @@ def test_folds_keep_groups_whole_and_spread_the_classes():
 
 
 @pytest.mark.parametrize("form", ["text ids", "number ids", "arrays"])
-def test_adapt_holds_out_whole_groups_and_warns_without_them(form, tmp_path, caplog):
+def test_adapt_holds_out_whole_groups_by_an_id_that_rows_share(form, tmp_path, caplog):
     x, y, who = patients(0)
     if form == "arrays":
         np.savez(path := tmp_path / "p.npz", x=x, y=y, patient_id=who)
     else:
         ids = [f"p{number:03}" for number in who] if form == "text ids" else who
         path = write_table(tmp_path / "p.csv", {"patient_id": ids, "label": y, **features(x)})
-    careless = runs.adapt(support=path)
-    assert "--group-column patient_id" in caplog.text
-    assert "--group-column patient_id" in careless.guarantee()
+    careless = runs.adapt(support=path, independent_rows=True)
+    assert "'patient_id' looks like an id that rows share" in caplog.text
 
-    runs.adapt(support=path, group_column="patient_id", out=tmp_path / "c")
+    runs.adapt(support=path, out=tmp_path / "c")
     careful = Classifier.load(tmp_path / "c")
     assert careless.error_bound < 0.5 < careful.error_bound
+    assert careful.error_bound == runs.adapt(support=path, group_column="patient_id").error_bound
+    assert careful.score(path).checks[0].promised == careful.error_bound
     assert "on the rows of a new group" in careful.guarantee()
     assert "each group counting equally" in careful.reminder()
     assert careful._evidence.held_out.certificate(0.05).bound == careful.error_bound
+
+
+def test_dates_in_order_limit_every_promise_to_their_period(tmp_path, caplog):
+    x, y, _ = patients(0, count=60, each=1)
+    days = (np.datetime64("2024-01-05") + np.arange(60)).astype(str)
+    path = write_table(tmp_path / "t.csv", {"day": days, "label": y, **features(x)})
+    found, period = runs.adapt(support=path), "only those dated 2024-01-05 to 2024-03-04"
+    assert period in found.guarantee()
+    assert period in found.guarantee(coverage=0.8)
 
 
 def test_groups_excuse_their_own_copies_and_need_some_to_spare():
@@ -127,7 +125,7 @@ def test_a_category_is_not_taken_for_an_id(header, tmp_path):
     cells = {"colour": np.array(list("rgb"))[who % 3], "class_id": 100 + who % 4}
     column = cells.get(header, [f"stage{number % 4}" for number in who])
     path = write_table(tmp_path / "t.csv", {header: column, "label": who % 4, **features(x)})
-    assert not data.load_dataset(path).doubts
+    assert data.load_dataset(path).shared_ids is None
 
 
 NUMBERINGS = {

@@ -145,7 +145,7 @@ def test_a_parquet_file_with_a_broken_string_is_refused(tmp_path):
 def test_dates_are_no_shared_id(tmp_path):
     days = [f"2024-01-{10 + n % 7}" for n in range(600)]
     text = pd.DataFrame({"seen": days, "size": NUMBERS, "label": [0, 1] * 300}).to_csv()
-    assert load(tmp_path, text).doubts == ()
+    assert load(tmp_path, text).shared_ids is None
 
 
 def test_a_small_file_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):

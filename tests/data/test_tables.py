@@ -193,10 +193,10 @@ def test_coding_a_column_keeps_each_rows_name(cells):
 
 def test_what_may_be_a_mistake_is_pointed_out(tmp_path, caplog):
     load(tmp_path, "label,code,userId,size\n1,5,1,7\n1.0,6,2,7\n,,,\n1,5,3,8\n1.0,6,4,9\n")
-    assert "3 features ('code', 'userId', 'size')" in caplog.text
-    assert "include 'code', 'userId', which may" in caplog.text
+    assert "2 features ('code', 'size')" in caplog.text
+    assert "include 'code', which may" in caplog.text
     assert "'1' and '1.0' are taken as different" in caplog.text
-    assert "Left out: 1 blank row." in caplog.text
+    assert "Left out: the ids 'userId'; 1 blank row." in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -197,9 +197,9 @@ def test_a_few_repeats_are_certified_as_given_and_named_and_many_are_refused(ori
     assert few.class_sizes == (30, 30, 30)
     assert few.certificate is not None
     assert "repeat others: row 7." in few.guarantee(gibbs=True)
-    images[8] = images[6]
+    images[8:12] = images[6]
     many = adapt(original, support=dataset_from_arrays(images, labels))
-    assert many.guarantee().startswith("No certificate. Some examples repeat others: row 7, row 8.")
+    assert many.guarantee().startswith("No certificate. Some examples repeat others: row 7, row 8,")
 
 
 def test_adapts_mistakes_are_explained_and_write_nothing(

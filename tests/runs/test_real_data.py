@@ -49,8 +49,22 @@ def test_a_rare_duplicate_in_a_large_collection_is_only_mentioned():
     x[1] = x[0]
     dataset, seen = data.dataset_from_arrays(x, np.arange(2000) // 20), np.zeros(0, "<u8")
     assert "row 1" in check_new(dataset, seen, by_chance=False)
-    with pytest.raises(NoCertificateError):
-        check_new(dataset.select(["0", "1"]), seen, by_chance=False)
+    x[2:8] = x[0]
+    dataset = data.dataset_from_arrays(x, np.arange(2000) // 20)
+    assert "row 7" in check_new(dataset, seen, by_chance=False)
+    with pytest.raises(NoCertificateError):  # They are 7% of a task that has that class.
+        check_new(dataset, seen, by_chance=False, equal_classes=5)
+
+
+def test_only_copies_among_the_tested_rows_count():
+    x, seen = noise(100), np.zeros(0, "<u8")
+    rows, tested = np.r_[:50, np.repeat(np.arange(50, 100), 3)], np.arange(200) < 50
+    dataset = data.dataset_from_arrays(x[rows], rows % 2)
+    assert not check_new(dataset, seen, by_chance=False, tested=tested)
+    rows[50:55] = range(5)
+    dataset = data.dataset_from_arrays(x[rows], rows % 2)
+    with pytest.raises(NoCertificateError, match=r"row 4\. That is 5 of the 50"):
+        check_new(dataset, seen, by_chance=False, tested=tested)
 
 
 def tables():
@@ -63,6 +77,9 @@ def tables():
     yield "yes or no", random.random((160, 3)) < [0.5, 0.1, 0.3], False
     one_hot = np.eye(10)[random.integers(0, 10, 200)]
     yield "one-hot", np.column_stack([one_hot, random.integers(0, 5, 200)]), False
+    yield "answers from 1 to 5", random.integers(1, 6, (40, 20)).repeat(3, 0), True
+    town = random.integers(0, 12, (300, 1))
+    yield "settled by a town", np.c_[town, town // 2, town**2, random.integers(0, 40, 300)], False
     yield "mostly zero", random.normal(size=(160, 3)) * (random.random((160, 1)) < 0.3), False
 
 
@@ -70,10 +87,10 @@ def tables():
 def test_a_natural_task_may_repeat_rows_only_by_chance(name, table, are_copies):
     task = data.dataset_from_arrays(table[:, :-1], targets=table[:, -1])
     if are_copies:
-        with pytest.raises(NoCertificateError, match="too few for chance"):
+        with pytest.raises(NoCertificateError, match="too many for chance"):
             check_new(task, np.zeros(0, "<u8"), by_chance=True)
     else:
-        assert "too few" not in check_new(task, np.zeros(0, "<u8"), by_chance=True)
+        assert not check_new(task, np.zeros(0, "<u8"), by_chance=True)
 
 
 def write_readings(path, *, sites=30, seed=0, copies=1, as_time=str):
@@ -143,7 +160,7 @@ def test_a_run_in_no_order_asks_for_a_random_sample_and_refuses_joined_rows(tmp_
     with pytest.raises(InputError, match="at random"):
         runs.adapt(tmp_path / "r", support=short, forecast=True, order_column="day")
     joined = write_readings(tmp_path / "j.csv", sites=1, seed=6, copies=5)
-    assert "too few for chance" in runs.adapt(tmp_path / "r", support=joined).guarantee()
+    assert "too many for chance" in runs.adapt(tmp_path / "r", support=joined).guarantee()
     joined = write_readings(tmp_path / "j.csv", copies=5)
     assert not GUARANTEES & runs.run(out=tmp_path / "j", data=joined, loss_cap=9, **IN_TIME).keys()
 

@@ -15,7 +15,7 @@ def announce(data: Dataset) -> None:
     headers = data.features or [x for x, use in data.schema.items() if use != "label"]
     features = f" ({listed(headers, 4)})" if headers else ""
     facts = [_inputs(data) + features, *(_groups(data) if data.class_names else ())]
-    sentences = [f"Read {data.name}: {', '.join(facts)}.", *data.notes, *data.doubts]
+    sentences = [f"Read {data.name}: {', '.join(facts)}.", *data.notes]
     if data.left_out:
         sentences.append(f"Left out: {'; '.join(data.left_out)}.")
     logger.log(logging.WARNING if sentences[1:] else logging.INFO, "%s", " ".join(sentences))

@@ -4,9 +4,15 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from metalearn.data.dataset import are_numbered
+from metalearn.data.dataset import are_numbered, numbers_the_rows
 from metalearn.data.readers.cells import MANY_CATEGORIES
-from metalearn.data.readers.doubts import FEWEST_CODES, is_code, is_shared_id, names_a_source
+from metalearn.data.readers.doubts import (
+    FEWEST_CODES,
+    is_code,
+    is_numeric_id,
+    is_shared_id,
+    names_a_source,
+)
 from metalearn.data.readers.input_columns import (
     Candidates,
     Kind,
@@ -127,6 +133,9 @@ def find_columns(table: Table, reading: Reading) -> Columns:
 def _type_of(table: Table, header: str, reading: Reading) -> str:
     """Words that repeat are no category if they name patients or the like, or the label again."""
     column = table[header]
+    is_guessed = not (header in table.declared or reading.features or reading.has_old_guesses)
+    if is_guessed and column.type == "number" and is_numeric_id(header, column):
+        return "id"
     if header in table.declared or column.type != "category":
         return table.declared.get(header) or column.type
     if reading.has_old_guesses:
@@ -169,6 +178,13 @@ def _check_one_label(table: Table, label: str, others: dict[str, str]) -> None:
                 f"The labels of {table.path} may be under {label!r} or under {header!r}. Give "
                 f"--label-column {label} or --label-column {header}."
             )
+
+
+def counts_rows(table: Table, header: str) -> bool:
+    """Whether a column only numbers the rows, by its header or by its cells."""
+    if _WRITERS_INDEX.fullmatch(header) or _MAYBE_AN_INDEX.fullmatch(header):
+        return table.has_header
+    return table[header].type == "number" and numbers_the_rows(table[header].numbers())
 
 
 def _is_index(table: Table, header: str, reading: Reading) -> bool:

@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from metalearn.data.dataset import Coded, Dataset, folded, numbers_the_rows
+from metalearn.data.readers.cells import Column, is_gap
 from metalearn.data.readers.names import PART_NAMES, plain
 from metalearn.errors import InputError
 from metalearn.text import listed
@@ -18,11 +20,14 @@ _SOURCE = re.compile(
     r"(patient|subject|participant|person|user|customer|speaker|author|writer|animal|site|session"
     r"|video|recording|slide|batch|group)s?(_?(no|nr|num|number|name|code|id))?"
 )
+_SERIAL = re.compile(r"(.*_)?(no|nr|number|key|serial|ticket|record|case|timestamp)")
 _CODE = re.compile(r"[^\W\d]+[_ .-]?\d+|\d{4,}|[\da-f-]{8,}", re.IGNORECASE)
 _NO_CLASS = {*PART_NAMES, "unlabeled", "unlabelled", "nan", "n/a", "#n/a", "null", "?", "-1"}
 _NO_LABEL = {*_NO_CLASS, "na", "none", "-", "-1.0", "-100", "-999"}
 """Among classes that are numbers, these often mark the rows that nobody labelled."""
-_ROWS_COMPARED = 2000
+_ROWS_COMPARED, _DATES_COMPARED = 2000, 200
+_MOSTLY = 0.9
+"""An id with more distinct values than this share of the rows is not shared."""
 FEWEST_CODES = 6
 """A column with fewer values is more likely a category, such as stage1 to stage4."""
 
@@ -82,20 +87,43 @@ def suspect_names(rows: Dataset) -> list[str]:
     return notes
 
 
-def repeated_ids(rows: Dataset, others: Mapping[str, Coded]) -> tuple[str, ...]:
-    """A sentence, if a feature or another column looks like an id that several rows share."""
+def with_shared_ids(rows: Dataset, others: Mapping[str, Coded]) -> Dataset:
+    """The rows, with the first of these columns that looks like an id that several share."""
     if rows.groups is not None or rows.tasks is not None:
-        return ()
-    named = (place for place, header in enumerate(rows.features) if names_a_source(header))
-    columns = {rows.features[x]: Coded.of(rows.inputs[:, x].tolist()) for x in named} | dict(others)
-    for header, (codes, names) in columns.items():
-        repeats = 2 < len(names) <= 0.9 * np.sum(codes >= 0)
-        if repeats and is_shared_id(header, names) and not _is_the_label(rows, codes):
-            return (
-                f"{header!r} looks like an id that rows share. If those rows are alike, a "
-                f"certificate is void: give adapt --group-column {header}.",
+        return rows
+    for header, ids in others.items():
+        repeats = _fewest_ids(header) <= len(ids.names) <= _MOSTLY * np.sum(ids.codes >= 0)
+        is_id = names_a_source(header) or all(map(is_code, ids.names))
+        if repeats and is_id and not _is_the_label(rows, ids.codes):
+            note = (
+                f"{header!r} looks like an id that rows share, so adapt holds out whole groups of "
+                "them. If those rows are no more alike than others, give --independent-rows."
             )
-    return ()
+            return replace(rows, shared_ids=ids.texts(), notes=(*rows.notes, note))
+    return rows
+
+
+def period_of(dates: Sequence[str]) -> str:
+    """Such as `2024-01-05 to 2024-03-31`, if some rows' dates are in order."""
+    from dateutil.parser import parse
+
+    some = [x for x in dates if not is_gap(x)]
+    some = some[:: 1 + len(some) // _DATES_COMPARED] + some[-1:]
+    for day_first in (False, True):
+        with suppress(ValueError, OverflowError):
+            days = [parse(x, dayfirst=day_first, ignoretz=True).date() for x in some]
+            if len({*days}) > 1 and sorted(days) in (days, days[::-1]):
+                return f"{min(days)} to {max(days)}"
+    return ""
+
+
+def is_numeric_id(header: str, column: Column) -> bool:
+    """Whether its numbers name rows or patients. In a sorted table they tell the class."""
+    if names_a_source(header) and not plain(header).endswith("s"):  # `sessions` is a count.
+        return column.is_whole and column.distinct_count >= _fewest_ids(header)
+    if _SERIAL.fullmatch(plain(header)):
+        return column.is_whole and column.distinct_count > _MOSTLY * len(column.cells)
+    return False
 
 
 def is_code(cell: str) -> bool:
@@ -112,6 +140,10 @@ def is_shared_id(header: str, cells: Sequence[str]) -> bool:
 def names_a_source(header: str) -> bool:
     """Whether a header is one such as `patient` or `user_id`."""
     return bool(_ID.fullmatch(header) or _SOURCE.fullmatch(plain(header)))
+
+
+def _fewest_ids(header: str) -> int:
+    return 3 if _SOURCE.fullmatch(plain(header)) else FEWEST_CODES
 
 
 def _is_the_label(rows: Dataset, codes: np.ndarray) -> bool:

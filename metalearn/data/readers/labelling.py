@@ -16,7 +16,8 @@ from metalearn.text import counted
 
 _WITHHELD = "-1"
 """Public sets give this label to all of a test part whose true labels they keep back."""
-_GAPS = dict.fromkeys(("known", "targets", "order"), np.nan) | {"parts": "", "groups": ""}
+_GAPS = dict.fromkeys(("known", "targets", "order"), np.nan) | {"other_cells": np.uint64(0)}
+_GAPS |= dict.fromkeys(("parts", "groups", "shared_ids"), "")
 """What a column holds in the rows of a file that lacks it."""
 
 
@@ -42,7 +43,7 @@ def joined(pieces: Sequence[Dataset], name: str) -> Dataset:
     merged: dict[str, Any] = {}
     for field, gap in _GAPS.items():
         merged[field] = stacked([getattr(piece, field) for piece in pieces], gap)
-    for field in ("doubts", "left_out", "notes"):
+    for field in ("left_out", "notes"):
         merged[field] = tuple(dict.fromkeys(x for piece in pieces for x in getattr(piece, field)))
     labels = stacked([Coded(x.labels, x.class_names).texts() for x in pieces], "")
     merged["labels"], merged["class_names"] = Coded.of(labels.tolist())
@@ -51,6 +52,7 @@ def joined(pieces: Sequence[Dataset], name: str) -> Dataset:
         merged["tasks"], merged["task_names"] = Coded.of(task_names.tolist())
     files = (x.files or (f"{x.name}[{row}]" for row in range(len(x.inputs))) for x in pieces)
     merged |= {"files": tuple(itertools.chain(*files)), "row_numbers": None, "origins": None}
+    merged["period"] = " and ".join(dict.fromkeys(x.period for x in pieces if x.period))
     for field in ("row_numbers", "origins"):
         if all(getattr(piece, field) is not None for piece in pieces):
             merged[field] = np.concatenate([getattr(piece, field) for piece in pieces])

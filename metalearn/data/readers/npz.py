@@ -13,7 +13,7 @@ import numpy as np
 from metalearn.data.dataset import Coded, Dataset, class_name, times
 from metalearn.data.memory import check_memory, concatenated, read_array, read_header, spills
 from metalearn.data.readers.arrays import checked_inputs, coded_labels, real_targets
-from metalearn.data.readers.doubts import repeated_ids
+from metalearn.data.readers.doubts import with_shared_ids
 from metalearn.data.readers.names import PART_NAMES, part_named, plain
 from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
@@ -107,7 +107,7 @@ def npz_rows(path: Path, reading: Reading) -> Dataset:
             for key in sorted(archive.unread - set(archive.ignored))
             if archive.headers[key][0] == (len(inputs),) and archive.headers[key][1].kind in "iuUS"
         }
-        return replace(rows, doubts=repeated_ids(rows, unused))
+        return with_shared_ids(rows, unused)
 
 
 def npz_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -119,7 +119,7 @@ def npz_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
         arrays["y"] = labels if dataset.targets is None else dataset.targets
     if dataset.tasks is not None:
         arrays["task"] = Coded(dataset.tasks, dataset.task_names).texts()
-    design = {"group": dataset.groups, "order": dataset.order}
+    design = {"group": dataset.groups, "order": dataset.order, "subject": dataset.shared_ids}
     arrays |= {name: column for name, column in design.items() if column is not None}
     if dataset.split:
         part_of = {name: part for part, names in dataset.split._asdict().items() for name in names}

@@ -9,11 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metalearn.data.dataset import Coded, Dataset, as_texts, class_name, times
+from metalearn.data.dataset import Coded, Dataset, as_texts, class_name, fingerprints, times
 from metalearn.data.readers.announcing import announce
 from metalearn.data.readers.cells import Column
-from metalearn.data.readers.columns import Columns, find_columns
-from metalearn.data.readers.doubts import repeated_ids, suspect_columns, without_row_numbers
+from metalearn.data.readers.columns import Columns, counts_rows, find_columns
+from metalearn.data.readers.doubts import (
+    period_of,
+    suspect_columns,
+    with_shared_ids,
+    without_row_numbers,
+)
 from metalearn.data.readers.features import check_numbers, decimal_marks, features_of, vectors_of
 from metalearn.data.readers.listing import find_listed
 from metalearn.data.readers.names import LABEL_HEADERS, part_named, plain
@@ -87,7 +92,22 @@ def _with_labels(rows: Dataset, table: Table, columns: Columns, reading: Reading
     words = [*columns.unused, *(x for x in columns.inputs if columns.types[x] == "category")]
     others = {header: Coded.of(table[header].texts()) for header in words}
     notes = [*dict.fromkeys(notes), *suspect_columns(rows)]
-    return replace(rows, notes=tuple(notes), doubts=repeated_ids(rows, others))
+    periods = (period_of(table[x].texts()) for x in table.headers if columns.types[x] == "date")
+    rows = replace(rows, notes=tuple(notes), period=next(filter(None, periods), ""))
+    if columns.kind not in {"file", "image"}:  # A copy of an image has another name.
+        used = {*rows.schema, outcome, columns.task, columns.part}
+        rows = replace(rows, other_cells=_other_cells(table, used))
+    return with_shared_ids(rows, others)
+
+
+def _other_cells(table: Table, used: set[str | None]) -> np.ndarray | None:
+    """Rows that differ in any column but a row counter are no copies of each other."""
+    others = [
+        table[x].texts()
+        for x in table.headers
+        if x not in used and table[x].is_plain and not counts_rows(table, x)
+    ]
+    return fingerprints(as_texts(map(repr, zip(*others, strict=True)))) if others else None
 
 
 def frame_inputs(frame: Any) -> Dataset:

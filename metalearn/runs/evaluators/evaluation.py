@@ -48,8 +48,9 @@ class Independence(NamedTuple):
         if (examples := source.certified_examples(plan.config.evaluate_on)) is None:
             return cls()
         by_chance = source.record.inputs.repeats_by_chance
+        ways = plan.shape("test").ways if source.has_class_pool else 0
         try:
-            return cls(caveat=check_new(examples, seen, by_chance=by_chance))
+            return cls(caveat=check_new(examples, seen, by_chance=by_chance, equal_classes=ways))
         except NoCertificateError as refusal:
             logger.warning("The scores will be too good, and nothing is certified. %s", refusal)
             return cls(refusal=str(refusal))
