@@ -105,7 +105,7 @@ def _check_repeats(examples: Dataset, tested: np.ndarray, ways: int, *, by_chanc
             worst = np.argsort(-np.bincount(labels, weights * repeats[own]))[:ways]
             weights[~np.isin(labels, worst)] = 0
         share = np.average(repeats[own], weights=weights)
-        if share <= _MOST_REPEATS or (by_chance and len({*hashes[own & repeats]}) <= 2):
+        if share <= _MOST_REPEATS or (by_chance and _are_few(hashes[own], repeats[own], labels)):
             continue
         chance = _chance_repeats(examples.take(own), tested[own], weights) if by_chance else 0
         # Columns that depend on each other repeat somewhat more than shuffled ones do.
@@ -123,6 +123,12 @@ def _check_repeats(examples: Dataset, tested: np.ndarray, ways: int, *, by_chanc
         f"Some examples repeat others: {_describe(repeats, examples)}. If they are copies, they "
         "aren't independent: remove them."
     )
+
+
+def _are_few(hashes: np.ndarray, repeats: np.ndarray, labels: np.ndarray) -> bool:
+    """Two repeats, or two usual rows among many others of their class, such as one of zeros."""
+    others = ~repeats & np.isin(labels, labels[repeats])
+    return bool(repeats.sum() <= 2 or (len({*hashes[repeats]}) <= 2 and others.sum() > 10))
 
 
 def _chance_repeats(examples: Dataset, tested: np.ndarray, weights: np.ndarray) -> float:

@@ -71,6 +71,7 @@ def tables():
     random = np.random.default_rng(0)
     measured, ages = random.normal(size=(4, 3)), random.integers(20, 80, (100, 4))
     yield "four rows, joined", measured.repeat(40, 0), True
+    yield "two rows, joined", np.sin(np.arange(24)).reshape(2, 12).repeat(40, 0), True
     yield "joined unevenly", measured.repeat([2, 30, 7, 11], 0), True
     yield "whole numbers, twice", ages.repeat(2, 0), True
     yield "whole numbers", ages, False
