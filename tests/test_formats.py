@@ -10,6 +10,8 @@ Orbax's `commit_success.txt` files held absolute paths, and are emptied. So did 
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +78,15 @@ def test_a_saved_classifier_predicts_as_it_did(sample, tmp_path):
     for copy in (Classifier.load(tmp_path / "upgraded", **own), pickle.loads(pickle.dumps(loaded))):
         np.testing.assert_array_equal(copy.predict(inputs)[-1], found[-1])
         assert (str(copy), copy.details()) == (str(loaded), loaded.details())
+
+
+@pytest.mark.slow
+def test_a_pickle_that_needs_a_runs_code_opens_in_a_new_process():
+    loaded = Classifier.load(FORMATS / "classifiers/6/anil", **OWN_CODE["anil"])
+    program = "import pickle, sys; c, x = pickle.load(sys.stdin.buffer); print(c.predict(x).labels)"
+    given, command = pickle.dumps((loaded, NEW_IMAGES)), [sys.executable, "-c", program]
+    printed = subprocess.check_output(command, input=given, cwd=FORMATS.parents[1])
+    assert printed.decode().strip() == str(loaded.predict(NEW_IMAGES).labels)
 
 
 @pytest.mark.parametrize("sample", sorted(FORMATS.glob("runs/*/*")), ids=name_of)

@@ -90,7 +90,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns from labelled examples. Given each one's group, it holds out whole groups.
 
-        `sample_weight` says how much each counts in the fit. In the bound they count as usual.
+        `sample_weight` says how much each counts in the fit. The bound counts each row once, but
+        for those of no weight, which are left out altogether.
         """
         options = {name: getattr(self, name) for name in FewShotClassifier._get_param_names()}
         seed, preprocessor = options.pop("random_state"), options.pop("preprocessor")

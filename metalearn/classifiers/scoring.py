@@ -266,24 +266,25 @@ def _check(
         if np.isfinite(high):
             interval, words = (low, high), f"{words} ({written(low)} to {written(high)})"
         if outcome.promised is not None:
-            verdict = _verdict(outcome.promised, outcome.averaged_over, low, high, tail)
+            verdict = _verdict(outcome, mean, low, high, tail)
             words += f", promised at most {written(outcome.promised)}. {_VERDICTS[verdict]}"
     more = (f" {x.capitalize()}: {amount:.3g}." for x, amount in benefit.items())
     words = f"{outcome.name}: {words}.{''.join(more)}"
     return Check(outcome.name, mean, outcome.promised, verdict, benefit, words, interval)
 
 
-def _verdict(promised: float, averaged_over: int, low: float, high: float, tail: float) -> str:
+def _verdict(outcome: Outcome, mean: float, low: float, high: float, tail: float) -> str:
     from scipy.special import betainccinv
 
-    limit = promised
-    if averaged_over:  # A threshold from so many examples has a true rate with this Beta's tail.
-        limit = betainccinv(averaged_over * promised, averaged_over * (1 - promised), tail)
+    limit = promised = outcome.promised or 0.0
+    if size := outcome.averaged_over:  # A threshold from so many examples has this Beta's rate.
+        limit = betainccinv(size * promised, size * (1 - promised), tail)
     if high <= promised:
         return "held"
     if low > limit:
         return "exceeded"
-    return "within chance" if high <= limit or low > promised else "too few to tell"
+    is_above = low > promised or (mean > promised and high <= limit)
+    return "within chance" if is_above else "too few to tell"
 
 
 def _interval(

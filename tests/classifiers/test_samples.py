@@ -165,6 +165,17 @@ def test_each_class_has_a_threshold_of_its_own(tmp_path, capsys):
     assert "Every set holds '2': a class needs 199" in capsys.readouterr().err
 
 
+def test_a_class_that_no_held_out_group_has_is_in_every_set():
+    first, second = (
+        data.dataset_from_arrays(*sample(90, seed, shares), groups=np.arange(90) // 3 + 30 * seed)
+        for seed, shares in enumerate(([0.4, 0.4, 0.2], [0.6, 0.4]))
+    )
+    sets = runs.adapt(support=first, held_out=second).predict_sets(
+        first.inputs, 0.8, each_class=True
+    )
+    assert sets.all(0).tolist() == [False, False, True]
+
+
 def test_a_class_of_one_row_does_not_excuse_the_others_mistakes():
     labels = np.r_[np.arange(9).repeat(100), 9]
     is_wrong, weights = np.arange(901) % 5 == 1, 1 / np.bincount(labels)[labels]
@@ -237,8 +248,9 @@ def test_after_a_run_a_sample_keeps_its_shares(method, tmp_path):
     )
     found = runs.adapt(tmp_path / "r", support=(inputs, labels))
     np.testing.assert_allclose(found.predict(new).probabilities.mean(0), SHARES, atol=0.05)
-    assert error(found, new, truth) < found.error_bound < 0.25
+    equal = runs.adapt(tmp_path / "r", support=(inputs, labels), equal_classes=True)
+    assert error(found, new, truth) < min(found.error_bound, error(equal, new, truth) - 0.02)
     assert "drawn as your examples were" in found.guarantee()
     assert method == "proto" or "each class counting equally" in found.guarantee(gibbs=True)
     given = runs.adapt(tmp_path / "r", support=(inputs, labels), held_out=(new, truth))
-    assert (given.error_bound < 0.2, given.certificate) == (True, None)
+    assert (given.error_bound < found.error_bound, given.certificate) == (True, None)
