@@ -39,7 +39,7 @@ _FOLDS_AFTER_A_RUN = 3
 _FEWEST_ROWS = 2048
 _ENCODED_AT_A_TIME = 1024
 _OFFSET_STEPS = 50
-_LOG_TEMPERATURES = (-7.0, 7.0)
+_LOG_TEMPERATURES = np.array([-7.0, 7.0])
 
 
 class Keys(NamedTuple):
@@ -64,11 +64,13 @@ class OutOfFold(NamedTuple):
 
     Attributes:
         weights: How much each counts. They have mean one.
+        unit: The temperature that the search for one is centred on.
     """
 
     logits: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
+    unit: float = 1.0
 
     @classmethod
     def of(cls, logits: np.ndarray, targets: np.ndarray, *, balanced: bool, by: Any = 1) -> Self:
@@ -105,7 +107,7 @@ class OutOfFold(NamedTuple):
         below = logits - (top := logits.max(1))[:, None]
 
         # The loss is convex in 1/temperature, so the sign of its slope says which half to keep.
-        low, high = _LOG_TEMPERATURES
+        low, high = np.log(self.unit) + _LOG_TEMPERATURES
         while high - low > 0.005:
             sharpness = np.exp(-(middle := (low + high) / 2))
             totals = (odds := np.exp(sharpness * below)).sum(1)
@@ -264,6 +266,8 @@ class MetaLearned(Fitter):
         )
         if found and not (examples.balanced or self.is_natural):
             # It was meta-trained on equal classes, and prototypes ignore their sizes altogether.
+            # Offsets would swamp logits that are too small for the usual temperatures.
+            found = found._replace(unit=float(np.median(np.ptp(found.logits, axis=1))) or 1.0)
             offsets = found.offsets_for(np.bincount(examples.targets, minlength=self.problem.ways))
             found = found._replace(logits=found.logits + offsets)
         return adapted, offsets, found
