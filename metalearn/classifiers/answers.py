@@ -270,7 +270,7 @@ class SetsForEachClass(Sets):
             name=f"Sets that miss {[*self.record.classes][worst]!r}, which fares worst",
             is_counted=targets == worst,
             averaged_over=own if self.delta is None else 0,
-            worst_of=np.count_nonzero(sizes),
+            worst_of=int(np.count_nonzero(sizes)),
         )
 
     @property

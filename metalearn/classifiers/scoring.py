@@ -213,7 +213,7 @@ def scorecard(
     for rule in rules:
         if isinstance(rule, Sets):
             held = np.bincount(targets[rows], rule.decide(found)[rows, targets[rows]])
-            coverage = {names[x]: float(held[x] / true[x]) for x in np.flatnonzero(true)}
+            coverage = {names[x]: float(held[x] / true[x]) for x in range(len(names)) if true[x]}
     return card(
         coverage=coverage,
         accuracy=float(right.sum() / len(rows)),

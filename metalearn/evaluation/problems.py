@@ -100,11 +100,19 @@ class BalancedClasses(_Record, frozen=True, tag="balanced classes"):
     is_balanced = True
 
 
-class ClassesAsTheyOccur(_Record, frozen=True, tag="classes as they occur"):
+class ClassesAsTheyOccur(_Record, frozen=True, kw_only=True, tag="classes as they occur"):
     """The classes of a sample or a natural task. Rows are held out whatever their class.
 
     A target of −1 is a class that the fit doesn't know. It is a mistake, and no set holds it.
+
+    Attributes:
+        commonest: The share of a run's rows that its commonest class has.
     """
+
+    commonest: float = 0.0
+
+    def guessing_error(self) -> float:
+        return 1 - max(self.commonest, 1 / self.ways)
 
     def loss(self, outputs: Array, targets: Array) -> Array:
         return jnp.where(targets < 0, 1, super().loss(outputs, targets))

@@ -35,6 +35,7 @@ class DataRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         target: For a regression, what standardises the targets.
         classes: The classes of each part of the split, if the tasks are episodes.
         labels: The classes that natural tasks share.
+        commonest: The share of all the rows that the commonest of those has.
         tasks: The natural tasks of each part of the split.
         encoder_tasks: Those that the encoder learned from, if they are not the training tasks.
         seen_in_training: After `score`: how many of the examples the run had been trained on.
@@ -48,6 +49,7 @@ class DataRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     target: Target | None = None
     classes: dict[str, list[str]]
     labels: list[str] | None = None
+    commonest: float = 0.0
     tasks: dict[str, list[str]] | None = None
     encoder_tasks: list[str] | None = None
     seen_in_training: int = 0
@@ -83,7 +85,8 @@ class DataRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
             centre, scale = self.target.centre, self.target.scale
             return Regression(centre=centre, scale=scale, cap=settings["loss_cap"])
         kind: Any = problem_type(settings)
-        return kind(ways=ways or mean_ways(settings["ways"]))
+        shares = {} if kind.is_balanced else {"commonest": self.commonest}
+        return kind(ways=ways or mean_ways(settings["ways"]), **shares)
 
     def known_names(self, dataset: Dataset, parts: Iterable[str]) -> list[str]:
         """Another data set's natural tasks, or else its classes, that are named in these parts.

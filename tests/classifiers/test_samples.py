@@ -238,13 +238,23 @@ def test_the_estimators_weights_are_scikit_learns():
 
 
 @pytest.mark.slow
+def test_a_run_on_natural_tasks_judges_its_bounds_by_the_commonest_class(tmp_path):
+    table = frame(*sample(1800, 0, [0.9, 0.1], apart=0)).assign(site=np.arange(1800) // 60)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    settings = {"task_column": "site", "method": "logistic", "shots": 40, "queries": 10}
+    found = runs.run(out=tmp_path / "r", data=tmp_path / "t.csv", **settings)["holdout_certificate"]
+    assert found["mean"] < 0.5
+    assert found["vacuous_tasks"] == len(found["per_task"])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["proto", "lml"])
 def test_after_a_run_a_sample_keeps_its_shares(method, tmp_path):
     settings = {"method": method, "steps": 5, "shots": 5, "test_tasks": 2, "certify": False}
     runs.run(out=tmp_path / "r", data=write_clusters(tmp_path / "c.npz"), **settings)
     width = np.load(tmp_path / "c.npz")["x"].shape[1]
     (inputs, labels), (new, truth) = (
-        (np.resize(x.T, (width, len(x))).T, y) for x, y in (sample(400, 0), sample(3000, 1))
+        (500 * np.resize(x.T, (width, len(x))).T, y) for x, y in (sample(400, 0), sample(3000, 1))
     )
     found = runs.adapt(tmp_path / "r", support=(inputs, labels))
     np.testing.assert_allclose(found.predict(new).probabilities.mean(0), SHARES, atol=0.05)

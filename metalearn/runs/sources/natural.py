@@ -124,12 +124,13 @@ class Natural(DatasetSource):
     @cached_property
     def record(self) -> DataRecord:
         check_memory(self._dataset.inputs.nbytes, "The natural tasks", "Give fewer rows.")
-        inputs, target = self._standardisation()
+        (inputs, target), labels = self._standardisation(), self._dataset.labels
         return self._record(
             inputs=inputs,
             target=target,
             classes={part: [] for part in Split._fields},
             labels=list(self._listed.class_names),
+            commonest=0.0 if target else float(np.bincount(labels).max() / len(labels)),
             tasks={part: list(sizes) for part, sizes in self.task_sizes.items()},
             encoder_tasks=None if self.encoder_part == "train" else list(self.task_sizes["val"]),
         )
