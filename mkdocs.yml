@@ -56,6 +56,7 @@ nav:
       - docs/ideas.md
   - Guides:
       - docs/classifiers.md
+      - docs/labelling.md
       - docs/data.md
       - docs/backbones.md
       - docs/running.md

@@ -10,6 +10,7 @@ from typing import TextIO
 _LEAST_DELTA_IN_PERCENT = 1e-9
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?|-inf")
+_LINE = re.compile(r"(?:[^\t\r\n]|\r(?!\n))+")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -18,12 +19,13 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
-def write_csv(file: TextIO, rows: Iterable[Sequence[str]]) -> None:
+def write_csv(file: TextIO, rows: Iterable[Sequence[str]], *, keeps_lines: bool = False) -> None:
     """Writes rows. A cell that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def as_text(cell: str) -> str:
         is_formula = _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-        return printable(f"'{cell}" if is_formula else cell)
+        cell = f"'{cell}" if is_formula else cell
+        return _LINE.sub(lambda line: printable(line[0]), cell) if keeps_lines else printable(cell)
 
     csv.writer(file, lineterminator="\n").writerows(map(as_text, row) for row in rows)
 

@@ -174,7 +174,7 @@ def test_the_tickets_tutorial_routes_its_inbox(capsys):
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     follow("docs/tutorials/tickets.md")
     header, *rows = Path("routed.csv").read_text().splitlines()
-    assert (header, len(rows)) == ("input,label,probability,set,confident,familiar", 6)
+    assert (header, len(rows)) == ("input,label,probability,set,confident,familiar,ticket_id", 6)
     assert "Guarantees:" in capsys.readouterr().out
     assert Path("scores/confidence.png").is_file()
 

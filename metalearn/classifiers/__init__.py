@@ -6,5 +6,6 @@ one that was saved.
 
 from metalearn.classifiers.classifier import Classifier, PredictedValues, Predictions
 from metalearn.classifiers.scoring import Scorecard
+from metalearn.classifiers.suggesting import suggest
 
-__all__ = ["Classifier", "PredictedValues", "Predictions", "Scorecard"]
+__all__ = ["Classifier", "PredictedValues", "Predictions", "Scorecard", "suggest"]

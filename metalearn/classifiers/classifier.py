@@ -16,13 +16,23 @@ from flax import traverse_util
 from numpy.typing import ArrayLike
 
 from metalearn.classifiers.answers import OPTIONS, Rule, chosen_rules, usual_levels
+from metalearn.classifiers.choosing import check_request, most_informative
 from metalearn.classifiers.evidence import LEAST_KNOWN, Evidence, Outputs
-from metalearn.classifiers.folder import ClassifierRecord, Saved, read_folder, write_folder
+from metalearn.classifiers.folder import (
+    ClassifierRecord,
+    DoubtfulLabel,
+    Saved,
+    read_folder,
+    write_folder,
+)
 from metalearn.classifiers.network import Network, opened_network
 from metalearn.classifiers.page import details, summary
 from metalearn.classifiers.scoring import Scorecard, relabelled, scorecard
 from metalearn.data import Dataset
+from metalearn.data.dataset import example_fingerprints
 from metalearn.data.readers.announcing import announce
+from metalearn.data.readers.doubts import id_columns
+from metalearn.data.readers.names import header_named
 from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.evaluation import Certificate
@@ -90,6 +100,11 @@ class Classifier:
     def class_sizes(self) -> tuple[int, ...]:
         """How many examples of each class it was learned from."""
         return tuple(self._record.classes.values())
+
+    @property
+    def doubtful_labels(self) -> tuple[DoubtfulLabel, ...]:
+        """The fitted examples that cross-validation takes for another class, the surest first."""
+        return self._record.doubtful
 
     @property
     def error_bound(self) -> float | None:
@@ -208,6 +223,16 @@ class Classifier:
         """
         return self._decide(inputs, reading, turn_away=turn_away, delta=delta)
 
+    def suggest(self, inputs: Inputs, count: int, *, seed: int = 0, **reading: Any) -> np.ndarray:
+        """The row numbers of the `count` inputs to label next, the most useful first.
+
+        Its own examples, blank inputs and copies are skipped. Such rows are no random sample, and
+        nor is what they leave: set a sample aside first, and give it to `adapt` as `held_out`.
+        """
+        check_request(count, seed)
+        announce(read := self._read(inputs, reading))
+        return self._suggested(read, count, seed)[0]
+
     def score(self, data: Any, **options: Any) -> Scorecard:
         """Measures it on labelled inputs, and checks its guarantees, as `metalearn score` does.
 
@@ -280,13 +305,18 @@ class Classifier:
     ) -> tuple[Dataset, dict[str, list[str]], list[str]]:
         """What `metalearn predict` reads, the columns that it writes, and the lines it says."""
         levels = {name: options.pop(name, None) for name in OPTIONS}
+        keep, every = options.pop("keep_columns", ""), options.pop("probabilities", False)
         rules, network = self._rules(levels, gibbs=gibbs), self._network_for(gibbs, seed)
-        announce(read := self._read(inputs, options))
+        kept = _kept_columns(read := self._read(inputs, options), keep)
+        announce(read)
         parts, uncovered = [], 0
         for found in self._blocks(network, read, self._embedded(read)):
-            parts.append(columns := _columns(self._predictions(found)))
+            parts.append(columns := _columns(answers := self._predictions(found)))
             for rule in rules:
                 columns |= rule.columns(found)
+            if every and isinstance(answers, Predictions):
+                pairs = zip(self.class_names, answers.probabilities.T, strict=True)
+                columns |= {f"probability_{name}": _decimals(column) for name, column in pairs}
             uncovered += int((~found.is_covered).sum())
         notes = [rule.shortage() for rule in rules]
         if uncovered <= _MOST_UNCOVERED * len(read.inputs):
@@ -294,7 +324,27 @@ class Classifier:
             if levels["max_error"] and levels["turn_away"]:
                 notes.append(_NOT_TOGETHER)
         table = {name: _joined([part[name] for part in parts]) for name in parts[0]}
+        table |= {f"input_{x}" if x in table else x: cells for x, cells in kept.items()}
         return read, table, [*filter(None, notes)]
+
+    def _suggested(self, read: Dataset, count: int, seed: int) -> tuple[np.ndarray, list[str]]:
+        """The rows to label, and their likely labels."""
+        record, guide = self._record, None if self._record.fitted_a_sample else self._network
+        if not record.problem.has_classes:
+            raise InputError("A regression has no doubts to choose rows by. Leave it out.")
+        if not guide:
+            logger.warning(
+                "It was fitted to a random sample, which couldn't certify what it chose. So these "
+                "rows are only spread over the pile."
+            )
+        embedded = self._embedded(read, cache=True)
+        is_new = ~np.isin(example_fingerprints(embedded), self._evidence.seen)
+        rows = np.flatnonzero(is_new & (record.encoder.known_shares(read) > 0))
+        rows = rows[
+            most_informative(embedded.inputs[rows], count, seed, guide, record.problem.ways)
+        ]
+        logits = self._network.outputs(embedded.inputs[rows]) if len(rows) else []
+        return rows, [self.class_names[row.argmax()] for row in logits]
 
     def _rules(self, levels: Mapping[str, Any], *, gibbs: bool = False) -> list[Rule]:
         if gibbs and any(levels.values()):
@@ -335,17 +385,19 @@ class Classifier:
         return self._network
 
     def _read(self, source: Any, options: Mapping[str, Any], needs_labels: bool = False) -> Dataset:
+        return self._record.encoder.read(source, self._reading(options, needs_labels))
+
+    def _reading(self, options: Mapping[str, Any], needs_labels: bool = False) -> Reading:
         """A new table is read as the examples' was, but for these options."""
         options = checked_options(options, ReadingOptions if needs_labels else InputOptions)
         if not needs_labels:  # An empty one is no change.
             options = {name: value for name, value in options.items() if value}
         reading = replace(Reading.of(options, self._record.columns), schema=self._record.schema)
-        reading = replace(reading, needs_labels=needs_labels, may_cache=False)
-        return self._record.encoder.read(source, reading)
+        return replace(reading, needs_labels=needs_labels, may_cache=False)
 
     @jax.enable_x64(False)
-    def _embedded(self, read: Dataset) -> Dataset:
-        return self._record.encoder.embed(read, cache=False)
+    def _embedded(self, read: Dataset, *, cache: bool = False) -> Dataset:
+        return self._record.encoder.embed(read, cache=cache)
 
     def _blocks(self, network: Network, read: Dataset, embedded: Dataset) -> Iterator[Outputs]:
         """A block of the inputs at a time."""
@@ -379,11 +431,23 @@ class Classifier:
 def _columns(answers: Predictions | PredictedValues) -> dict[str, list[str]]:
     """The columns of a CSV file."""
     if isinstance(answers, Predictions):
-        probabilities = ["" if np.isnan(x) else f"{x:.6f}" for x in answers.probabilities.max(1)]
+        probabilities = _decimals(answers.probabilities.max(1))
         return {"input": answers.inputs, "label": answers.labels, "probability": probabilities}
     written = partial(np.format_float_positional, precision=7, fractional=False, trim="-")
     values = ["" if np.isnan(x) else written(x) for x in answers.values]
     return {"input": answers.inputs, "value": values}
+
+
+def _decimals(probabilities: np.ndarray) -> list[str]:
+    return ["" if np.isnan(x) else f"{x:.6f}" for x in probabilities]
+
+
+def _kept_columns(read: Dataset, names: str) -> dict[str, list[str]]:
+    """Those that join the answers back to a table: its ids, and any that are named."""
+    headers = {x: header_named(x, list(read.cells)) for x in filter(str.strip, names.split(","))}
+    if lacking := [name for name, header in headers.items() if header is None]:
+        raise InputError(f"--keep-columns names {lacking[0]!r}, which {read.name} lacks.")
+    return id_columns(read) | {x: read.column(x) for x in headers.values() if x}
 
 
 def _joined(parts: Sequence[Any]) -> Any:

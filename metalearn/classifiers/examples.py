@@ -48,6 +48,8 @@ def read_examples(
         are_texts = InputKind.of(examples.inputs) is InputKind.TEXTS
         alike = {"schema": examples.schema, "features": examples.features, "needs_texts": are_texts}
         given = read(held_out, min_class_size=0, **alike)
+        if given.parts is not None and "chosen" in given.parts:
+            raise InputError(f"{given.name} is no whole random sample. Give it with --support.")
         if not {*given.class_names} & {*examples.class_names}:
             raise InputError(
                 f"--held-out has the classes {listed(given.class_names, 3)}, and --support has "
@@ -97,7 +99,10 @@ def problem_of(examples: Dataset, *, equal_classes: bool, loss_cap: float = 0) -
 def places(examples: Dataset) -> tuple[str, ...]:
     """Names by which a user can find each example, and that tell nobody else what it is."""
     if examples.row_numbers is not None:
-        return tuple(f"row {row}" for row in examples.row_numbers)
+        rows = [f"row {row}" for row in examples.row_numbers]
+        if examples.sources is None:
+            return tuple(rows)
+        return tuple(map(", ".join, zip(examples.sources, rows, strict=True)))
     if not examples.files:
         return tuple(f"row {row}" for row in range(len(examples.labels)))
     counts = defaultdict[int, Any](lambda: itertools.count(1))
@@ -105,11 +110,13 @@ def places(examples: Dataset) -> tuple[str, ...]:
     return tuple(f"number {next(counts[x])} of {names[x]!r}" for x in examples.labels.tolist())
 
 
-def pooled(examples: Dataset) -> Dataset:
-    """The examples, if a classifier can be learned from them."""
+def pooled(examples: Dataset, declared: Sequence[str] = ()) -> Dataset:
+    """The examples, if a classifier can be learned from them. A `declared` class needs none."""
     if examples.targets is not None:
         return examples
-    if len(sizes := class_sizes(examples)) < 2 or not all(sizes.values()):
+    if len(sizes := class_sizes(examples)) < 2 or not all(
+        x in declared for x in sizes if not sizes[x]
+    ):
         raise InputError(f"A classifier needs examples of two classes or more, and has {sizes}.")
     _check_class_count(examples)
     return examples

@@ -4,7 +4,6 @@ With no run, `from_examples` or `from_names` first reads and embeds. After a run
 does. All of them end in `fit_classifier`.
 """
 
-import itertools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -52,7 +51,7 @@ from metalearn.evaluation.independence import grouped
 from metalearn.evaluation.problems import AnyProblem, BalancedClasses, Regression
 from metalearn.text import listed
 
-_TFDS_SIDE = 224
+_TFDS_SIDE, _MOST_DOUBTED = 224, 200
 
 
 def from_examples(
@@ -60,6 +59,7 @@ def from_examples(
     reading: Reading,
     *,
     held_out: Any = None,
+    classes: Any = None,
     equal_classes: bool = False,
     loss_cap: float = 0,
     weights: np.ndarray | None = None,
@@ -82,11 +82,16 @@ def from_examples(
     if fine_tune and reading.target_column:
         raise InputError("--fine-tune is for classes. Leave it out, or give --label-column.")
 
+    declared = () if classes is None else read_class_names(classes)
+
     def read(source: Any, **changes: Any) -> Dataset:
-        return list_dataset(source, replace(reading, **changes), (image_size or _TFDS_SIDE,) * 2)
+        found = list_dataset(source, replace(reading, **changes), (image_size or _TFDS_SIDE,) * 2)
+        lacking = [x for x in declared if x not in found.class_names and source is support]
+        return replace(found, class_names=(*found.class_names, *lacking))
 
     least = max(reading.min_class_size, 1)
-    examples = pooled(read_examples(read, support, held_out, least, equal_classes=equal_classes))
+    examples = read_examples(read, support, held_out, least, equal_classes=equal_classes)
+    examples = pooled(examples, () if equal_classes else declared)
     examples = examples if options.get("independent_rows") else grouped(examples)
     problem = problem_of(examples, equal_classes=equal_classes, loss_cap=loss_cap)
     if fine_tune and InputKind.of(examples.inputs) is InputKind.VECTORS:
@@ -97,8 +102,11 @@ def from_examples(
     encoder, embedded = fit_encoder(examples, trunk, image_size, crop)
     backbone = encoder.pretrained if class_names and problem.has_classes else None
     names = Names.of(backbone, examples.class_names) if backbone else None
+    if declared and not names:
+        raise InputError("--classes needs a backbone that reads text. Leave it out.")
     head = Head(
         problem=problem,
+        declared=tuple(map(examples.class_names.index, declared)),
         least_fitted=least,
         penalty=penalty,
         names=names,
@@ -177,6 +185,7 @@ def fit_classifier(
     tested = None
     if scores and problem.has_classes:
         tested = Tested.of(examples, is_tested, scores.outputs, shows_examples=show_examples)
+    doubted = _doubted(fit, examples, held, shows_examples=show_examples)
 
     # 4. Claim what those scores allow or, with none, any forecast from other tasks.
     population = problem.new_inputs(bool(scores and scores.group_count), is_given=held.is_given)
@@ -209,8 +218,11 @@ def fit_classifier(
         confusion=tested.confusion().cells if tested else (),
         population=population,
         is_given=held.is_given,
+        fitted_a_sample=examples.is_sampled is not None
+        and bool(examples.is_sampled[~held.is_held_out].any()),
+        doubtful=doubted.doubtful() if doubted else (),
     )
-    return Classifier(record, fit.network, evidence, partial(report_files, record, tested))
+    return Classifier(record, fit.network, evidence, partial(report_files, record, tested, doubted))
 
 
 def _check_trunk(trunk: Any) -> None:
@@ -223,11 +235,30 @@ def _targets(fitter: Fitter, examples: Dataset, held: Split) -> np.ndarray:
     problem, labels = fitter.problem, examples.labels
     if problem.is_balanced or not problem.has_classes:
         return problem.targets(examples)
-    return np.where(_fitted_sizes(examples, held)[labels] >= fitter.least_fitted, labels, -1)
+    is_known = _fitted_sizes(examples, held)[labels] >= fitter.least_fitted
+    return np.where(is_known | np.isin(labels, fitter.declared), labels, -1)
+
+
+def _doubted(fit: Fit, examples: Dataset, held: Split, *, shows_examples: bool) -> Tested | None:
+    """The fitted rows that cross-validation takes for another class, the surest first.
+
+    To correct held-out rows by a classifier's answers would flatter it, and a sample's rows may be
+    held out later.
+    """
+    if (found := fit.out_of_fold) is None or found.rows is None:
+        return None
+    rows = np.flatnonzero(~held.is_held_out & (examples.labels >= 0))[found.rows]
+    margins = found.logits.max(1) - found.logits[np.arange(len(rows)), found.targets]
+    if examples.is_sampled is not None:
+        margins[examples.is_sampled[rows]] = 0
+    order = np.argsort(-margins, stable=True)[: min(np.count_nonzero(margins), _MOST_DOUBTED)]
+    logits = found.logits[order] / fit.network.temperature
+    return Tested(examples, rows[order], logits, shows_examples) if len(order) else None
 
 
 def _lost_classes(fitter: Fitter, examples: Dataset, held: Split) -> list[str]:
-    lost = [*itertools.compress(examples.class_names, _fitted_sizes(examples, held) == 0)]
+    unfitted = np.setdiff1d(np.flatnonzero(_fitted_sizes(examples, held) == 0), fitter.declared)
+    lost = [examples.class_names[int(x)] for x in unfitted]
     if not (lost and fitter.least_fitted) or held.is_held_out.all():
         return []
     return [f"Every example of {listed(lost)} was held out. --no-certify learns from them."]

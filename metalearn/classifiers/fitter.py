@@ -18,6 +18,7 @@ from metalearn.classifiers.network import BuiltIn, FromRun, Network
 from metalearn.compiling import UNOPTIMISED, jitted_for, split_key
 from metalearn.data import Dataset, Encoder
 from metalearn.encoders import AnyEncoder
+from metalearn.errors import InputError
 from metalearn.evaluation import CertificateOptions, NoCertificateError
 from metalearn.evaluation.assumptions import check_certifiable, check_inductive
 from metalearn.evaluation.balancing import fit_balanced, is_uneven
@@ -65,12 +66,14 @@ class OutOfFold(NamedTuple):
     Attributes:
         weights: How much each counts. They have mean one.
         unit: The temperature that the search for one is centred on.
+        rows: Which of the fitted examples they are, if they were cross-validated.
     """
 
     logits: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
     unit: float = 1.0
+    rows: np.ndarray | None = None
 
     @classmethod
     def of(cls, logits: np.ndarray, targets: np.ndarray, *, balanced: bool, by: Any = 1) -> Self:
@@ -157,12 +160,14 @@ class Fitter(ABC):
         caveat: What must be said beside a guarantee.
         least_fitted: The fitted rows that a class needs, to count as known. A sample that gave the
             list of classes has favoured the rare ones that happen to be held out.
+        declared: The classes that the user listed, which are known with no fitted row.
     """
 
     problem: AnyProblem
     seen: Callable[[], np.ndarray] = lambda: np.zeros(0, "<u8")
     caveat: str = ""
     least_fitted: int = 0
+    declared: tuple[int, ...] = ()
 
     @abstractmethod
     def fit(
@@ -229,6 +234,8 @@ class MetaLearned(Fitter):
         support = as_examples(self.problem, replace(embedded, inputs=inputs), codes)
         is_known, claims = embedded.labels >= 0, dict[str, Any]()
         fitted = jax.tree.map(lambda leaf: leaf[is_known & ~is_held_out], support)
+        if self.forecast and embedded.parts is not None and "chosen" in embedded.parts:
+            raise InputError("A forecast needs examples that nothing chose. Leave out --forecast.")
         if self.forecast:
             claims["forecast"], claims["other_tasks"] = self.forecast(keys.root, support)
         with progress("fit", 0, 1):
@@ -337,7 +344,8 @@ def cross_validated(
         logits[folds[is_scored] == fold] = logits_without(folds == fold)
     targets = np.asarray(examples.targets)[is_scored]
     by = 1 if weights is None else weights[is_scored]
-    return OutOfFold.of(finite(logits), targets, balanced=examples.balanced, by=by)
+    found = OutOfFold.of(finite(logits), targets, balanced=examples.balanced, by=by)
+    return found._replace(rows=np.flatnonzero(is_scored))
 
 
 def finite(tree: PyTree) -> PyTree:

@@ -22,6 +22,15 @@ PICTURES = CONFUSION, CONFIDENCE, MISTAKES = "confusion.png", "confidence.png", 
 _RECORD, _ARRAYS = "classifier.json", "arrays.safetensors"
 
 
+class DoubtfulLabel(NamedTuple):
+    """An example's `place` and `label`, and the class that a fit to the others found likelier."""
+
+    place: str
+    label: str
+    likelier: str
+    probability: float
+
+
 class ClassifierRecord(Struct, frozen=True, kw_only=True):
     """All that a classifier uses, but for its arrays.
 
@@ -47,6 +56,7 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
         exact_head: `Network.exact_head`, for the default predictions.
         exact_gibbs_head: The same, for random draws of the weights.
         version: The release of metalearn that made it, if that is known.
+        fitted_a_sample: Whether it learned from rows that `suggest` drew to certify.
     """
 
     classes: dict[str, int]
@@ -70,6 +80,8 @@ class ClassifierRecord(Struct, frozen=True, kw_only=True):
     exact_head: bool = False
     exact_gibbs_head: bool = False
     version: str = ""
+    fitted_a_sample: bool = False
+    doubtful: tuple[DoubtfulLabel, ...] = ()
 
 
 class Saved(NamedTuple):

@@ -29,6 +29,7 @@ from metalearn.encoders import AnyEncoder
 from metalearn.evaluation.balancing import EVEN_ENOUGH, evening_offsets
 from metalearn.learners.logistic import Fitted
 from metalearn.tasks import Examples
+from metalearn.text import listed
 from metalearn.training.progress import progress
 
 _FOLDS = 5
@@ -128,6 +129,7 @@ class Head(Fitter):
         """Chooses whether the `names` count, any penalty, offsets, and then a temperature."""
         inputs, targets = np.asarray(fitted.inputs), np.asarray(fitted.targets)
         sizes, are_useful = np.bincount(targets), names and names.beat_guessing(inputs, targets)
+        unseen = tuple(sorted({*self.declared} - {*targets.tolist()}))
         is_uneven = fitted.balanced and sizes.max() > EVEN_ENOUGH * sizes.min()
         scored = without_lone_classes(folds, targets)
         if can_search := bool((scored != UNSCORED).any()):
@@ -145,9 +147,9 @@ class Head(Fitter):
             )
             return _Trial(solver, penalty, found, found.calibrated()[1] if found else 0.0)
 
-        solver = Logistic(fitted, names if are_useful else None, weights)
+        solver = Logistic(fitted, names if are_useful or unseen else None, weights, unseen)
         best = trial(solver, self.penalty or _FIRST_PENALTY)
-        if can_search and are_useful:
+        if can_search and are_useful and not unseen:
             plain = trial(Logistic(fitted, None, weights), best.penalty)
             best = plain if plain.loss < best.loss - _LEAST_GAIN else best
         if can_search and self.penalty is None:
@@ -167,6 +169,9 @@ class Head(Fitter):
             notes.append(
                 "The classes' names didn't help to tell these examples apart, so it ignores them."
             )
+        if unseen:
+            words = listed(embedded.class_names[x] for x in unseen)
+            notes.append(f"It has only their names to go by for {words}.")
         if found:
             network = replace(network, temperature=found.calibrated()[0])
         else:

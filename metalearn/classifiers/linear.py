@@ -84,6 +84,8 @@ class Logistic:
     examples: Examples
     names: Names | None
     weights: np.ndarray | None = None
+    unseen: tuple[int, ...] = ()
+    """The classes that have only their names."""
     _starts: dict[bytes, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -91,7 +93,8 @@ class Logistic:
         ways, count = self.examples.num_classes, len(inputs)
         self._prior = np.zeros((ways, inputs.shape[1]), np.float32)
         if self.names and self.names.are_examples:
-            learned = np.unique(targets)  # Only held-out rows may have brought in the others.
+            # Only held-out rows may have brought in the others.
+            learned = np.unique([*targets, *self.unseen]).astype(targets.dtype)
             inputs = np.concatenate([inputs, self.names.features[learned]])
             targets = np.concatenate([targets, learned])
         elif self.names:
@@ -120,7 +123,14 @@ class Logistic:
                 start = np.zeros(np.add(self._prior.shape, (0, 1)), np.float32)
             fitted = _fit(self._padded.replace(mask=mask), np.float32(penalty), self._prior, start)
         self._starts[key] = (fitted := jax.device_get(fitted)).head
-        return fitted
+        if not self.unseen or not self.names or self.names.are_examples:
+            return fitted
+        # No image holds up such a class's bias. It keeps its caption, and moves as the others did.
+        centre, scale, head = map(np.array, fitted)
+        prior = np.column_stack([scale * self._prior, self._prior @ centre])
+        unseen, seen = list(self.unseen), np.unique(self._targets)
+        head[unseen] = prior[unseen] + (head - prior)[seen].mean(0)
+        return fitted._replace(head=head)
 
     @cached_property
     def _padded(self) -> Examples:

@@ -9,7 +9,13 @@ import numpy as np
 
 from metalearn.claims import Claim
 from metalearn.classifiers.evidence import ALL_LISTED, Confusion, top_log_odds
-from metalearn.classifiers.folder import CONFIDENCE, CONFUSION, MISTAKES, ClassifierRecord
+from metalearn.classifiers.folder import (
+    CONFIDENCE,
+    CONFUSION,
+    MISTAKES,
+    ClassifierRecord,
+    DoubtfulLabel,
+)
 from metalearn.data import Dataset
 from metalearn.data.dataset import InputKind
 from metalearn.data.readers.images import picture_of, read_bytes
@@ -24,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CLASSES_NAMED, _MOST_CLASSES = 8, 25
-_MOST_LISTED, _LONGEST_TEXT, _MOST_STOPS = 200, 300, 500
+_LONGEST_TEXT, _MOST_STOPS = 300, 500
 _MOST_PICTURED, _COLUMNS, _THUMBNAIL = 40, 5, 256
 _LABEL_WIDTH, _BINS = 24, 10
 
@@ -59,6 +65,18 @@ class Tested(NamedTuple):
         """Which classes were taken for which."""
         labels = self.examples.labels[self.rows]
         return Confusion.of(self.examples.class_names, labels, self.logits.argmax(1))
+
+    def doubtful(self) -> tuple[DoubtfulLabel, ...]:
+        """Each row's place and label, beside the class that it was taken for."""
+        examples, names = self.examples, self.examples.class_names
+        each = zip(self.rows, self.logits.argmax(1), top_log_odds(self.logits), strict=True)
+        return tuple(
+            DoubtfulLabel(
+                examples.files[row] if examples.files else f"row {row}",
+                *(names[examples.labels[row]], names[guess], float(_probability(odds))),
+            )
+            for row, guess, odds in each
+        )
 
     def surest_first(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The answers, the mistakes and the least log-odds, as less sure rows are taken in."""
@@ -153,12 +171,20 @@ def advice(claim: Claim, sizes: Mapping[str, int]) -> str:
     )
 
 
-def report_files(record: ClassifierRecord, tested: Tested | None) -> dict[str, bytes]:
-    """The page and its pictures. Only classes that were `tested` have mistakes and a slider."""
+def report_files(
+    record: ClassifierRecord, tested: Tested | None, doubted: Tested | None
+) -> dict[str, bytes]:
+    """The page and its pictures. It never lists the mistakes among the `tested` rows."""
     blocks: list[Block] = [*filter(None, summary(record, list_classes=False))]
     pictures = {}
+    if doubted:
+        pictures = _as_png(_pictured_mistakes(doubted, "cross-validated examples"))
+        blocks += [Heading("Doubtful labels"), *_listed_doubts(doubted)]
+        blocks += [Picture(name, png) for name, png in pictures.items()]
     if tested:
-        pictures = draw_pictures(tested, "held-out examples")
+        pictures |= (
+            plots := draw_pictures(tested._replace(shows_examples=False), "held-out examples")
+        )
         answered, wrong, odds = tested.surest_first()
         kept = np.unique(np.linspace(0, len(odds) - 1, _MOST_STOPS).round().astype(int))
         (merits, counts), names = _class_counts(record), list(record.classes)
@@ -171,9 +197,7 @@ def report_files(record: ClassifierRecord, tested: Tested | None) -> dict[str, b
             "Move the slider to leave out the least sure answers. This is measured on the held-out "
             "examples, and is no guarantee. For a certified error, give predict --max-error.",
             Slider([(int(answered[x]), int(wrong[x]), _probability(odds[x])) for x in kept]),
-            Heading("Held-out mistakes"),
-            *_listed_mistakes(tested),
-            *(Picture(name, png) for name, png in reversed(pictures.items())),
+            *(Picture(name, png) for name, png in reversed(plots.items())),
             Heading("Each class"),
             Table(("Class", "Right when held out", "Examples"), classes),
         ]
@@ -191,25 +215,20 @@ def _class_counts(record: ClassifierRecord) -> tuple[np.ndarray, np.ndarray]:
     return shares, np.column_stack([right, tested, list(record.classes.values())])
 
 
-def _listed_mistakes(tested: Tested) -> list[Block]:
-    (examples, rows, logits, _), names = tested, tested.examples.class_names
-    odds, wrong = top_log_odds(logits), np.flatnonzero(tested.is_wrong)
-    if not len(wrong):
-        return [f"It got all {len(rows):,} right."]
-    listed = wrong[np.argsort(-odds[wrong], stable=True)][:_MOST_LISTED]
+def _listed_doubts(doubted: Tested) -> list[Block]:
     cells = [
         (
-            _example(examples, rows[x]) if tested.shows_examples else examples.files[rows[x]],
-            names[examples.labels[rows[x]]],
-            names[logits[x].argmax()],
-            _probability(odds[x]),
+            _example(doubted.examples, row) if doubted.shows_examples else place,
+            *classes,
+            f"{chance:.4f}",
         )
-        for x in listed
+        for row, (place, *classes, chance) in zip(doubted.rows, doubted.doubtful(), strict=True)
     ]
-    note = f"It made {counted(len(wrong), 'mistake')} on {len(rows):,} examples. "
-    note += "The surest come first" if len(listed) == len(wrong) else "These are the surest"
-    headers = "Example", "Its class", "Taken for", "Probability"
-    return [f"{note}, since those are often wrong labels.", Table(headers, cells)]
+    return [
+        "A fit to the other examples takes these for another class. The surest come first, and are "
+        "often wrong labels. Held-out rows aren't listed: correcting them would void the bound.",
+        Table(("Example", "Its label", "Taken for", "Probability"), cells),
+    ]
 
 
 def _example(examples: Dataset, row: int) -> str:
@@ -230,9 +249,10 @@ def draw_pictures(tested: Tested, noun: str) -> dict[str, bytes]:
         CONFUSION: _confusion(tested.confusion(), title),
         CONFIDENCE: _confidence(tested, title),
     }
-    are_images = InputKind.of(tested.examples.inputs) in {InputKind.IMAGES, InputKind.IMAGE_FILES}
-    if tested.is_wrong.any() and are_images and tested.shows_examples:
-        figures[MISTAKES] = _pictured_mistakes(tested, title)
+    return _as_png(figures | _pictured_mistakes(tested, title))
+
+
+def _as_png(figures: dict[str, "Figure"]) -> dict[str, bytes]:
     pictures = {}
     for name, figure in figures.items():
         figure.savefig(
@@ -307,7 +327,10 @@ def _confidence(tested: Tested, title: str) -> "Figure":
     return figure
 
 
-def _pictured_mistakes(tested: Tested, title: str) -> "Figure":
+def _pictured_mistakes(tested: Tested, title: str) -> dict[str, "Figure"]:
+    are_images = InputKind.of(tested.examples.inputs) in {InputKind.IMAGES, InputKind.IMAGE_FILES}
+    if not (tested.is_wrong.any() and are_images and tested.shows_examples):
+        return {}
     from matplotlib.figure import Figure
 
     examples, rows = tested.examples, tested.rows[tested.is_wrong]
@@ -326,7 +349,7 @@ def _pictured_mistakes(tested: Tested, title: str) -> "Figure":
         axes.set_axis_off()
         text = f"is {names[examples.labels[row]]}\ntaken for {names[guess]}\n{files[place - 1]}"
         axes.set_title(text, fontsize="small", parse_math=False, family=fonts + more)
-    return figure
+    return {MISTAKES: figure}
 
 
 def _thumbnail(image: Any) -> np.ndarray:

@@ -5,10 +5,11 @@ A command imports JAX, and all that needs it, only when it runs, so `--help` is 
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
+
+import tyro
 
 import metalearn.runs as runs
 from metalearn.cli.flags import command
@@ -16,6 +17,8 @@ from metalearn.errors import InputError, UnfinishedError
 from metalearn.reading import InputOptions, ReadingOptions
 from metalearn.runs.settings import flag, schema
 from metalearn.text import counted, printable, write_csv
+
+_Paths = tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,39 +172,98 @@ def score(
 
 
 @command(runs.adapt, ReadingOptions, positional="run")
-def adapt(out: str, details: bool = False, **options: Any) -> None:
+def adapt(out: str, support: _Paths = (), details: bool = False, **options: Any) -> None:
     """Learn a classifier from your own examples, and say how well it will do.
 
     Args:
         out: A new folder for the classifier.
+        support: The labelled examples: a folder for each class, a table of texts or numbers, or an
+            .npz file. It takes several, such as the files from suggest.
         details: Also print each certificate's terms, and exactly what it covers.
     """
     from metalearn.rendering import REPORT
 
     _set_up_devices()
-    classifier = runs.adapt(out=out, **options)
+    paths = [path for given in support for path in given]
+    if options["run"] is None and paths[1:] and Path(paths[-1], "run.json").is_file():
+        options["run"] = paths.pop()  # As in `--support PATH RUN`.
+    classifier = runs.adapt(
+        support=paths[0] if len(paths) == 1 else paths or None, out=out, **options
+    )
     _print(str(classifier), *([classifier.details()] if details else []))
     _print(printable(f"Saved the classifier in {out}. Open {Path(out, REPORT)} for more."))
 
 
 @command(Answers, InputOptions, OwnCode, positional="classifier")
 def predict(
-    classifier: str, inputs: str, gibbs: bool = False, seed: int = 0, **options: Any
+    classifier: str,
+    inputs: str,
+    keep_columns: str = "",
+    probabilities: bool = False,
+    gibbs: bool = False,
+    seed: int = 0,
+    **options: Any,
 ) -> None:
     """Predict for new inputs. Writes a CSV of input, label and probability, or value, to stdout.
 
     Args:
         classifier: The folder that `metalearn adapt` wrote.
         inputs: An image, a folder of images, a table of texts or numbers, or an .npz file.
+        keep_columns: A table's columns to copy beside the answers, with commas between them. Ids
+            such as ticket_id are always copied.
+        probabilities: Add each class's probability.
         gibbs: Predict each input with its own random draw of the weights: the Gibbs classifier,
             which the PAC-Bayes certificate covers. It needs a run of lml, ml-a, ml-am, ml-pl or
             scratch.
         seed: The random seed of the draws that --gibbs makes.
     """
     loaded = _classifier(classifier, options)
+    options |= {"keep_columns": keep_columns, "probabilities": probabilities}
     _, columns, notes = loaded._table(inputs, gibbs=gibbs, seed=seed, **options)
     say(*notes)
-    _print_csv([list(columns), *zip(*columns.values(), strict=True)])
+    _print_csv(columns)
+
+
+@command(InputOptions, positional="classifier")
+def suggest(
+    inputs: str,
+    classifier: str | None = None,
+    count: int = 100,
+    at_random: bool = False,
+    classes: str | None = None,
+    seed: int = 0,
+    trunk: str | None = None,
+    image_size: int | None = None,
+    crop: bool = True,
+    method: str | None = None,
+    **reading: Any,
+) -> None:
+    """Write the rows to label next, as a CSV to stdout. Filled in, it goes straight to adapt.
+
+    Args:
+        inputs: The unlabelled pile: a table, a folder of images, or an .npz file of vectors.
+        classifier: The classifier so far. Its doubts guide the choice, and its examples are
+            skipped. With none, the rows are spread over the pile.
+        count: How many rows to write.
+        at_random: Draw the sample that will certify. Chosen rows teach more, and certify nothing.
+        classes: With no classifier: a file with a class's name on each line, to guide the choice.
+        seed: The random seed.
+        trunk: As for predict or, with no classifier, as for adapt.
+        image_size: With no classifier: as for adapt.
+        crop: With no classifier: as for adapt.
+        method: As for predict.
+    """
+    from metalearn.classifiers import suggest as suggested
+
+    backbone: dict[str, Any] = {"trunk": trunk, "image_size": image_size, "crop": crop}
+    _set_up_devices()
+    guide = None if classes is None else runs.adapt(classes=classes, **backbone)
+    if classifier is not None:
+        if guide or image_size is not None or not crop:
+            raise InputError("With a classifier, leave out --classes, --image-size and --no-crop.")
+        guide = runs.Classifier.load(classifier, method=method, trunk=trunk)
+    options = {"at_random": at_random, "seed": seed, **backbone, **reading}
+    _print_csv(suggested(guide, inputs, count, **options), keeps_lines=True)
 
 
 @command(runs.embed, ReadingOptions)
@@ -226,7 +288,7 @@ def report(out: str = "report", **options: Any) -> None:
     _print_comparison(runs.report(out=out, **options), out)
 
 
-COMMANDS = {x.__name__: x for x in (run, sweep, score, adapt, predict, embed, report)}
+COMMANDS = {x.__name__: x for x in (run, sweep, score, adapt, predict, suggest, embed, report)}
 
 
 def say(*notes: str) -> None:
@@ -273,9 +335,10 @@ def _print_comparison(rows: list[dict[str, Any]], folder: str) -> None:
     say(f"Wrote comparison.csv, comparison.tex and the plots to {folder}.")
 
 
-def _print_csv(rows: Iterable[Sequence[str]]) -> None:
+def _print_csv(columns: dict[str, list[str]], *, keeps_lines: bool = False) -> None:
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
     try:
-        write_csv(sys.stdout, rows)
+        write_csv(sys.stdout, rows, keeps_lines=keeps_lines)
         sys.stdout.flush()
     except BrokenPipeError:
         raise

@@ -1,7 +1,6 @@
 """A data set in host memory, and the names of its classes and tasks."""
 
 import hashlib
-import itertools
 import json
 import re
 import unicodedata
@@ -187,6 +186,9 @@ class Dataset:
         known: `[examples]`, the share of each row's input cells that are no gap and no unknown
             category, if they are a table's.
         row_numbers: `[examples]`, each one's row in its table, from 0.
+        sources: `[examples]`, the name of each one's file, if several were joined.
+        cells: The columns of the table that unlabelled inputs came in, for `column`.
+        is_sampled: `[examples]`, whether `suggest` drew each at random.
         lacking: What to say if labels are needed, and there are none.
     """
 
@@ -215,6 +217,9 @@ class Dataset:
     schema: Mapping[str, str] = field(default_factory=dict)
     known: np.ndarray | None = None
     row_numbers: np.ndarray | None = None
+    sources: np.ndarray | None = None
+    cells: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    is_sampled: np.ndarray | None = None
     lacking: str = ""
 
     @classmethod
@@ -227,6 +232,10 @@ class Dataset:
         """The rows' own names, or else their texts, or else their numbers from 0."""
         are_texts = InputKind.of(self.inputs) is InputKind.TEXTS
         return list(self.files or map(str, self.inputs if are_texts else range(len(self.inputs))))
+
+    def column(self, header: str) -> list[str]:
+        """These rows' cells, as their table has them."""
+        return np.array(self.cells[header].texts(), object)[self.row_numbers].tolist()
 
     @cached_property
     def digest(self) -> str:
@@ -259,11 +268,12 @@ class Dataset:
         return replace(self, tasks=tasks, task_names=tuple(task_names)).take(tasks >= 0)
 
     def take(self, kept: np.ndarray) -> Self:
-        """The rows of a mask."""
+        """The rows of a mask, or of some row numbers."""
+        kept = np.flatnonzero(kept) if kept.dtype == bool else kept
         columns: dict[str, Any] = {
             x: kept_rows(y, kept) for x, y in vars(self).items() if hasattr(y, "shape")
         }
-        files = tuple(itertools.compress(self.files, kept))
+        files = tuple(self.files[row] for row in kept) if self.files else ()
         return replace(self, **columns, files=files, split=None)
 
 

@@ -102,10 +102,10 @@ def blocks_of(array: Any) -> Iterator[slice]:
 
 
 def kept_rows(array: Any, kept: np.ndarray) -> np.ndarray:
-    """`array[kept]`, for a mask."""
-    if (out := spilled((int(kept.sum()), *array.shape[1:]), array.dtype)) is None:
+    """`array[kept]`, for row numbers."""
+    if (out := spilled((len(kept), *array.shape[1:]), array.dtype)) is None:
         return array[kept]
-    return np.take(array, np.flatnonzero(kept), 0, out, mode="clip")  # Other modes buffer it all.
+    return np.take(array, kept, 0, out, mode="clip")  # Other modes buffer it all.
 
 
 def concatenated(arrays: Sequence[np.ndarray], dtype: Any = None) -> np.ndarray:

@@ -44,15 +44,15 @@ class InputEncoder(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_fi
 
     def read(self, source: Any, reading: Reading) -> Dataset:
         """A source's rows, ready for `embed`. This is quick, and refuses what doesn't fit."""
-        listed = self._listed(source, reading)
+        listed = self.listed(source, reading)
         return replace(listed, inputs=self.conform(listed.inputs))
 
     def embed(self, read: Dataset, *, cache: bool = True) -> Dataset:
         """The same rows as numbers. This may take long. With no `cache`, it writes nothing."""
         return read
 
-    def _listed(self, source: Any, reading: Reading) -> Dataset:
-        """The source, read in the way that suits this encoder."""
+    def listed(self, source: Any, reading: Reading) -> Dataset:
+        """The source, read in the way that suits this encoder, and not yet conformed."""
         raise NotImplementedError
 
     def conform(self, inputs: np.ndarray) -> np.ndarray:
@@ -150,7 +150,7 @@ class ArrayEncoder(InputEncoder, frozen=True, kw_only=True):
 class ImageEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="images"):
     """Brings images to the size, the channels and the type of the training data."""
 
-    def _listed(self, source: Any, reading: Reading) -> Dataset:
+    def listed(self, source: Any, reading: Reading) -> Dataset:
         # Arrays keep their axes if the training data had a shape that a reader would change.
         image = np.empty((1, *self.shape), bool)
         reading = replace(reading, keeps_layout=usual_layout(image)[0].shape != image.shape)
@@ -272,7 +272,7 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
             return None
         return np.array(self.centre, np.float32), np.array(self.scale, np.float32)
 
-    def _listed(self, source: Any, reading: Reading) -> Dataset:
+    def listed(self, source: Any, reading: Reading) -> Dataset:
         if is_data_frame(source) and not (
             reading.needs_labels or has_headers(source, self.features)
         ):

@@ -103,7 +103,7 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
         encoder.__dict__["_original"] = backbone
         return encoder
 
-    def _listed(self, source: Any, reading: Reading) -> Dataset:
+    def listed(self, source: Any, reading: Reading) -> Dataset:
         reading = replace(reading, needs_texts=not self.checkpoint.image_size)
         return list_dataset(source, reading, image_shape(self._backbone))
 

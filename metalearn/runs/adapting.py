@@ -47,8 +47,8 @@ def adapt(
             features of images or texts, or to vectors as they are. After `run --train-backbone` it
             does the same on that backbone, and takes the options of the head as with no run.
         support: The labelled examples: a folder, a table, an `.npz` file, a data frame, a
-            `Dataset` or a pair (inputs, labels). After a run on natural tasks, they are the rows of
-            one new task.
+            `Dataset`, a pair (inputs, labels) or a list of paths. After a run on natural tasks,
+            they are the rows of one new task.
         held_out: Labelled rows, drawn at random, to certify it. The support is then only fitted,
             however it was chosen. A test part of the support serves likewise.
         out: A new folder to save the classifier in.
@@ -70,16 +70,16 @@ def adapt(
             run's. Intervals need none.
         forecast: Fits all the examples and, in place of a certificate, forecasts that fit's error
             from the run's test tasks. Yours must be like those.
-        classes: In place of `support`: the classes' names, or a file with one on each line. The
-            classifier then goes by those alone, and has no certificate.
+        classes: The classes' names, or a file with one on each line. Those that have no example go
+            by their names. With no `support`, all do, and there is no certificate.
         class_names: With no run, whether the classes' names may help, if the backbone reads text.
         fine_tune: With no run, whether the backbone is adapted too. It takes minutes, and the same
             call resumes it.
         penalty: With no run, the price of large weights in the head. By default it is
             cross-validated.
         crop: With no run, whether the backbone keeps only the middle of each image.
-        show_examples: Whether the report shows the texts, names or pictures of the examples that
-            it got wrong. Otherwise nothing that is saved holds them, and it gives row numbers.
+        show_examples: Whether the report shows the texts, names or pictures of the examples whose
+            labels it doubts. Otherwise nothing that is saved holds them, and it gives row numbers.
         **reading: How files are read, such as `label_column`: see `metalearn.data.load_dataset`.
 
     Raises:
@@ -105,9 +105,9 @@ def adapt(
             "--forecast needs a run, since it forecasts your error from that run's test tasks. "
             "Give the run's folder, or leave out --forecast."
         )
-    if (support is None) == (classes is None):
+    if support is None and classes is None:
         raise InputError("Give labelled examples with --support, or names alone with --classes.")
-    if classes is not None and (penalty is not None or fine_tune or not class_names):
+    if support is None and (penalty is not None or fine_tune or not class_names):
         raise InputError("--penalty, --fine-tune and --no-class-names need --support.")
     if held_out is not None and (support is None or forecast or not certify):
         raise InputError(
@@ -138,13 +138,13 @@ def adapt(
     with checkpoints_kept():
         if start:
             classifier = from_run(start, support, changes, own_code, forecast=forecast, **options)
-        elif classes is not None:
+        elif support is None and classes is not None:
             classifier = from_names(classes, trunk, image_size, crop)
         else:
             options |= {"trunk": trunk, "image_size": image_size, "crop": crop}
             options |= {"penalty": penalty, "class_names": class_names, "fine_tune": fine_tune}
             options |= {"delta": changes.get("delta", Config.delta), "certify": certify}
-            options["loss_cap"] = changes.get("loss_cap", 0.0)
+            options |= {"loss_cap": changes.get("loss_cap", 0.0), "classes": classes}
             classifier = from_examples(support, Reading.of(changes, columns), **options)
         if out is not None:
             classifier.save(out)

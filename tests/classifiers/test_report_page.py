@@ -31,14 +31,12 @@ def made(tmp_path_factory):
     return classifier, page, dict(zip(texts, labels, strict=True))
 
 
-def test_it_lists_the_mistakes_that_predict_makes(made):
+def test_it_lists_the_doubtful_labels_with_their_texts(made):
     classifier, page, labels = made
     rows = [[cell.text for cell in row("td")] for row in page.table("tr")[1:]]
-    texts, own, taken_for, probabilities = zip(*rows, strict=True)
-    found, scores = classifier.predict(list(texts)), classifier._evidence.held_out
-    assert len(rows) == (scores.outputs.argmax(1) != scores.targets).sum() > 0
-    assert (list(own), list(taken_for)) == ([labels[text] for text in texts], found.labels)
-    np.testing.assert_allclose(np.float64(probabilities), found.probabilities.max(1), atol=1e-4)
+    texts, own, taken_for, _ = zip(*rows, strict=True)
+    assert list(own) == [labels[text] for text in texts]
+    assert list(taken_for) == [doubt.likelier for doubt in classifier.doubtful_labels]
     assert classifier.guarantee() in page.text
 
 

@@ -283,6 +283,7 @@ def test_folders_that_the_first_release_read_as_classes(names, tmp_path):
         (["ash", "birch", "test"], "'test' is taken as a class"),
         (["A", "a", "b"], "'A' and 'a' are taken as different"),
         (["-1", "1"], ""),
+        (["bus", "tram", "train"], ""),
         (["EU", "NA", "SA"], ""),
     ],
 )

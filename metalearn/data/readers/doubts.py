@@ -5,14 +5,17 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from metalearn.data.dataset import Coded, Dataset, folded, numbers_the_rows
-from metalearn.data.readers.cells import Column, is_gap
-from metalearn.data.readers.names import PART_NAMES, plain
+from metalearn.data.readers.names import NAME_HEADERS, PART_NAMES, plain
 from metalearn.errors import InputError
 from metalearn.text import listed
+
+if TYPE_CHECKING:
+    from metalearn.data.readers.cells import Column
 
 _ID = re.compile(r"(?i:(.*[ _.-])?u?u?id)|.*[a-z]I[dD]")
 _BOOKKEEPING = re.compile(r"(?i:task|fold|target|label\.\d+)")
@@ -81,6 +84,8 @@ def suspect_names(rows: Dataset) -> list[str]:
             notes.append(f"{twins[0]!r} and {twins[1]!r} are taken as different names.")
     names = rows.class_names
     are_numbers = all(x.removesuffix(".0").isdecimal() for x in names if x.lower() not in _NO_LABEL)
+    if {PART_NAMES.get(plain(x)) for x in names} <= {"train", None}:  # It is also a vehicle.
+        names = tuple(x for x in names if plain(x) not in PART_NAMES)
     for name in names if len(names) > 2 else ():
         if name.lower() in _NO_LABEL if are_numbers else plain(name) in _NO_CLASS:
             notes.append(f"{name!r} is taken as a class. If those have no label, remove them.")
@@ -107,6 +112,8 @@ def period_of(dates: Sequence[str]) -> str:
     """Such as `2024-01-05 to 2024-03-31`, if some rows' dates are in order."""
     from dateutil.parser import parse
 
+    from metalearn.data.readers.cells import is_gap  # It loads Arrow.
+
     some = [x for x in dates if not is_gap(x)]
     some = some[:: 1 + len(some) // _DATES_COMPARED] + some[-1:]
     for day_first in (False, True):
@@ -117,13 +124,25 @@ def period_of(dates: Sequence[str]) -> str:
     return ""
 
 
-def is_numeric_id(header: str, column: Column) -> bool:
+def is_numeric_id(header: str, column: "Column") -> bool:
     """Whether its numbers name rows or patients. In a sorted table they tell the class."""
     if names_a_source(header) and not plain(header).endswith("s"):  # `sessions` is a count.
         return column.is_whole and column.distinct_count >= _fewest_ids(header)
     if _SERIAL.fullmatch(plain(header)):
         return column.is_whole and column.distinct_count > _MOSTLY * len(column.cells)
     return False
+
+
+def id_columns(rows: Dataset, *, shared: bool = False) -> dict[str, list[str]]:
+    """A table's columns such as `ticket_id`. With `shared`, also such as `id` and `patient`."""
+
+    def is_id(header: str) -> bool:
+        if plain(header) in NAME_HEADERS or (_SOURCE.fullmatch(plain(header)) and shared):
+            return shared
+        return bool(_ID.fullmatch(header) or _SERIAL.fullmatch(plain(header)))
+
+    others = (x for x in rows.cells if x not in rows.schema and is_id(x))
+    return {x: rows.column(x) for x in others if rows.cells[x].type in {"id", "number", "category"}}
 
 
 def is_code(cell: str) -> bool:

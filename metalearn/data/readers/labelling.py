@@ -17,7 +17,7 @@ from metalearn.text import counted
 _WITHHELD = "-1"
 """Public sets give this label to all of a test part whose true labels they keep back."""
 _GAPS = dict.fromkeys(("known", "targets", "order"), np.nan) | {"other_cells": np.uint64(0)}
-_GAPS |= dict.fromkeys(("parts", "groups", "shared_ids"), "")
+_GAPS |= dict.fromkeys(("parts", "groups", "shared_ids"), "") | {"is_sampled": False}
 """What a column holds in the rows of a file that lacks it."""
 
 
@@ -52,6 +52,8 @@ def joined(pieces: Sequence[Dataset], name: str) -> Dataset:
         merged["tasks"], merged["task_names"] = Coded.of(task_names.tolist())
     files = (x.files or (f"{x.name}[{row}]" for row in range(len(x.inputs))) for x in pieces)
     merged |= {"files": tuple(itertools.chain(*files)), "row_numbers": None, "origins": None}
+    sources = [[x.name] * len(x.inputs) if x.sources is None else x.sources for x in pieces]
+    merged |= {"cells": {}, "sources": np.concatenate(sources)}
     merged["period"] = " and ".join(dict.fromkeys(x.period for x in pieces if x.period))
     for field in ("row_numbers", "origins"):
         if all(getattr(piece, field) is not None for piece in pieces):

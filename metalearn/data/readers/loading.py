@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from metalearn.data.readers.cifar100 import read_cifar100
 from metalearn.data.readers.folders import folder_rows, unlabelled_rows
 from metalearn.data.readers.glyphs import draw_glyphs
 from metalearn.data.readers.images import Shape, decode_images, faults_of, resize_images
-from metalearn.data.readers.labelling import labelled, without, without_small
+from metalearn.data.readers.labelling import joined, labelled, without, without_small
 from metalearn.data.readers.names import is_data_frame, is_image, may_be_table, plain
 from metalearn.data.readers.npz import npz_rows, usual_layout
 from metalearn.data.readers.options import Reading
@@ -56,11 +56,13 @@ def list_dataset(source: Any, reading: Reading, shape: Shape | None = None) -> D
         return list_inputs(source, reading)
     if isinstance(source, Dataset):
         dataset = checked_dataset(source)
+    elif isinstance(source, tuple | list) and source and all(map(_is_path, source)):
+        dataset = _of_several(source, reading, shape)
     elif isinstance(source, tuple | list) and len(source) == 2:
         dataset = _of_pair(source[0], source[1], reading)
     elif is_data_frame(source):
         dataset = labelled(_readable(_table_rows(source, reading), reading), reading)
-    elif not isinstance(source, str | os.PathLike):
+    elif not _is_path(source):
         raise InputError(
             "Give the examples as a path, a data frame, a Dataset or a pair (inputs, labels), and "
             f"not as a {type(source).__name__}."
@@ -84,6 +86,22 @@ def list_dataset(source: Any, reading: Reading, shape: Shape | None = None) -> D
                 f"{dataset.name} has no columns. Leave out --{field.replace('_', '-')}."
             )
     return without_small(dataset, reading)
+
+
+def _is_path(source: object) -> TypeGuard[Location]:
+    return isinstance(source, str | os.PathLike)
+
+
+def _of_several(sources: Sequence[Location], reading: Reading, shape: Shape | None) -> Dataset:
+    """Later tables are read as the first is, and all have the categories that any has."""
+    reading = replace(reading, min_class_size=0, min_task_size=0)
+    first = list_dataset(sources[0], reading, shape)
+    later = replace(reading.after(first), features=reading.features)
+    pieces = [first, *(list_dataset(x, later, shape) for x in sources[1:])]
+    features = tuple(dict.fromkeys(x for piece in pieces for x in piece.features))
+    if any(piece.features != features for piece in pieces):
+        pieces = [list_dataset(x, replace(later, features=features), shape) for x in sources]
+    return joined(pieces, " and ".join(piece.name for piece in pieces))
 
 
 def _of_pair(inputs: Any, labels: Any, reading: Reading) -> Dataset:
@@ -119,7 +137,7 @@ def decoded(source: Any, listed: Dataset, shape: Shape | None) -> Dataset:
     def decode() -> dict[str, np.ndarray]:
         return {"images": decode_images(list(zip(listed.files, listed.inputs, strict=True)), shape)}
 
-    if not (isinstance(source, str | os.PathLike) and isinstance(listed.inputs[0], Path)):
+    if not (_is_path(source) and isinstance(listed.inputs[0], Path)):
         return replace(listed, inputs=decode()["images"])
     subject = "folder", str(Path(source).expanduser().resolve()), shape
     files = (file.absolute() for file in listed.inputs)
@@ -131,7 +149,7 @@ def list_inputs(source: Any, reading: Reading) -> Dataset:
     reading = replace(reading, needs_labels=False)
     if is_data_frame(source):
         return _readable(_table_rows(source, reading), reading)
-    if not isinstance(source, str | os.PathLike):
+    if not _is_path(source):
         return Dataset.unlabelled("the call", checked_inputs(source, "the call"))
     path = _existing(source)
     is_listing = path.is_file() and (path.suffix.lower() == ".npz" or _is_table(path))

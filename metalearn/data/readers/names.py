@@ -14,6 +14,9 @@ TEXT_HEADERS = (
     *("text", "texts", "sentence", "utterance", "message", "query", "question", "review"),
     *("tweet", "body", "content", "ticket"),
 )
+SUGGESTED, DRAWN = "suggested_label", "drawn"
+CHOSEN, AT_RANDOM = "chosen", "at random"
+"""What `suggest` writes under `DRAWN`. A row of a sample has its place too, as in `at random 7`."""
 _SPELLINGS = {
     "train": ("train", "training", "base", "meta_train", "metatrain"),
     "val": ("val", "valid", "validation", "dev", "meta_val", "meta_valid", "meta_validation"),

@@ -18,6 +18,8 @@ from metalearn.errors import InputError
 from metalearn.reading import ReadingOptions
 from metalearn.text import listed
 
+OPTIONAL = {"label_column", "target_column", "ignore_columns", "column_types"}
+"""The options whose columns only the first of several tables must have."""
 MARKS = {"decimal-point": ".", "decimal-comma": ","}
 _TYPES = ("number", *MARKS, "category", "text", "vector", "image", "date", "id")
 
@@ -78,10 +80,9 @@ class Reading(ReadingOptions):
 
     def after(self, first: Dataset) -> Self:
         """For a second table, which may order its columns otherwise, or lack its labels."""
-        optional = {"label_column", "target_column", "ignore_columns", "column_types"}
         schema = {} if self.has_old_guesses else first.schema
         return dataclasses.replace(
-            self, features=first.features, schema=schema, inherited=self.inherited | optional
+            self, features=first.features, schema=schema, inherited=self.inherited | OPTIONAL
         )
 
     @property

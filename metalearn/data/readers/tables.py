@@ -19,10 +19,11 @@ from metalearn.data.readers.doubts import (
     with_shared_ids,
     without_row_numbers,
 )
+from metalearn.data.readers.drawn import as_in_the_pile, is_suggested, with_draws
 from metalearn.data.readers.features import check_numbers, decimal_marks, features_of, vectors_of
 from metalearn.data.readers.listing import find_listed
-from metalearn.data.readers.names import LABEL_HEADERS, part_named, plain
-from metalearn.data.readers.options import Reading
+from metalearn.data.readers.names import DRAWN, LABEL_HEADERS, part_named, plain
+from metalearn.data.readers.options import OPTIONAL, Reading
 from metalearn.data.readers.table_formats import Table, open_table
 from metalearn.errors import InputError, NoClassesError
 from metalearn.text import listed
@@ -30,7 +31,15 @@ from metalearn.text import listed
 
 def table_rows(source: Any, reading: Reading) -> Dataset:
     """The rows of one file, or of a data frame."""
-    table = open_table(source, reading)
+    if not is_suggested(table := open_table(source, reading)):
+        return _rows_of(table, reading)
+    # The user's options may be for a table of their own, which has other columns.
+    reading = replace(reading, label_column="label", inherited=reading.inherited | OPTIONAL)
+    rows = _rows_of(as_in_the_pile(table), reading)
+    return with_draws(rows, table[DRAWN].texts()) if reading.needs_labels else rows
+
+
+def _rows_of(table: Table, reading: Reading) -> Dataset:
     path, columns = table.path, find_columns(table, reading)
     if reading.needs_labels and not table.has_header and not columns.outcome:
         raise NoClassesError(
@@ -48,6 +57,8 @@ def table_rows(source: Any, reading: Reading) -> Dataset:
     rows = replace(
         rows,
         files=rows.files or tuple(table[columns.name].texts() if columns.name else ()),
+        row_numbers=np.arange(len(rows.inputs)),
+        cells={} if reading.needs_labels or reading.only_inputs else table.columns,
         left_out=(*columns.left_out, *table.left_out),
         notes=(*table.notes, *columns.notes, *rows.notes),
     )
@@ -81,7 +92,6 @@ def _with_labels(rows: Dataset, table: Table, columns: Columns, reading: Reading
         found["order"] = times(cells, len(rows.inputs), path.name)
     rows = replace(
         rows,
-        row_numbers=np.arange(len(rows.inputs)),
         lacking=f"{path} needs one column of labels, called label, class or category, that isn't "
         f"empty. It has {listed(table.headers)}. Name it with --label-column, or name a number to "
         "predict with --target-column.",
