@@ -1,6 +1,7 @@
 """The rows of a pile to label next, as a table that `adapt` reads back once it is filled in."""
 
 import logging
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -37,7 +38,9 @@ from metalearn.reading import InputOptions, checked_options
 
 logger = logging.getLogger(__name__)
 
-_RESERVED_ONE_IN = 4
+_RESERVED_ONE_IN, _COLUMNS_HASHED = 4, 20
+_MAY_CHANGE = re.compile("|".join([*LABEL_HEADERS, "id", "column0", "unnamed.*", "_*index.*"]))
+"""Labels get filled in, and rows get numbered anew."""
 
 
 def suggest(
@@ -60,6 +63,7 @@ def suggest(
     else:
         is_list = isinstance(inputs, str | Path) and str(inputs).lower().endswith(".txt")
         pile = without_row_numbers(list_inputs(inputs, Reading(**reading, needs_texts=is_list)))
+    _input_columns(pile.take(np.arange(1)))  # It refuses inputs that no table can hold.
     reserved = _reserved_rows(pile, seed)
     rows = reserved if at_random else np.setdiff1d(np.arange(len(pile.inputs)), reserved)
     if not len(rows := rows[~_has_label(pile)[rows]]):
@@ -139,11 +143,12 @@ def _input_columns(rows: Dataset) -> dict[str, list[str]]:
 
 def _contents(pile: Dataset) -> np.ndarray:
     """What stays the same for each row, whichever classifier reads the pile."""
-    kind = InputKind.of(pile.inputs)
-    if kind is InputKind.TEXTS or (kind is InputKind.VECTORS and not pile.features):
+    if pile.cells and {"vector", "file", "image"}.isdisjoint(pile.schema.values()):
+        headers = sorted(x for x in pile.cells if pile.cells[x].is_plain)
+        some = [x for x in headers if not _MAY_CHANGE.fullmatch(plain(x))][:_COLUMNS_HASHED]
+        return as_texts(map(repr, zip(*map(pile.column, some or headers), strict=True)))
+    if InputKind.of(pile.inputs) in {InputKind.TEXTS, InputKind.VECTORS}:
         return pile.inputs
-    if pile.features and pile.cells:
-        return as_texts(map(repr, zip(*map(pile.column, sorted(pile.schema)), strict=True)))
     return as_texts(f"{path.name} {path.stat().st_size}" for path in _image_files(pile))
 
 

@@ -235,7 +235,8 @@ class Dataset:
 
     def column(self, header: str) -> list[str]:
         """These rows' cells, as their table has them."""
-        return np.array(self.cells[header].texts(), object)[self.row_numbers].tolist()
+        whole = self.cells[header]
+        return replace(whole, cells=whole.cells.take(self.row_numbers)).texts()
 
     @cached_property
     def digest(self) -> str:

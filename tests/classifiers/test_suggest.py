@@ -9,8 +9,9 @@ import pytest
 from bs4 import BeautifulSoup
 from scipy import stats
 
-from metalearn import InputError, classifiers, data, runs
+from metalearn import Examples, InputError, classifiers, data, runs
 from metalearn.classifiers.choosing import most_informative
+from metalearn.classifiers.linear import Logistic, Names, logits_of
 from metalearn.cli import main
 from tests.backbones.tiny import write_checkpoint
 from tests.backbones.tiny_texts import TOPICS, tickets, write_text_checkpoint
@@ -91,6 +92,22 @@ def test_no_row_is_on_both_sides_however_the_pile_is_sorted_or_grown(fitted):
     grown = pd.concat([table_of(50, seed=1).assign(ticket_id=range(50)), PILE[::-1]])
     assert reserved.isdisjoint(suggested(fitted[0], 450, grown).ticket_id)
     assert reserved < set(suggested(None, 450, grown, at_random=True, seed=3).ticket_id)
+    assert reserved == set(suggested(None, 400, at_random=True, ignore_columns="weight").ticket_id)
+
+
+def test_the_rows_of_one_patient_stay_on_one_side():
+    pile = PILE.assign(patient=np.arange(400) % 40)
+    chosen, sample = (suggested(None, 400, pile, at_random=x).patient for x in (False, True))
+    assert len(chosen) + len(sample) == 400
+    assert {*chosen}.isdisjoint(sample)
+
+
+def test_one_file_may_hold_both_kinds_and_numbers_to_predict(tmp_path, first, sample):
+    both = pd.concat([sample, first])
+    (path,) = saved(tmp_path, both=both.assign(label=both.weight.mask(both.index == 59)))
+    found = data.load_dataset(path, target_column="price")
+    assert found.parts.tolist() == ["test"] * 59 + ["chosen"] * 30
+    np.testing.assert_allclose(found.targets, found.inputs[:, 1], rtol=1e-6)
 
 
 def test_a_sample_keeps_the_share_of_an_input_that_repeats():
@@ -170,6 +187,17 @@ def test_texts_come_back_whole_and_names_serve_the_classes_with_no_example(tmp_p
     assert classifier.predict([TOPICS[2]]).labels == [TOPICS[2]]
 
 
+def test_a_caption_serves_a_class_that_has_no_photo():
+    random, targets = np.random.default_rng(0), np.arange(60) % 3
+    captions = np.float32(0.3 * np.eye(3, 5) + np.eye(5)[3])
+    photos = np.float32(
+        0.3 * np.eye(3, 5)[targets] + np.eye(5)[4] + random.normal(0, 0.02, (60, 5))
+    )
+    seen = Examples(photos[targets < 2], targets[targets < 2], np.ones(40, bool), num_classes=3)
+    solver = Logistic(seen, Names(captions, are_examples=False), unseen=(2,))
+    assert (logits_of(solver.fit(0.1, np.zeros(40, bool)), photos).argmax(1) == targets).all()
+
+
 @pytest.mark.slow
 def test_photos_go_round_by_their_paths(tmp_path, capsys):
     trunk = f"hf:{write_checkpoint(tmp_path / 'model', 'basic')}"
@@ -220,6 +248,8 @@ def test_mistakes_are_named(tmp_path, first):
     blank, edited = saved(tmp_path, a=first.assign(label=""), b=first)
     with pytest.raises(InputError, match="has no labels yet"):
         runs.adapt(support=blank)
+    with pytest.raises(InputError, match="no whole random sample"):
+        runs.adapt(support=edited, held_out=edited)
     edited.write_text(edited.read_text().replace("chosen", "done", 1))
     with pytest.raises(InputError, match="row 1 has 'done'"):
         runs.adapt(support=edited)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from metalearn.data.dataset import Dataset
-from metalearn.data.readers.labelling import without
+from metalearn.data.readers.labelling import lacks_label, without
 from metalearn.data.readers.names import AT_RANDOM, CHOSEN, DRAWN, SUGGESTED
 from metalearn.data.readers.table_formats import Table
 from metalearn.errors import InputError
@@ -41,7 +41,7 @@ def with_draws(rows: Dataset, cells: list[str]) -> Dataset:
             f"under {DRAWN!r}. Leave that column as suggest wrote it."
         )
     places = np.array([int(match[1] or 0) for match in found if match])
-    is_sampled, is_blank = places > 0, rows.labels < 0
+    is_sampled, is_blank = places > 0, lacks_label(rows)
     # Stopping early leaves a random sample. Skipping or deleting rows may leave the easy ones.
     is_skipped = np.diff(np.bincount(places[~is_blank])[1:]) > 0
     if is_skipped.any():

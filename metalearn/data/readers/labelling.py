@@ -84,10 +84,11 @@ def without(rows: Dataset, dropped: np.ndarray, what: str) -> Dataset:
 
 def labelled(rows: Dataset, reading: Reading) -> Dataset:
     """The rows less any part that has no labels, with their other parts settled."""
-    if _lacks_label(rows).all():
+    if lacks_label(rows).all():
         raise NoClassesError(rows.lacking)
     _check_gaps(rows := _without_unlabelled_parts(rows))
-    rows = _settle_parts(rows, reading.parts)
+    if rows.is_sampled is None:  # The parts of a file from `suggest` are no split of its classes.
+        rows = _settle_parts(rows, reading.parts)
     rows = replace(rows, notes=(*rows.notes, *suspect_names(rows)))
     if rows.targets is None:
         return rows
@@ -128,7 +129,8 @@ def _large(
     return [name for name, size in zip(names, sizes, strict=True) if size >= least]
 
 
-def _lacks_label(rows: Dataset) -> np.ndarray:
+def lacks_label(rows: Dataset) -> np.ndarray:
+    """Whether each row has no label or, for a regression, no target."""
     return rows.labels < 0 if rows.targets is None else np.isnan(rows.targets)
 
 
@@ -140,14 +142,14 @@ def _without_unlabelled_parts(rows: Dataset) -> Dataset:
     for part in _parts_of(rows):
         inside = np.asarray(rows.parts == part)
         is_withheld = Coded(rows.labels, rows.class_names).used(inside) == [_WITHHELD]
-        if (is_withheld or _lacks_label(rows)[inside].all()) and not inside.all():
+        if (is_withheld or lacks_label(rows)[inside].all()) and not inside.all():
             count = counted(inside.sum(), "example")
             rows = without(rows, inside, f"the {part} part, whose {count} have no labels")
     return rows
 
 
 def _check_gaps(rows: Dataset) -> None:
-    gaps = {"label" if rows.targets is None else "target": _lacks_label(rows)}
+    gaps = {"label" if rows.targets is None else "target": lacks_label(rows)}
     if rows.tasks is not None:
         gaps["task"] = rows.tasks < 0
     names = {"group": rows.groups, "part": rows.parts}

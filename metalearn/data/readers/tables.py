@@ -34,7 +34,10 @@ def table_rows(source: Any, reading: Reading) -> Dataset:
     if not is_suggested(table := open_table(source, reading)):
         return _rows_of(table, reading)
     # The user's options may be for a table of their own, which has other columns.
-    reading = replace(reading, label_column="label", inherited=reading.inherited | OPTIONAL)
+    outcome: dict[str, Any] = {
+        "target_column" if reading.target_column else "label_column": "label"
+    }
+    reading = replace(reading, **outcome, inherited=reading.inherited | OPTIONAL)
     rows = _rows_of(as_in_the_pile(table), reading)
     return with_draws(rows, table[DRAWN].texts()) if reading.needs_labels else rows
 
