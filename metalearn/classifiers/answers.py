@@ -503,21 +503,31 @@ def _tested_exactly(
     """Tests ever laxer thresholds by the binomial tail, from the likeliest until one fails."""
     from scipy.special import betainc
 
-    def tail(found: Confidences, growth: Any = 1) -> np.ndarray:
-        """P(Binomial(answers, α) ≤ mistakes) at each candidate, with `growth` times the rows."""
-        is_answered = found.odds >= candidates[:, None]
-        right, wrong = (
-            growth * (is_answered & x).sum(1) for x in (~found.is_wrong, found.is_wrong)
-        )
-        return np.where(right > 0, betainc(right, wrong + 1, 1 - alpha), 1)
-
     candidates = np.array([-np.inf])  # With no cross-validation, it answers all or none.
     if out_of_fold is not None:
         candidates = np.append(np.quantile(out_of_fold.odds, _QUANTILES) - ROUNDING, -np.inf)
-        first = tail(out_of_fold, len(held_out.odds) / len(out_of_fold.odds)).argmin()
-        candidates = candidates[first:]
-    passed = np.cumprod(tail(held_out) <= delta).sum()
-    return np.append(np.inf, candidates)[passed], tail(held_out, _GROWTHS[:, None]).min(1) <= delta
+        chances = _chances_to_pass(out_of_fold.odds, candidates, len(held_out.odds), alpha, delta)
+        candidates = candidates[chances.argmax() :]
+    is_answered, growths = held_out.odds >= candidates[:, None], np.append(1, _GROWTHS)[:, None]
+    wrong = growths * (is_answered & held_out.is_wrong).sum(1)
+    right = growths * is_answered.sum(1) - wrong
+    passes = (right > 0) & (betainc(right, wrong + 1, 1 - alpha) <= delta)
+    return np.append(np.inf, candidates)[np.cumprod(passes[0]).sum()], passes[1:].any(1)
+
+
+def _chances_to_pass(
+    odds: np.ndarray, candidates: np.ndarray, count: int, alpha: float, delta: float
+) -> np.ndarray:
+    """For `count` rows like these. Calibrated odds tell the error better than a few mistakes do."""
+    from scipy.special import bdtr, bdtrik, expit, ndtri
+
+    is_answered = odds >= candidates[:, None]
+    shares = is_answered.mean(1, keepdims=True)
+    errors = (is_answered * expit(-odds)).mean(1, keepdims=True) / shares.clip(min=1e-9)
+    spread = np.sqrt(count * shares * (1 - shares)) * ndtri(_QUANTILES)
+    answers = np.round(count * shares + spread).clip(1, count).astype(int)
+    chances = bdtr(np.floor(bdtrik(delta, answers, alpha)), answers, errors)
+    return np.where((1 - alpha) ** answers <= delta, chances, 0).mean(1)
 
 
 _selective_evidence = jax.jit(bounds.selective_evidence)
