@@ -193,7 +193,7 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         centre: What is subtracted from each feature, if they are standardised.
         scale: What each is then divided by.
         fill: What a gap in each is taken for, if they have no `centre`.
-        is_coarse: Whether a table held only whole numbers and categories.
+        is_coarse: Whether its columns take so few values that independent rows often agree.
         flagged: The features whose gaps tell the class. Each gets one more, which is 1 at a gap.
     """
 
@@ -212,8 +212,7 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
             what = f"Fitting the {len(examples.features):,} features of {examples.name}"
             remedy = "Give fewer rows, or fewer categories with --ignore-columns."
             check_memory(_COPIES_IN_A_FIT * examples.inputs.nbytes, what, remedy)
-        is_coarse = bool(examples.features) and not np.nan_to_num(examples.inputs % 1).any()
-        return msgspec.structs.replace(cls.of(examples), is_coarse=is_coarse)
+        return msgspec.structs.replace(cls.of(examples), is_coarse=_is_coarse(examples))
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -302,6 +301,14 @@ def check_batch(images: np.ndarray, width: int) -> None:
     """Refuses one colour image, which would pass for a batch of thin grey ones."""
     if images.shape[2:] in {(3, 1), (4, 1)} and images.shape[2] != width:
         raise InputError("This looks like one colour image. Give a batch of them, such as x[None].")
+
+
+def _is_coarse(examples: Dataset) -> bool:
+    if examples.features and not np.nan_to_num(examples.inputs % 1).any():
+        return True
+    rows = examples.inputs[:1000]
+    count = len({row.tobytes() for row in rows})  # Copies must not make a column look coarse.
+    return all(len(np.unique(column)) < 0.9 * count for column in rows.T)
 
 
 def _telling_gaps(inputs: np.ndarray, labels: np.ndarray) -> tuple[int, ...]:

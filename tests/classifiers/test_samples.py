@@ -67,6 +67,14 @@ def test_tiny_samples_give_a_classifier_and_a_certificate(seed):
     assert found.predict_sets(sample(5, 9)[0]).all()
 
 
+@pytest.mark.parametrize("form", [pd.DataFrame, np.array])
+def test_rows_that_agree_by_chance_are_certified_though_one_cell_is_a_fraction(form):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"age": random.integers(1, 60, 300), "deck": random.integers(3, size=300)})
+    table.age, labels = [0.5, *table.age[1:]], random.random(300) < 0.3
+    assert runs.adapt(support=(form(table), labels)).error_bound is not None
+
+
 def test_a_bound_that_the_commonest_answer_meets_is_vacuous():
     useless, useful = (runs.adapt(support=sample(400, 0, apart=x)) for x in (0, 4))
     assert useless.error_bound < 0.5

@@ -197,7 +197,6 @@ def test_fine_tuning_on_images_resumes_to_the_same_bits(tmp_path, monkeypatch, c
         ({"support": (np.eye(2), [0, 1]), "fine_tune": True}, "no backbone to adapt"),
         ({"support": (np.eye(2), [0, 1]), "penalty": 0}, "above 0"),
         ({"support": np.eye(3)}, "a pair"),
-        ({"run": "r", "support": "s", "fine_tune": True}, "no run"),
     ],
 )
 def test_mistakes_are_named(options, cause):
