@@ -93,3 +93,26 @@ def parity() -> Table:
     rows = [row for case, row in load("backbone_parity").items() if case != "files"]
     yield "Comparisons", "Largest difference in a feature"
     yield str(len(rows)), f"{max(row['largest_difference'] for row in rows):.1e}"
+
+
+def samples() -> Table:
+    found = load("samples")
+    ours = "Default", "Its worst lag", "ECE", "Certified", "Bound below the measured error"
+    yield "Rows", "scikit-learn", "`--no-certify`", *ours
+    for size in (100, 400):
+        rows = [x for name, x in found.items() if name.endswith(f" {size}") and "ece" in x]
+        mean = {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
+        lag = 100 * max(row["scikit-learn"] - row["certified"] for row in rows)
+        accuracies = (f"{mean[way]:.1%}" for way in ("scikit-learn", "all", "certified"))
+        shares = (f"{mean[name]:.0%}" for name in ("has_bound", "bound_failed"))
+        yield str(size), *accuracies, f"{lag:.1f}", f"{mean['ece']:.3f}", *shares
+
+
+def regressions() -> Table:
+    found = load("samples")
+    yield "Rows", "`--no-certify`", "Default", "Coverage of its 90% intervals"
+    for size in (100, 400):
+        rows = [x for name, x in found.items() if name.endswith(f" {size}") and "coverage" in x]
+        ratios = (sum(x[way] / x["scikit-learn"] for x in rows) for way in ("all", "certified"))
+        coverage = sum(row["coverage"] for row in rows) / len(rows)
+        yield str(size), *(f"{x / len(rows):.3f}" for x in ratios), f"{coverage:.1%}"

@@ -145,7 +145,10 @@ def test_no_id_is_saved(copies, tmp_path):
     frame["id"] = [f"member{n}@example.org" for n in range(len(frame))]
     found = runs.adapt(support=frame)
     assert b"example.org" not in saved_bytes(found, tmp_path / "c")
-    assert copies == 1 or "row 200, row 201" in found.guarantee()
+    assert (
+        copies == 1
+        or "row 200, row 201" in runs.adapt(support=frame.drop(columns="id")).guarantee()
+    )
 
 
 def test_the_report_has_row_numbers_and_texts_only_if_asked(trunk, tmp_path):
