@@ -20,6 +20,14 @@ def held_out() -> Table:
     yield "Off-topic texts caught", *(percent(x["caught"]) if "caught" in x else "" for x in rows)
 
 
+def confident() -> Table:
+    found = load("confident")
+    yield "", "Accuracy", "Answered", "Draws that answered any", "Draws that exceeded it"
+    for way, label in {"ours": "Ours", "halves": "A split in halves"}.items():
+        shares = (f"{found[f'{way} {x}']['mean']:.0%}" for x in ("any", "exceeded"))
+        yield label, percent(found[f"{way} accuracy"]), percent(found[f"{way} answered"]), *shares
+
+
 def mapie() -> Table:
     found = [load("mapie")[name] for name in _SETS]
     ways = {"ours": "Ours", "split": "MAPIE, split", "cross": "MAPIE, cross-conformal"}

@@ -134,6 +134,7 @@ def _type_of(table: Table, header: str, reading: Reading) -> str:
     """Words that repeat are no category if they name patients or the like, or the label again."""
     column = table[header]
     is_guessed = not (header in table.declared or reading.features or reading.has_old_guesses)
+    is_guessed = is_guessed and header not in {reading.order_column, reading.target_column}
     if is_guessed and column.type == "number" and is_numeric_id(header, column):
         return "id"
     if header in table.declared or column.type != "category":
