@@ -16,7 +16,7 @@ from scipy.stats import binom
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_predict
 
-from experiments.figures import RESULTS, write_json
+from experiments.figures import RESULTS, Row, write_json
 from metalearn import runs
 from metalearn.evaluation import mean_interval
 
@@ -52,7 +52,8 @@ def _in_halves(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> tuple[np.ndarra
 
 def main(texts: Path, /, draws: int = 100, out: Path = RESULTS) -> None:
     """Writes `confident.json`: means over the draws, each scored on all the other rows."""
-    table, rows = pd.read_csv(texts), []
+    table = pd.read_csv(texts)
+    rows: list[Row] = []
     x, y = runs.embed(table["text"].tolist())["x"], table["label"].to_numpy(str)
     for seed in range(draws):
         given, new = np.split(np.random.default_rng(seed).permutation(len(y)), [_SIZE])

@@ -16,8 +16,12 @@ from metalearn.text import counted
 
 _WITHHELD = "-1"
 """Public sets give this label to all of a test part whose true labels they keep back."""
-_GAPS = dict.fromkeys(("known", "targets", "order"), np.nan) | {"other_cells": np.uint64(0)}
-_GAPS |= dict.fromkeys(("parts", "groups", "shared_ids"), "") | {"is_sampled": False}
+_GAPS: dict[str, Any] = {
+    **dict.fromkeys(("known", "targets", "order"), np.nan),
+    **dict.fromkeys(("parts", "groups", "shared_ids"), ""),
+    "other_cells": np.uint64(0),
+    "is_sampled": False,
+}
 """What a column holds in the rows of a file that lacks it."""
 
 

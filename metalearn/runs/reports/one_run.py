@@ -79,10 +79,10 @@ def in_detail(result: Result) -> Iterator[Block]:
         yield _gap_table(result["information"])
     yield from _notes(result)
     for claim in _claims(result):
-        yield from ("", claim, *claim.details())
+        yield from ("", str(claim), *claim.details())
         if claim.measured:
-            rows = [(label, f"{value:.4g}") for label, value in claim.measured.items()]
-            yield Table(("Measured beside it", "Mean"), rows)
+            beside = [(label, f"{value:.4g}") for label, value in claim.measured.items()]
+            yield Table(("Measured beside it", "Mean"), beside)
     yield from _refusals(result)
 
 
