@@ -101,8 +101,8 @@ def with_shared_ids(rows: Dataset, others: Mapping[str, Coded]) -> Dataset:
         is_id = names_a_source(header) or all(map(is_code, ids.names))
         if repeats and is_id and not _is_the_label(rows, ids.codes):
             note = (
-                f"{header!r} looks like an id that rows share, so adapt holds out whole groups of "
-                "them. If those rows are no more alike than others, give --independent-rows."
+                f"{header!r} looks like an id that rows share. Unless it is given "
+                "--independent-rows, adapt holds out whole groups of them."
             )
             return replace(rows, shared_ids=ids.texts(), notes=(*rows.notes, note))
     return rows
