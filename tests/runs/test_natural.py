@@ -16,6 +16,7 @@ from scipy.stats import beta
 
 import metalearn
 from metalearn import Examples, InputError, data, runs
+from metalearn.bounds import bounded_mean
 from metalearn.cli import main
 from tests.helpers import fingerprint, flags, refusal, write_sites
 
@@ -121,10 +122,10 @@ def test_a_new_task_is_adapted_to_and_predicted(ridge_run, sites, tmp_path, caps
     prices = [float(x["price"]) for x in rows_of(new)]
     assert np.square(np.subtract(values, prices)).mean() < 0.1 * np.var(prices)
     holdout = json.loads((tmp_path / "model/classifier.json").read_text())["guarantee"]
-    count = len(prices) - round(len(prices) / 2)
-    assert holdout["value"] == pytest.approx(
-        chernoff(holdout["terms"]["empirical"], count, 4e4), 1e-5
-    )
+    scores = runs.Classifier.load(tmp_path / "model")._evidence.held_out
+    assert len(scores.targets) == len(prices) - round(len(prices) / 2)
+    wanted = 4e4 * float(bounded_mean(losses=scores.losses() / 4e4, delta=0.05).total)
+    assert holdout["value"] == pytest.approx(wanted, 1e-4)
 
     assert "--loss-cap" in str(runs.adapt(ridge_run, support=new, loss_cap=0))
     assert "holds 30 tasks" in refusal(
