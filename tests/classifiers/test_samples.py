@@ -9,12 +9,15 @@ from scipy import stats
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from experiments import samples
 from metalearn import FewShotClassifier, InputError, data, runs
 from metalearn.classifiers import scoring
 from metalearn.classifiers.answers import Outcome, _tested_exactly
 from metalearn.classifiers.evidence import Confidences
 from metalearn.cli import main
-from tests.helpers import flags, write_clusters
+from tests.backbones.tiny import write_checkpoint
+from tests.backbones.tiny_texts import TOPICS, tickets, write_text_checkpoint
+from tests.helpers import flags, stripes, write_clusters, write_folders
 
 SHARES = np.array([0.8, 0.15, 0.05])
 
@@ -272,3 +275,35 @@ def test_after_a_run_a_sample_keeps_its_shares(method, tmp_path):
     assert method == "proto" or "each class counting equally" in found.guarantee(gibbs=True)
     given = runs.adapt(tmp_path / "r", support=(inputs, labels), held_out=(new, truth))
     assert (given.error_bound < found.error_bound, given.certificate) == (True, None)
+
+
+@pytest.mark.slow
+def test_texts_and_photos_may_be_given_to_hold_out(tmp_path):
+    trunk = f"hf:{write_text_checkpoint(tmp_path / 'texts')}"
+    (texts, labels), (new, truth) = tickets(4), tickets(10, seed=3, topics=TOPICS[:4])
+    given = pd.DataFrame({"text": new, "label": truth})[3:]
+    for fine_tune in (False, True):
+        found = runs.adapt(
+            support=(texts[1:], labels[1:]), held_out=given, trunk=trunk, fine_tune=fine_tune
+        )
+        assert found.error_bound == pytest.approx(stats.beta.ppf(0.95, 11, 27))
+
+    first, second = stripes(2, 12)
+    write_folders(tmp_path / "photos/train", {"a": first[:3], "b": second[:3]})
+    write_folders(tmp_path / "photos/test", {"a": first[3:], "b": second[3:8]})
+    options = {"trunk": f"hf:{write_checkpoint(tmp_path / 'model', 'vit')}", "show_examples": True}
+    apart = {"support": tmp_path / "photos/train", "held_out": tmp_path / "photos/test"}
+    for number, paths in enumerate([apart, {"support": tmp_path / "photos"}]):
+        found = runs.adapt(out=tmp_path / str(number), **paths, **options)
+        assert found.error_bound == pytest.approx(1 - 0.05 ** (1 / 14))
+
+
+@pytest.mark.slow
+def test_the_experiment_keeps_up_with_scikit_learn(tmp_path):
+    numbers = prices(900, 0).rename(columns={"price": "target"})
+    for kind, table in {"classes": frame(*sample(900, 0)), "numbers": numbers}.items():
+        (tmp_path / kind).mkdir()
+        table.to_csv(tmp_path / kind / "t.csv", index=False)
+    samples.main(tmp_path, draws=1, out=tmp_path)
+    for row in json.loads((tmp_path / "samples.json").read_text()).values():
+        assert row["all"] == pytest.approx(row["scikit-learn"], rel=0.05)
