@@ -50,6 +50,8 @@ def read_examples(
         given = read(held_out, min_class_size=0, **alike)
         if given.parts is not None and "chosen" in given.parts:
             raise InputError(f"{given.name} is no whole random sample. Give it with --support.")
+        if examples.targets is not None:  # Its one class is only named after the column.
+            given = replace(given, class_names=examples.class_names)
         if not {*given.class_names} & {*examples.class_names}:
             raise InputError(
                 f"--held-out has the classes {listed(given.class_names, 3)}, and --support has "

@@ -217,6 +217,8 @@ def test_one_table_gives_ridge_regression_and_intervals_with_no_cap(tmp_path):
     theirs = Ridge(20 * inputs.var(0).sum()).fit(inputs, table.price).predict(inputs)
     ours = runs.adapt(penalty=20, certify=False, **options)
     np.testing.assert_allclose(ours.predict(table).values, theirs, rtol=1e-5)
+    pair = runs.adapt(support=(inputs, table.price), target_column="y", penalty=20, certify=False)
+    np.testing.assert_allclose(pair.predict(inputs).values, theirs, rtol=1e-5)
 
     runs.adapt(out=tmp_path / "c", **options)
     found = runs.Classifier.load(tmp_path / "c")

@@ -106,16 +106,17 @@ def _of_several(sources: Sequence[Location], reading: Reading, shape: Shape | No
 
 def _of_pair(inputs: Any, labels: Any, reading: Reading) -> Dataset:
     """A model's features are found in a data frame by their headers, and its texts as in a file."""
+    outcomes = {"targets" if reading.target_column else "labels": labels}
     if is_data_frame(inputs) and (
         reading.text_column or reading.needs_texts or has_headers(inputs, reading.features)
     ):
         rows = list_inputs(inputs, replace(reading, only_inputs=True))
-        found = dataset_from_arrays(np.zeros((len(rows.inputs), 1)), labels)
+        found = dataset_from_arrays(np.zeros((len(rows.inputs), 1)), **outcomes)
         read = {name: getattr(rows, name) for name in ("inputs", "features", "schema", "known")}
         return replace(found, **read)
     if not (reading.keeps_layout or is_data_frame(inputs)) and getattr(inputs, "ndim", 0) == 3:
         inputs = usual_layout(np.asarray(inputs))[0]
-    return dataset_from_arrays(inputs, labels)
+    return dataset_from_arrays(inputs, **outcomes)
 
 
 def has_headers(frame: Any, features: Sequence[str]) -> bool:
