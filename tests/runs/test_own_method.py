@@ -43,7 +43,7 @@ def test_outside_files_train_survive_sigkill_and_are_compared(
     original, settings, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(write_outside_code(tmp_path))
-    settings = settings | {"reuse": original, "checkpoint_every": 7}
+    settings = settings | {"reuse": original, "checkpoint_every": 7, "devices": 1}
     for method in ("ridge:Ridge", "anil:method"):
         name = method.partition(":")[0]
         command = flags(out=name, method=method, **settings)
