@@ -81,6 +81,7 @@ nav:
       - Overview: docs/results.md
       - docs/results/classifiers.md
       - docs/results/answers.md
+      - docs/results/labelling.md
       - docs/results/new-tasks.md
       - docs/results/lml.md
       - docs/results/central-claim.md

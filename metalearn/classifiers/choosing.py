@@ -10,7 +10,7 @@ from metalearn.errors import InputError
 
 _REACH, _MOST_REACHED = 5, 1 / 6
 """Weights fall by e over so many rows for each that is wanted, or over this share of the pile."""
-_LEAST_WEIGHT, _MOST_ITERATIONS = 1e-9, 30
+_LEAST_WEIGHT, _MOST_ITERATIONS, _MOST_CLUSTERED = 1e-9, 30, 10_000
 
 
 def check_request(count: int, seed: int) -> None:
@@ -28,8 +28,8 @@ def most_informative(
 
     if not len(inputs):
         return np.zeros(0, int)
-    _, firsts, weights = np.unique(fingerprints(inputs), return_index=True, return_counts=True)
-    points = inputs[firsts]
+    _, firsts, copies = np.unique(fingerprints(inputs), return_index=True, return_counts=True)
+    points, weights = inputs[firsts], copies.astype(float)
     if network:
         blocks = list(network.blocks(len(points), ways))
         top = np.concatenate([np.sort(network.outputs(points[x]))[:, -2:] for x in blocks])
@@ -39,7 +39,9 @@ def most_informative(
         weights = weights * np.exp(-ranks / reach) + _LEAST_WEIGHT
         if points.ndim != 2:  # Distances between pixels mean little.
             points = np.concatenate([network.outputs(points[x]) for x in blocks])
-    points = points.reshape(len(points), -1)
+    # The points are in the order of their hashes, so among equal weights these are a random few.
+    kept = np.sort(np.argsort(-weights, stable=True)[: max(_MOST_CLUSTERED, 10 * count)])
+    points, weights, firsts = points[kept].reshape(len(kept), -1), weights[kept], firsts[kept]
     means = KMeans(min(count, len(points)), max_iter=_MOST_ITERATIONS, random_state=seed)
     owners = means.fit_predict(points, sample_weight=weights / weights.mean())
     by_distance = np.argsort(np.linalg.norm(points - means.cluster_centers_[owners], axis=1))

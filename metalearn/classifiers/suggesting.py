@@ -94,7 +94,7 @@ def suggest(
         )
     given, blank = pile.take(rows), [""] * len(rows)
     drawn = [f"{AT_RANDOM} {x + 1}" if at_random else CHOSEN for x in range(len(rows))]
-    ids = id_columns(given, shared=True) or {"index": list(map(str, rows))}
+    ids = {"index": list(map(str, rows))} | id_columns(given, shared=True)
     # A likely label would sway whoever labels the sample, and so flatter the certificate.
     return ids | _input_columns(given) | {SUGGESTED: labels or blank, "label": blank, DRAWN: drawn}
 
