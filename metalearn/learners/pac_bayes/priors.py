@@ -25,7 +25,7 @@ class PriorPredictor(NamedTuple):
     predict: Callable[[PyTree, Examples, tuple[int, int]], Array]
 
 
-def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
+def lcc_prior(*, class_means: bool = False, scale: float = 12.0) -> PriorPredictor:
     """LML's prior G·V, by local coordinate coding (LCC).
 
     G holds each class's mean code, and the parameters V hold one row of the head for each anchor.
@@ -34,8 +34,9 @@ def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
 
     Args:
         class_means: Whether to add `nearest_mean_prior` at a learned scale, which the paper
-            doesn't. G·V then only has to correct that. The scale's start suits unit-length
-            features. If the training tasks have no codes, the prior is that head alone.
+            doesn't. G·V then only has to correct that. If the training tasks have no codes, the
+            prior is that head alone.
+        scale: Where that scale starts. The default suits frozen features of unit length.
     """
     coded = PriorPredictor(
         init=lambda key, examples, shape: jnp.zeros((required_codes(examples).shape[-1], shape[1])),
@@ -48,7 +49,7 @@ def lcc_prior(*, class_means: bool = False) -> PriorPredictor:
 
     def init(key: Array, examples: Examples, shape: tuple[int, int]) -> PyTree:
         rows = None if examples.codes is None else coded.init(key, examples, shape)
-        return {"rows": rows, "log_scale": jnp.log(12.0)}
+        return {"rows": rows, "log_scale": jnp.log(scale)}
 
     def predict(params: PyTree, examples: Examples, shape: tuple[int, int]) -> Array:
         nearest = jnp.exp(params["log_scale"]) * nearest_mean_prior().predict({}, examples, shape)
