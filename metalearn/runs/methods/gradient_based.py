@@ -20,7 +20,7 @@ from metalearn.learners.gradient_based.r2d2 import r2d2
 from metalearn.models import Adapter
 from metalearn.models.network import Model
 from metalearn.runs.methods.method import OPTIMIZER, Method, check_trunk, meta_optimizer
-from metalearn.runs.methods.on_backbones import OfLength
+from metalearn.runs.methods.on_backbones import SHARPNESS, OfLength
 from metalearn.runs.settings import Config
 from metalearn.runs.settings.judging import problem_type
 from metalearn.tasks import TaskMap
@@ -93,6 +93,11 @@ def _build_with_inner_loop(
     )
 
 
+def _build_r2d2(config: Config, model: Model, map_tasks: TaskMap) -> GradientLearner:
+    more = {"sharpness": SHARPNESS} if config.train_backbone else {}
+    return _build(r2d2, config, model, map_tasks, strength=config.strength, **more)
+
+
 def _build_biased(config: Config, model: Model, map_tasks: TaskMap) -> GradientLearner:
     optimizer = meta_optimizer(config, config.schedule_steps)
     if not problem_type(vars(config)).has_classes:
@@ -163,7 +168,7 @@ GRADIENT_BASED = [
     ),
     replace(
         _R2D2,
-        build=lambda config, *more: _build(r2d2, config, *more, strength=config.strength),
+        build=_build_r2d2,
         reads=(*_READS, "strength"),
         defaults={**_R2D2.defaults, "head_lr": 3e-3},
         regression="it fits one-hot labels",

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -13,17 +14,18 @@ from metalearn.models.network import to_unit_length
 from metalearn.runs.methods.method import Method, Settings
 from metalearn.runs.settings import Config
 
-_SHARED = {"adapt_trunk": False, "train_tasks": 0, "steps": 120, "task_batch": 1}
+_SHARED: dict[str, Any] = {"adapt_trunk": False, "train_tasks": 0, "steps": 120, "task_batch": 1}
 _SHARED |= {"trunk_lr": 5e-5, "warm_up": 0.1, "checkpoint_every": 50}
 _DEFAULTS: dict[str, Settings] = {
-    "lml": {"head_lr": 0.01},
+    "lml": {"head_lr": 1e-3},
     "proto": {},
     "matching": {},
-    "anil": {"head_lr": 1e-3},
-    "r2d2": {},
+    "anil": {"head_lr": 1e-3, "inner_lr": 150.0, "inner_steps": 5},
+    "r2d2": {"head_lr": 1e-3, "strength": 0.02},
 }
-_LENGTHS = {"proto": math.sqrt(10)}
-"""Prototypes' logits are then 20 times a cosine."""
+SHARPNESS = 20.0
+"""Logits start at about this many times a cosine. It was chosen on HWU64's validation classes."""
+_LENGTHS = {"proto": math.sqrt(SHARPNESS / 2)}
 _WAYS = 20
 
 

@@ -47,6 +47,7 @@ from metalearn.runs.methods.method import (
     schedule,
     tasks_per_step,
 )
+from metalearn.runs.methods.on_backbones import SHARPNESS
 from metalearn.runs.settings import Config, names_in, schema
 from metalearn.runs.settings.judging import problem_type
 from metalearn.tasks import TaskMap
@@ -149,7 +150,9 @@ def _with_posteriors(
 
 
 def _localised_prior(config: Config) -> PriorPredictor:
-    coded = lcc_prior(class_means=config.class_means or config.train_backbone)
+    if config.train_backbone:
+        return lcc_prior(class_means=True, scale=SHARPNESS)
+    coded = lcc_prior(class_means=config.class_means)
     return named_prior(coded) if config.class_names else coded
 
 
