@@ -90,6 +90,8 @@ def _build_with_inner_loop(
         map_tasks,
         inner=inner,
         loss=problem_type(vars(config)).training_loss,
+        # Unit features need steps so long that a bias would diverge.
+        **({"head_bias": False} if config.train_backbone else {}),
     )
 
 
