@@ -155,8 +155,6 @@ class Backbone:
         name = whole.hexdigest()[:24] + self._embedder.name[24:]
         return replace(self, _embedder=replace(self._embedder, name=name, variables=variables))
 
-    _with_params = with_params
-
     def _checked(self, inputs: Any) -> np.ndarray:
         if self.image_size and not isinstance(inputs, np.ndarray):
             return np.array([Path(file) for file in inputs], object)

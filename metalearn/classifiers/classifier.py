@@ -15,6 +15,7 @@ import numpy as np
 from flax import traverse_util
 from numpy.typing import ArrayLike
 
+from metalearn.claims import Claim
 from metalearn.classifiers.answers import OPTIONS, Rule, chosen_rules, usual_levels
 from metalearn.classifiers.choosing import check_request, most_informative
 from metalearn.classifiers.evidence import LEAST_KNOWN, Evidence, Outputs
@@ -293,6 +294,10 @@ class Classifier:
         if tuned := traverse_util.flatten_dict(parts.get("encoder", {}), sep="/"):
             record = msgspec.structs.replace(record, encoder=record.encoder.with_arrays(tuned))
         evidence = Evidence.of(parts, record.problem)
+        if network.is_altered:
+            none = Claim.refused("Your code has changed since it was tested. Adapt again.")
+            record = msgspec.structs.replace(record, guarantee=none, gibbs_guarantee=none)
+            evidence = Evidence(extent=evidence.extent, seen=evidence.seen)
         return cls(record, replace(network, **same), evidence, saved.pictures.copy)
 
     def _saved(self) -> Saved:

@@ -152,6 +152,7 @@ class Network:
         exact_head: Whether a posterior's linear head is applied in float64, as its certificate
             did. That tells logits apart which tie in float32.
         seed: With a row's content, it fixes that row's draw of the weights. None takes the mean.
+        is_altered: Whether the user's code has changed since the fit.
     """
 
     description: BuiltIn | FromRun
@@ -162,6 +163,7 @@ class Network:
     temperature: float = 1.0
     exact_head: bool = False
     seed: int | None = None
+    is_altered: bool = False
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:

@@ -148,7 +148,7 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
 
     @cached_property
     def _backbone(self) -> Backbone:
-        return self._original._with_params(self.arrays) if self.arrays else self._original
+        return self._original.with_params(self.arrays) if self.arrays else self._original
 
     @cached_property
     def _original(self) -> Backbone:

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from metalearn.models.network import to_unit_length
 from metalearn.models.text_transformer import Packed, TextTransformer
@@ -30,7 +31,7 @@ class LastBlocks(nn.Module):
     length: float | None
 
     def __call__(self, inputs: Array, train: bool = False) -> Array:
-        fixed = self.variables["fixed"]
+        fixed = dict(self.variables["fixed"])
         variables = fixed | {"params": fixed["params"] | self.variables["params"]}
         rngs = {"dropout": self.make_rng("dropout")} if train else {}
         given = _given(self.network, inputs)
@@ -39,7 +40,7 @@ class LastBlocks(nn.Module):
         return features if self.length is None else self.length * to_unit_length(features)
 
     @nn.nowrap
-    def bound_to(self, variables: PyTree, inputs: Array) -> nn.Module:
+    def bound_to(self, variables: PyTree, inputs: ArrayLike) -> nn.Module:
         """With what these blocks read of the whole network's variables, for inputs like these."""
 
         def init() -> PyTree:

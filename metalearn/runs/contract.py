@@ -43,16 +43,24 @@ def with_own_code_checked(plan: Plan, inputs: ArrayEncoder) -> Plan:
     return replace(plan, own=own)
 
 
-def warn_of_other_code(shapes: Components, where: object) -> None:
-    """Warns if a user's code no longer predicts as it did when a folder was made."""
-    for role, saved in shapes.plan.own.items():
-        if differing(_programs(role, shapes, to_train=False), saved):
-            logger.warning(
-                "The %s's code, or a value that it reads, has changed since %s was made. What that "
-                "says of its error is about the old code.",
-                role,
-                where,
-            )
+def code_as_it_is(shapes: Components) -> dict[str, Description]:
+    """The saved descriptions of a user's objects, with the programs that now predict."""
+    own = shapes.plan.own
+    return {role: own[role] | _programs(role, shapes, to_train=False) for role in own}
+
+
+def warn_of_other_code(shapes: Components, where: object) -> bool:
+    """Whether a user's code no longer predicts as it did when a folder was made."""
+    now = code_as_it_is(shapes)
+    changed = [role for role, saved in shapes.plan.own.items() if differing(now[role], saved)]
+    for role in changed:
+        logger.warning(
+            "The %s's code, or a value that it reads, has changed since %s was made. What that "
+            "says of its error is about the old code.",
+            role,
+            where,
+        )
+    return bool(changed)
 
 
 def _programs(role: str, shapes: Components, *, to_train: bool) -> Description:

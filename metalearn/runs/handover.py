@@ -33,7 +33,7 @@ from metalearn.evaluation.thresholds import nonconformity
 from metalearn.learners import Learner
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.runs.components import Components, build_learner, with_names
-from metalearn.runs.contract import check_ways, warn_of_other_code
+from metalearn.runs.contract import check_ways, code_as_it_is, warn_of_other_code
 from metalearn.runs.finished import FinishedRun
 from metalearn.runs.forecast import BACKBONE_CAVEAT, Pools, calibrate_for, check_sizes
 from metalearn.runs.plan import Plan
@@ -96,7 +96,9 @@ def from_run(
     learner, problem = _kept(None if plan.own else plan.config, build_learner(plan), problem)
     # A classifier needs none of a run's files, so only their names are kept.
     settings |= {name: os.path.basename(settings[name].rstrip("/")) for name in ("data", "split")}
-    description = FromRun(settings=settings, own=dict(plan.own), balanced=problem.is_balanced)
+    with jax.enable_x64(False):
+        own = plan.own and code_as_it_is(Components.shapes(plan, run.encoder.embedded_form))
+    description = FromRun(settings=settings, own=dict(own), balanced=problem.is_balanced)
     fitter = MetaLearned(
         problem=problem,
         learner=learner,
@@ -134,7 +136,7 @@ def rebuilt_network(
     plan, ways = saved_plan(description, where, **own_code), record.problem.ways
     with jax.enable_x64(False):
         shapes = Components.shapes(plan, record.encoder.embedded_form)
-        warn_of_other_code(shapes, where)
+        is_altered = warn_of_other_code(shapes, where)
         support = shapes.example_shapes(
             ways=ways, count=sum(record.classes.values()) - record.held_out
         )
@@ -153,7 +155,7 @@ def rebuilt_network(
     leaves = [arrays[name].astype(x.dtype) for name, x in wanted.items()]
     weights = jax.tree.unflatten(jax.tree.structure(template), leaves)
     found = _standing_alone(description, learner, template["frozen"])
-    return Network(found, learner, weights, own_code).as_opened(ways)
+    return Network(found, learner, weights, own_code, is_altered=is_altered).as_opened(ways)
 
 
 def _standing_alone(description: FromRun, learner: Any, frozen: Any) -> BuiltIn | FromRun:

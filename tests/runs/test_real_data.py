@@ -264,6 +264,19 @@ def test_a_run_does_not_reprint_the_result_of_other_code(own_method, tmp_path, c
     assert "about the old code" in caplog.text
 
 
+@pytest.mark.slow
+def test_a_classifier_gives_no_guarantee_for_other_code(own_method, tmp_path):
+    settings = QUICK | {"data": write_clusters(tmp_path / "c.npz"), "certify": False, "steps": 0}
+    runs.run(out=tmp_path / "r", **settings | {"method": (first := own_method())})
+    new = {"support": write_clusters(tmp_path / "new.npz", classes=2, seed=1), "certify": True}
+    bound = runs.adapt(tmp_path / "r", method=first, out=tmp_path / "a", **new).error_bound
+    assert runs.Classifier.load(tmp_path / "a", method=first).error_bound == bound < 0.5
+    changed = own_method("return own_", "return -own_")
+    assert runs.Classifier.load(tmp_path / "a", method=changed).error_bound is None
+    bound = runs.adapt(tmp_path / "r", method=changed, out=tmp_path / "b", **new).error_bound
+    assert runs.Classifier.load(tmp_path / "b", method=changed).error_bound == bound > 0.5
+
+
 def test_intervals_come_from_other_tasks_first_rows(in_time, tmp_path, capsys):
     lines = write_readings(tmp_path / "n.csv", sites=1, seed=5, as_time=as_date).read_text().split()
     for name, rows in {"first": sorted(lines[1:])[:4], "later": sorted(lines[1:])[4:]}.items():

@@ -291,7 +291,9 @@ class PacBayesLearner:
         """Whether each task has a posterior over the trunk's weights too."""
         return self.model is not None
 
-    def _first_state(self, shared: Parameters, statistics: PyTree, rows: PyTree) -> PacBayesState:
+    def _first_state(
+        self, shared: Parameters, statistics: PyTree, rows: tuple[PyTree, PyTree, TaskCount | None]
+    ) -> PacBayesState:
         state = PacBayesState(shared, shared, self.optimizer.init(shared), *rows, statistics)
         return placed(self.map_tasks, with_own_buffers(state))
 

@@ -1,6 +1,6 @@
 """One meta-trained trunk for all tasks, below a head that each task learns for itself."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property, partial
 
 import jax
@@ -36,7 +36,7 @@ class SharedTrunk(PacBayesLearner):
     def heads(self) -> PacBayesLearner:
         """The same learner on the trunk's features."""
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
-        return PacBayesLearner(**settings | {"model": None})
+        return replace(PacBayesLearner(**settings), model=None)
 
     @on_any_mesh
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PacBayesState:
@@ -44,8 +44,8 @@ class SharedTrunk(PacBayesLearner):
         examples = zero_support(example_tasks)
         trunk, statistics = init_trunk(trunk_key, self.model, examples.inputs, trunk_params)
         features, _ = jax.eval_shape(self._on_features, trunk, statistics, examples)
-        tasks = Task(0, jax.tree.map(lambda x: jnp.zeros((1, *x.shape), x.dtype), features))
-        heads = self.heads.init(head_key, tasks).shared
+        support = jax.tree.map(lambda x: jnp.zeros((1, *x.shape), x.dtype), features)
+        heads = self.heads.init(head_key, Task(jnp.arange(1), support)).shared
         shared = heads._replace(mean=heads.mean | {"trunk": trunk})
         return self._first_state(shared, statistics, (None, None, None))
 
