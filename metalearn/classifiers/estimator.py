@@ -23,10 +23,12 @@ from metalearn.classifiers.splitting import held_out_rows
 from metalearn.data import dataset_from_arrays
 from metalearn.data.dataset import class_names_from
 from metalearn.data.readers.arrays import holds_texts
+from metalearn.data.readers.doubts import with_frame_ids
 from metalearn.data.readers.names import is_data_frame
 from metalearn.data.readers.options import Reading
 from metalearn.errors import InputError
 from metalearn.evaluation import CertificateOptions, NoCertificateError
+from metalearn.evaluation.independence import grouped
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -116,6 +118,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.preprocessor_, is_held_out = None, np.zeros(len(y), bool)
         if preprocessor is not None:
             bare = dataset_from_arrays(np.zeros((len(y), 1)), labels, groups=groups)
+            if is_data_frame(X) and not self.independent_rows:
+                groups = (bare := grouped(with_frame_ids(bare, X))).groups
             problem = problem_of(bare, equal_classes=self.equal_classes)
             options["equal_classes"] = problem.is_balanced
             if self.certify:

@@ -1,4 +1,4 @@
-"""Makes a classifier in one pass: split the examples, fit some, score the others, and claim.
+"""The work of `adapt`, in one pass: split the examples, fit some, score the others, and claim.
 
 With no run, `from_examples` or `from_names` first reads and embeds. After a run, `runs.handover`
 does. All of them end in `fit_classifier`.
@@ -194,6 +194,9 @@ def fit_classifier(
     gibbs = Claim.refused(held.caveat)
     claim = fit.forecast or gibbs
     if scores:
+        if problem.has_classes and not problem.is_balanced:  # `predict` gives a blank no label.
+            is_blank = evidence.held_out_known == 0
+            scores = scores.replace(targets=np.where(is_blank, -1, scores.targets))
         found = _certificate(problem, scores, fit, delta, share, population)
         claim, gibbs = (_with_caveat(x, held.caveat) for x in (found, fit.gibbs))
 

@@ -161,6 +161,7 @@ class Fitter(ABC):
         least_fitted: The fitted rows that a class needs, to count as known. A sample that gave the
             list of classes has favoured the rare ones that happen to be held out.
         declared: The classes that the user listed, which are known with no fitted row.
+        is_natural: Whether it comes from a run on natural tasks, with classes as they occur.
     """
 
     problem: AnyProblem
@@ -168,6 +169,7 @@ class Fitter(ABC):
     caveat: str = ""
     least_fitted: int = 0
     declared: tuple[int, ...] = ()
+    is_natural: bool = False
 
     @abstractmethod
     def fit(
@@ -197,7 +199,6 @@ class MetaLearned(Fitter):
         description: What a folder would need, to build the learner and the frozen trunk again.
         own_code: The user's `method` and `trunk`, if the run had any.
         options: Those of the PAC-Bayes certificate.
-        is_natural: Whether the run's tasks were natural ones, with their classes as they occur.
         in_order: Whether the run's tasks were in time order, so that a new one is too.
         with_names: Adds to some examples' codes what the prior reads of their classes' names.
         forecast: From a key and the examples to the forecast for the fit to all of them.
@@ -209,7 +210,6 @@ class MetaLearned(Fitter):
     frozen: Encoder = field(default_factory=Encoder)
     own_code: Mapping[str, Any] = field(default_factory=dict)
     options: CertificateOptions = field(default_factory=CertificateOptions)
-    is_natural: bool = False
     in_order: bool = False
     with_names: Callable[[Dataset, Any], Any] = lambda dataset, codes: codes
     forecast: Callable[[Array, Examples], tuple[Claim, OtherTasks]] | None = None

@@ -45,8 +45,10 @@ def split(
         _check_wanted(examples, certify=certify)
         if given is None and examples.groups is None and fitter.needs_no_example(examples):
             is_held_out = is_known
-        elif (is_held_out := held_out_rows(keys, fitter.problem, examples))[is_known].all():
-            raise NoCertificateError("Too few rows are left to fit. Give more examples.")
+        else:
+            is_held_out = held_out_rows(keys, fitter.problem, examples, fitter.is_natural)
+            if is_held_out[is_known].all():
+                raise NoCertificateError("Too few rows are left to fit. Give more examples.")
         repeats = check_new(
             examples if is_known.all() else examples.take(is_known),
             fitter.seen(),
@@ -60,7 +62,9 @@ def split(
     return Split(is_held_out, f"{repeats} {fitter.caveat}".strip(), is_given=given is not None)
 
 
-def held_out_rows(keys: Keys, problem: AnyProblem, examples: Dataset) -> np.ndarray:
+def held_out_rows(
+    keys: Keys, problem: AnyProblem, examples: Dataset, is_natural: bool = False
+) -> np.ndarray:
     """Which rows are held out: given ones, whole groups, some of each class, or any at random."""
     labels, groups = examples.labels, examples.groups
     if (given := given_rows(examples)) is not None:
@@ -84,7 +88,10 @@ def held_out_rows(keys: Keys, problem: AnyProblem, examples: Dataset) -> np.ndar
         shape = HoldoutShape.by_group(keys.root, support, balanced=problem.is_balanced)
         return np.isin(np.asarray(support.groups), shape.groups)
     if not problem.is_balanced:
-        return ranks_of(keys.split, np.zeros_like(labels)) > HoldoutShape.plain(len(labels)).fitted
+        ranks, shape = ranks_of(keys.split, np.zeros_like(labels)), HoldoutShape.plain(len(labels))
+        # A natural task is split as its run's were. A sample gives its first ranks, as equal
+        # classes do, so that correcting a fitted label doesn't swap the two sides.
+        return ranks > shape.fitted if is_natural else ranks <= shape.held_out
     if (smallest := min(class_sizes(examples).values())) < 2:
         raise NoCertificateError(
             f"The smallest class has {smallest} of the 2 examples that it needs: one to learn "

@@ -38,7 +38,7 @@ from metalearn.reading import InputOptions, checked_options
 
 logger = logging.getLogger(__name__)
 
-_RESERVED_ONE_IN, _COLUMNS_HASHED = 4, 20
+_RESERVED_ONE_IN, _COLUMNS_HASHED, _ROWS_OF_A_GROUP = 4, 20, 3
 _MAY_CHANGE = re.compile("|".join([*LABEL_HEADERS, "id", "column0", "unnamed.*", "_*index.*"]))
 """Labels get filled in, and rows get numbered anew."""
 
@@ -113,7 +113,12 @@ def _reserved_rows(pile: Dataset, seed: int) -> np.ndarray:
         sides = np.where(groups == "", sides, fingerprints(as_texts(groups)))
     rows = np.flatnonzero(sides % _RESERVED_ONE_IN == 0)
     seeded = np.column_stack([copies[rows], np.full(len(rows), seed, np.uint64)])
-    return rows[np.argsort(fingerprints(seeded))]
+    rows = rows[np.argsort(fingerprints(seeded))]
+    if groups is None:
+        return rows
+    # A certificate counts groups equally, so a large one must be no likelier to be drawn.
+    places = fingerprints(np.column_stack([sides[rows], seeded[:, -1]]))
+    return rows[np.lexsort((places, _earlier_copies(places) // _ROWS_OF_A_GROUP))]
 
 
 def _is_unseen(found: np.ndarray, seen: np.ndarray) -> np.ndarray:

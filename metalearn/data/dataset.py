@@ -176,8 +176,9 @@ class Dataset:
             as `colour=red`, and a gap among them is NaN.
         backbone: The model that made the vectors, if their file says so.
         shared_ids: `[examples]`, each one's value in a column that looks like a patient's or a
-            user's id, and that several share.
+            user's id.
         other_cells: `[examples]`, a hash of each row's cells that are no input and no row number.
+        other_headers: The headers of those cells.
         period: The first and the last date, in words, if the rows' dates are in order.
         left_out: What its files held that wasn't read, in words.
         notes: Sentences on what was decided in reading it.
@@ -213,6 +214,7 @@ class Dataset:
     backbone: str = ""
     shared_ids: np.ndarray | None = None
     other_cells: np.ndarray | None = None
+    other_headers: tuple[str, ...] = ()
     period: str = ""
     schema: Mapping[str, str] = field(default_factory=dict)
     known: np.ndarray | None = None

@@ -17,6 +17,8 @@ _NEGLIGIBLE = 0.002
 """Large collections hold a few duplicates. Below this share, a run's own get only a caveat."""
 _MOST_REPEATS = 0.05
 """Real samples have a few repeats. There is no certificate if more than this share are copies."""
+_FEW_SHARED = 0.1
+"""Rows are grouped once this share of them have an id that another has too."""
 _SHUFFLES, _ROWS_COMPARED = 10, 500
 _KNOWN_SHARE = 0.5
 """A table's rows repeat by chance. A task is one that the run saw, if it saw more of its rows."""
@@ -30,8 +32,11 @@ def grouped(examples: Dataset) -> Dataset:
         ids = np.array(examples.task_names)[examples.tasks]
     if ids is None or examples.groups is not None:
         return examples
-    if np.any(is_test := examples.parts == "test") and (ids[is_test] == "").all():
-        return examples  # The rows that certify share no id, and the others may be anything.
+    _, own, counts = np.unique(ids, return_inverse=True, return_counts=True)
+    is_shared, is_test = (ids != "") & (counts[own] > 1), examples.parts == "test"
+    # Only the rows that certify matter. The others may be anything.
+    if (is_shared[is_test] if np.any(is_test) else is_shared).mean() < _FEW_SHARED:
+        return examples
     alone = np.strings.add("row ", np.arange(len(ids)).astype(str))
     return replace(examples, groups=np.where(ids == "", alone, ids))
 
@@ -60,7 +65,10 @@ def check_new(
         tested: Which rows certify, if the user chose them. The others may then be anything.
     """
     certified = examples if tested is None else examples.take(tested)
-    caveats = [(_check_seen_rows if by_chance else _check_seen)(certified, seen, where)]
+    if by_chance:
+        caveats = [_check_seen_rows(certified, seen, where)]
+    else:
+        caveats = [_check_seen(certified, seen, where, by_class=equal_classes > 0)]
     if not independent_rows:
         tested = np.ones(len(examples.labels), bool) if tested is None else tested
         caveats.append(_check_repeats(examples, tested, equal_classes, by_chance=by_chance))
@@ -80,11 +88,11 @@ def row_fingerprints(examples: Dataset) -> np.ndarray:
     return example_fingerprints(examples) ^ fingerprints(outcomes.astype("<f8"))
 
 
-def _check_seen(examples: Dataset, seen: np.ndarray, where: str) -> str:
+def _check_seen(examples: Dataset, seen: np.ndarray, where: str, *, by_class: bool) -> str:
     if not (rows := np.isin(example_fingerprints(examples), seen)).any():
         return ""
     found = f"Some examples were in {where}: {_describe(rows, examples)}."
-    if _balanced_share(rows, examples) < _NEGLIGIBLE:
+    if (_balanced_share(rows, examples) if by_class else rows.mean()) < _NEGLIGIBLE:
         return found
     raise NoCertificateError(f"{found} That is {rows.sum():,} of {len(rows):,}. Remove them.")
 

@@ -14,6 +14,9 @@ from metalearn import FewShotClassifier, InputError, data, runs
 from metalearn.classifiers import scoring
 from metalearn.classifiers.answers import Outcome, _tested_exactly
 from metalearn.classifiers.evidence import Confidences
+from metalearn.classifiers.examples import problem_of
+from metalearn.classifiers.fitter import Keys
+from metalearn.classifiers.splitting import held_out_rows
 from metalearn.cli import main
 from tests.backbones.tiny import write_checkpoint
 from tests.backbones.tiny_texts import TOPICS, tickets, write_text_checkpoint
@@ -309,3 +312,22 @@ def test_the_experiment_keeps_up_with_scikit_learn(tmp_path):
     samples.main(tmp_path, draws=1, out=tmp_path)
     for row in json.loads((tmp_path / "samples.json").read_text()).values():
         assert row["all"] == pytest.approx(row["scikit-learn"], rel=0.05)
+
+
+def test_correcting_a_label_of_equal_classes_moves_few_rows_across_the_split():
+    labels, keys = np.arange(200) % 2, Keys.of(0)
+    sides = []
+    for own in (labels, np.where(np.arange(200) == 0, 1, labels)):
+        rows = data.dataset_from_arrays(np.zeros((200, 1)), own)
+        sides.append(held_out_rows(keys, problem_of(rows, equal_classes=False), rows))
+    assert np.mean(sides[0] != sides[1]) < 0.1
+
+
+def test_a_blank_held_out_row_is_a_mistake(tmp_path):
+    texts, labels = tickets(30)
+    rows = pd.DataFrame({"text": texts, "label": labels, "ticket_id": np.arange(90) ** 2 + 1000})
+    blank = pd.DataFrame({"text": "", "label": "other", "ticket_id": np.arange(90) ** 2 + 10**5})
+    trunk = f"hf:{write_text_checkpoint(tmp_path / 'model')}"
+    found = runs.adapt(support=pd.concat([rows, blank]), trunk=trunk, independent_rows=True)
+    assert found.predict([""]).labels == [""]
+    assert found.error_bound > 0.5

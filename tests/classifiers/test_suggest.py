@@ -253,3 +253,10 @@ def test_mistakes_are_named(tmp_path, first):
     edited.write_text(edited.read_text().replace("chosen", "done", 1))
     with pytest.raises(InputError, match="row 1 has 'done'"):
         runs.adapt(support=edited)
+
+
+def test_a_sample_draws_a_patient_with_many_rows_no_more_often():
+    patients = np.append(np.repeat(np.arange(200), 15), np.arange(200, 1200))
+    pile = pd.DataFrame({"size": np.sqrt(np.arange(4000)), "patient": patients})
+    drawn = suggested(None, 200, pile, at_random=True).patient.astype(int).unique()
+    assert stats.binomtest(int((drawn < 200).sum()), len(drawn), 1 / 6).pvalue > 0.01

@@ -1,8 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 
-from metalearn.data import load_dataset
+from metalearn import FewShotClassifier, runs
+from metalearn.data import dataset_from_arrays, load_dataset
+from metalearn.data.dataset import example_fingerprints
 from metalearn.evaluation import NoCertificateError
 from metalearn.evaluation.independence import check_new, grouped
 
@@ -62,3 +65,38 @@ def test_rows_that_differ_in_any_column_but_a_counter_are_no_copies(other, are_c
             check()
     else:
         assert not check()
+
+
+def visits(patients, seed):
+    random = np.random.default_rng(seed)
+    sizes, labels = random.normal(size=len(patients)), random.random(len(patients)) < 0.3
+    return pd.DataFrame({"size": sizes, "patient": [f"P{x}" for x in patients], "label": labels})
+
+
+def test_a_patient_with_one_row_in_each_file_is_found():
+    first, second, others = (visits(ROWS + x, seed) for seed, x in enumerate((0, 0, 500)))
+    assert "Give each group to only one side" in str(runs.adapt(support=first, held_out=second))
+    assert runs.adapt(support=first, held_out=others).error_bound
+
+
+@pytest.mark.parametrize("preprocessor", [None, make_column_transformer(("passthrough", ["size"]))])
+def test_a_frame_apart_from_its_labels_is_grouped(preprocessor):
+    frame = visits(ROWS // 6, 0)
+    model = FewShotClassifier(certify=True, preprocessor=preprocessor)
+    model.fit(frame.drop(columns="label"), frame.label)
+    assert model.classifier_._record.groups == runs.adapt(support=frame)._record.groups > 0
+
+
+def test_copies_are_found_in_a_file_with_other_spare_columns():
+    support = table(opened=DAYS).iloc[10:]
+    copied = runs.adapt(support=support, held_out=support.drop(columns="opened"))
+    assert copied.error_bound is None
+
+
+def test_seen_rows_count_as_the_promise_counts_them():
+    labels = np.append(np.zeros(2000, int), np.arange(1, 100))
+    rows = dataset_from_arrays(np.random.default_rng(0).normal(size=(len(labels), 2)), labels)
+    seen = example_fingerprints(rows)[:200]
+    assert check_new(rows, seen, by_chance=False, equal_classes=100)
+    with pytest.raises(NoCertificateError, match="200 of 2,099"):
+        check_new(rows, seen, by_chance=False)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from metalearn.data.dataset import Coded, Dataset, as_texts, class_names_from, times
 from metalearn.data.memory import blocks_of, check_memory, concatenated, spills
+from metalearn.data.readers.doubts import with_frame_ids
 from metalearn.data.readers.names import is_data_frame
 from metalearn.errors import InputError
 
@@ -59,7 +60,8 @@ def dataset_from_arrays(
     if tasks is not None:
         coded = coded_labels(np.asarray(tasks), None, count, f"the tasks of {name}")
         found = replace(found, tasks=coded.codes, task_names=coded.names)
-    return _with_design(replace(found, labels=codes, class_names=names), groups, order)
+    found = _with_design(replace(found, labels=codes, class_names=names), groups, order)
+    return with_frame_ids(found, inputs) if is_data_frame(inputs) else found
 
 
 def checked_dataset(dataset: Dataset) -> Dataset:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -105,7 +105,21 @@ def with_shared_ids(rows: Dataset, others: Mapping[str, Coded]) -> Dataset:
                 "--independent-rows, adapt holds out whole groups of them."
             )
             return replace(rows, shared_ids=ids.texts(), notes=(*rows.notes, note))
-    return rows
+    # Each patient may have one row here, and another in a second file.
+    alone = (x for name, x in others.items() if _SOURCE.fullmatch(plain(name)))
+    unique = next((x for x in alone if len(x.names) > _MOSTLY * np.sum(x.codes >= 0)), None)
+    return rows if unique is None else replace(rows, shared_ids=unique.texts())
+
+
+def with_frame_ids(rows: Dataset, frame: Any) -> Dataset:
+    """The same, for the ids in a data frame that came apart from its labels."""
+    import narwhals
+
+    columns = narwhals.from_native(frame, eager_only=True).iter_columns()
+    ids = {str(x.name): x for x in columns if names_a_source(str(x.name))}
+    cells = {name: zip(x, x.is_null(), strict=True) for name, x in ids.items()}
+    coded = {name: Coded.of("" if gap else str(x) for x, gap in y) for name, y in cells.items()}
+    return with_shared_ids(rows, coded)
 
 
 def period_of(dates: Sequence[str]) -> str:

@@ -47,6 +47,8 @@ def joined(pieces: Sequence[Dataset], name: str) -> Dataset:
     merged: dict[str, Any] = {}
     for field, gap in _GAPS.items():
         merged[field] = stacked([getattr(piece, field) for piece in pieces], gap)
+    if len({piece.other_headers for piece in pieces}) > 1:  # They would hide every copy.
+        merged |= {"other_cells": None, "other_headers": ()}
     for field in ("left_out", "notes"):
         merged[field] = tuple(dict.fromkeys(x for piece in pieces for x in getattr(piece, field)))
     labels = stacked([Coded(x.labels, x.class_names).texts() for x in pieces], "")

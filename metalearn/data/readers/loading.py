@@ -13,6 +13,7 @@ from metalearn.data.dataset import Dataset, InputKind
 from metalearn.data.readers.announcing import announce
 from metalearn.data.readers.arrays import checked_dataset, checked_inputs, dataset_from_arrays
 from metalearn.data.readers.cifar100 import read_cifar100
+from metalearn.data.readers.doubts import with_frame_ids
 from metalearn.data.readers.folders import folder_rows, unlabelled_rows
 from metalearn.data.readers.glyphs import draw_glyphs
 from metalearn.data.readers.images import Shape, decode_images, faults_of, resize_images
@@ -113,7 +114,7 @@ def _of_pair(inputs: Any, labels: Any, reading: Reading) -> Dataset:
         rows = list_inputs(inputs, replace(reading, only_inputs=True))
         found = dataset_from_arrays(np.zeros((len(rows.inputs), 1)), **outcomes)
         read = {name: getattr(rows, name) for name in ("inputs", "features", "schema", "known")}
-        return replace(found, **read)
+        return with_frame_ids(replace(found, **read), inputs)
     if not (reading.keeps_layout or is_data_frame(inputs)) and getattr(inputs, "ndim", 0) == 3:
         inputs = usual_layout(np.asarray(inputs))[0]
     return dataset_from_arrays(inputs, **outcomes)

@@ -109,18 +109,17 @@ def _with_labels(rows: Dataset, table: Table, columns: Columns, reading: Reading
     rows = replace(rows, notes=tuple(notes), period=next(filter(None, periods), ""))
     if columns.kind not in {"file", "image"}:  # A copy of an image has another name.
         used = {*rows.schema, outcome, columns.task, columns.part}
-        rows = replace(rows, other_cells=_other_cells(table, used))
+        rows = _with_other_cells(rows, table, used)
     return with_shared_ids(rows, others)
 
 
-def _other_cells(table: Table, used: set[str | None]) -> np.ndarray | None:
+def _with_other_cells(rows: Dataset, table: Table, used: set[str | None]) -> Dataset:
     """Rows that differ in any column but a row counter are no copies of each other."""
-    others = [
-        table[x].texts()
-        for x in table.headers
-        if x not in used and table[x].is_plain and not counts_rows(table, x)
-    ]
-    return fingerprints(as_texts(map(repr, zip(*others, strict=True)))) if others else None
+    spare = (x for x in table.headers if x not in used)
+    if not (headers := sorted(x for x in spare if table[x].is_plain and not counts_rows(table, x))):
+        return rows
+    cells = as_texts(map(repr, zip(*(table[x].texts() for x in headers), strict=True)))
+    return replace(rows, other_cells=fingerprints(cells), other_headers=tuple(headers))
 
 
 def frame_inputs(frame: Any) -> Dataset:
