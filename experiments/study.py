@@ -22,6 +22,8 @@ _ENCODER = {"encoder_seed", "trunk", "pretrain_epochs", "unit_length"}
 """The settings of the encoder whose defaults depend on the method or on the seed."""
 _LEADERS = ("seed", "ways", "shots", "queries", "inner_steps", "certify", "test_tasks", "steps")
 """Other settings follow these."""
+_OF_THE_RUN = ("inputs", "seen_in_training", "known_to_the_run")
+"""What a result says of its data that depends on the run too."""
 
 
 class Study:
@@ -108,7 +110,8 @@ def read_settings(path: Path) -> Settings:
 
 def _tasks_of(result: Result) -> tuple[Any, ...]:
     settings = result["settings"]
-    return result["data"], result["first_task"], settings["evaluate_on"], settings["queries"]
+    data = {name: x for name, x in result["data"].items() if name not in _OF_THE_RUN}
+    return data, result["first_task"], settings["evaluate_on"], settings["queries"]
 
 
 def _chosen_settings(run: Path) -> Settings:

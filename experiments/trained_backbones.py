@@ -2,7 +2,7 @@
 
 python -m experiments.trained_backbones hwu64 intents/hwu64/train.csv runs/hwu64
 python -m experiments.trained_backbones clinc150 intents/clinc150/train.csv runs/clinc150 \
-    --seeds 1 --other intents/hwu64/train.csv
+    --seeds 1 --rows frozen metric lml --other intents/hwu64/train.csv
 python -m experiments.trained_backbones cifar cifar100.npz runs/cifar --seeds 1
 """
 
@@ -15,6 +15,7 @@ import tyro
 
 from experiments.figures import RESULTS, Row, write_json
 from experiments.study import Result, folder_of, paired, pooled, read_settings, result_of
+from metalearn.data import load_dataset
 from metalearn.runs import score, sweep
 
 STUDIES = Path(__file__).with_name("studies")
@@ -27,6 +28,7 @@ def main(
     /,
     seeds: int = 3,
     other: str | None = None,
+    rows: tuple[str, ...] = (),
     out: Path = RESULTS,
     study: Path | None = None,
 ) -> Row:
@@ -34,9 +36,13 @@ def main(
 
     Args:
         other: Each run is scored on the test classes of this data set too.
+        rows: Only these of the study's.
     """
     file = "cifar_backbone.toml" if name == "cifar" else "intents.toml"
-    settings = read_settings(study or STUDIES / file) | {"data": data}
+    settings: Row = read_settings(study or STUDIES / file) | {"data": data}
+    if name == "cifar":
+        settings["data"] = _first_of_each_class(data, runs.with_suffix(".npz"))
+    settings["rows"] = {x: settings["rows"][x] for x in rows or settings["rows"]}
     settings["grid"]["seed"] = list(range(seeds))
     own: dict[int, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     carried: dict[int, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
@@ -53,12 +59,21 @@ def main(
     return numbers
 
 
+def _first_of_each_class(data: str, path: Path, count: int = 100) -> str:
+    """A sixth of CIFAR-100, which a CPU embeds in minutes."""
+    whole = load_dataset(data)
+    rows = np.concatenate([np.flatnonzero(whole.labels == x)[:count] for x in set(whole.labels)])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, x=whole.inputs[rows], y=np.array(whole.class_names)[whole.labels[rows]])
+    return str(path)
+
+
 def _summary(rows: dict[str, list[Result]]) -> Row:
     def of(results: list[Result]) -> Row:
         found: Row = {"accuracy": pooled(results)}
         for rival in rows.keys() & {"frozen", "metric", "proto"}:
-            found[f"over {rival}"] = paired(results, rows[rival])
-        pairs = zip(results, rows["frozen"], strict=True)
+            found[f"over {rival}"] = paired(results, rows[rival][: len(results)])
+        pairs = zip(results, rows["frozen"], strict=False)
         found["by seed"] = [paired([x], [y])["mean"] for x, y in pairs]
         for key in results[0].keys() & {"holdout_certificate", "forecast"}:
             means = [np.nan if x[key]["mean"] is None else x[key]["mean"] for x in results]

@@ -1,5 +1,6 @@
 """The tables of `docs/results/new-tasks.md`."""
 
+from experiments.figures import Row
 from experiments.tables.cells import Table, bound, difference, interval, load, percent, points
 
 _SHOTS = ("1-shot", "5-shot")
@@ -19,6 +20,51 @@ def metric_parts() -> Table:
         leads = (points(found[shots][name]["lead"], 2) for shots in _SHOTS)
         scratch = found["1-shot"]["scratch"]["accuracy"]["mean"]
         yield _FEATURES[features], f"{scratch:.1%}", head, *leads
+
+
+_TRAINED = {
+    "frozen": "The frozen nearest mean",
+    "metric": "With `--metric`",
+    "lml": "LML",
+    "proto": "Prototypical Networks",
+    "anil": "ANIL",
+    "r2d2": "R2D2",
+}
+
+
+def trained_hwu64() -> Table:
+    found = load("trained_hwu64")["own"]
+    yield "HWU64", "1 shot", "Lead", "5 shots", "Lead", "Hold-out certificate", "Forecasts"
+    for name, label in _TRAINED.items():
+        one, five = found["1"][name], found["5"][name]
+        forecasts = ", ".join(bound(x["forecast"]["mean"]) for x in (one, five))
+        yield label, *_accuracies(one, five), bound(five["holdout_certificate"]["mean"]), forecasts
+
+
+def trained_leads() -> Table:
+    found = load("trained_hwu64")["own"]
+    yield "LML's lead on HWU64", "1 shot", "5 shots"
+    for rival in ("metric", "proto"):
+        yield _TRAINED[rival], *(points(found[x]["lml"][f"over {rival}"]) for x in "15")
+
+
+def trained_clinc150() -> Table:
+    own, carried = (load("trained_clinc150")[x] for x in ("own", "carried"))
+    yield "CLINC150", "1 shot", "Lead", "5 shots", "Lead", "Lead on HWU64, at 1 shot", "At 5"
+    for name in own["1"]:
+        leads = (points(carried[x][name]["over frozen"]) for x in "15")
+        yield _TRAINED[name], *_accuracies(own["1"][name], own["5"][name]), *leads
+
+
+def trained_cifar() -> Table:
+    found = load("trained_cifar")["own"]
+    yield "CIFAR-FS", "1 shot", "Lead", "5 shots", "Lead"
+    for name in ("frozen", "metric", "lml"):
+        yield _TRAINED[name], *_accuracies(found["1"][name], found["5"][name])
+
+
+def _accuracies(*rows: Row) -> list[str]:
+    return [x for row in rows for x in (percent(row["accuracy"]), points(row["over frozen"]))]
 
 
 def forecasts() -> Table:

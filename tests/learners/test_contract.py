@@ -202,9 +202,12 @@ def test_padding_changes_no_result(build, case, request):
     ],
     indirect=["case"],
 )
-def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, case, count):
+def test_neither_the_devices_nor_the_order_of_tasks_changes_a_step(build, case, count, request):
     """The steps are noisy, so equal results mean equal draws too."""
     tasks = jax.device_get(tasks_for(case, count))
+    if case == "ml_am-shared":  # In float32, rounding steers the search for its variances.
+        request.getfixturevalue("x64")
+        tasks = jax.tree.map(lambda x: np.float64(x) if x.dtype.kind == "f" else x, tasks)
     if build.keywords.get("num_tasks"):
         build = partial(build, num_tasks=count)
 
