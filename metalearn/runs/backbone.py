@@ -1,6 +1,5 @@
 """`--train-backbone`: meta-trains a backbone, below which the run is one on frozen features."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,20 +12,18 @@ from jax import Array
 
 from metalearn.backbones import Backbone
 from metalearn.data import TaskSource, class_pool
-from metalearn.learners import Learner
 from metalearn.learners.interface import with_own_buffers
 from metalearn.models.last_blocks import first_blocks
 from metalearn.models.network import unbound
 from metalearn.runs.components import Components, build_learner
-from metalearn.runs.context import RunContext, at_most
+from metalearn.runs.context import RunContext
 from metalearn.runs.encode import encoded_tasks
 from metalearn.runs.methods.on_backbones import OfLength
 from metalearn.runs.plan import Plan, meta_keys, tasks_key
 from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.source import Source, Tasks
-from metalearn.runs.train import Training, Validation, first_episodes, take_steps
+from metalearn.runs.train import Trained, first_episodes, take_steps
 from metalearn.tasks import PyTree, TaskMap, named_leaves, placed
-from metalearn.training import chunked
 from metalearn.training.hosts import to_host
 from metalearn.training.progress import progress
 
@@ -35,14 +32,11 @@ _TEXTS_KEPT_WHOLE = 0.95
 _LEAST_ROWS = 32
 
 
-def train_backbone(
-    run: RunContext, components: Components, learner: Learner, source: Source
-) -> tuple[PyTree, Training]:
-    """The state of the `learner` on features. The source then gives the trained backbone's."""
+def train_backbone(run: RunContext, components: Components, source: Source) -> Trained:
+    """The state of the run's learner, on features. The source then gives the trained backbone's."""
     assert isinstance(source, Episodes)
     plan, config = run.plan, run.config
-    devices = at_most(config.task_batch, run.devices)  # More would only repeat a task.
-    map_tasks = replace(run, devices=devices).across_devices(chunked(config.chunk_size or 1))
+    map_tasks = run.in_chunks(config.chunk_size or 1, items=config.task_batch)
     state = placed(map_tasks, first_state(components, map_tasks))
 
     def on_features(state: PyTree, *, cache: bool) -> PyTree:
@@ -53,13 +47,11 @@ def train_backbone(
         heads = on_features(state, cache=False)
         return heads, encoded_tasks(plan, source, components.encoder, {}, "val")
 
-    validation = Validation(run, learner, to_validate, state) if plan.validates else None
     done = (run.folder.checkpoints("meta").restore(state) or [0])[0]
     trainer = build_learner(plan, map_tasks, model=unbound(backbone_trunk(plan))[0])
-    state = take_steps(run, "meta", trainer, _training_tasks(plan, source, done), state, validation)
-    state, choice = validation.choose(state) if validation else (state, None)
-    start = partial(components.first_state, learner)
-    return on_features(state, cache=True), Training(None, start, choice)
+    tasks = _training_tasks(plan, source, done)
+    state, choice, _ = take_steps(run, "meta", trainer, tasks, state, to_validate)
+    return Trained(on_features(state, cache=True), choice)
 
 
 def backbone_trunk(plan: Plan) -> nn.Module:

@@ -15,7 +15,9 @@ from metalearn.data.host_rows import HostRows
 from metalearn.data.memory import machine_memory
 from metalearn.errors import InputError
 from metalearn.evaluation.problems import Problem
+from metalearn.learners import Learner
 from metalearn.platforms import by_platform, describe_platform, leaves_a_gpu_idle
+from metalearn.runs.components import build_learner
 from metalearn.runs.folder import RunFolder
 from metalearn.runs.plan import Plan
 from metalearn.runs.records import RunRecord
@@ -26,7 +28,7 @@ from metalearn.text import counted
 from metalearn.training import chunked, sharded, train
 from metalearn.training.devices import default_devices, split_cpu
 from metalearn.training.hosts import has_peers
-from metalearn.training.loop import Sampler, Step
+from metalearn.training.loop import Step
 from metalearn.training.mapping import compiler_options
 from metalearn.training.progress import note, progress
 
@@ -50,7 +52,6 @@ class RunContext:
 
     @property
     def config(self) -> Config:
-        """The settings."""
         return self.plan.config
 
     @cached_property
@@ -62,17 +63,18 @@ class RunContext:
         """How many of `count` tasks are scored in one call, on all the devices together."""
         return min(self._block_of_one_device() * len(self.devices), count)
 
-    def chunk_size(self) -> int:
-        """Tasks that a device computes at once."""
-        ways, shots, _ = self.plan.shape("test")
-        is_alone = ways * shots >= _ROWS_THAT_FILL_A_CACHE and not self.config.chunk_size
-        together = self._block_of_one_device()
-        return by_platform(cpu=1 if is_alone else together, accelerator=together)
-
     @property
     def map_tasks(self) -> TaskMap:
         """The map across the run's own tasks."""
-        return self.across_devices(chunked(self.chunk_size()))
+        ways, shots, _ = self.plan.shape("test")
+        is_alone = ways * shots >= _ROWS_THAT_FILL_A_CACHE and not self.config.chunk_size
+        together = self._block_of_one_device()
+        return self.in_chunks(by_platform(cpu=1 if is_alone else together, accelerator=together))
+
+    @cached_property
+    def learner(self) -> Learner:
+        """The one that is scored. It maps across the run's devices."""
+        return build_learner(self.plan, self.map_tasks)
 
     def mapped(self, function: Callable[..., PyTree], *shared: PyTree) -> Callable[..., PyTree]:
         """Compiles `function(*shared, *one task's arguments)`, for the arguments of many tasks."""
@@ -88,9 +90,13 @@ class RunContext:
         options = compiler_options(self.map_tasks) | (QUICKLY if is_brief else {})
         return jax.jit(function, compiler_options=options)
 
-    def across_devices(self, on_each: TaskMap) -> TaskMap:
-        """Splits the work among the devices, and maps each device's share with `on_each`."""
-        return on_each if len(self.devices) == 1 else sharded(self.devices, on_each)
+    def in_chunks(self, size: int, items: int | None = None) -> TaskMap:
+        """Splits work among the devices, each of which computes `size` items at once.
+
+        It takes no more devices than there are `items`, as the others would only repeat one.
+        """
+        devices = self.devices if items is None else _at_most(items, self.devices)
+        return chunked(size) if len(devices) == 1 else sharded(devices, chunked(size))
 
     def train(
         self,
@@ -99,10 +105,9 @@ class RunContext:
         step: Step,
         state: PyTree,
         *,
-        sample: Sampler,
-        data: PyTree,
         steps: int,
         validate: Callable[[int, PyTree], None] | None = None,
+        **batches: Any,
     ) -> PyTree:
         """Trains a stage from its last checkpoint, or else from `state`."""
         checkpoints = self.folder.checkpoints(stage)
@@ -121,8 +126,7 @@ class RunContext:
                     key,
                     step,
                     state,
-                    sample=sample,
-                    data=data,
+                    **batches,
                     steps=steps,
                     start=start,
                     checkpoints=checkpoints,
@@ -164,10 +168,10 @@ def devices_for(config: Config, source: Source, parts: Sequence[str]) -> Sequenc
         return devices
     inputs = (source.examples(part).inputs for part in parts)
     size = sum(each.nbytes for each in inputs if not isinstance(each, HostRows))
-    return at_most(int(_MEMORY_FOR_COPIES * machine_memory() / max(size, 1)), devices)
+    return _at_most(int(_MEMORY_FOR_COPIES * machine_memory() / max(size, 1)), devices)
 
 
-def at_most(count: int, devices: Sequence[Any]) -> Sequence[Any]:
+def _at_most(count: int, devices: Sequence[Any]) -> Sequence[Any]:
     """The first `count`, and at least one. With several processes none may sit out, so all."""
     return devices if has_peers() else devices[: max(count, 1)]
 

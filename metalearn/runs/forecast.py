@@ -123,10 +123,10 @@ def calibrate_for(
     state: PyTree,
     pools: Pools,
     sizes: tuple[int, ...],
-) -> tuple[Calibration, dict[str, Any]]:
+) -> Calibration:
     """Calibrates for a task whose classes have these sizes, or for a natural task of their sum.
 
-    It also gives entries that say what that is about. The sizes must have passed `check_sizes`.
+    The sizes must have passed `check_sizes`.
     """
     config, (_, draw_key, key) = plan.config, _keys(plan)
     keys = dict(zip(Split._fields, jax.random.split(draw_key, 3), strict=True))
@@ -141,16 +141,13 @@ def calibrate_for(
     tuning = [(each, share) for each in others if each is not None]
     with progress("forecast", 0, tasks.count + share * len(tuning)) as show:
         fitting = Fitting(learner, problem.loss)
-        calibration = calibrated(key, fitting, state, (tasks, tasks.count), tuning, show)
-    entries = calibration_entries(calibration)
-    if problem.is_balanced:
-        entries["classes_needed"] = bounds.tasks_needed(config.delta) * len(sizes)
-    return calibration, entries
+        return calibrated(key, fitting, state, (tasks, tasks.count), tuning, show)
 
 
-def calibration_entries(calibration: Calibration) -> dict[str, Any]:
-    """What a result says of the tasks that a forecast is from."""
-    return {"scored_on": calibration.scored_on, "assumes": calibration.assumes}
+def classes_needed(problem: Problem, delta: float) -> dict[str, int]:
+    """The entry for the test classes that a forecast at this δ takes, if tasks are episodes."""
+    needed = bounds.tasks_needed(delta) * int(problem.ways)
+    return {"classes_needed": needed} if problem.is_balanced else {}
 
 
 def check_sizes(plan: Plan, pools: Pools, sizes: tuple[int, ...]) -> None:

@@ -35,7 +35,13 @@ from metalearn.learners.pac_bayes.learner import pac_bayes_of
 from metalearn.runs.components import Components, build_learner, with_names
 from metalearn.runs.contract import check_ways, code_as_it_is, warn_of_other_code
 from metalearn.runs.finished import FinishedRun
-from metalearn.runs.forecast import BACKBONE_CAVEAT, Pools, calibrate_for, check_sizes
+from metalearn.runs.forecast import (
+    BACKBONE_CAVEAT,
+    Pools,
+    calibrate_for,
+    check_sizes,
+    classes_needed,
+)
 from metalearn.runs.plan import Plan
 from metalearn.runs.planning import saved_plan
 from metalearn.runs.settings import Config
@@ -54,6 +60,8 @@ _HEADS = {
 }
 """How a method gets outputs from features, unless by a posterior or by a linear layer."""
 _EARLIER: dict[tuple[Config, AnyProblem], tuple[Learner, AnyProblem]] = {}
+"""The objects that these settings had before, since compiled programs go by their identity.
+Otherwise each call would leave more programs behind, until the process ran out of memory maps."""
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +101,9 @@ def from_run(
     if run.encoder.is_pretrained:  # Otherwise it waits until nothing more can be refused.
         announce(given)
     embedded = run.encoder.embed(given)
-    learner, problem = _kept(None if plan.own else plan.config, build_learner(plan), problem)
+    learner = build_learner(plan)
+    if not plan.own:  # A user's own code may have changed.
+        learner, problem = _EARLIER.setdefault((plan.config, problem), (learner, problem))
     # A classifier needs none of a run's files, so only their names are kept.
     settings |= {name: os.path.basename(settings[name].rstrip("/")) for name in ("data", "split")}
     with jax.enable_x64(False):
@@ -179,18 +189,6 @@ def _standing_alone(description: FromRun, learner: Any, frozen: Any) -> BuiltIn 
         return description
 
 
-def _kept(
-    settings: Config | None, learner: Learner, problem: AnyProblem
-) -> tuple[Learner, AnyProblem]:
-    """The objects that these settings had before, since compiled programs go by their identity.
-
-    Otherwise each call would leave more programs behind, until the process ran out of memory maps.
-    """
-    if settings is None:  # A user's own code may have changed.
-        return learner, problem
-    return _EARLIER.setdefault((settings, problem), (learner, problem))
-
-
 def _one_task(support: Dataset) -> Dataset:
     if len(support.task_names) > 1:
         raise InputError(
@@ -218,7 +216,7 @@ def _forecaster(
     learner, state, problem = fitter.learner, without_rows(fitter.state), fitter.problem
 
     def forecast(key: Array, examples: Examples) -> tuple[Claim, OtherTasks]:
-        calibration, entries = calibrate_for(plan, problem, learner, state, pools, sizes)
+        calibration = calibrate_for(plan, problem, learner, state, pools, sizes)
         found = calibration.forecast(examples, delta=delta)
         with progress("check", 0, 1):
             check = check_forecast(key, learner, state, examples, found, loss=problem.loss)
@@ -226,9 +224,9 @@ def _forecaster(
             logger.warning("The run's test part allows a forecast only at δ = %.3g.", found.delta)
         if check.contradicted:
             logger.warning("These examples' own error contradicts the forecast.")
-        entries |= vars(found) | check._asdict() | {"asked_delta": delta, "caveat": caveat}
+        entries = vars(found) | check._asdict() | classes_needed(problem, delta)
+        entries |= {"asked_delta": delta, "caveat": caveat}
         queries = calibration._queries
-        assert queries is not None
         others = OtherTasks(nonconformity(problem, queries.outputs, queries.targets), queries.tasks)
         return problem.forecast_claim(entries), others
 

@@ -1,7 +1,6 @@
 """The stages that train a network and then freeze it: the trunk, and the auto-encoder."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import flax.linen as nn
@@ -27,10 +26,10 @@ from metalearn.learners.pretraining import (
 from metalearn.models import init_trunk, measure_features
 from metalearn.models.network import mixes_examples, pretraining_features
 from metalearn.runs.components import starting_variables, trunk_module
-from metalearn.runs.context import RunContext, at_most
+from metalearn.runs.context import RunContext
 from metalearn.runs.plan import stream_key
 from metalearn.tasks import Examples, PyTree, placed
-from metalearn.training import batch_order, chunked, gathered
+from metalearn.training import batch_order, gathered
 
 GROUP_SIZE = 32
 """Pre-training normalises this many images together. It is much faster on a CPU than more."""
@@ -62,8 +61,22 @@ def train_trunk(run: RunContext, module: nn.Module, train: Dataset) -> FrozenTru
 
 def train_autoencoder(run: RunContext, module: nn.Module, train: Dataset) -> FrozenTrunk:
     """Trains the auto-encoder, and keeps its encoder."""
-    key, sample = _key_and_sample(run, "autoencoder", train)
-    return FrozenTrunk.measured_on(module, _fit_autoencoder(run, key, module, train), sample)
+    config, (key, sample) = run.config, _key_and_sample(run, "autoencoder", train)
+    init_key, training_key = split_key(key)
+    variables = jax.jit(partial(module.init, method="reconstruct"))(init_key, train.inputs[:2])
+    params = _fit_on_images(
+        run,
+        "autoencoder",
+        training_key,
+        train,
+        params=variables["params"],
+        loss=reconstruction_loss(module),
+        optimizer=optax.adam(config.autoencoder_lr),
+        transform=lambda key, images: images,
+        batch_size=config.autoencoder_batch,
+        steps=config.autoencoder_epochs * (len(train.labels) // config.autoencoder_batch),
+    )
+    return FrozenTrunk.measured_on(module, {"encoder": params["encoder"]}, sample)
 
 
 def _key_and_sample(run: RunContext, stage: str, train: Dataset) -> tuple[Array, Array]:
@@ -119,25 +132,6 @@ def _pretrain_trunk(
     return trained["trunk"]
 
 
-def _fit_autoencoder(run: RunContext, key: Array, module: nn.Module, train: Dataset) -> PyTree:
-    config = run.config
-    init_key, training_key = split_key(key)
-    variables = jax.jit(partial(module.init, method="reconstruct"))(init_key, train.inputs[:2])
-    params = _fit_on_images(
-        run,
-        "autoencoder",
-        training_key,
-        train,
-        params=variables["params"],
-        loss=reconstruction_loss(module),
-        optimizer=optax.adam(config.autoencoder_lr),
-        transform=lambda key, images: images,
-        batch_size=config.autoencoder_batch,
-        steps=config.autoencoder_epochs * (len(train.labels) // config.autoencoder_batch),
-    )
-    return {"encoder": params["encoder"]}
-
-
 def _fit_on_images(
     run: RunContext,
     stage: str,
@@ -165,9 +159,8 @@ def _fit_on_images(
         group = min(GROUP_SIZE, batch_size)
         return jax.tree.map(lambda leaf: leaf.reshape(-1, group, *leaf.shape[1:]), batch)
 
-    devices = at_most(batch_size // GROUP_SIZE, run.devices)  # More would only repeat a group.
     # Side by side, groups make a grouped convolution, which misses cuDNN's kernel gradient.
-    map_groups = replace(run, devices=devices).across_devices(chunked(1))
+    map_groups = run.in_chunks(1, items=batch_size // GROUP_SIZE)
     step = pretraining_step(loss, optimizer, map_groups)
     state = placed(map_groups, PretrainingState(params, jax.jit(optimizer.init)(params)))
     state = run.train(stage, loop_key, step, state, sample=sample, data=data, steps=steps)

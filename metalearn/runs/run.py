@@ -12,7 +12,6 @@ from metalearn.errors import InputError
 from metalearn.migrations.runs import resumed_settings
 from metalearn.runs import recipe
 from metalearn.runs.backbone import train_backbone
-from metalearn.runs.components import build_learner
 from metalearn.runs.context import RunContext, announce_platform, devices_for, find_devices
 from metalearn.runs.contract import with_own_code_checked
 from metalearn.runs.encode import Encodings, encoded_tasks, train_encoder
@@ -114,26 +113,17 @@ def make_run(
         # 5. Train the encoder, stage by stage. A backbone is trained together with the learner.
         context = RunContext(plan, folder, devices, record)
         components = train_encoder(context, source, shapes, donors)
-        learner, with_backbone = build_learner(plan, context.map_tasks), None
+        trained = None
         if plan.config.train_backbone:
-            with_backbone = train_backbone(context, components, learner, source)
+            trained = train_backbone(context, components, source)
 
         # 6. Read the tasks through the encoder, meta-train, and keep the best state on validation.
         tasks = partial(encoded_tasks, plan, source, components.encoder, encodings, devices=devices)
         new_tasks = tasks(plan.config.evaluate_on)
-        state, training = with_backbone or meta_train(context, components, learner, tasks)
+        trained = trained or meta_train(context, components, tasks)
 
         # 7. Score and certify the state on new tasks, and write the result.
-        evaluation = Evaluation(
-            run=context,
-            learner=learner,
-            state=state,
-            tasks=new_tasks,
-            source=source,
-            components=components,
-            training=training,
-            independence=independence,
-        )
+        evaluation = Evaluation(context, source, components, trained, new_tasks, independence)
         return write_result(folder, evaluate(evaluation))
 
 

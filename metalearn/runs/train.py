@@ -44,38 +44,34 @@ class _KeptEpisodes(struct.PyTreeNode):
         return gather_tasks(episodes, self.source.inputs, self.source.codes)
 
 
-class Training(NamedTuple):
-    """How a state came about: its tasks, the state it began as, and any `validation` entry."""
-
-    tasks: Any
-    first_state: Callable[[], PyTree]
-    validation: dict[str, Any] | None
+ToScore = Callable[[PyTree], tuple[PyTree, Tasks]]
+"""From a state in training to one of the run's learner, and the validation tasks for it."""
 
 
-def meta_train(
-    run: RunContext, components: Components, learner: Learner, tasks: Callable[[str], Tasks]
-) -> tuple[PyTree, Training | None]:
-    """The state that the run ends with and, if anything was trained, how it came about."""
-    plan = run.plan
+class Trained(NamedTuple):
+    """A meta-learned state, with any `validation` entry of the result and any training tasks."""
 
-    def start() -> PyTree:
-        return placed(run.map_tasks, components.first_state(learner))
+    state: PyTree
+    validation: dict[str, Any] | None = None
+    tasks: Any = None
 
-    state = start()
+
+def meta_train(run: RunContext, components: Components, tasks: Callable[[str], Tasks]) -> Trained:
+    """Trains the learner, if its method learns anything, on the `tasks` of each part."""
+    plan, state = run.plan, _first_state(run, components)
     if not plan.method.meta_trains:
-        return state, None
-    validation = None
-    if plan.validates:
-        held_out = tasks("val")
-        validation = Validation(run, learner, lambda state: (state, held_out), state)
-    old_tasks, choice = tasks("train"), None
+        return Trained(state)
+    held_out: Any = tasks("val") if plan.validates else None
+    old_tasks = tasks("train")
     if plan.centres:
         state = centred_on(_learn_centre(run, old_tasks, components), state)
     trainer = build_learner(plan, run.map_tasks, training=True)
-    state = take_steps(run, "meta", trainer, old_tasks, state, validation)
-    if validation:
-        state, choice = validation.choose(state)
-    return state, Training(old_tasks, start, choice)
+    trained = take_steps(run, "meta", trainer, old_tasks, state, lambda state: (state, held_out))
+    return trained._replace(tasks=old_tasks)
+
+
+def _first_state(run: RunContext, components: Components) -> PyTree:
+    return placed(run.map_tasks, components.replace(plan=run.plan).first_state(run.learner))
 
 
 def take_steps(
@@ -84,9 +80,10 @@ def take_steps(
     learner: Learner,
     tasks: Tasks,
     state: PyTree,
-    validate: Callable[[int, PyTree], None] | None = None,
-) -> PyTree:
-    """The state after `--steps` steps on these tasks. The first `state` is used up."""
+    to_score: ToScore | None = None,
+) -> Trained:
+    """The last state of `--steps` steps, or the best on validation. The first is used up."""
+    validation = _Validation(run, to_score, state) if to_score and run.plan.validates else None
     config, map_tasks = run.config, run.map_tasks
     _, order_key, loop_key = meta_keys(config, stage)
     drawn: Tasks | _KeptEpisodes = tasks
@@ -98,16 +95,11 @@ def take_steps(
         batch = tasks.tasks(ids[number])
         return batch if hasattr(learner, "map_tasks") else split_across_devices(map_tasks, batch)
 
-    return run.train(
-        stage,
-        loop_key,
-        learner.step,
-        state,
-        sample=sample,
-        data=(drawn, task_order(order_key, config)),
-        steps=config.steps,
-        validate=validate,
+    batches = {"sample": sample, "data": (drawn, task_order(order_key, config))}
+    state = run.train(
+        stage, loop_key, learner.step, state, steps=config.steps, validate=validation, **batches
     )
+    return validation.choose(state) if validation else Trained(state)
 
 
 @partial(jax.jit, static_argnums=1, compiler_options=QUICKLY)
@@ -145,13 +137,10 @@ def centring_plan(plan: Plan) -> Plan:
 
 def _learn_centre(run: RunContext, tasks: Any, components: Components) -> PacBayesState:
     """The state after `--centre-steps` steps, on another list of episodes from the same pool."""
-    plan, map_tasks = centring_plan(run.plan), run.map_tasks
-    learner = build_learner(plan, map_tasks, training=True)
-    start = placed(
-        map_tasks, components.replace(plan=plan).first_state(build_learner(plan, map_tasks))
-    )
-    other_tasks = tasks.replace(key=stream_key(plan.config, "centre tasks"))
-    return take_steps(replace(run, plan=plan), "centre", learner, other_tasks, start)
+    run = replace(run, plan=centring_plan(run.plan))
+    trainer = build_learner(run.plan, run.map_tasks, training=True)
+    other_tasks = tasks.replace(key=stream_key(run.config, "centre tasks"))
+    return take_steps(run, "centre", trainer, other_tasks, _first_state(run, components)).state
 
 
 def centred_on(centre: PacBayesState, state: PacBayesState) -> PacBayesState:
@@ -160,10 +149,10 @@ def centred_on(centre: PacBayesState, state: PacBayesState) -> PacBayesState:
 
 
 class Scorer:
-    """One compiled program, for any state of one learner."""
+    """One compiled program, for any state of the run's learner."""
 
-    def __init__(self, run: RunContext, learner: Learner) -> None:
-        self._map_tasks = run.map_tasks
+    def __init__(self, run: RunContext) -> None:
+        self._map_tasks, learner = run.map_tasks, run.learner
         self._key = placed(self._map_tasks, stream_key(run.config, "adaptation"))
 
         def score(key: Array, state: PyTree, task: Task) -> dict[str, Array]:
@@ -193,22 +182,15 @@ def block_drawer(run: RunContext, tasks: Tasks) -> Callable[[np.ndarray], Task]:
     return Partial(run.jit(type(tasks).tasks), placed(run.map_tasks, tasks))
 
 
-class Validation:
+class _Validation:
     """The best state is saved when it is found, so it may be newer than the last checkpoint.
 
     A resumed run then repeats some steps, and finds none of them better. A regression is ranked by
     minus its mean squared error, which a checkpoint keeps in the place of the accuracy.
     """
 
-    def __init__(
-        self,
-        run: RunContext,
-        learner: Learner,
-        to_score: Callable[[PyTree], tuple[PyTree, Tasks]],
-        state: PyTree,
-    ) -> None:
-        """`to_score` turns a state in training into one of the `learner`, and gives its tasks."""
-        self._run, self._score, self._to_score = run, Scorer(run, learner), to_score
+    def __init__(self, run: RunContext, to_score: ToScore, state: PyTree) -> None:
+        self._run, self._score, self._to_score = run, Scorer(run), to_score
         self._name, self._sign = run.problem.measure, run.problem.sign
         self._best_step, self._best_accuracy, _ = best_saved(run.folder, state) or (0, -math.inf, 0)
 
@@ -220,7 +202,7 @@ class Validation:
             self._run.folder.checkpoints("best").save(step, best)
             self._best_step, self._best_accuracy = step, accuracy
 
-    def choose(self, last: PyTree) -> tuple[PyTree, dict[str, Any]]:
+    def choose(self, last: PyTree) -> Trained:
         """The best state, and the `validation` entry of the result."""
         config, saved = self._run.config, best_saved(self._run.folder, last)
         if saved is None and config.steps >= config.validate_every:
@@ -234,12 +216,13 @@ class Validation:
             candidates.append((config.steps, self._measure(config.steps, last), last))
         step, accuracy, state = max(candidates, key=lambda candidate: candidate[1])
         curve = [line for line in self._run.folder.metrics() if line["stage"] == "validation"]
-        return state, {
+        entry = {
             "best_step": step,
             f"best_{self._name}": self._sign * accuracy,
             "steps": [line["step"] for line in curve],
             self._name: [line[self._name] for line in curve],
         }
+        return Trained(state, entry)
 
     def _measure(self, step: int, state: PyTree) -> float:
         count = self._run.config.validation_tasks

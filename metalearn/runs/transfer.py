@@ -13,7 +13,6 @@ from metalearn.errors import InputError
 from metalearn.evaluation.independence import count_seen
 from metalearn.reading import ReadingOptions
 from metalearn.runs import own_code
-from metalearn.runs.components import build_learner
 from metalearn.runs.context import RunContext, announce_platform, devices_for, find_devices
 from metalearn.runs.contract import check_ways
 from metalearn.runs.encode import encoded_tasks
@@ -29,6 +28,7 @@ from metalearn.runs.settings import Config, all_checked, flag, names_in, schema
 from metalearn.runs.sources import Source
 from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.natural import Natural
+from metalearn.runs.train import Trained
 from metalearn.tasks import placed
 
 _MAY_CHANGE = {
@@ -91,9 +91,9 @@ def score(
     plan, source = _test_tasks(origin, origin.read(data, changes), changes)
     source.check("test", shape := plan.shape("test"))
     devices = devices_for(plan.config, source, ["test"])
-    trained, state = origin.restore()
+    components, state = origin.restore()
     check_ways(
-        trained, state, shape.ways, shape.ways * shape.shots, f"--ways is {plan.config.ways}"
+        components, state, shape.ways, shape.ways * shape.shots, f"--ways is {plan.config.ways}"
     )
     examples = source.examples("test")
     source.announce()
@@ -105,23 +105,16 @@ def score(
         plan.record(msgspec.structs.replace(source.record, **overlap)),
         trained_on=ScoredRun(
             origin.record.data.name,
-            own_code.digest_of((trained.stages, state, origin.backbone_params)),
+            own_code.digest_of((components.stages, state, origin.backbone_params)),
         ),
     )
     with folder.locked():
         folder.begin(record)
         context = RunContext(plan, folder, devices, record)
-        evaluation = Evaluation(
-            run=context,
-            learner=build_learner(plan, context.map_tasks),
-            state=placed(context.map_tasks, state),
-            tasks=encoded_tasks(plan, source, trained.encoder, {}, "test"),
-            source=source,
-            components=trained,
-            training=None,
-            independence=independence,
-        )
-        return write_result(evaluation.run.folder, evaluate(evaluation))
+        tasks = encoded_tasks(plan, source, components.encoder, {}, "test")
+        trained = Trained(placed(context.map_tasks, state))
+        evaluation = Evaluation(context, source, components, trained, tasks, independence)
+        return write_result(folder, evaluate(evaluation))
 
 
 def _test_tasks(

@@ -12,7 +12,7 @@ import pytest
 from metalearn import InputError, platforms
 from metalearn.data import memory
 from metalearn.runs import run
-from metalearn.runs.evaluators.evaluation import announce_platform
+from metalearn.runs.context import announce_platform
 from metalearn.runs.folder import RunFolder
 from metalearn.training import Checkpoints
 from tests.helpers import refusal

@@ -32,12 +32,17 @@ from metalearn.tasks import PyTree, Task, without_rows
 from metalearn.training.hosts import to_host
 
 _POPULATION = "new examples of that task"
+_IF_TUNED = "Settings that were chosen on these validation tasks void these values."
+_IF_SEEN = (
+    "These bounds hold only if the backbone never saw these images. A public benchmark may be in "
+    "its training data."
+)
 _SCORES = ("bound", "kl", "holdout", "gibbs_risk", "accuracy", "num_samples", *TERMS)
 
 
 def holdout(judged: Evaluation, result: Result) -> Result:
     """The hold-out certificates, which any method has."""
-    run, learner, config = judged.run, judged.learner, judged.run.config
+    run, learner, config = judged.run, judged.run.learner, judged.run.config
     problem, name = run.problem, run.problem.bounded_measure
     population = _covered(judged)
     key = stream_key(config, "holdout")
@@ -65,7 +70,7 @@ def holdout(judged: Evaluation, result: Result) -> Result:
             found["size"] = query.average(problem.set_sizes(outputs, limit).astype(float))
         return found
 
-    examine_block = run.mapped(examine, key, without_rows(judged.state))
+    examine_block = run.mapped(examine, key, without_rows(judged.trained.state))
     draw = block_drawer(run, judged.tasks)
     scores = judged.score_in_blocks(
         "holdout", lambda ids: examine_block(draw(ids)), ("errors", name, *set_names)
@@ -111,7 +116,7 @@ def holdout_claims(result: Result) -> list[Claim]:
 
 def pac_bayes(judged: Evaluation, result: Result) -> Result:
     """The PAC-Bayes certificates, and the risks that they bound."""
-    run, state = judged.run, judged.state
+    run, state = judged.run, judged.trained.state
     config, options = run.config, certificate_options(run.config)
     if not run.problem.is_balanced:
         raise NoCertificateError(
@@ -120,7 +125,7 @@ def pac_bayes(judged: Evaluation, result: Result) -> Result:
         )
     _covered(judged)  # This refuses tasks of a user's own source.
     support = jax.tree.map(lambda *each: np.stack(each), *judged.labels)
-    learner = check_certifiable(judged.learner, state, support, options)
+    learner = check_certifiable(judged.run.learner, state, support, options)
     shape = SplitShape.of(support, options.prior_fraction)
 
     def examine(key: Array, state: PyTree, source: TaskSource, task_id: Array) -> PyTree:
@@ -233,15 +238,5 @@ def _covered(judged: Evaluation) -> str:
 
 
 def _caveat(judged: Evaluation) -> dict[str, str]:
-    """The `caveat` entry of a task's certificate, if it needs one."""
-    tuned = ""
-    if judged.run.config.evaluate_on == "val":
-        tuned = "Settings that were chosen on these validation tasks void these values. "
-    seen = ""
-    if judged.run.plan.backbone:
-        seen = (
-            "These bounds hold only if the backbone never saw these images. A public benchmark may "
-            "be in its training data."
-        )
-    caveat = f"{tuned}{seen} {judged.independence.caveat}".strip()
-    return {"caveat": caveat} if caveat else {}
+    tuned = _IF_TUNED if judged.run.config.evaluate_on == "val" else ""
+    return judged.caveat(tuned, _IF_SEEN if judged.run.plan.backbone else "")

@@ -1,7 +1,7 @@
 """Certifies the expected error on a task that is yet to come. One that can't be given says why."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,12 +11,7 @@ from metalearn import evaluation
 from metalearn.claims import Claim
 from metalearn.data import TaskSource
 from metalearn.data.tasks.natural import support_in_words
-from metalearn.evaluation import (
-    Certificate,
-    CertificateOptions,
-    NoCertificateError,
-    mean_interval,
-)
+from metalearn.evaluation import CertificateOptions, NoCertificateError, mean_interval
 from metalearn.evaluation.environment import drawn_state
 from metalearn.evaluation.intervals import Interval
 from metalearn.evaluation.posterior import SplitShape
@@ -26,7 +21,7 @@ from metalearn.runs.evaluators.claiming import bounded_error, unit_of
 from metalearn.runs.evaluators.each_task import examine_task
 from metalearn.runs.evaluators.evaluation import Evaluation, Result
 from metalearn.runs.plan import stream_key
-from metalearn.runs.settings import Config, most_of
+from metalearn.runs.settings import most_of
 from metalearn.runs.settings.judging import certificate_options
 from metalearn.tasks import without_rows
 from metalearn.training.progress import progress
@@ -46,27 +41,20 @@ _NO_CLASSES = "This certificate needs episodes: tasks that are drawn from a pool
 
 def evaluate(judged: Evaluation, result: Result) -> Result:
     """Each certificate by its name, or why there is none."""
-    makers: dict[str, Callable[[Evaluation, Result], Certificate]] = {
-        "heldout_tasks": _heldout_tasks,
-    }
+    makers = {"heldout_tasks": _heldout_tasks}
     if judged.run.problem.is_balanced:
         makers["unseen_classes"] = _unseen_classes
-        learner = pac_bayes_of(judged.learner, judged.state)
-        if judged.training and learner and learner.stores_posteriors:
+        learner = pac_bayes_of(judged.run.learner, judged.trained.state)
+        if judged.trained.tasks is not None and learner and learner.stores_posteriors:
             makers["environment_kl_kl"] = _training_environment
     entries = {}
     for name, make in makers.items():
         try:
-            entries[name] = asdict(make(judged, result))
+            entries[name] = make(judged, result)
             if judged.run.plan.backbone:
                 entries[name]["population"] += _UNLESS_SEEN
         except NoCertificateError as reason:
             entries[name] = {"no_certificate": str(reason)}
-    if "bound" in (entry := entries.get("environment_kl_kl", {})):
-        if judged.run.plan.centres:
-            entry["measured_risk"] = _measured_risk(judged)._asdict()
-        elif entry["vacuous"]:
-            entry["advice"] = _TO_CENTRE
     return entries
 
 
@@ -78,29 +66,27 @@ def _heldout_errors(judged: Evaluation, result: Result) -> np.ndarray:
     return np.clip(problem.error_of(scores) / limit, 0, 1)
 
 
-def _heldout_tasks(judged: Evaluation, result: Result) -> Certificate:
+def _heldout_tasks(judged: Evaluation, result: Result) -> dict[str, Any]:
     problem, errors = judged.run.problem, _heldout_errors(judged, result)
     if not judged.source.has_class_pool:  # New episodes of known classes are still new tasks.
         judged.run.record.data.check_new(NoCertificateError)
     config = judged.run.config
     found = evaluation.certify_heldout_tasks(errors, ways=most_of(config.ways), delta=config.delta)
+    entry, limit = asdict(found), problem.limit()
     if judged.run.record.data.tasks:
-        found = replace(
-            found,
-            predictor="what the learner adapts to the task's support, as it was scored",
-            population=f"the {problem.bounded_name()} on a new task from the same environment, if "
-            f"the {len(errors)} test tasks are independent draws from it, and its support is "
-            + support_in_words(in_order=judged.tasks.in_order),
+        entry["predictor"] = "what the learner adapts to the task's support, as it was scored"
+        entry["population"] = (
+            f"the {problem.bounded_name()} on a new task from the same environment, if the "
+            f"{len(errors)} test tasks are independent draws from it, and its support is "
+            + support_in_words(in_order=judged.tasks.in_order)
         )
     elif not judged.source.has_class_pool:
-        population = "new tasks from the test source, if its tasks are independent"
-        found = replace(found, population=population)
-    bound, limit = problem.limit() * found.bound, problem.limit()
-    terms = {name: limit * term for name, term in found.terms.items()}
-    return replace(found, bound=bound, terms=terms, vacuous=problem.is_vacuous(bound))
+        entry["population"] = "new tasks from the test source, if its tasks are independent"
+    bound, terms = limit * found.bound, {name: limit * term for name, term in found.terms.items()}
+    return entry | {"bound": bound, "terms": terms, "vacuous": problem.is_vacuous(bound)}
 
 
-def _unseen_classes(judged: Evaluation, result: Result) -> Certificate:
+def _unseen_classes(judged: Evaluation, result: Result) -> dict[str, Any]:
     config, errors = judged.run.config, _heldout_errors(judged, result)
     if not judged.source.has_class_pool:
         raise NoCertificateError(_NO_CLASSES)
@@ -114,41 +100,38 @@ def _unseen_classes(judged: Evaluation, result: Result) -> Certificate:
         ways=most_of(config.ways),
         delta=config.delta,
     )
-    return replace(found, vacuous=judged.run.problem.is_vacuous(found.bound))
+    return asdict(found) | {"vacuous": judged.run.problem.is_vacuous(found.bound)}
 
 
-def _training_environment(judged: Evaluation, result: Result) -> Certificate:
+def _training_environment(judged: Evaluation, result: Result) -> dict[str, Any]:
     if not judged.source.has_class_pool:
         raise NoCertificateError(_NO_CLASSES)
     judged.run.plan.check_one_shape("train", NoCertificateError)
-    config, (learner, tasks) = judged.run.config, _learner_and_tasks(judged)
+    config, learner = judged.run.config, pac_bayes_of(judged.run.learner)
+    assert learner is not None
     _, key = jax.random.split(stream_key(config, "certificate"))
-    options, draws = _base_learner(config), config.environment_draws
+    (state, _, tasks), draws = judged.trained, config.environment_draws
+    options = replace(certificate_options(config), kl_cap=config.kl_cap)
     # Every candidate was trained on these tasks, so all their bounds must hold at once.
-    options = replace(options, delta=config.delta / config.chosen_among)
+    at_once = replace(options, delta=config.delta / config.chosen_among)
     with progress("environment", 0, draws) as show:
         found = evaluation.certify_environment(
-            key, learner, judged.state, tasks, options, draws=draws, progress=show
+            key, learner, state, tasks, at_once, draws=draws, progress=show
         )
-    return replace(found, delta=config.delta)
+    entry = asdict(found) | {"delta": config.delta}
+    if judged.run.plan.centres:
+        entry["measured_risk"] = _measured_risk(judged, learner, options)._asdict()
+    elif found.vacuous:
+        entry["advice"] = _TO_CENTRE
+    return entry
 
 
-def _learner_and_tasks(judged: Evaluation) -> tuple[PacBayesLearner, TaskSource]:
-    learner = pac_bayes_of(judged.learner)
-    assert learner is not None
-    assert judged.training is not None
-    return learner, judged.training.tasks
-
-
-def _base_learner(config: Config) -> CertificateOptions:
-    return replace(certificate_options(config), kl_cap=config.kl_cap)
-
-
-def _measured_risk(judged: Evaluation) -> Interval:
+def _measured_risk(
+    judged: Evaluation, learner: PacBayesLearner, options: CertificateOptions
+) -> Interval:
     """What `environment_kl_kl` bounds, on fresh episodes of the training classes."""
-    run, (learner, tasks) = judged.run, _learner_and_tasks(judged)
-    tasks_key, key = jax.random.split(stream_key(run.config, "environment risk"))
-    fresh, options = tasks.replace(key=tasks_key), _base_learner(run.config)
+    tasks_key, key = jax.random.split(stream_key(judged.run.config, "environment risk"))
+    fresh = judged.trained.tasks.replace(key=tasks_key)
     shape = SplitShape.of(fresh.task(0).support, options.prior_fraction)
 
     def risk(key: Array, state: PacBayesState, fresh: TaskSource, task_id: Array) -> Array:
@@ -157,7 +140,7 @@ def _measured_risk(judged: Evaluation) -> Interval:
         _, measured = examine_task(task_key, learner, drawn, fresh, task_id, options, shape)
         return measured["gibbs_risk"]
 
-    risks = run.mapped(risk, key, without_rows(judged.state), fresh)
+    risks = judged.run.mapped(risk, key, without_rows(judged.trained.state), fresh)
     scores = judged.score_in_blocks("risk", lambda ids: {"risk": risks(ids)}, ["risk"])
     return mean_interval(scores["risk"])
 

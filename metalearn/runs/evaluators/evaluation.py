@@ -15,7 +15,6 @@ import numpy as np
 from metalearn.evaluation import NoCertificateError
 from metalearn.evaluation.certificate import each_task, is_vacuous, own_ways
 from metalearn.evaluation.independence import check_new
-from metalearn.learners import Learner
 from metalearn.migrations import runs as migrations
 from metalearn.runs.components import Components
 from metalearn.runs.context import RunContext
@@ -23,8 +22,8 @@ from metalearn.runs.folder import restore_or_discard
 from metalearn.runs.plan import Plan
 from metalearn.runs.recipe import LOCAL_SETTINGS
 from metalearn.runs.sources.source import Source
-from metalearn.runs.train import Training, block_drawer
-from metalearn.tasks import Examples, PyTree
+from metalearn.runs.train import Trained, block_drawer
+from metalearn.tasks import Examples
 from metalearn.training.hosts import to_host
 from metalearn.training.loop import HeldSignals
 from metalearn.training.progress import progress
@@ -56,28 +55,19 @@ class Independence(NamedTuple):
             return cls(refusal=str(refusal))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Evaluation:
-    """A trained learner, and the tasks to judge it on.
+    """A trained learner, and the new `tasks` to judge it on.
 
-    Attributes:
-        run: The settings, the folder and the devices.
-        learner: It maps across the run's devices.
-        state: The meta-learned state.
-        tasks: The new tasks.
-        source: Where they came from.
-        components: The trained encoder.
-        training: None if nothing was trained, or if a finished run is scored on other data.
-        independence: What the check of the new tasks' examples found.
+    `trained` has no tasks if nothing was trained, if a backbone was, or if a finished run is scored
+    on other data.
     """
 
     run: RunContext
-    learner: Learner
-    state: PyTree
-    tasks: Any
     source: Source
     components: Components
-    training: Training | None
+    trained: Trained
+    tasks: Any
     independence: Independence
 
     @cached_property
@@ -105,6 +95,11 @@ class Evaluation:
         blocks = (each_task(x.replace(inputs=None, codes=None)) for x in self.supports())
         varies = str in (type(self.run.config.ways), type(self.run.config.shots))
         return list(chain.from_iterable(blocks)) if varies else next(blocks)[:1]
+
+    def caveat(self, *sentences: str) -> dict[str, str]:
+        """The `caveat` entry of a guarantee, if it needs one."""
+        words = " ".join(filter(None, [*sentences, self.independence.caveat]))
+        return {"caveat": words} if words else {}
 
     def count_vacuous(self, bounds: Sequence[float]) -> int:
         """How many of the test tasks' bounds do no better than a guess among their own classes."""

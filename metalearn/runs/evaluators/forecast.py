@@ -1,7 +1,6 @@
 """Calibrates a forecast on the test classes or tasks, and keeps what `adapt --forecast` needs."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,15 +14,12 @@ from metalearn.evaluation.problems import Problem
 from metalearn.evaluation.task_errors import Fitting
 from metalearn.evaluation.thresholds import UnseenScores, nonconformity
 from metalearn.runs.evaluators.claiming import mean_claim
-from metalearn.runs.evaluators.evaluation import (
-    Evaluation,
-    Result,
-)
+from metalearn.runs.evaluators.evaluation import Evaluation, Result
 from metalearn.runs.forecast import (
     BACKBONE_CAVEAT,
     calibrate_for,
-    calibration_entries,
     check_sizes,
+    classes_needed,
     keep_pools,
 )
 from metalearn.runs.plan import stream_key
@@ -36,26 +32,27 @@ _FOLDS = 50
 
 def evaluate(judged: Evaluation, result: Result) -> Result:
     """What new tasks with the test tasks' supports would be given."""
-    config, (calibration, entries) = judged.run.config, _calibrate(judged)
-    seen = BACKBONE_CAVEAT if judged.run.plan.backbone else ""
-    caveat = f"{seen} {judged.independence.caveat}".strip()
+    run, config, calibration = judged.run, judged.run.config, _calibrate(judged)
     blocks = [calibration.bounds(block, delta=config.delta) for block in judged.supports()]
     values = np.concatenate(blocks)[: config.test_tasks]
+    needed = classes_needed(run.problem, config.delta) if judged.source.has_class_pool else {}
     return {
         "mean": values.mean(),
         "per_task": values.tolist(),
         "delta": calibration.allowed(config.delta),
-        "vacuous_tasks": int((values >= judged.run.problem.guessing_error()).sum()),
+        "vacuous_tasks": int((values >= run.problem.guessing_error()).sum()),
         "num_tasks": len(calibration.errors),
         "tasks_needed": bounds.tasks_needed(config.delta),
         "calibration_error": calibration.errors.mean(),
-        "sets": _sets(judged.run.problem, calibration, config.coverage),
-        **entries,
-        **({"caveat": caveat} if caveat else {}),
+        "sets": _sets(run.problem, calibration, config.coverage),
+        "scored_on": calibration.scored_on,
+        "assumes": calibration.assumes,
+        **(classes_needed(run.problem, config.delta) if judged.source.has_class_pool else {}),
+        **judged.caveat(BACKBONE_CAVEAT if run.plan.backbone else ""),
     }
 
 
-def _calibrate(judged: Evaluation) -> tuple[Calibration, dict[str, Any]]:
+def _calibrate(judged: Evaluation) -> Calibration:
     run, data = judged.run, judged.run.record.data
     plan, config = run.plan, run.config
     if config.evaluate_on != "test":
@@ -63,13 +60,12 @@ def _calibrate(judged: Evaluation) -> tuple[Calibration, dict[str, Any]]:
             "Validation tasks are for tuning, so they can't calibrate a forecast."
         )
     data.check_new(NoForecastError)
-    if is_transductive(judged.learner):
+    if is_transductive(run.learner):
         raise NoForecastError("A transductive run's error depends on the batch that it is given.")
-    state = without_rows(gathered(judged.state))
+    state = without_rows(gathered(judged.trained.state))
     if not data.members["test"]:  # A user's own source, whose tasks are independent as they are.
         key, tasks = stream_key(config, "forecast"), (judged.tasks, config.test_tasks)
-        calibration = calibrated(key, Fitting(judged.learner, run.problem.loss), state, tasks, [])
-        return calibration, calibration_entries(calibration)
+        return calibrated(key, Fitting(run.learner, run.problem.loss), state, tasks, [])
     pools = keep_pools(plan, judged.source, judged.components.encoder, run.devices)
     if not judged.run.record.trained_on:
         pools.save(run.folder)
@@ -77,12 +73,11 @@ def _calibrate(judged: Evaluation) -> tuple[Calibration, dict[str, Any]]:
     ways, shots, _ = plan.shape("test")
     sizes = (shots,) * ways if run.problem.is_balanced else (shots, *[0] * (ways - 1))
     check_sizes(plan, pools, sizes)
-    return calibrate_for(plan, run.problem, judged.learner, state, pools, sizes)
+    return calibrate_for(plan, run.problem, run.learner, state, pools, sizes)
 
 
 def _sets(problem: Problem, calibration: Calibration, level: float) -> Result:
     """Each calibration task's sets or intervals, with a threshold from the other folds' tasks."""
-    assert calibration._queries is not None
     (outputs, targets, tasks), alpha = calibration._queries, round(1 - level, 12)
     scores, folds = nonconformity(problem, outputs, targets), tasks % _FOLDS
     needed = UnseenScores(scores, tasks).needed(alpha)

@@ -16,7 +16,6 @@ from metalearn.evaluation.gap import task_loss
 from metalearn.evaluation.information import is_noisy
 from metalearn.runs.evaluators.evaluation import Evaluation, Result
 from metalearn.runs.plan import stream_key
-from metalearn.runs.sources.source import Tasks
 from metalearn.runs.train import visited_tasks
 from metalearn.tasks import PyTree
 from metalearn.training import gathered
@@ -30,28 +29,28 @@ _TO_BE_FINITE = (
 
 def applies(judged: Evaluation) -> bool:
     """Whether a noisy learner was trained on a fixed set of tasks."""
-    if not (judged.training and is_noisy(judged.learner) and judged.run.config.train_tasks):
+    run = judged.run
+    if judged.trained.tasks is None or not (is_noisy(run.learner) and run.config.train_tasks):
         return False
     # The bound for joint sets counts a task's examples, and a user's own tasks may be padded.
-    return judged.source.has_class_pool or not _is_joint(judged, judged.training.tasks)
+    return judged.source.has_class_pool or not _is_joint(judged)
 
 
-def _is_joint(judged: Evaluation, tasks: Tasks) -> bool:
-    return not tasks.queries or getattr(judged.learner, "joint", False)
+def _is_joint(judged: Evaluation) -> bool:
+    return not judged.trained.tasks.queries or getattr(judged.run.learner, "joint", False)
 
 
 def evaluate(judged: Evaluation, result: Result) -> Result:
     """The errors on training tasks and on fresh ones, and the bounds on their difference."""
-    assert judged.training is not None
     if judged.run.config.chosen_among > 1:
         raise NoCertificateError(
             "Its settings were chosen by their score, which reveals more of the training tasks "
             "than the bounds allow for. Fix them, and train on another seed."
         )
-    run, learner, source = judged.run, judged.learner, judged.training.tasks
+    run, learner, source = judged.run, judged.run.learner, judged.trained.tasks
     limit, loss = run.problem.limit(), run.problem.bounded_loss
-    states = judged.training.first_state(), judged.state
-    config, is_joint, visited = run.config, _is_joint(judged, source), visited_tasks(run.config)
+    states = judged.components.first_state(learner), judged.trained.state
+    config, is_joint, visited = run.config, _is_joint(judged), visited_tasks(run.config)
     others, fresh_ids = judged.source.fresh_tasks(source, judged.tasks, config)
 
     def measure(

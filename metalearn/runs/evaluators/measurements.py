@@ -14,9 +14,9 @@ from metalearn.runs.train import Scorer, block_drawer
 
 def measure(judged: Evaluation) -> Result:
     """The platform, each score on the new tasks' queries, and what validation chose."""
-    run, state = judged.run, judged.state
+    run, state = judged.run, judged.trained.state
     entries: dict[str, Any] = {"platform": describe_platform(run.devices)}
-    score, draw = Scorer(run, judged.learner), block_drawer(run, judged.tasks)
+    score, draw = Scorer(run), block_drawer(run, judged.tasks)
     names = score.names(state, draw(np.zeros(run.block_size(run.config.test_tasks), np.int32)))
     scores = judged.score_in_blocks("test", lambda ids: score(state, draw(ids)), names)
     for name, values in scores.items():
@@ -29,20 +29,19 @@ def measure(judged: Evaluation) -> Result:
             "validation_accuracy": float(chosen.accuracy),
             "plain_validation_accuracy": float(chosen.plain_accuracy),
         }
-    if judged.training and judged.training.validation:
-        entries["validation"] = judged.training.validation
+    if judged.trained.validation:
+        entries["validation"] = judged.trained.validation
     return entries
 
 
 def has_theorem(judged: Evaluation) -> bool:
     """Whether the LML paper has a theorem for this learner, and it was asked for."""
-    learner = pac_bayes_of(judged.learner, judged.state)
+    learner = pac_bayes_of(judged.run.learner, judged.trained.state)
     is_covered = learner is not None and learner.stores_posteriors and not learner.learn_variances
-    return is_covered and judged.run.config.theorems and judged.training is not None
+    return is_covered and judged.run.config.theorems and judged.trained.tasks is not None
 
 
 def theorems(judged: Evaluation, result: Result) -> Result:
     """Its value for the trained state. It is never a certificate."""
-    assert judged.training is not None
-    learner, state, tasks = judged.learner, judged.state, judged.training.tasks
+    learner, (state, _, tasks) = judged.run.learner, judged.trained
     return theorems_of(judged.components, judged.source, learner, state, tasks)
