@@ -178,7 +178,10 @@ _KINDS: dict[str, Any] = {
 
 
 class Confusion(NamedTuple):
-    """The classes' names, and each true class, predicted class and count that occurred."""
+    """The classes' names, and each true class, predicted class and count that occurred.
+
+    A row that got no answer has the predicted class −1.
+    """
 
     names: Sequence[str]
     cells: tuple[tuple[int, int, int], ...]
@@ -192,12 +195,14 @@ class Confusion(NamedTuple):
     def totals(self) -> np.ndarray:
         """`[3, classes]`: how many of each were right, were truly of it, and were taken for it."""
         true, predicted, counts = np.array(self.cells).T
-        sums = [(true, counts * (true == predicted)), (true, counts), (predicted, counts)]
+        taken = predicted[predicted >= 0], counts[predicted >= 0]
+        sums = [(true, counts * (true == predicted)), (true, counts), taken]
         return np.array([np.bincount(*x, minlength=len(self.names)) for x in sums], int)
 
     def pairs(self) -> list[tuple[int, int, int]]:
-        """The cells of mistakes, from the commonest down."""
-        return sorted((x for x in self.cells if x[0] != x[1]), key=lambda cell: -cell[2])
+        """The cells of wrong answers, from the commonest down."""
+        wrong = (x for x in self.cells if x[1] not in {x[0], -1})
+        return sorted(wrong, key=lambda cell: -cell[2])
 
     def listed(self, merits: np.ndarray, rows: Sequence[str], *, every: bool = False) -> list[str]:
         """A line for each class. Of many, those with the least merit come first, and alone."""

@@ -177,14 +177,18 @@ def fit_classifier(
     targets = _targets(fitter, embedded, held)
     evidence = _evidence(problem, fit, examples, targets, held.is_held_out)
     is_tested, scores, share = held.is_held_out, evidence.held_out, 1.0
+    known = evidence.held_out_known
     if is_tested.any() and problem.is_balanced and not held.is_given:
         share = 1 / fit.candidates
         if fit.by_names:  # Names learn nothing from the fitted rows, so those test them too.
             is_tested = ranks_of(keys.split, examples.labels) <= np.bincount(examples.labels).min()
             scores = _scores(problem, fit, targets, is_tested)
+            known = fit.encoder.known_shares(examples.take(is_tested))
     tested = None
     if scores and problem.has_classes:
-        tested = Tested.of(examples, is_tested, scores.outputs, shows_examples=show_examples)
+        rows, is_blank = np.flatnonzero(is_tested), known == 0  # `predict` gives those no label.
+        tested = Tested.of(examples, rows, scores.outputs, is_blank, show_examples)
+        scores = scores.replace(targets=np.where(is_blank, -1, scores.targets))
     doubted = _doubted(fit, examples, held, shows_examples=show_examples)
 
     # 4. Claim what those scores allow or, with none, any forecast from other tasks.
@@ -194,9 +198,6 @@ def fit_classifier(
     gibbs = Claim.refused(held.caveat)
     claim = fit.forecast or gibbs
     if scores:
-        if problem.has_classes and not problem.is_balanced:  # `predict` gives a blank no label.
-            is_blank = evidence.held_out_known == 0
-            scores = scores.replace(targets=np.where(is_blank, -1, scores.targets))
         found = _certificate(problem, scores, fit, delta, share, population)
         claim, gibbs = (_with_caveat(x, held.caveat) for x in (found, fit.gibbs))
 

@@ -39,22 +39,25 @@ class Tested(NamedTuple):
     """The `rows` of some `examples` that a fit never saw, and its logits for them.
 
     Unless it `shows_examples`, only the examples' `files` are shown, and none of their content.
+    The `blank_rows` were tested too, and got no answer.
     """
 
     examples: Dataset
     rows: np.ndarray
     logits: np.ndarray
     shows_examples: bool
+    blank_rows: np.ndarray = np.zeros(0, int)
 
     @classmethod
     def of(
-        cls, examples: Dataset, is_tested: np.ndarray, logits: np.ndarray, *, shows_examples: bool
+        cls, examples: Dataset, rows: np.ndarray, logits: np.ndarray, is_blank: Any, shows: bool
     ) -> Self | None:
-        """The tested rows whose classes it knows, if there are any."""
-        rows = np.flatnonzero(is_tested & (is_known := examples.labels >= 0))
-        return (
-            cls(examples, rows, logits[is_known[is_tested]], shows_examples) if len(rows) else None
-        )
+        """Those of some rows whose classes it knows, if it answered any."""
+        is_known = examples.labels[rows] >= 0
+        if not (is_answered := is_known & ~is_blank).any():
+            return None
+        blank_rows = rows[is_known & is_blank]
+        return cls(examples, rows[is_answered], logits[is_answered], shows, blank_rows)
 
     @property
     def is_wrong(self) -> np.ndarray:
@@ -63,8 +66,9 @@ class Tested(NamedTuple):
 
     def confusion(self) -> Confusion:
         """Which classes were taken for which."""
-        labels = self.examples.labels[self.rows]
-        return Confusion.of(self.examples.class_names, labels, self.logits.argmax(1))
+        labels = self.examples.labels[np.append(self.rows, self.blank_rows)]
+        predicted = np.append(self.logits.argmax(1), np.full(len(self.blank_rows), -1))
+        return Confusion.of(self.examples.class_names, labels, predicted)
 
     def doubtful(self) -> tuple[DoubtfulLabel, ...]:
         """Each row's place and label, beside the class that it was taken for."""

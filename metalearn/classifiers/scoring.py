@@ -78,8 +78,9 @@ class Scorecard:
 
     Attributes:
         examples: How many inputs were scored.
-        accuracy: The share of them that were right. It is None for a regression.
-        mean_squared_error: A regression's, or None.
+        accuracy: The share of them that were right, which a blank one never is. It is None for a
+            regression.
+        mean_squared_error: A regression's, on the inputs that aren't blank, or None.
         classes: Each class's precision, recall and F1, by its name.
         coverage: The share of each class's inputs whose set holds it, if sets were checked.
         confused: Each true class, predicted class and count of a mistake, from the commonest down.
@@ -176,16 +177,22 @@ def scorecard(
     """From data that was `relabelled`, and what the classifier made of all of it."""
     problem, is_known = record.problem, embedded.labels >= 0
     rows, notes = np.flatnonzero(is_known), list(embedded.notes) if problem.has_classes else []
+    if found.is_blank[rows].all():
+        raise InputError(f"{examples.name} has nothing to go by in any row. Check its columns.")
+    if count := found.is_blank[rows].sum():
+        fate = "count as mistakes" if problem.has_classes else "are left out of the error"
+        notes.append(f"It has no answer for {counted(count, 'input')}. Blank ones {fate}.")
     for rule in rules:
         if isinstance(rule, Familiar) and not is_known.all():
             notes[0] += f" It turned away {1 - rule.decide(found)[~is_known].mean():.1%} of those."
     if count := np.isin(example_fingerprints(embedded), evidence.seen).sum():
         notes.append(f"Its own examples include {count:,} of these, which flatters it.")
     notes += filter(None, (rule.shortage() for rule in rules))
-    logits, targets = found.outputs[rows], problem.targets(embedded)
+    targets = problem.targets(embedded)
     with reporting_precision():
         losses = np.asarray(problem.loss(*map(jnp.asarray, (found.outputs, targets))), np.float64)
-    outcomes = [*_default_outcome(record, losses), *(x.outcome(found, targets) for x in rules)]
+    outcomes = _default_outcome(record, losses, found.is_blank)
+    outcomes += [rule.outcome(found, targets) for rule in rules]
 
     # Each row counts as it does in the promises.
     groups = None if embedded.groups is None else np.unique_inverse(embedded.groups)[1]
@@ -203,8 +210,10 @@ def scorecard(
         notes += _on_the_guarantees(record, has_groups=groups is not None)
     card = partial(Scorecard, examples=len(rows), checks=checks, notes=notes)
     if not problem.has_classes:
-        return card(mean_squared_error=float(losses.mean()))
-    tested = Tested(examples, rows, logits, shows_examples=True)
+        answered = losses[~found.is_blank]
+        return card(examples=len(answered), mean_squared_error=float(answered.mean()))
+    tested = Tested.of(examples, rows, found.outputs[rows], found.is_blank[rows], shows=True)
+    assert tested is not None
     confusion = tested.confusion()
     names, (right, true, taken) = confusion.names, confusion.totals()
     shares = right / np.maximum([taken, true, (taken + true) / 2], 0.5)
@@ -238,14 +247,17 @@ def _on_the_guarantees(record: ClassifierRecord, *, has_groups: bool) -> list[st
     return notes
 
 
-def _default_outcome(record: ClassifierRecord, losses: np.ndarray) -> list[Outcome]:
+def _default_outcome(
+    record: ClassifierRecord, losses: np.ndarray, is_blank: np.ndarray
+) -> list[Outcome]:
     problem, claim = record.problem, record.guarantee
     if claim.kind == "none":
         return []
     name = f"{problem.error_name}, beside its forecast"
     if claim.kind == "certificate":
         name, losses = problem.bounded_name().rstrip(","), np.minimum(losses, problem.limit())
-    return [Outcome(name.capitalize(), claim.value, losses, unit=claim.unit)]
+    losses, is_counted = np.where(is_blank, 1, losses), problem.has_classes | ~is_blank
+    return [Outcome(name.capitalize(), claim.value, losses, is_counted, unit=claim.unit)]
 
 
 def _check(

@@ -27,6 +27,10 @@ class _Record(Problem, Struct, frozen=True, kw_only=True, tag_field="kind"):
     unit: ClassVar[Any] = "share"
     set_size_name: ClassVar[str] = "Labels in a set"
 
+    def loss(self, outputs: Array, targets: Array) -> Array:
+        """A target of −1 is a mistake, whatever the outputs."""
+        return jnp.where(targets < 0, 1, super().loss(outputs, targets))
+
     def new_inputs(self, has_groups: bool = False, *, is_given: bool = False) -> str:
         """The population of a classifier's claims. The user may have given the held-out rows."""
         examples = "your held-out examples" if is_given else "your examples"
@@ -113,9 +117,6 @@ class ClassesAsTheyOccur(_Record, frozen=True, kw_only=True, tag="classes as the
 
     def guessing_error(self) -> float:
         return 1 - max(self.commonest, 1 / self.ways)
-
-    def loss(self, outputs: Array, targets: Array) -> Array:
-        return jnp.where(targets < 0, 1, super().loss(outputs, targets))
 
     def nonconformity(self, outputs: Array, targets: Array) -> Array:
         return jnp.where(targets < 0, jnp.inf, super().nonconformity(outputs, targets))

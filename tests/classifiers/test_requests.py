@@ -196,3 +196,48 @@ def test_answers_that_cannot_be_written_are_called_incomplete(
         monkeypatch.setattr(sys, "stdout", full)
         assert main(flags("predict", router, inputs=tmp_path / "new.txt")) == 1
     assert capsys.readouterr().err.endswith("Those written are incomplete.\n")
+
+
+def with_blanks(count):
+    """Equal classes. Every input of `c` is blank, and its gaps give the fit that class."""
+    frame, labels = sizes(2 * count)
+    rows = pd.concat([frame, frame[:count] * np.nan], ignore_index=True)
+    return rows.assign(label=[*labels, *"c" * count])
+
+
+def test_a_blank_row_is_scored_as_a_mistake_and_taken_for_no_class(tmp_path):
+    rows = with_blanks(100)
+    found = runs.adapt(support=rows[:200])
+    rows["label"] = [*rows.label[:200], *"ab" * 50]
+    answers = np.array(found.predict(rows).labels)
+    assert (answers[200:] == "").all()
+    card, is_right = found.score(rows), answers == rows.label
+    assert card.examples == 300
+    assert card.accuracy == pytest.approx(is_right.mean())
+    assert card.checks[0].measured == pytest.approx(1 - is_right.mean())
+    for name, score in card.classes.items():
+        assert score.precision == pytest.approx(is_right[answers == name].mean())
+        assert score.recall == pytest.approx(is_right[rows.label == name].mean())
+    assert sum(count for *_, count in card.confused) == (~is_right[:200]).sum()
+    assert "no answer for 100 inputs" in str(card)
+    card.save(tmp_path / "scores")
+    with pytest.raises(InputError, match="nothing to go by"):
+        found.score(rows[200:])
+
+
+def test_a_regression_is_scored_on_the_rows_that_it_answers():
+    rows = with_blanks(100).assign(label=lambda x: x.length.fillna(1000))
+    found = runs.adapt(support=rows[:200], target_column="label", loss_cap=4)
+    card, answered = found.score(rows), found.score(rows[:200])
+    assert card.examples == 200
+    assert card.mean_squared_error == pytest.approx(answered.mean_squared_error)
+    assert card.checks[0].measured == pytest.approx(answered.checks[0].measured)
+    assert "no answer for 100 inputs" in str(card)
+
+
+def test_a_blank_held_out_row_of_equal_classes_is_a_mistake():
+    rows = with_blanks(100)
+    found = runs.adapt(support=rows, independent_rows=True)
+    assert found._record.problem.is_balanced
+    assert found.error_bound > np.mean(found.predict(rows).labels != rows.label) >= 1 / 3
+    assert "c  0 of 50 right" in str(found)
