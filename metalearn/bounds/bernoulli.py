@@ -71,8 +71,7 @@ def bernoulli_analysis(
 
         W = α·(the mean of the support) + (1 − α)·U
 
-    and U minimises the meta-training loss. This is Section 5.1 of Jose and Simeone,
-    *Information-Theoretic Generalization Bounds for Meta-Learning and Applications*. The losses
+    and U minimises the meta-training loss. This is Section 5.1 of Jose and Simeone. The losses
     correct its equations 40 and A17, which are right only at α = 0. It runs on the host, and is not
     differentiable.
 

@@ -19,9 +19,8 @@ def task_mi_bound(*, information: Numbers, num_samples: Numbers, variance: Numbe
 
         √(2σ²·I(W; Zᵐ)/m)
 
-    This is Lemma 1 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
-    Meta-Learning and Applications*. It bounds |E(test loss − training loss)|: an expectation, with
-    no stated probability.
+    This is Lemma 1 of Jose and Simeone. It bounds |E(test loss − training loss)|: an expectation,
+    with no stated probability.
 
     Args:
         information: I(W; Zᵐ), the mutual information of the learned weights and all m samples, in
@@ -40,9 +39,8 @@ def task_ismi_bound(*, informations: Numbers, variance: Numbers) -> Breakdown:
 
         meanⱼ √(2σ²·I(W; Zⱼ))
 
-    This is the individual-sample bound, Lemma 2 of Jose and Simeone, *Information-Theoretic
-    Generalization Bounds for Meta-Learning and Applications*. It bounds |E(test loss − training
-    loss)|: an expectation, with no stated probability.
+    This is the individual-sample bound, Lemma 2 of Jose and Simeone. It bounds |E(test loss −
+    training loss)|: an expectation, with no stated probability.
 
     Args:
         informations: I(W; Zⱼ), the mutual information of the learned weights and sample j, in nats.
@@ -56,10 +54,9 @@ def mi_bound(*, information: Numbers, num_tasks: Numbers, variance: Numbers) -> 
 
         √(2σ²·I(U; Z₁:N)/N)
 
-    This is Theorem 1 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
-    Meta-Learning and Applications*. It is for separate sets: each training task is scored on other
-    examples than it adapted to. It bounds |E(test loss − training loss)|: an expectation, with no
-    stated probability.
+    This is Theorem 1 of Jose and Simeone. It is for separate sets: each training task is scored on
+    other examples than it adapted to. It bounds |E(test loss − training loss)|: an expectation,
+    with no stated probability.
 
     Args:
         information: I(U; Z₁:N), the mutual information of the meta-learned parameters and all the
@@ -83,9 +80,9 @@ def itmi_bound(*, informations: Numbers, variance: Numbers) -> Breakdown:
 
         meanᵢ √(2σ²·I(U; Zᵢ))
 
-    This is the individual-task bound, Theorem 2 of Jose and Simeone, *Information-Theoretic
-    Generalization Bounds for Meta-Learning and Applications*. Like `mi_bound`, it is for separate
-    sets. It bounds |E(test loss − training loss)|: an expectation, with no stated probability.
+    This is the individual-task bound, Theorem 2 of Jose and Simeone. Like `mi_bound`, it is for
+    separate sets. It bounds |E(test loss − training loss)|: an expectation, with no stated
+    probability.
 
     Args:
         informations: I(U; Zᵢ), the mutual information of the meta-learned parameters and task i's
@@ -110,9 +107,8 @@ def joint_mi_bound(
 
         √(2σ²·I(U; Z₁:N)/N) + E_τ √(2δ_τ²·I(W; Zᵐ | τ)/m)
 
-    This is Theorem 3 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
-    Meta-Learning and Applications*. It bounds |E(test loss − training loss)|: an expectation, with
-    no stated probability.
+    This is Theorem 3 of Jose and Simeone. It bounds |E(test loss − training loss)|: an expectation,
+    with no stated probability.
 
     Args:
         task_informations: I(W; Zᵐ | τ), between a task's learned weights and its samples, for each
@@ -145,9 +141,8 @@ def joint_itmi_bound(
 
         meanᵢ √(2σ²·I(U; Zᵢ)) + E_τ meanⱼ √(2δ_τ²·I(W; Zⱼ | τ))
 
-    This is Theorem 4 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
-    Meta-Learning and Applications*. It bounds |E(test loss − training loss)|: an expectation, with
-    no stated probability.
+    This is Theorem 4 of Jose and Simeone. It bounds |E(test loss − training loss)|: an expectation,
+    with no stated probability.
 
     The other arguments are those of `itmi_bound` and `joint_mi_bound`, whose terms it has.
 
@@ -222,8 +217,7 @@ def inverse_dual(
         inf over 0 < λ < λ_max of (y + ψ(λ))/λ
 
     This inverse Legendre dual takes the place of √(2σ²y) in a mutual-information bound. See Lemmas
-    A1 and A2 of Jose and Simeone, *Information-Theoretic Generalization Bounds for Meta-Learning
-    and Applications*.
+    A1 and A2 of Jose and Simeone.
 
     It is found by bisection. Every λ gives an upper bound, so the search can only err on the safe
     side. Gradients reach `information`, `lambda_max` and whatever ψ closes over.

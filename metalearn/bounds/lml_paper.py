@@ -27,8 +27,8 @@ def coding_error(
         α·‖x − x̄‖ + β·Σ|γᵤ|·‖x̄ − u‖²
 
     It bounds the distance between the class's mean of φ(x) and its mean of Σγᵤφ(u), for any
-    function φ with these two constants. This is Lemma 1 of *Localized Meta-Learning: A PAC-Bayes
-    Analysis for Meta-Learning Beyond Global Prior*, which lacks the |γᵤ| as printed.
+    function φ with these two constants. This is Lemma 1 of *Localized Meta-Learning*, which lacks
+    the |γᵤ| as printed.
 
     Args:
         points: `[points, width]`, one class's points.
@@ -56,8 +56,7 @@ def vector_mcdiarmid(*, sq_differences: Numbers, delta: Numbers) -> Array:
         √(Σcᵢ²)·(1 + √(ln(1/δ)/2))
 
     It holds with probability 1 − δ for a function of independent inputs, if changing the i-th moves
-    the vector by at most cᵢ. This is Theorem 3 of *Localized Meta-Learning: A PAC-Bayes Analysis
-    for Meta-Learning Beyond Global Prior*.
+    the vector by at most cᵢ. This is Theorem 3 of *Localized Meta-Learning*.
 
     Args:
         sq_differences: Σcᵢ², one number.
@@ -74,7 +73,7 @@ def class_mean_error(
         αR/√mₖ·(1 + √(ln(1/δ)/2))
 
     It holds for one function φ that was fixed beforehand. This is Lemma 3 of *Localized
-    Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*.
+    Meta-Learning*.
 
     Args:
         class_counts: `[classes]`, mₖ: each class's number of examples.
@@ -99,9 +98,8 @@ def prior_predictor_error(
         Σₖ (αR/√mₖ·(1 + √(ln(K/δ)/2)) + coding errorₖ)²
 
     The ideal prior has a row for each of the K classes: the class's expectation of φ(x). The bound
-    holds for one fixed φ, and not for a learned one. This is Lemma 2 of *Localized Meta-Learning: A
-    PAC-Bayes Analysis for Meta-Learning Beyond Global Prior*. As printed it has ln(1/δ), which
-    covers only one class.
+    holds for one fixed φ, and not for a learned one. This is Lemma 2 of *Localized Meta-Learning*.
+    As printed it has ln(1/δ), which covers only one class.
 
     The other arguments are those of `class_mean_error`.
 
@@ -142,10 +140,9 @@ def ml_a_sound(
 
         H = S/(2σ²) and KLᵢ = Dᵢ/(2σ²) + d/2
 
-    This is Theorem 1 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond
-    Global Prior*, whose equation 39 has 1/2 for d/2. The repair is this project's own derivation.
-    For posteriors that were trained jointly with the prior, as this library's are, the value is an
-    objective and never a certificate.
+    This is Theorem 1 of *Localized Meta-Learning*, whose equation 39 has 1/2 for d/2. The repair is
+    this project's own derivation. For posteriors that were trained jointly with the prior, as this
+    library's are, the value is an objective and never a certificate.
 
     The other arguments are those of `catoni_two_level`.
 
@@ -204,10 +201,9 @@ def lml_sound(
         KLᵢ = (Dᵢ + d·σ_v²·Σₖ‖gᵢₖ‖² + (‖V‖₂² + d·σ_v²)·Σₖ eᵢₖ²)/σ_w²
         eᵢₖ = code_diameter/√mᵢₖ·(1 + √(ln(4nK/δ)/2))
 
-    This is Theorem 2 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond
-    Global Prior*. The repair is this project's own derivation. For posteriors that were trained
-    jointly with the prior, as this library's are, the value is an objective and never a
-    certificate.
+    This is Theorem 2 of *Localized Meta-Learning*. The repair is this project's own derivation. For
+    posteriors that were trained jointly with the prior, as this library's are, the value is an
+    objective and never a certificate.
 
     The other arguments, and the terms, are those of `ml_a_sound`.
 
@@ -269,8 +265,7 @@ def ml_a_printed(
         k₁k₂·meanᵢ (errorᵢ + (H + Tᵢ)/(c₂mᵢ)) + k₁·(H + ln(2/δ)/σ²)/(c₁n)
         where Tᵢ = Dᵢ/(2σ²) + (1/2 + ln(2n/δ))/σ²
 
-    This is Theorem 1, equation 3, of *Localized Meta-Learning: A PAC-Bayes Analysis for
-    Meta-Learning Beyond Global Prior*. `ml_a_sound` repairs it.
+    This is Theorem 1, equation 3, of *Localized Meta-Learning*. `ml_a_sound` repairs it.
 
     The other arguments are those of `ml_a_sound`, and the terms those of `catoni_two_level`.
 
@@ -321,8 +316,7 @@ def lml_printed(
         where Tᵢ = (Dᵢ + (Eᵢ + d·K·σ_v²)/σ_w² + ln(4n/δ))/σ_w²
         and Eᵢ = Σₖ (αR/√mᵢₖ·(1 + √(ln(4n/δ)/2)) + coding errorᵢₖ)²
 
-    This is Theorem 2, equation 9, of *Localized Meta-Learning: A PAC-Bayes Analysis for
-    Meta-Learning Beyond Global Prior*. `lml_sound` repairs it.
+    This is Theorem 2, equation 9, of *Localized Meta-Learning*. `lml_sound` repairs it.
 
     The other arguments are those of `lml_sound`, and the terms those of `catoni_two_level`.
 

@@ -56,10 +56,9 @@ def clipped_information(
 
         Σⱼ (bⱼd/2)·log1p(βⱼ²L²/(bⱼ²dγⱼ²))
 
-    The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. With b = 1
-    this is the information in Lemma 4 of Jose and Simeone, *Information-Theoretic Generalization
-    Bounds for Meta-Learning and Applications*. With the real batch it bounds Σᵢ I(U; Zᵢ), for their
-    Theorem 2, if each update depends on its own task and on earlier noised steps alone.
+    The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. With b = 1 this is
+    the information in Lemma 4 of Jose and Simeone. With the real batch it bounds Σᵢ I(U; Zᵢ), for
+    their Theorem 2, if each update depends on its own task and on earlier noised steps alone.
 
     Args:
         clip_norm: L, the longest that a task's update may be.
@@ -143,10 +142,9 @@ def noisy_iterates_bound(
 
     The weights follow Uⱼ = F(Uⱼ₋₁) + βⱼ·G + N(0, γⱼ²I), as in `metalearn.noisy`. The output may be
     any function of these iterates. It is `mi_bound` of `clipped_information`, for separate sets.
-    With b = 1 it is Lemma 4 of Jose and Simeone, *Information-Theoretic Generalization Bounds for
-    Meta-Learning and Applications*. With the real batch it follows from their Theorem 2, and is
-    about √b times smaller. It bounds |E(test loss − training loss)|: an expectation, with no stated
-    probability.
+    With b = 1 it is Lemma 4 of Jose and Simeone. With the real batch it follows from their Theorem
+    2, and is about √b times smaller. It bounds |E(test loss − training loss)|: an expectation, with
+    no stated probability.
 
     Its arguments are those of `clipped_information` and `mi_bound`, whose term it has.
     """
@@ -182,9 +180,8 @@ def noisy_reptile_bound(
         √((2δ²/m)·Σₜ (d/2)·log1p(ηₜ²L²/(dρₜ²)))
 
     The inner loop must be plain SGD, and keep its noise on new tasks too. This is this project's
-    own derivation, from Theorem 3 and Lemma 4 of Jose and Simeone, *Information-Theoretic
-    Generalization Bounds for Meta-Learning and Applications*. It bounds |E(test loss − training
-    loss)|: an expectation, with no stated probability.
+    own derivation, from Theorem 3 and Lemma 4 of Jose and Simeone. It bounds |E(test loss −
+    training loss)|: an expectation, with no stated probability.
 
     The other arguments are those of `noisy_iterates_bound`, for the outer steps.
 

@@ -18,8 +18,7 @@ def catoni(
         (c·error + (KL + ln(1/δ))/m)/(1 − e⁻ᶜ)
 
     It holds with probability 1 − δ, for all posteriors at once, if the loss lies in [0, 1] and the
-    prior never saw the samples. It is Theorem 4 of *Localized Meta-Learning: A PAC-Bayes Analysis
-    for Meta-Learning Beyond Global Prior*.
+    prior never saw the samples. It is Theorem 4 of *Localized Meta-Learning*.
 
     Args:
         error: The Gibbs error on the samples: the mean loss of weights drawn from the posterior.

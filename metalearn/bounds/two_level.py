@@ -112,9 +112,9 @@ def catoni_two_level(
         R = meanᵢ (c₂·errorᵢ + (H + KLᵢ + ln(2n/δ))/mᵢ)/(1 − exp(−c₂))
         total = (c₁·R + (H + ln(2/δ))/n)/(1 − exp(−c₁))
 
-    This is equation 41 of *Localized Meta-Learning: A PAC-Bayes Analysis for Meta-Learning Beyond
-    Global Prior*, for any KL terms. The total is a certificate only if the loss lies in [0, 1] and
-    one fixed procedure made every posterior from its prior and its samples.
+    This is equation 41 of *Localized Meta-Learning*, for any KL terms. The total is a certificate
+    only if the loss lies in [0, 1] and one fixed procedure made every posterior from its prior and
+    its samples.
 
     The other arguments, and the terms, are those of `ml_pl`.
 
