@@ -1,6 +1,6 @@
 """PACOH: particles of Gaussian-process priors, moved by Stein variational gradient descent."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -33,19 +33,69 @@ class PacohState(NamedTuple):
     moments: PyTree
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Pacoh:
-    """The learner that `metalearn.pacoh` makes, and whose docstring explains these fields."""
+@dataclass(frozen=True, eq=False)
+class pacoh:  # In lower case, as it is called like the functions that build the other learners.
+    """PACOH: meta-learns a Gaussian process for regression, with no inner loop.
+
+    A few *particles*, each a prior φ, stand for the distribution that is proportional to
+
+        hyperprior(φ) · exp(τ · Σᵢ ln Z(Sᵢ, φ))
+
+    where Z is the marginal likelihood of task i's support. Its loss is unbounded, so this is an
+    objective and gives no certificate. A prior has the mean w·x + b + f(x), and the kernel
+
+        Σⱼ vⱼ·xⱼ·x′ⱼ + v₀ + s·exp(−d²/2) + r·exp(−d/ℓ) + noise
+
+    where d is the distance from x to x′, with a learned length for each feature. Without f, s and
+    r, that is a mixed model. Standardise the inputs and the one target, as a run does.
+
+    This is the method of Rothfuss, Fortuin, Josifoski and Krause, *PACOH: Bayes-Optimal
+    Meta-Learning with PAC-Guarantees*.
+
+    Args:
+        num_tasks: n, the number of training tasks, which a batch's mean of ln Z is multiplied by.
+        particles: How many priors there are. Stein variational gradient descent keeps them apart.
+            One is the most probable prior.
+        mean_width: The units in each of the two hidden layers of f. 0 leaves the mean linear.
+        kernel_width: The same for a network that gives two features, between which d is then
+            measured. 0 measures it between the inputs.
+        network_std: The hyperprior's standard deviation for the networks' weights. Choose it and
+            the widths on validation tasks.
+        temperature: τ, how much the tasks count against the hyperprior.
+        batch_size: The most examples of a task that a step reads, since the time grows with their
+            cube. ln Z is then that of a random subset. None takes all.
+
+    Examples:
+        >>> import jax, optax, metalearn
+        >>> keys = jax.random.split(jax.random.key(0), 4)
+        >>> source = metalearn.data.CauchyTasks(num_support=20, num_query=5)
+        >>> tasks = jax.jit(lambda key: source.sample(key, jax.numpy.arange(2)))(keys[0])
+        >>> learner = metalearn.pacoh(optax.adam(0.02), num_tasks=2, mean_width=0)
+        >>> state = jax.jit(learner.init)(keys[1], tasks)
+        >>> state, info = jax.jit(learner.step)(keys[2], state, tasks)
+        >>> task = jax.tree.map(lambda leaf: leaf[0], tasks)
+        >>> adapted = jax.jit(learner.adapt)(keys[3], state, task.support)
+        >>> jax.jit(learner.predict_spread)(adapted, task.query.inputs).shape
+        (5, 1)
+    """
 
     optimizer: optax.GradientTransformation
+    _: KW_ONLY
     num_tasks: int
-    particles: int
-    mean_width: int
-    kernel_width: int
-    network_std: float
-    temperature: float
-    batch_size: int | None
-    map_tasks: TaskMap
+    particles: int = 3
+    mean_width: int = 32
+    kernel_width: int = 0
+    network_std: float = 0.5
+    temperature: float = 1.0
+    batch_size: int | None = 64
+    map_tasks: TaskMap = jax.vmap
+
+    def __post_init__(self) -> None:
+        for count in (self.num_tasks, self.particles):
+            require(count >= 1, "num_tasks and particles must be at least 1.")
+        require(min(self.mean_width, self.kernel_width) >= 0, "The widths must be at least 0.")
+        for value in (self.network_std, self.temperature):
+            require(value > 0, "network_std and temperature must be positive.")
 
     @on_any_mesh
     def init(self, key: Array, example_tasks: Task, trunk_params: PyTree = None) -> PacohState:
@@ -128,82 +178,6 @@ class Pacoh:
         stds = {x: self.network_std if x in process.NETWORKS else _WIDE_STD for x in prior}
         terms = [sq_distance(prior[x], centre[x]) / (2 * stds[x] ** 2) for x in sorted(prior)]
         return jnp.stack(terms).sum()
-
-
-def pacoh(
-    optimizer: optax.GradientTransformation,
-    *,
-    num_tasks: int,
-    particles: int = 3,
-    mean_width: int = 32,
-    kernel_width: int = 0,
-    network_std: float = 0.5,
-    temperature: float = 1.0,
-    batch_size: int | None = 64,
-    map_tasks: TaskMap = jax.vmap,
-) -> Pacoh:
-    """PACOH: meta-learns a Gaussian process for regression, with no inner loop.
-
-    A few *particles*, each a prior φ, stand for the distribution that is proportional to
-
-        hyperprior(φ) · exp(τ · Σᵢ ln Z(Sᵢ, φ))
-
-    where Z is the marginal likelihood of task i's support. Its loss is unbounded, so this is an
-    objective and gives no certificate. A prior has the mean w·x + b + f(x), and the kernel
-
-        Σⱼ vⱼ·xⱼ·x′ⱼ + v₀ + s·exp(−d²/2) + r·exp(−d/ℓ) + noise
-
-    where d is the distance from x to x′, with a learned length for each feature. Without f, s and
-    r, that is a mixed model. Standardise the inputs and the one target, as a run does.
-
-    This is the method of Rothfuss, Fortuin, Josifoski and Krause, *PACOH: Bayes-Optimal
-    Meta-Learning with PAC-Guarantees*.
-
-    Args:
-        num_tasks: n, the number of training tasks, which a batch's mean of ln Z is multiplied by.
-        particles: How many priors there are. Stein variational gradient descent keeps them apart.
-            One is the most probable prior.
-        mean_width: The units in each of the two hidden layers of f. 0 leaves the mean linear.
-        kernel_width: The same for a network that gives two features, between which d is then
-            measured. 0 measures it between the inputs.
-        network_std: The hyperprior's standard deviation for the networks' weights. Choose it and
-            the widths on validation tasks.
-        temperature: τ, how much the tasks count against the hyperprior.
-        batch_size: The most examples of a task that a step reads, since the time grows with their
-            cube. ln Z is then that of a random subset. None takes all.
-
-    Returns:
-        A learner with `init`, `step`, `adapt` and `predict`. It also has
-            `predict_spread(adapted, inputs)`, each target's standard deviation, and
-            `log_marginal_likelihood(state, examples)`, each particle's ln Z.
-
-    Examples:
-        >>> import jax, optax, metalearn
-        >>> keys = jax.random.split(jax.random.key(0), 4)
-        >>> source = metalearn.data.CauchyTasks(num_support=20, num_query=5)
-        >>> tasks = jax.jit(lambda key: source.sample(key, jax.numpy.arange(2)))(keys[0])
-        >>> learner = metalearn.pacoh(optax.adam(0.02), num_tasks=2, mean_width=0)
-        >>> state = jax.jit(learner.init)(keys[1], tasks)
-        >>> state, info = jax.jit(learner.step)(keys[2], state, tasks)
-        >>> task = jax.tree.map(lambda leaf: leaf[0], tasks)
-        >>> adapted = jax.jit(learner.adapt)(keys[3], state, task.support)
-        >>> jax.jit(learner.predict_spread)(adapted, task.query.inputs).shape
-        (5, 1)
-    """
-    require((num_tasks >= 1) & (particles >= 1), "num_tasks and particles must be at least 1.")
-    require(min(mean_width, kernel_width) >= 0, "The widths must be at least 0.")
-    require((network_std > 0) & (temperature > 0), "network_std and temperature must be positive.")
-    return Pacoh(
-        optimizer=optimizer,
-        num_tasks=num_tasks,
-        particles=particles,
-        mean_width=mean_width,
-        kernel_width=kernel_width,
-        network_std=network_std,
-        temperature=temperature,
-        batch_size=batch_size,
-        map_tasks=map_tasks,
-    )
 
 
 def _predictives(adapted: PyTree, inputs: Array) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,9 @@ from metalearn.tasks import Examples, PyTree, mask_logits
 
 Fit: TypeAlias = Callable[[PyTree, "InnerProblem"], PyTree]
 """From the shared weights to one task's own."""
+
+Comparison: TypeAlias = Callable[[Examples, Array], Array]
+"""From the support, with features as its inputs, and the queries' features to their logits."""
 
 
 class Adapted(NamedTuple):
@@ -146,12 +149,6 @@ class FineTuning(OnTrunk):
     def outputs(self, adapted: Adapted, features: Array) -> Array:
         head = adapted.weights["head"]
         return linear_head(head, features) if self.head_bias else features @ head.T
-
-
-class Comparison(Protocol):
-    """Logits for queries' features, from the support with features as its inputs."""
-
-    def __call__(self, support: Examples, features: Array) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -38,25 +38,6 @@ TaskUpdate: TypeAlias = Callable[[Fit, Score, PyTree, InnerProblem], tuple[PyTre
 """G: from the shared weights to the direction in which one task would move them, and its score."""
 
 
-class OuterRule(Protocol):
-    """Owns a gradient-based learner's whole state, whose `weights` are the iterate."""
-
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        """Turns a gradient into a change of the weights."""
-
-    def init(self, weights: PyTree) -> PyTree:
-        """The first state."""
-
-    def apply(
-        self, key: Array, state: PyTree, updates: PyTree, losses: Array
-    ) -> tuple[PyTree, Info]:
-        """One step, and its info, from each task's descent direction and loss."""
-
-    def output(self, state: PyTree) -> PyTree:
-        """The weights that new tasks start from."""
-
-
 class PlainState(NamedTuple):
     """The shared weights, their optimiser's state, and any statistics that the trunk stores."""
 
@@ -67,21 +48,23 @@ class PlainState(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PlainRule:
-    """Hands the mean update, negated, to an optimiser."""
+    """Owns a learner's whole state, and hands the mean update, negated, to an optimiser."""
 
     optimizer: optax.GradientTransformation
 
-    def init(self, weights: PyTree) -> PlainState:
+    def init(self, weights: PyTree) -> PyTree:
         return PlainState(weights, self.optimizer.init(weights))
 
     def apply(
-        self, key: Array, state: PlainState, updates: PyTree, losses: Array
-    ) -> tuple[PlainState, Info]:
+        self, key: Array, state: PyTree, updates: PyTree, losses: Array
+    ) -> tuple[PyTree, Info]:
+        """One step, and its info, from each task's descent direction and loss."""
         gradient = jax.tree.map(lambda leaf: -leaf.mean(0), updates)
         weights, moments = descend(self.optimizer, gradient, state.weights, state.moments)
         return state._replace(weights=weights, moments=moments), {"objective": losses.mean()}
 
-    def output(self, state: PlainState) -> PyTree:
+    def output(self, state: PyTree) -> PyTree:
+        """The weights that new tasks start from."""
         return state.weights
 
 
@@ -100,7 +83,7 @@ class GradientLearner:
 
     base: OnTrunk
     update: TaskUpdate
-    outer: OuterRule
+    outer: PlainRule
     joint: bool = False
     map_tasks: TaskMap = jax.vmap
     penalty: Callable[[PyTree], Array] | None = None

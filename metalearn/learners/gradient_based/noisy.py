@@ -14,7 +14,7 @@ from jax import Array
 from metalearn import bounds
 from metalearn.bounds.divergences import sq_distance, sq_norm
 from metalearn.learners.gradient_based.inner_loop import InnerLoop
-from metalearn.learners.gradient_based.learner import GradientLearner
+from metalearn.learners.gradient_based.learner import GradientLearner, PlainRule
 from metalearn.learners.gradient_based.maml import fomaml, maml, reptile, toward_adapted_weights
 from metalearn.learners.interface import Info
 from metalearn.learners.optimizers import clip_to_norm
@@ -165,14 +165,13 @@ def _reptile_drift(learner: GradientLearner) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class NoisyRule:
+class NoisyRule(PlainRule):
     """The step of `noisy`, which explains these fields.
 
     The optimiser sees only the step that already has its noise, so it changes no bound.
     `drift_norm` is an L that is known to hold for the updates, less their own noise.
     """
 
-    optimizer: optax.GradientTransformation
     _: KW_ONLY
     noise_std: Schedule
     step_size: Schedule

@@ -17,7 +17,7 @@ from metalearn.evaluation.information import is_noisy
 from metalearn.evaluation.predicting import is_transductive
 from metalearn.learners import PacBayesLearner
 from metalearn.learners.pac_bayes.learner import pac_bayes_of
-from metalearn.learners.pacoh import Pacoh
+from metalearn.learners.pacoh import pacoh
 from metalearn.models.network import Model
 from metalearn.runs.methods.method import Method, Settings, check_fixed_tasks
 from metalearn.runs.methods.noisy import visited_counts
@@ -36,7 +36,7 @@ def method_around(learner: Any) -> Method:
         )
     pac_bayes, has_network = pac_bayes_of(learner), _holds_network(learner)
     posteriors, is_wrapper = pac_bayes and pac_bayes.num_tasks, pac_bayes is not learner
-    if isinstance(learner, Pacoh):  # It stores none, but counts its tasks in the same way.
+    if isinstance(learner, pacoh):  # It stores none, but counts its tasks in the same way.
         posteriors, is_wrapper = learner.num_tasks, False
     defaults: dict[str, Any] = {"steps": 1000, "train_tasks": posteriors or 0}
     if has_network:
