@@ -9,10 +9,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, Sharding
+from jax.sharding import Sharding
 
 from metalearn.tasks import PyTree
 from metalearn.training.checkpoints import Checkpoints
+from metalearn.training.mapping import is_on_mesh
 
 _AHEAD = 2
 
@@ -40,9 +41,7 @@ def prefetched(
     has_x64 = jax.config.values["jax_enable_x64"]  # Each thread has its own.
 
     def place(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array) and (
-            isinstance(leaf.sharding, NamedSharding) or not sharding
-        ):
+        if isinstance(leaf, jax.Array) and (is_on_mesh(leaf) or not sharding):
             return leaf
         leaf = np.array(leaf) if isinstance(leaf, np.ndarray) else leaf  # Its maker may reuse it.
         if sharding is None or sharding.is_fully_addressable:

@@ -27,7 +27,7 @@ from metalearn.training.hosts import (
     to_host,
     without_keys,
 )
-from metalearn.training.mapping import compiler_options, map_that_placed, placed_beside
+from metalearn.training.mapping import compiler_options, mesh_of, placed_on, sharded
 
 Step = Callable[[Array, PyTree, PyTree], tuple[PyTree, dict[str, Array]]]
 Sampler = Callable[[Array, Array, PyTree], PyTree]
@@ -91,11 +91,13 @@ def train(
     """
     if (sample is None) == (batches is None):
         raise TypeError("Give train either sample= or batches=.")
-    if batches is not None and sharding is None and (layout := map_that_placed(state)):
+    mesh = mesh_of(state)
+    layout = None if mesh is None else sharded(mesh, axis=mesh.axis_names[-1])
+    if batches is not None and sharding is None and mesh is not None:
         if has_peers():
             raise TypeError("Give train sharding=, to say which share each process's batches are.")
-        sharding = NamedSharding(layout.mesh, PartitionSpec())
-    key, data = placed_beside(state, (key, data))
+        sharding = NamedSharding(mesh, PartitionSpec())
+    key, data = placed_on(mesh, (key, data))
     if sample is not None and start < steps:
         _check_pure(sample, key, data)
 
@@ -104,7 +106,7 @@ def train(
         return step(step_key, state, data if sample is None else sample(sample_key, number, data))
 
     # The bounds are arguments, so one program serves every length and gives the same bits.
-    @partial(jax.jit, donate_argnums=1, compiler_options=compiler_options(map_that_placed(state)))
+    @partial(jax.jit, donate_argnums=1, compiler_options=compiler_options(layout))
     def advance(key: Array, state: PyTree, data: PyTree, first: Array, stop: Array) -> PyTree:
         # The inner jit lets the loop reuse the trace that found the shape of the info.
         traced_step = jax.jit(one_step)

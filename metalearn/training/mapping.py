@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -76,18 +76,22 @@ def split_across_devices(map_tasks: TaskMap, tasks: PyTree) -> PyTree:
     return map_tasks.constrained(tasks, PartitionSpec(map_tasks.axis))
 
 
-def map_that_placed(state: PyTree) -> "_Sharded | None":
-    """A map over the devices that hold `state`, if a `sharded` one has laid it out."""
-    for leaf in jax.tree.leaves(state):
-        if isinstance(sharding := getattr(leaf, "sharding", None), NamedSharding):
-            return _Sharded(cast(Mesh, sharding.mesh), sharding.mesh.axis_names[-1], jax.vmap)
-    return None
+def mesh_of(state: PyTree) -> Any:
+    """The mesh that holds `state`, or None unless one has laid it out."""
+    return next((x.sharding.mesh for x in jax.tree.leaves(state) if is_on_mesh(x)), None)
 
 
-def placed_beside(state: PyTree, tree: PyTree) -> PyTree:
-    """The arrays on the devices that hold `state`, so that no call has to copy them there."""
-    found = map_that_placed(state)
-    return _copy_to_all(tree, found.mesh) if found else jax.device_put(tree)
+def is_on_mesh(leaf: Any) -> bool:
+    """Whether a leaf is an array that a mesh has laid out."""
+    return isinstance(getattr(leaf, "sharding", None), NamedSharding)
+
+
+def placed_on(mesh: Mesh | None, tree: PyTree) -> PyTree:
+    """Copies to each device the arrays that aren't spread already, so that no call has to."""
+    if mesh is None:
+        return jax.device_put(tree)
+    copy = jax.jit(lambda leaf: leaf, out_shardings=NamedSharding(mesh, PartitionSpec()))
+    return jax.tree.map(lambda leaf: leaf if is_on_mesh(leaf) else copy(leaf), tree)
 
 
 def compiler_options(map_tasks: TaskMap | None) -> dict[str, Any]:
@@ -154,14 +158,3 @@ class _Sharded:
         if leaf.shape[axis] == size:
             return leaf
         return jnp.take(leaf, jnp.arange(size).clip(max=count - 1), axis)
-
-
-def _copy_to_all(tree: PyTree, mesh: Any) -> PyTree:
-    """Leaves that are spread over devices already stay as they are."""
-    copy = jax.jit(lambda leaf: leaf, out_shardings=NamedSharding(mesh, PartitionSpec()))
-    return jax.tree.map(
-        lambda leaf: (
-            leaf if isinstance(getattr(leaf, "sharding", None), NamedSharding) else copy(leaf)
-        ),
-        tree,
-    )
