@@ -21,12 +21,14 @@ UNOPTIMISED: dict[str, Any] = QUICKLY | {"xla_backend_optimization_level": 0}
 """For one pass over a few labels, keys or weights. Loops run many times slower."""
 
 
-def jitted_for(function: Callable[..., Any], subject: Any, *static: Hashable) -> Callable[..., Any]:
+def jitted_for(
+    function: Callable[..., Any], subject: Any, *static: Hashable, quickly: bool = False
+) -> Callable[..., Any]:
     """`jax.jit` with the first arguments bound. Calls for that very `subject` share its programs.
 
     Only the last few subjects are kept, since a process can hold only so many programs.
     """
-    return _jitted(function, _ByIdentity(subject), static)
+    return _jitted(function, _ByIdentity(subject), static, quickly)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +43,11 @@ class _ByIdentity:
 
 
 @lru_cache(32)
-def _jitted(function: Any, subject: _ByIdentity, static: tuple) -> Callable[..., Any]:
-    return jax.jit(partial(function, subject.value, *static))
+def _jitted(
+    function: Any, subject: _ByIdentity, static: tuple, quickly: bool
+) -> Callable[..., Any]:
+    options = QUICKLY if quickly else None
+    return jax.jit(partial(function, subject.value, *static), compiler_options=options)
 
 
 @partial(jax.jit, static_argnums=1, compiler_options=UNOPTIMISED)

@@ -199,10 +199,10 @@ class TaskCount:
     value: int
 
 
-def map_rows(function: Callable[..., Any], examples: Any, *others: Examples) -> Any:
+def map_rows(function: Callable[..., Any], examples: Any) -> Any:
     """`jax.tree.map` over the arrays of `Examples` that have a row for each example."""
-    rows = (each.replace(class_mask=None) for each in (examples, *others))
-    return jax.tree.map(function, *rows).replace(class_mask=examples.class_mask)
+    rows = examples.replace(class_mask=None)
+    return jax.tree.map(function, rows).replace(class_mask=examples.class_mask)
 
 
 def mask_logits(logits: Array, class_mask: Array | None) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 
 from metalearn.data.dataset import fingerprints
 from metalearn.errors import InputError
-from metalearn.evaluation.certificate import NoCertificateError
+from metalearn.evaluation.certificate import NoCertificateError, own_class_sizes
 from metalearn.evaluation.posterior import CertificateOptions, has_random_trunk
 from metalearn.evaluation.predicting import is_transductive
 from metalearn.learners import GradientLearner, Learner, PacBayesLearner
@@ -63,15 +63,9 @@ def check_classes(support: Examples) -> int:
             "A certificate bounds the 0-1 error, so targets must be classes "
             f"from 0 to {support.num_classes - 1}."
         )
-    rows = mask.shape[-1]
-    tasks = zip(targets.astype(int).reshape(-1, rows), mask.reshape(-1, rows), strict=True)
-    sizes = np.stack([np.bincount(own[real], minlength=support.num_classes) for own, real in tasks])
-    if support.class_mask is None:
-        return int(sizes.min())
-    has_class = np.broadcast_to(support.class_mask, sizes.shape)
-    if sizes[~has_class].any():
+    if (sizes := np.concatenate(own_class_sizes(support))).sum() < mask.sum():
         raise InputError("An example's class is one that its task's class_mask leaves out.")
-    return int(sizes[has_class].min())
+    return int(sizes.min())
 
 
 def check_precision(learner: PacBayesLearner, state: PyTree, support: Examples) -> None:
@@ -120,16 +114,6 @@ def check_unseen(support: Examples, seen_inputs: Array) -> None:
         raise NoCertificateError(
             f"The prior has already seen {shared} of these samples in training, so they can't "
             "certify it. Remove them from the support."
-        )
-
-
-def check_holdout(learner: Learner, support: Examples) -> None:
-    """Raises the reason, unless tasks like `support` can be certified."""
-    check_inductive(learner)
-    if (smallest := check_classes(support)) < 2:
-        raise NoCertificateError(
-            f"The smallest class has {smallest} of the 2 examples that it needs: one to learn "
-            "from, and another to test on."
         )
 
 

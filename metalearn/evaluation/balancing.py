@@ -24,19 +24,19 @@ EVEN_ENOUGH = 1.5
 
 
 def own_class_counts(examples: Examples) -> Array:
-    """[classes] sizes of one task. An absent class repeats the largest, so it is no extreme."""
+    """[..., classes] sizes. An absent class repeats the largest, so it is no extreme."""
     sizes, has_class = class_counts(examples), examples.class_mask
-    return sizes if has_class is None else jnp.where(has_class, sizes, sizes.max())
+    return sizes if has_class is None else jnp.where(has_class, sizes, sizes.max(-1, keepdims=True))
 
 
 def is_uneven(examples: Examples) -> Array:
-    """Whether one task's classes need offsets."""
+    """Whether each task's classes need offsets."""
     return are_uneven(own_class_counts(examples))
 
 
 def are_uneven(sizes: Any) -> Any:
     """Whether classes of these sizes need offsets."""
-    return (sizes.min() > 0) & (sizes.max() > EVEN_ENOUGH * sizes.min())
+    return (sizes.min(-1) > 0) & (sizes.max(-1) > EVEN_ENOUGH * sizes.min(-1))
 
 
 def class_offsets(

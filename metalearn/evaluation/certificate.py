@@ -75,6 +75,15 @@ def own_ways(examples: Examples) -> int:
     return examples.num_classes if examples.class_mask is None else int(np.sum(examples.class_mask))
 
 
+def own_class_sizes(examples: Examples) -> list[list[int]]:
+    """For each of a batch of tasks, or for one, the sizes of the classes that it has."""
+    labels = np.atleast_2d(np.where(examples.mask, np.asarray(examples.targets, int), -1))
+    ways = examples.num_classes
+    sizes = np.stack([np.bincount(own[own >= 0], minlength=ways)[:ways] for own in labels])
+    has_class = np.broadcast_to(examples.class_mask is None or examples.class_mask, sizes.shape)
+    return [own[has].tolist() for own, has in zip(sizes, has_class, strict=True)]
+
+
 def each_task(batch: PyTree) -> list[PyTree]:
     """A batch of arrays as one pytree for each task."""
     leaves, structure = jax.tree.flatten(batch)

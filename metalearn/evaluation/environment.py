@@ -24,9 +24,8 @@ from metalearn.evaluation.assumptions import check_certifiable, check_precision,
 from metalearn.evaluation.certificate import (
     Certificate,
     NoCertificateError,
-    each_task,
     is_vacuous,
-    own_ways,
+    own_class_sizes,
     reporting_precision,
 )
 from metalearn.evaluation.gibbs import drawn_error
@@ -151,7 +150,7 @@ def certify_environment(
     check_rows_apart(learner, state, first)
     shape = SplitShape.of(supports, options.prior_fraction)
     # Guessing among this many classes errs as often as it does on these tasks, on average.
-    ways = statistics.harmonic_mean([own_ways(x) for x in each_task(to_host(supports))])
+    ways = statistics.harmonic_mean(map(len, own_class_sizes(supports)))
     shared, centre = jax.tree.map(np.float64, to_host((state.shared, state.centre)))
 
     def certificate(error: float, kl: float) -> Certificate:

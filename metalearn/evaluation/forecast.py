@@ -18,14 +18,7 @@ from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
 from metalearn.evaluation.error_predictor import ErrorPredictor, support_statistics
 from metalearn.evaluation.likeness import Likeness
-from metalearn.evaluation.task_errors import (
-    Fitting,
-    Measured,
-    Queries,
-    cross_validated_losses,
-    fitted_lazily,
-    measure_tasks,
-)
+from metalearn.evaluation.task_errors import cross_validated_losses, fitted_lazily, measure_tasks
 from metalearn.learners import Learner
 from metalearn.learners.interface import Loss
 from metalearn.models.network import zero_one_loss
@@ -79,6 +72,14 @@ class Forecast:
         ).strip()
 
 
+class Queries(NamedTuple):
+    """What the fits to some tasks made of their queries, with each query's target and task."""
+
+    outputs: np.ndarray
+    targets: np.ndarray
+    tasks: np.ndarray
+
+
 class ForecastCheck(NamedTuple):
     """What `check_forecast` found."""
 
@@ -124,7 +125,7 @@ class Calibration:
             tasks_needed=bounds.tasks_needed(delta),
             scored_on=self.scored_on,
             assumes=self.assumes,
-            predict=self._fitted(support),
+            predict=self._fitted(support.replace(balanced=self._likeness.balanced)),
             _balanced=self._likeness.balanced,
         )
 
@@ -188,14 +189,13 @@ def calibrate_forecast(
     listed = partial(_listed, sizes=class_sizes, class_groups=class_groups)
     drawn = [listed(x, y, tuning_tasks) for x, y in zip(keys[1:], tuning, strict=True)]
     independent = listed(keys[0], tasks, None)
-    return calibrated(
-        calibration_key, Fitting(learner, loss), state, independent, error_predictor or drawn
-    )
+    return calibrated(calibration_key, learner, loss, state, independent, error_predictor or drawn)
 
 
 def calibrated(
     key: Array,
-    fitting: Fitting,
+    learner: Learner,
+    loss: Loss,
     state: PyTree,
     independent: tuple[Any, int],
     tuning: Guess | Sequence[tuple[Any, int]],
@@ -204,34 +204,36 @@ def calibrated(
     """`calibrate_forecast`, for lists of tasks that each come with their count."""
     own_key, tuning_key = jax.random.split(key)
     likeness = Likeness.of(*independent)
-    measured: list[Measured] = []
+    measured: list[tuple[np.ndarray, np.ndarray]] = []
 
     def show(done: int) -> None:
-        progress(done + sum(len(each.errors) for each in measured))
+        progress(done + sum(len(errors) for errors, _ in measured))
 
-    guess: Guess = tuning if callable(tuning) else _no_guess
-    counts = [] if callable(tuning) else [count for _, count in tuning]
+    guess, lists = (tuning, ()) if callable(tuning) else (_no_guess, tuning)
+    counts = [count for _, count in lists]
     # With one size of block for all the lists, they share their compiled programs.
     block = min(max([independent[1], *counts]), by_platform(cpu=10, accelerator=100))
-    measure = partial(measure_tasks, block=block, progress=show)
-    if not callable(tuning) and sum(counts) >= _LEAST_TO_FIT:
-        for key, listed in zip(jax.random.split(tuning_key, len(tuning)), tuning, strict=True):
-            measured.append(measure(key, fitting, state, *listed, support_statistics))
-        statistics = np.concatenate([each.descriptions for each in measured])
-        guess = ErrorPredictor.fitted(
-            statistics, np.concatenate([each.errors for each in measured])
+
+    def measure(key: Array, listed: tuple[Any, int], keep: Any) -> PyTree:
+        return measure_tasks(
+            key, learner, loss, state, *listed, keep=keep, block=block, progress=show
         )
-    errors, guesses, queries = measure(
-        own_key, fitting, state, *independent, guess, keep_queries=True
-    )
+
+    if sum(counts) >= _LEAST_TO_FIT:
+        for key, listed in zip(jax.random.split(tuning_key, len(lists)), lists, strict=True):
+            measured.append(measure(key, listed, lambda x, _: support_statistics(x.support)))
+        errors, statistics = (np.concatenate(x, dtype=float) for x in zip(*measured, strict=True))
+        guess = ErrorPredictor.fitted(statistics, errors)
+
+    def keep(batch: Any, outputs: Array) -> PyTree:
+        guesses = np.asarray(guess(batch.support), np.float64)
+        return guesses, outputs, batch.query.targets, batch.query.mask
+
+    errors, (guesses, outputs, targets, mask) = measure(own_key, independent, keep)
     if guesses.shape != errors.shape or not np.isfinite(guesses).all():
         raise InputError("An error predictor must give one finite number for each support.")
-    assert queries is not None
-    new_key = jax.random.fold_in(own_key, len(errors))
-
-    def fitted(support: Examples) -> Callable[[Array], Array]:
-        return fitted_lazily(new_key, fitting, state, support.replace(balanced=likeness.balanced))
-
+    fitted = partial(fitted_lazily, jax.random.fold_in(own_key, len(errors)), learner, state)
+    queries = Queries(outputs[mask], targets[mask], mask.nonzero()[0])
     return Calibration(errors, guesses, guess, likeness, fitted, queries)
 
 
@@ -257,7 +259,7 @@ def check_forecast(
 
     if forecast._balanced is not None:
         support = support.replace(balanced=forecast._balanced)
-    losses = cross_validated_losses(key, Fitting(learner, loss), state, support)
+    losses = cross_validated_losses(key, learner, loss, state, support)
     if (count := round(float(losses.effective_count()))) < 2:
         return ForecastCheck(None, False)
     mean, values = float(losses.average(losses.inputs)), losses.inputs[losses.mask]

@@ -66,11 +66,16 @@ def task_loss(key: Array, learner: Learner, state: PyTree, task: Task, loss: Los
     return mean_loss(loss, predict_examples(learner, adapted, scored), scored)
 
 
+def training_tasks(key: Array, environment: Environment, joint: bool, ids: Array) -> Task:
+    """An environment's tasks, which have no queries with joint sets."""
+    tasks = environment.sample(key, ids)
+    return tasks.replace(query=None) if joint else tasks
+
+
 def meta_train(
     keys: Sequence[Array],
     learner: Learner,
     draw: Callable[[Array], Task],
-    *,
     num_tasks: int,
     task_batch: int,
     steps: int,
@@ -130,16 +135,11 @@ def measure_gap(
         )
     joint = joint or getattr(learner, "joint", False)
 
-    def training_tasks(key: Array, environment: Environment, ids: Array) -> Task:
-        tasks = environment.sample(key, ids)
-        return tasks.replace(query=None) if joint else tasks
-
     def run(environment: Environment, trunk_params: PyTree, key: Array) -> PyTree:
         task_key, *training_keys, pick_key, score_key, fresh_key = jax.random.split(key, 7)
-        draw = partial(training_tasks, task_key, environment)
-        sizes = {"num_tasks": num_tasks, "task_batch": task_batch, "steps": steps}
+        draw = partial(training_tasks, task_key, environment, joint)
         state, history, order = meta_train(
-            training_keys, learner, draw, trunk_params=trunk_params, **sizes
+            training_keys, learner, draw, num_tasks, task_batch, steps, trunk_params
         )
 
         def mean_over(tasks: Task, where: Array | None = None) -> Array:
@@ -158,7 +158,7 @@ def measure_gap(
     def run_all(keys: Array, environment: Environment, trunk_params: PyTree) -> PyTree:
         *losses, states = map_runs(Partial(run, environment, trunk_params))(keys)
         sizes = environment.sample(key, jnp.arange(max(task_batch, 1000))).support.effective_count()
-        smallest = training_tasks(key, environment, jnp.argsort(sizes)[:task_batch])
+        smallest = training_tasks(key, environment, joint, jnp.argsort(sizes)[:task_batch])
         return *losses, jax.tree.map(lambda leaf: leaf[0], states), smallest
 
     train, test, visited, history, state, example_tasks = jax.device_get(

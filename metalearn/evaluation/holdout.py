@@ -17,7 +17,7 @@ from metalearn.compiling import UNOPTIMISED
 from metalearn.errors import InputError
 from metalearn.evaluation.assumptions import (
     check_classes,
-    check_holdout,
+    check_inductive,
     check_rows_apart,
     check_unseen,
 )
@@ -167,8 +167,7 @@ def certify_holdout(
         if value is not None and not 0 < value < 1:
             raise InputError(f"{name} must be between 0 and 1, not {value}.")
     check_classes(support)
-    if support.groups is None:
-        check_holdout(learner, support)
+    check_inductive(learner)
     check_rows_apart(learner, state, support)
     if seen_inputs is not None:
         check_unseen(support, seen_inputs)

@@ -12,6 +12,7 @@ from metalearn.data import NaturalTasks
 from metalearn.data.tasks.natural import support_in_words
 from metalearn.data.tasks.sized_episodes import SizedEpisodes, classes_in_words
 from metalearn.errors import InputError
+from metalearn.evaluation.certificate import own_class_sizes
 from metalearn.tasks import Examples, Task
 
 LEAST_QUERIES = 5
@@ -135,12 +136,7 @@ def _ways(examples: Examples) -> set[int]:
 
 def _class_sizes(examples: Examples) -> set[tuple[int, ...]]:
     """Those of each task's own classes, from the largest down."""
-    is_member = np.asarray(examples.targets)[..., None] == np.arange(examples.num_classes)
-    sizes = (is_member & np.asarray(examples.mask)[..., None]).sum(-2)
-    has_class = np.broadcast_to(examples.class_mask is None or examples.class_mask, sizes.shape)
-    return {
-        tuple(sorted(x[y].tolist(), reverse=True)) for x, y in zip(sizes, has_class, strict=True)
-    }
+    return {tuple(sorted(sizes, reverse=True)) for sizes in own_class_sizes(examples)}
 
 
 def _range(counts: np.ndarray) -> str:

@@ -11,13 +11,9 @@ from jax import Array
 
 from metalearn import bounds
 from metalearn.data import Dataset
-from metalearn.evaluation.assumptions import check_classes, check_holdout, check_inductive
+from metalearn.evaluation.assumptions import check_classes, check_inductive
 from metalearn.evaluation.balancing import is_uneven
-from metalearn.evaluation.certificate import (
-    POPULATION,
-    NoCertificateError,
-    own_ways,
-)
+from metalearn.evaluation.certificate import POPULATION, NoCertificateError, own_ways
 from metalearn.evaluation.intervals import binomial_upper_bound
 from metalearn.evaluation.posterior import SplitShape
 from metalearn.evaluation.predicting import accuracy, score_task
@@ -56,8 +52,12 @@ class HoldoutShape(NamedTuple):
     @classmethod
     def of(cls, support: Examples, fraction: float | None = None) -> Self:
         """The shape of one task's split, whatever its key."""
+        if (smallest := check_classes(support)) < 2:
+            raise NoCertificateError(
+                f"The smallest class has {smallest} of the 2 examples that it needs: one to learn "
+                "from, and another to test on."
+            )
         if fraction is None:
-            smallest = check_classes(support)
             fraction = 1 - held_out_count(smallest, own_ways(support)) / smallest
         held_out, _, uneven = SplitShape.of(support, fraction)
         return cls(fraction, int(np.sum(support.mask)) - held_out, held_out, uneven)
@@ -190,7 +190,6 @@ class Problem:
             return HoldoutShape.by_group(key, support, balanced=self.is_balanced, fraction=fraction)
         if not self.is_balanced:
             return HoldoutShape.plain(len(support.mask))
-        check_holdout(learner, support)
         return HoldoutShape.of(support, fraction)
 
     def population(self) -> str:

@@ -10,7 +10,7 @@ from jax import Array
 
 from metalearn import bounds
 from metalearn.data import Environment
-from metalearn.evaluation.gap import meta_train, task_loss
+from metalearn.evaluation.gap import meta_train, task_loss, training_tasks
 from metalearn.learners import GradientLearner
 from metalearn.learners.gradient_based.noisy import noisy
 from metalearn.learners.interface import Loss
@@ -72,13 +72,8 @@ def learn_schedule(
     def objective(logs: NoiseSchedule, environment: Environment, key: Array) -> Array:
         task_key, *training_keys, score_key = jax.random.split(key, 5)
         trained = jax.tree.map(jnp.exp, logs).wrap(learner)
-
-        def draw(ids: Array) -> PyTree:
-            tasks = environment.sample(task_key, ids)
-            return tasks.replace(query=None) if learner.joint else tasks
-
-        sizes = {"num_tasks": num_tasks, "task_batch": batch, "steps": steps}
-        state, _, order = meta_train(training_keys, trained, draw, **sizes)
+        draw = partial(training_tasks, task_key, environment, learner.joint)
+        state, _, order = meta_train(training_keys, trained, draw, num_tasks, batch, steps)
         visited = order[: num_tasks // batch].ravel()
         score = partial(task_loss, learner=trained, state=state, loss=loss)
         losses = jax.vmap(score)(jax.random.split(score_key, len(visited)), task=draw(visited))

@@ -19,7 +19,6 @@ from metalearn.evaluation import Calibration, NoForecastError
 from metalearn.evaluation.forecast import calibrated
 from metalearn.evaluation.likeness import LEAST_QUERIES
 from metalearn.evaluation.problems import Problem
-from metalearn.evaluation.task_errors import Fitting
 from metalearn.files import READ_ERRORS
 from metalearn.learners import Learner
 from metalearn.runs.components import with_names
@@ -140,8 +139,8 @@ def calibrate_for(
     others = (make(keys[x], pools, x, sizes, share) for x in ("train", "val") if share)
     tuning = [(each, share) for each in others if each is not None]
     with progress("forecast", 0, tasks.count + share * len(tuning)) as show:
-        fitting = Fitting(learner, problem.loss)
-        return calibrated(key, fitting, state, (tasks, tasks.count), tuning, show)
+        listed = tasks, tasks.count
+        return calibrated(key, learner, problem.loss, state, listed, tuning, show)
 
 
 def classes_needed(problem: Problem, delta: float) -> dict[str, int]:

@@ -11,7 +11,6 @@ from metalearn.evaluation import Calibration, NoForecastError
 from metalearn.evaluation.forecast import calibrated
 from metalearn.evaluation.predicting import is_transductive
 from metalearn.evaluation.problems import Problem
-from metalearn.evaluation.task_errors import Fitting
 from metalearn.evaluation.thresholds import UnseenScores, nonconformity
 from metalearn.runs.evaluators.claiming import mean_claim
 from metalearn.runs.evaluators.evaluation import Evaluation, Result
@@ -65,7 +64,7 @@ def _calibrate(judged: Evaluation) -> Calibration:
     state = without_rows(gathered(judged.trained.state))
     if not data.members["test"]:  # A user's own source, whose tasks are independent as they are.
         key, tasks = stream_key(config, "forecast"), (judged.tasks, config.test_tasks)
-        return calibrated(key, Fitting(run.learner, run.problem.loss), state, tasks, [])
+        return calibrated(key, run.learner, run.problem.loss, state, tasks, [])
     pools = keep_pools(plan, judged.source, judged.components.encoder, run.devices)
     if not judged.run.record.trained_on:
         pools.save(run.folder)
