@@ -98,7 +98,6 @@ class Components(struct.PyTreeNode):
         return jax.jit(lambda *given: with_own_buffers(init(*given)))(key, self)
 
     def state_shapes(self) -> PyTree:
-        """The shapes of the meta-learned state."""
         return jax.eval_shape(
             partial(Components.first_state, learner=build_learner(self.plan)), self
         )

@@ -56,7 +56,6 @@ class RunContext:
 
     @cached_property
     def problem(self) -> Problem:
-        """How predictions are judged."""
         return self.record.data.problem(self.record.settings)
 
     def block_size(self, count: int) -> int:

@@ -70,11 +70,8 @@ def _programs(role: str, shapes: Components, *, to_train: bool) -> Description:
         features = partial(pretraining_features, trunk.module)
         return program("predict", features, trunk.params, trunk.statistics, inputs, None, key)
     shapes = shapes.replace(plan=_as_trained(shapes.plan))
-    learner, state, tasks = (
-        build_learner(shapes.plan),
-        shapes.state_shapes(),
-        _task_shapes(shapes, "train"),
-    )
+    learner, state = build_learner(shapes.plan), shapes.state_shapes()
+    tasks = _task_shapes(shapes, "train")
 
     def predict(key: Array, state: PyTree, tasks: Task) -> Array:
         support = _first(tasks.support)
@@ -85,9 +82,9 @@ def _programs(role: str, shapes: Components, *, to_train: bool) -> Description:
         return learner.step(key, state, tasks) if shapes.plan.method.meta_trains else state
 
     found = _tried("predict", program, "predict", predict, key, state, tasks)
-    return (
-        found | _tried("step", program, "train", train, key, shapes, tasks) if to_train else found
-    )
+    if to_train:
+        found |= _tried("step", program, "train", train, key, shapes, tasks)
+    return found
 
 
 def _as_trained(plan: Plan) -> Plan:

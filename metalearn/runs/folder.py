@@ -245,7 +245,6 @@ class RunFolder:
 
     @on_first_host
     def metrics(self) -> list[dict[str, Any]]:
-        """The logged entries."""
         return [entry for _, entry in self._whole_lines()]
 
     @on_first_host

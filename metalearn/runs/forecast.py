@@ -69,7 +69,6 @@ class Pools(NamedTuple):
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
-        """Those in a run's folder."""
         if not (path := folder.path / POOLS).is_file():
             if reason := folder.result().get("no_forecast"):
                 raise InputError(f"{folder.path} has no forecast. {reason}")

@@ -71,7 +71,6 @@ class Plan:
         )
 
     def changed_to(self, **settings: Any) -> "Plan":
-        """The same plan with other settings."""
         return replace(self, config=replace(self.config, **settings))
 
     @property
@@ -81,7 +80,6 @@ class Plan:
 
     @property
     def problem_type(self) -> type[AnyProblem]:
-        """The kind of problem that the tasks pose."""
         return problem_type(vars(self.config))
 
     @property
@@ -105,11 +103,6 @@ class Plan:
     def centres(self) -> bool:
         """Whether the hyperprior is centred on other tasks before meta-training."""
         return "centre_tasks" in self.settings_read and self.config.centre_tasks > 0
-
-    @property
-    def tunes(self) -> bool:
-        """Whether anything is chosen on the validation part."""
-        return self.validates or self.config.metric
 
     @cached_property
     def settings_read(self) -> set[str]:
@@ -138,7 +131,7 @@ class Plan:
 
     def parts_learned_from(self, data: DataRecord) -> tuple[str, ...]:
         """The parts of the data that shape or choose the state or the encoder."""
-        is_chosen = self.tunes or self.config.chosen_among > 1
+        is_chosen = self.validates or self.config.metric or self.config.chosen_among > 1
         return ("train", "val") if is_chosen or data.encoder_tasks is not None else ("train",)
 
     def shape(self, part: str) -> Shape:
@@ -174,7 +167,6 @@ def stream_key(config: Config, stream: str) -> Array:
 
 
 def tasks_key(config: Config, part: str) -> Array:
-    """The key of a part's tasks."""
     return stream_key(config, "train tasks" if part == "train" else "test tasks")
 
 

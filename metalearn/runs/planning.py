@@ -29,7 +29,7 @@ from metalearn.runs.settings import (
     read_config_file,
 )
 from metalearn.runs.settings.judging import problem_type
-from metalearn.runs.sources import Environments, Source, find_source
+from metalearn.runs.sources import Environments, Episodes, Source, find_source
 from metalearn.runs.trunks import STARTING_WEIGHTS, TRUNKS, find_trunk
 
 _MOST_JOINT_ROWS = 256
@@ -112,7 +112,7 @@ def new_plan(given: Settings, source: Source | None, record: RunRecord | None = 
         counts = _real_counts(source, (defaults | chosen)["evaluate_on"], chosen)
         defaults |= _for_real_tasks(source, counts, defaults, method, is_own=bool(own_method))
     defaults |= all_checked(method.derive(defaults | chosen, counts | chosen, earlier))
-    if chosen.get("train_backbone") and source and not method.fixes_ways:
+    if chosen.get("train_backbone") and isinstance(source, Episodes) and not method.fixes_ways:
         defaults["train_ways"] = source.at_most_training_classes(defaults["train_ways"])
 
     config = Config(**defaults | chosen)

@@ -74,11 +74,6 @@ class DataRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """The natural tasks, or else the classes, of each part. A user's own source has neither."""
         return self.tasks or self.classes
 
-    @property
-    def members_called(self) -> str:
-        """The word for the `members`."""
-        return "tasks" if self.tasks else "classes"
-
     def problem(self, settings: Mapping[str, Any], ways: int | None = None) -> AnyProblem:
         """The problem that the settings pose on this data, for their own classes or so many."""
         if self.target:

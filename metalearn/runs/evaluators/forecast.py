@@ -34,7 +34,6 @@ def evaluate(judged: Evaluation, result: Result) -> Result:
     run, config, calibration = judged.run, judged.run.config, _calibrate(judged)
     blocks = [calibration.bounds(block, delta=config.delta) for block in judged.supports()]
     values = np.concatenate(blocks)[: config.test_tasks]
-    needed = classes_needed(run.problem, config.delta) if judged.source.has_class_pool else {}
     return {
         "mean": values.mean(),
         "per_task": values.tolist(),

@@ -13,17 +13,8 @@ from metalearn.runs.methods.own import method_around
 from metalearn.runs.methods.pac_bayes import LML, LOGISTIC, ML_A, ML_AM, ML_PL, PACOH, SCRATCH
 from metalearn.runs.own_code import imported, made
 
-_WITH_POSTERIORS = LML, ML_A, ML_AM, ML_PL, SCRATCH
-METHODS = {
-    method.name: method
-    for method in (
-        *_WITH_POSTERIORS,
-        LOGISTIC,
-        *GRADIENT_BASED,
-        PACOH,
-        *map(with_noise, GRADIENT_BASED),
-    )
-}
+_PLAIN = LML, ML_A, ML_AM, ML_PL, SCRATCH, LOGISTIC, *GRADIENT_BASED, PACOH
+METHODS = {method.name: method for method in (*_PLAIN, *map(with_noise, GRADIENT_BASED))}
 
 
 def find_method(choice: Any, arguments: str = "") -> tuple[Method, own_code.Description | None]:

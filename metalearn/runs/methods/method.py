@@ -93,10 +93,10 @@ def check_trunk(config: Config) -> None:
         )
 
 
-def check_fixed_tasks(config: Config, least: int, reason: str) -> None:
+def check_fixed_tasks(config: Config, reason: str) -> None:
     """For a method that can't train on ever new tasks."""
-    if config.train_tasks < least:
+    if config.train_tasks == 0:
         raise InputError(
-            f"{config.method} {reason}, so it needs a fixed set of at least {least} and "
-            f"can't take --train-tasks {config.train_tasks}. Give a number such as 100."
+            f"{config.method} {reason}, so it needs a fixed set of at least 1 and can't take "
+            "--train-tasks 0. Give a number such as 100."
         )

@@ -113,7 +113,7 @@ def _noise(config: Config) -> dict[str, Any]:
 
 
 def _check(plain: Method, config: Config) -> None:
-    check_fixed_tasks(config, 1, "bounds the gap to its training tasks")
+    check_fixed_tasks(config, "bounds the gap to its training tasks")
     ways = [flag(name) for name in ("noise", "target_bound", "sgld") if getattr(config, name)]
     if len(ways) > 1:
         raise InputError(f"{' and '.join(ways)} each set the noise. Give only one.")

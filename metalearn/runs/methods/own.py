@@ -63,7 +63,7 @@ def method_around(learner: Any) -> Method:
                 f"{config.train_tasks}. Leave out --train-tasks."
             )
         if is_noisy(learner):
-            check_fixed_tasks(config, 1, "bounds the gap to its training tasks")
+            check_fixed_tasks(config, "bounds the gap to its training tasks")
 
     return Method(
         name=type(learner).__name__.lstrip("_"),

@@ -98,10 +98,10 @@ def _with_posteriors(
     defaults: Settings | None = None,
     reads: tuple[str, ...] = (),
     least_tasks: int = 1,
-    is_localised: bool = False,
     regression: Settings | None = None,
 ) -> Method:
     """A method that stores a posterior for each training task, or solves it for a fresh one."""
+    is_localised = factory is lml
 
     def build(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
         # A stored posterior is in one step of each epoch, and its schedule counts only those.
@@ -232,8 +232,8 @@ def _ml_am(objective: str, bound: Callable[..., Any]) -> Method:
 
 
 LML = _by_objective(
-    _with_posteriors("lml", lml, _PENALISED, reads=_PRIOR, is_localised=True),
-    _with_posteriors("lml", lml, _weighted("theorem", theorem_2_objective), is_localised=True),
+    _with_posteriors("lml", lml, _PENALISED, reads=_PRIOR),
+    _with_posteriors("lml", lml, _weighted("theorem", theorem_2_objective)),
     Method(
         name="lml",
         build=_build_on_queries,
@@ -296,7 +296,7 @@ def _check_pacoh(config: Config) -> None:
         )
     if config.adapt_trunk:
         raise InputError("pacoh learns no trunk. Give it a table, or images and an hf: --trunk.")
-    check_fixed_tasks(config, 1, "weighs its tasks against a hyperprior")
+    check_fixed_tasks(config, "weighs its tasks against a hyperprior")
 
 
 PACOH = Method(

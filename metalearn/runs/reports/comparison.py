@@ -85,7 +85,7 @@ def task_differences(result: Mapping[str, Any], other: Mapping[str, Any]) -> lis
     ]
     scored = ours["evaluate_on"]
     if data.members[scored] != other_data.members[scored]:
-        members = data.members_called
+        members = "tasks" if data.tasks else "classes"
         changes.append(f"their splits have other {scored} {members}, or another order of them")
     if not changes and result["first_task"] != other["first_task"]:
         changes.append("JAX drew other random numbers for them, as another generator does")

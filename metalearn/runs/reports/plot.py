@@ -39,7 +39,6 @@ _CURVES = {
 
 
 def as_png(figure: "Figure") -> bytes:
-    """The bytes of a PNG file."""
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=120)
     return buffer.getvalue()
 
@@ -133,9 +132,11 @@ def _certificates(result: Result) -> "Figure":
 
 def comparison_figure(rows: Sequence[Row]) -> "Figure":
     """A panel for each measure's means and, if it has any, one beside it for the differences."""
-    groups = shown_by_measure(rows)
-    if "against" in rows[0]:
-        return _titled_by_tasks(_against_figure(groups), rows)
+    groups, is_swept = shown_by_measure(rows), "against" in rows[0]
+    unshared = "Each measure against a setting" if is_swept else "Runs on different tasks"
+    title = f"{shared_tasks(rows) or unshared}. Bars are 95% intervals."
+    if is_swept:
+        return _titled(_against_figure(groups), title)
     heights = [1.1 + 0.6 * len(shown) for shown in groups.values()]
     figure = _new_figure(11, sum(heights) + 0.5)
     grid = figure.add_gridspec(len(groups), 2, height_ratios=heights)
@@ -148,9 +149,9 @@ def comparison_figure(rows: Sequence[Row]) -> "Figure":
         if is_paired:
             differences = figure.add_subplot(grid[place, 1], yticks=[])
             differences.axvline(0, color="grey", linewidth=1)
-            title = "Difference from the first, paired"
-            _draw_intervals(differences, shown, "difference", "difference_ci95", title=title)
-    return _titled_by_tasks(figure, rows)
+            heading = "Difference from the first, paired"
+            _draw_intervals(differences, shown, "difference", "difference_ci95", title=heading)
+    return _titled(figure, title)
 
 
 def curves_figure(cells: Sequence[Cell], against: str | None) -> "Figure | None":
@@ -227,13 +228,6 @@ def _with_legend(figure: "Figure", names: Sequence[str]) -> "Figure":
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=label, parse_math=False, family=fonts)
     return figure
-
-
-def _titled_by_tasks(figure: "Figure", rows: Sequence[Row]) -> "Figure":
-    unshared = (
-        "Each measure against a setting" if "against" in rows[0] else "Runs on different tasks"
-    )
-    return _titled(figure, f"{shared_tasks(rows) or unshared}. Bars are 95% intervals.")
 
 
 def _labels(rows: Sequence[Row]) -> tuple[list[str], list[str]]:

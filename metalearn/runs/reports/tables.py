@@ -1,7 +1,6 @@
 """A comparison of runs in words: as tables for the terminal, and in LaTeX."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from rich.console import Group
 
@@ -19,17 +18,11 @@ _LATEX = str.maketrans(
 )
 
 
-class _Table(NamedTuple):
-    headers: list[str]
-    lines: list[list[str]]
-    caveats: list[str]
-
-
 def summarise_comparison(rows: Sequence[Row]) -> Group:
     """A table for each measure."""
     blocks: list[Block] = [tasks] if (tasks := shared_tasks(rows)) else []
-    for headers, lines, caveats in _tables(rows):
-        blocks += [Table(headers, lines), *caveats]
+    for table, caveats in _tables(rows):
+        blocks += [table, *caveats]
     return for_terminal([*blocks, _on_intervals(rows)])
 
 
@@ -40,7 +33,7 @@ def comparison_in_latex(rows: Sequence[Row]) -> str:
         return " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
 
     text, subject = [LATEX_START], shared_tasks(rows)
-    for headers, lines, caveats in _tables(rows):
+    for (headers, lines), caveats in _tables(rows):
         caption = " ".join([*([f"{subject}."] if subject else []), _on_intervals(rows), *caveats])
         text += [r"\begin{table}", r"\centering", rf"\caption{{{caption.translate(_LATEX)}}}"]
         text += [rf"\begin{{tabular}}{{l{'r' * (len(headers) - 1)}}}", r"\toprule", row_of(headers)]
@@ -60,7 +53,8 @@ def swept_values(rows: Sequence[Row]) -> list[object]:
     return sorted(values) if all(type(x) in {int, float} for x in values) else values
 
 
-def _tables(rows: Sequence[Row]) -> Iterator[_Table]:
+def _tables(rows: Sequence[Row]) -> Iterator[tuple[Table, list[str]]]:
+    """Each with its caveats."""
     for measure, shown in shown_by_measure(rows).items():
         label = MEASURES[measure].label
         caveats = sorted({row["caveat"] for row in shown if "caveat" in row})
@@ -69,11 +63,11 @@ def _tables(rows: Sequence[Row]) -> Iterator[_Table]:
             # What holds for every cell is said once, to keep the columns narrow.
             common = notes.pop() if len(notes := set(map(qualifiers, shown))) == 1 else ""
             means = [_mean(row).removesuffix(common).strip() for row in shown]
-            yield _against(f"{label}, {common}".removesuffix(", "), shown, means, caveats)
+            yield _against(f"{label}, {common}".removesuffix(", "), shown, means), caveats
             if is_paired:
                 paired = [row for row in shown if "difference" in row]
                 heading = f"{label}, less the first row's"
-                yield _against(heading, paired, list(map(_difference, paired)), caveats)
+                yield _against(heading, paired, list(map(_difference, paired))), caveats
             continue
         on = "" if shared_tasks(rows) else " on {tasks}"
         names = (printable(row.get("name") or f"{row['run']}: {row['method']}") for row in shown)
@@ -81,19 +75,18 @@ def _tables(rows: Sequence[Row]) -> Iterator[_Table]:
             [name + on.format(**row), _mean(row), _difference(row)][: 2 + is_paired]
             for name, row in zip(names, shown, strict=True)
         ]
-        yield _Table([label, "Mean", _DIFFERENCE][: 2 + is_paired], lines, caveats)
+        yield Table([label, "Mean", _DIFFERENCE][: 2 + is_paired], lines), caveats
 
 
-def _against(label: str, rows: Sequence[Row], cells: Sequence[str], caveats: list[str]) -> _Table:
+def _against(label: str, rows: Sequence[Row], cells: Sequence[str]) -> Table:
     """A line for each name, and a column for each value."""
     values = swept_values(rows)
     lines: dict[str, dict[int, str]] = {row["name"]: {} for row in rows}
     for row, cell in zip(rows, cells, strict=True):
         lines[row["name"]][values.index(row["value"])] = cell
-    return _Table(
+    return Table(
         [label, *(printable(f"{rows[0]['against']} = {value}") for value in values)],
         [[printable(x), *(lines[x].get(y, "") for y in range(len(values)))] for x in lines],
-        caveats,
     )
 
 

@@ -21,7 +21,6 @@ def problem_type(settings: Mapping[str, Any]) -> type[AnyProblem]:
 
 
 def certificate_options(config: Config) -> CertificateOptions:
-    """The options that a run's settings stand for."""
     return CertificateOptions(
         delta=config.delta,
         prior_fraction=config.prior_fraction,

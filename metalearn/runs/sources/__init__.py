@@ -14,7 +14,7 @@ from metalearn.runs.sources.episodes import Episodes
 from metalearn.runs.sources.natural import Natural
 from metalearn.runs.sources.source import Source, large_inputs_on_disk
 
-__all__ = ["Environments", "Source", "find_source"]
+__all__ = ["Environments", "Episodes", "Source", "find_source"]
 
 
 def find_source(settings: Mapping[str, Any], saved: DataRecord | None = None) -> Source:

@@ -35,14 +35,12 @@ class DrawnTasks(struct.PyTreeNode):
     queries: int = struct.field(pytree_node=False)
 
     def tasks(self, ids: Array) -> Task:
-        """These tasks, as a batch."""
         ids = jnp.asarray(ids)
         drawn = self.sample(self.key, ids)
         query = self._encoded(drawn.query) if self.queries else None
         return Task(ids, self._encoded(drawn.support), query)
 
     def task(self, task_id: Array | int) -> Task:
-        """One task, with no batch axis."""
         return jax.tree.map(lambda leaf: leaf[0], self.tasks(jnp.asarray(task_id)[None]))
 
     def _encoded(self, examples: Examples) -> Examples:

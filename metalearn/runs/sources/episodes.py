@@ -36,6 +36,7 @@ class Episodes(DatasetSource):
     _embed_again: Callable[[Dataset], Dataset] | None = None
 
     def at_most_training_classes(self, count: int) -> int:
+        """The count, or the number of training classes if that is known to be less."""
         return min(count, max(len(self._split.train), 2)) if self._listing else count
 
     def unembedded(self, part: str) -> Dataset:

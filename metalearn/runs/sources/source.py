@@ -94,10 +94,6 @@ class Source(ABC):
         """Takes the plan and any backbone to read the data for, before any example."""
         return None
 
-    def at_most_training_classes(self, count: int) -> int:
-        """The count, or the number of training classes if that is known to be less."""
-        return count
-
     def announce(self) -> None:
         """Says in one line what was read."""
         return None
