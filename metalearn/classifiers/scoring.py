@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from metalearn.claims import shown
-from metalearn.classifiers.answers import Familiar, Outcome, Rule, Sets
+from metalearn.classifiers.answers.conformal import Familiar, Sets
+from metalearn.classifiers.answers.rule import Outcome, Rule
 from metalearn.classifiers.evidence import Confusion, Evidence, Outputs
 from metalearn.classifiers.folder import ClassifierRecord, write_files
 from metalearn.classifiers.page import Tested, draw_pictures

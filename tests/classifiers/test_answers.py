@@ -13,7 +13,7 @@ from sklearn import metrics
 
 from metalearn import InputError, data, runs
 from metalearn.classifiers import fit, scoring, splitting
-from metalearn.classifiers.answers import Outcome
+from metalearn.classifiers.answers.rule import Outcome
 from metalearn.cli import main
 from metalearn.plot_labels import plot_labels
 from tests.helpers import flags, refusal

@@ -12,7 +12,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from experiments import samples
 from metalearn import FewShotClassifier, InputError, data, runs
 from metalearn.classifiers import scoring
-from metalearn.classifiers.answers import Outcome, _tested_exactly
+from metalearn.classifiers.answers.confident import _tested_exactly
+from metalearn.classifiers.answers.rule import Outcome
 from metalearn.classifiers.evidence import Confidences
 from metalearn.classifiers.examples import problem_of
 from metalearn.classifiers.fitter import Keys
