@@ -11,57 +11,7 @@
 - An `Encoder` turns raw inputs into the features and codes that a learner reads.
 """
 
-from typing import TYPE_CHECKING, Any
+from metalearn.lazy import names_of_stub
 
-from metalearn.data.dataset import Dataset, Split
-from metalearn.data.encoder import Encoder, FrozenTrunk
-from metalearn.data.readers.arrays import dataset_from_arrays
-from metalearn.data.readers.splits import load_split
-from metalearn.data.tasks.episodes import TaskSource, class_pool
-from metalearn.data.tasks.natural import NaturalTasks
-from metalearn.data.tasks.sources import task_sources
-from metalearn.data.tasks.synthetic import (
-    BernoulliTasks,
-    CauchyTasks,
-    Environment,
-    LinearTasks,
-    LogisticTasks,
-    PermutedLabels,
-    SinusoidTasks,
-    SwappedPixels,
-)
-
-if TYPE_CHECKING:
-    from metalearn.data.readers.loading import load_dataset
-
-
-def __getattr__(name: str) -> Any:
-    """Reading files takes more libraries than the core has, so they wait until it is asked for."""
-    if name != "load_dataset":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from metalearn.data.readers.loading import load_dataset
-
-    return load_dataset
-
-
-__all__ = [
-    "BernoulliTasks",
-    "CauchyTasks",
-    "Dataset",
-    "Encoder",
-    "Environment",
-    "FrozenTrunk",
-    "LinearTasks",
-    "LogisticTasks",
-    "NaturalTasks",
-    "PermutedLabels",
-    "SinusoidTasks",
-    "Split",
-    "SwappedPixels",
-    "TaskSource",
-    "class_pool",
-    "dataset_from_arrays",
-    "load_dataset",
-    "load_split",
-    "task_sources",
-]
+# Reading files takes more libraries than the core has, so the names in `__init__.pyi` wait.
+__getattr__, __dir__, __all__ = names_of_stub(__name__, __file__)
