@@ -32,7 +32,6 @@ def typed(content: Any, kind: type[Record], where: object) -> Record:
 
 
 def json_bytes(content: Mapping[str, Any]) -> bytes:
-    """The bytes of a file."""
     return (json.dumps(content, indent=2, allow_nan=False) + "\n").encode()
 
 

@@ -99,7 +99,6 @@ class FeatureCache:
                         pass
 
     def close(self) -> None:
-        """Lets go of the file."""
         if self._database:
             self._database.close()
             self._database = None

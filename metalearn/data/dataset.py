@@ -87,7 +87,6 @@ class InputKind(Enum):
 
     @classmethod
     def of(cls, inputs: np.ndarray) -> "InputKind":
-        """The kind of some checked inputs."""
         if inputs.dtype.kind == "T":
             return cls.TEXTS
         if inputs.dtype == object:

@@ -114,7 +114,6 @@ class Column:
 
     @property
     def distinct_count(self) -> int:
-        """How many values it has."""
         return len({cell.strip() for cell in self._distinct} - {""})
 
     @cached_property
@@ -158,7 +157,6 @@ class Column:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it holds only whole numbers."""
         return not (np.nan_to_num(self.numbers(), posinf=0) % 1).any()
 
     @property

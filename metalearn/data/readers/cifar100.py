@@ -1,7 +1,6 @@
 """Fetches and reads CIFAR-100 (Krizhevsky, 2009), in its binary form."""
 
 import gzip
-import hashlib
 import logging
 import sys
 import tarfile
@@ -29,10 +28,11 @@ logger = logging.getLogger(__name__)
 
 def read_cifar100(archive: Path | None) -> Dataset:
     """From a local copy of the binary archive, or else from the official one."""
-    names, splits = _unpack(archive or _downloaded())
-    if archive and _sha256(archive) != SHA256:
+    import pooch
+
+    names, records = _unpack(archive or _downloaded())
+    if archive and pooch.file_hash(archive) != SHA256:
         logger.warning("%s is not the official CIFAR-100 archive: its checksum differs.", archive)
-    records = np.concatenate([splits["train"], splits["test"]])
     images = np.ascontiguousarray(np.moveaxis(records["pixels"], 1, -1))
     return dataset_from_arrays(
         images, records["fine"], names, name=archive.name if archive else "cifar100"
@@ -63,8 +63,8 @@ def _downloaded() -> Path:
         ) from error
 
 
-def _unpack(archive: Path) -> tuple[list[str], dict[str, np.ndarray]]:
-    """The class names, and each split's records."""
+def _unpack(archive: Path) -> tuple[list[str], np.ndarray]:
+    """The class names, and the records of both parts."""
     advice = "Give cifar-100-binary.tar.gz. Unpack any other archive, and give its folder."
     content = {}
     try:
@@ -76,10 +76,8 @@ def _unpack(archive: Path) -> tuple[list[str], dict[str, np.ndarray]]:
             while stream.read(2**20):  # Gzip's checksum is at the very end.
                 pass
         names = content["fine_label_names.txt"].decode().split()
-        splits = {
-            part: np.frombuffer(content[f"{part}.bin"], _RECORD) for part in ("train", "test")
-        }
-        if any(records["fine"].max() >= len(names) for records in splits.values()):
+        parts = [np.frombuffer(content[name], _RECORD) for name in ("train.bin", "test.bin")]
+        if any(records["fine"].max() >= len(names) for records in parts):
             raise ValueError("a label has no name")
     except InputError:
         raise
@@ -87,9 +85,4 @@ def _unpack(archive: Path) -> tuple[list[str], dict[str, np.ndarray]]:
         raise InputError(f"{archive} holds no {error.args[0]}. {advice}") from error
     except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
         raise InputError(f"{archive} is damaged or cut short ({error}). Fetch it again.") from error
-    return names, splits
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return names, np.concatenate(parts)

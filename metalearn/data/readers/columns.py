@@ -6,13 +6,7 @@ from dataclasses import dataclass
 
 from metalearn.data.dataset import are_numbered, numbers_the_rows
 from metalearn.data.readers.cells import MANY_CATEGORIES
-from metalearn.data.readers.doubts import (
-    FEWEST_CODES,
-    is_code,
-    is_numeric_id,
-    is_shared_id,
-    names_a_source,
-)
+from metalearn.data.readers.doubts import CODE, FEWEST_CODES, is_code, is_numeric_id, names_a_source
 from metalearn.data.readers.input_columns import (
     Candidates,
     Kind,
@@ -139,11 +133,10 @@ def _type_of(table: Table, header: str, reading: Reading) -> str:
         return "id"
     if header in table.declared or column.type != "category":
         return table.declared.get(header) or column.type
-    if reading.has_old_guesses:
-        is_id = column.distinct_count > MANY_CATEGORIES or is_shared_id(header, column.sample)
-    else:
-        are_codes = len({*column.sample}) >= FEWEST_CODES and all(map(is_code, column.sample))
-        is_id = are_codes or names_a_source(header)
+    looks_coded = CODE.fullmatch if reading.has_old_guesses else is_code
+    are_codes = len({*column.sample}) >= FEWEST_CODES and all(map(looks_coded, column.sample))
+    are_many = reading.has_old_guesses and column.distinct_count > MANY_CATEGORIES
+    is_id = are_codes or are_many or names_a_source(header)
     is_label = _LABEL_AGAIN.fullmatch(plain(header)) and not reading.only_inputs
     return "id" if is_id or is_label else "category"
 

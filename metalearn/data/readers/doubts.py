@@ -24,7 +24,7 @@ _SOURCE = re.compile(
     r"|video|recording|slide|batch|group)s?(_?(no|nr|num|number|name|code|id))?"
 )
 _SERIAL = re.compile(r"(.*_)?(no|nr|number|key|serial|ticket|record|case|timestamp)")
-_CODE = re.compile(r"[^\W\d]+[_ .-]?\d+|\d{4,}|[\da-f-]{8,}", re.IGNORECASE)
+CODE = re.compile(r"[^\W\d]+[_ .-]?\d+|\d{4,}|[\da-f-]{8,}", re.IGNORECASE)
 _NO_CLASS = {*PART_NAMES, "unlabeled", "unlabelled", "nan", "n/a", "#n/a", "null", "?", "-1"}
 _NO_LABEL = {*_NO_CLASS, "na", "none", "-", "-1.0", "-100", "-999"}
 """Among classes that are numbers, these often mark the rows that nobody labelled."""
@@ -39,12 +39,8 @@ def without_row_numbers(rows: Dataset, kept: Container[str] = ()) -> Dataset:
     """The rows, less any feature that only counts them. In a sorted table it tells the class."""
     if not rows.features:
         return rows
-    is_kept = np.array(
-        [
-            x in kept or not numbers_the_rows(y)
-            for x, y in zip(rows.features, rows.inputs.T, strict=True)
-        ]
-    )
+    columns = zip(rows.features, rows.inputs.T, strict=True)
+    is_kept = np.array([x in kept or not numbers_the_rows(y) for x, y in columns])
     if is_kept.all():
         return rows
     headers = np.array(rows.features, object)
@@ -161,13 +157,7 @@ def id_columns(rows: Dataset, *, shared: bool = False) -> dict[str, list[str]]:
 
 def is_code(cell: str) -> bool:
     """Whether it looks like `T-900` or an address, and not like words."""
-    return " " not in cell and ("@" in cell or bool(_CODE.fullmatch(cell)))
-
-
-def is_shared_id(header: str, cells: Sequence[str]) -> bool:
-    """Whether a column of repeated words names patients or the like, and not categories."""
-    are_codes = len(names := {*cells}) >= FEWEST_CODES and all(map(_CODE.fullmatch, names))
-    return are_codes or names_a_source(header)
+    return " " not in cell and ("@" in cell or bool(CODE.fullmatch(cell)))
 
 
 def names_a_source(header: str) -> bool:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -70,12 +70,10 @@ def check_files(files: Files) -> list[Shape]:
 
 def faults_of(files: Files) -> list[str]:
     """Decodes each image. It gives the name and the cause of one that fails, and else nothing."""
-    found = _attempted(files, lambda row, image: _as_shown(image)[1])
-    return [x.words if isinstance(x, _Fault) else "" for x in found]
+    return [fault for _, fault in _attempted(files, lambda row, image: _as_shown(image)[1])]
 
 
 def read_bytes(file: Path | bytes) -> bytes:
-    """A file's content."""
     if isinstance(file, bytes):
         return file
     try:
@@ -134,27 +132,24 @@ def resize_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     return resized
 
 
-class _Fault(NamedTuple):
-    words: str
-
-
 def _for_each(files: Files, action: Callable[[int, Image.Image], Found]) -> list[Found]:
     """Opens each image for `action`, and names those that fail."""
     results = _attempted(files, action)
-    if failures := [result.words for result in results if isinstance(result, _Fault)]:
+    if failures := [fault for _, fault in results if fault]:
         more = f", and {len(failures) - _NAMED} more" if len(failures) > _NAMED else ""
         count = f" {len(failures)} of {len(files)} images:" if len(files) > 1 else ""
         raise InputError(
             f"Can't read{count} {'; '.join(failures[:_NAMED])}{more}. Replace or remove them, or "
             "give --skip-damaged."
         )
-    return [result for result in results if not isinstance(result, _Fault)]
+    return [found for found, _ in results]
 
 
-def _attempted(files: Files, action: Callable[[int, Image.Image], Found]) -> list[Found | _Fault]:
+def _attempted(files: Files, action: Callable[[int, Image.Image], Found]) -> list[tuple[Any, str]]:
+    """For each image, what `action` gave, or else its name and why that failed."""
     formats = _readable_formats()
 
-    def attempt(row: int) -> Found | _Fault:
+    def attempt(row: int) -> tuple[Any, str]:
         name, file = files[row]
         try:
             # Given a path, Pillow maps the file into memory, and then garbles a turned TIFF.
@@ -165,11 +160,11 @@ def _attempted(files: Files, action: Callable[[int, Image.Image], Found]) -> lis
                 if image.width * image.height > MAX_PIXELS:
                     size = f"{image.width}×{image.height}"
                     raise InputError(f"{size} is above the limit of {MAX_PIXELS:,} pixels")
-                return action(row, image)
+                return action(row, image), ""
         except MemoryError:
             raise
         except Exception as error:  # Pillow has no one error for a damaged file.
-            return _Fault(f"{name} ({_cause(error)})")
+            return None, f"{name} ({_cause(error)})"
 
     with ThreadPoolExecutor(4) as pool:
         return list(pool.map(attempt, range(len(files))))

@@ -21,6 +21,7 @@ _GAPS: dict[str, Any] = {
     **dict.fromkeys(("parts", "groups", "shared_ids"), ""),
     "other_cells": np.uint64(0),
     "is_sampled": False,
+    **dict.fromkeys(("row_numbers", "origins"), None),
 }
 """What a column holds in the rows of a file that lacks it."""
 
@@ -38,33 +39,30 @@ def joined(pieces: Sequence[Dataset], name: str) -> Dataset:
                 "Give them the same columns, or give only one of them."
             )
 
-    def stacked(columns: list[np.ndarray | None], gap: Any) -> Any:
-        if all(column is None for column in columns):
+    def stacked(columns: list[np.ndarray | None], gap: Any = None) -> Any:
+        """With no `gap`, every piece must have the column."""
+        lacks = [column is None for column in columns]
+        if all(lacks) or (any(lacks) and gap is None):
             return None
         pairs = zip(columns, pieces, strict=True)
         return np.concatenate([np.full(len(y.inputs), gap) if x is None else x for x, y in pairs])
 
-    merged: dict[str, Any] = {}
-    for field, gap in _GAPS.items():
-        merged[field] = stacked([getattr(piece, field) for piece in pieces], gap)
+    merged = {x: stacked([getattr(piece, x) for piece in pieces], gap) for x, gap in _GAPS.items()}
     if len({piece.other_headers for piece in pieces}) > 1:  # They would hide every copy.
         merged |= {"other_cells": None, "other_headers": ()}
     for field in ("left_out", "notes"):
         merged[field] = tuple(dict.fromkeys(x for piece in pieces for x in getattr(piece, field)))
-    labels = stacked([Coded(x.labels, x.class_names).texts() for x in pieces], "")
+    labels = stacked([Coded(x.labels, x.class_names).texts() for x in pieces])
     merged["labels"], merged["class_names"] = Coded.of(labels.tolist())
     tasks = [None if x.tasks is None else Coded(x.tasks, x.task_names).texts() for x in pieces]
     if (task_names := stacked(tasks, "")) is not None:
         merged["tasks"], merged["task_names"] = Coded.of(task_names.tolist())
     files = (x.files or (f"{x.name}[{row}]" for row in range(len(x.inputs))) for x in pieces)
-    merged |= {"files": tuple(itertools.chain(*files)), "row_numbers": None, "origins": None}
     sources = [[x.name] * len(x.inputs) if x.sources is None else x.sources for x in pieces]
-    merged |= {"cells": {}, "sources": np.concatenate(sources)}
+    merged |= {"files": tuple(itertools.chain(*files)), "sources": np.concatenate(sources)}
     merged["period"] = " and ".join(dict.fromkeys(x.period for x in pieces if x.period))
-    for field in ("row_numbers", "origins"):
-        if all(getattr(piece, field) is not None for piece in pieces):
-            merged[field] = np.concatenate([getattr(piece, field) for piece in pieces])
-    return replace(first, name=name, inputs=concatenated([x.inputs for x in pieces]), **merged)
+    inputs = concatenated([x.inputs for x in pieces])
+    return replace(first, name=name, inputs=inputs, cells={}, **merged)
 
 
 def check_same_backbone(found: str, source: str, wanted: str, other: str) -> None:
@@ -104,35 +102,30 @@ def labelled(rows: Dataset, reading: Reading) -> Dataset:
 
 def without_small(dataset: Dataset, reading: Reading) -> Dataset:
     """The data set less the classes, and then the natural tasks, that have too few examples."""
-    kept = _large(dataset, dataset.labels, dataset.class_names, "class", reading.min_class_size)
-    if small := set(dataset.class_names) - set(kept):
-        split = (
-            dataset.split if dataset.task_names else dataset.split and dataset.split.without(small)
-        )
-        what = f"{counted(len(small), 'class')} of fewer than {reading.min_class_size:,} examples"
-        dataset = replace(dataset.select(kept), split=split, left_out=(*dataset.left_out, what))
+    dataset = _without_small(dataset, "class", reading.min_class_size)
     if dataset.tasks is None:
         return dataset
-    least = max(reading.min_task_size, 1)
-    kept = _large(dataset, dataset.tasks, dataset.task_names, "task", least)
-    if small := set(dataset.task_names) - set(kept):
-        split = dataset.split and dataset.split.without(small)
-        what = f"{counted(len(small), 'task')} of fewer than {counted(least, 'example')}"
-        dataset = replace(
-            dataset.select_tasks(kept), split=split, left_out=(*dataset.left_out, what)
-        )
-    return dataset
+    return _without_small(dataset, "task", max(reading.min_task_size, 1))
 
 
-def _large(
-    dataset: Dataset, codes: np.ndarray, names: tuple[str, ...], noun: str, least: int
-) -> list[str]:
+def _without_small(dataset: Dataset, noun: str, least: int) -> Dataset:
+    codes, names = dataset.labels, dataset.class_names
+    if noun == "task" and dataset.tasks is not None:
+        codes, names = dataset.tasks, dataset.task_names
     if (sizes := np.bincount(codes, minlength=len(names))).max() < least:
         raise InputError(
             f"The largest {noun} of {dataset.name} has {counted(sizes.max(), 'example')}. "
             f"Lower --min-{noun}-size."
         )
-    return [name for name, size in zip(names, sizes, strict=True) if size >= least]
+    if not (small := set(itertools.compress(names, sizes < least))):
+        return dataset
+    split = dataset.split
+    if split and (noun == "task" or not dataset.task_names):  # It is of any tasks, or of classes.
+        split = split.without(small)
+    what = f"{counted(len(small), noun)} of fewer than {counted(least, 'example')}"
+    select = dataset.select_tasks if noun == "task" else dataset.select
+    kept = select([name for name in names if name not in small])
+    return replace(kept, split=split, left_out=(*dataset.left_out, what))
 
 
 def lacks_label(rows: Dataset) -> np.ndarray:

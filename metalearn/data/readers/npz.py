@@ -2,8 +2,7 @@
 
 import math
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,14 +32,16 @@ Keys = dict[str, str]
 
 
 class _Archive:
-    """An open file, which knows the arrays that were asked for."""
+    """An open file, which knows the arrays that were asked for, and the `sizes` of its parts."""
 
     def __init__(
-        self, arrays: Mapping[str, np.ndarray], headers: dict[str, Header], legacy: bool
+        self, arrays: Any, headers: dict[str, Header], path: Path, reading: Reading
     ) -> None:
-        self.headers, self.unread = headers, set(headers) - {"backbone"}
-        self.ignored: list[str] = []
-        self._arrays, self._legacy = arrays, legacy
+        self._arrays, self.headers, self.path = arrays, headers, path
+        self.is_legacy = "parts" in reading.legacy
+        self.unread = set(self.headers) - {"backbone"}
+        self.ignored = reading.ignored(self.headers, path)
+        self.sizes: dict[str, int] = {}
 
     @property
     def is_embedded(self) -> bool:
@@ -63,11 +64,11 @@ class _Archive:
         }
         for name in map(plain, names):
             found = {_WHOLE: keys[name]} if name in keys else {}
-            for part in _LEGACY_PARTS if self._legacy else PART_NAMES:
+            for part in _LEGACY_PARTS if self.is_legacy else PART_NAMES:
                 if key := keys.get(f"{part}_{name}", keys.get(f"{name}_{part}")):
                     found[part] = key
             # Beside a training part, the array with no part is all of them together.
-            is_all = self._legacy or "train" in map(PART_NAMES.get, found)
+            is_all = self.is_legacy or "train" in map(PART_NAMES.get, found)
             if found:
                 return {_WHOLE: found[_WHOLE]} if is_all and _WHOLE in found else found
         return {}
@@ -75,39 +76,55 @@ class _Archive:
 
 def npz_rows(path: Path, reading: Reading) -> Dataset:
     """A file's rows. An array with no part in its name is the training part."""
-    is_legacy = "parts" in reading.legacy
-    with _opened(path, legacy=is_legacy) as archive:
-        archive.ignored = reading.ignored(archive.headers, path)
-        keys, inputs = _inputs(archive, path)
-        sizes = {part: archive.headers[key][0][0] for part, key in keys.items()}
-        notes: tuple[str, ...] = ()
-        was_images = inputs.ndim == 3 and "numbers" in reading.legacy
-        if not (is_legacy or was_images or reading.keeps_layout):
-            inputs, notes = usual_layout(inputs)
-        columns = _columns(archive, reading, sizes, path)
-        files, parts = _row_names(archive, keys, sizes), _parts(archive, sizes, is_legacy)
-        backbone = str(archive.read("backbone")) if archive.is_embedded else ""
-        rows = Dataset.unlabelled(
-            path.name,
-            checked_inputs(inputs, path.name),
-            backbone=backbone,
-            files=files,
-            parts=parts.texts(),
-            lacking=f"{path} must hold arrays 'x' and 'y', 'images' and 'labels', or 'x_train' and "
-            f"'y_train', but holds {listed(archive.headers)}. Name the labels with "
-            f"--label-column. {_ADVICE}",
-            left_out=(f"the arrays {listed(sorted(archive.unread))}",) if archive.unread else (),
-            notes=notes,
+    if not zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is not an .npz file, or is cut short. {_ADVICE} A table must end in .csv, "
+            ".tsv, .txt, .xlsx, .jsonl or .parquet."
         )
-        if not reading.needs_labels:
-            return rows
-        rows = replace(rows, **columns)
-        unused = {
-            key: Coded.of(archive.read(key).tolist())
-            for key in sorted(archive.unread - set(archive.ignored))
-            if archive.headers[key][0] == (len(inputs),) and archive.headers[key][1].kind in "iuUS"
-        }
-        return with_shared_ids(rows, unused)
+    try:
+        with zipfile.ZipFile(path) as members:
+            names = (name for name in members.namelist() if name.endswith(".npy"))
+            headers = {name.removesuffix(".npy"): _header(members, name) for name in names}
+        if not spills(size := _size_of(headers)):
+            check_memory(size, f"The arrays of {path}")
+        with np.load(path, allow_pickle=False) as arrays:
+            return _rows(_Archive(arrays, headers, path, reading), reading)
+    except InputError:
+        raise
+    except READ_ERRORS as error:
+        raise InputError(f"{path} can't be read ({error}). {_ADVICE}") from error
+
+
+def _rows(archive: _Archive, reading: Reading) -> Dataset:
+    path, (keys, inputs) = archive.path, _inputs(archive)
+    archive.sizes = {part: archive.headers[key][0][0] for part, key in keys.items()}
+    notes: tuple[str, ...] = ()
+    was_images = inputs.ndim == 3 and "numbers" in reading.legacy
+    if not (archive.is_legacy or was_images or reading.keeps_layout):
+        inputs, notes = usual_layout(inputs)
+    columns = _columns(archive, reading)
+    files, parts = _row_names(archive, keys), _parts(archive)
+    backbone = str(archive.read("backbone")) if archive.is_embedded else ""
+    rows = Dataset.unlabelled(
+        path.name,
+        checked_inputs(inputs, path.name),
+        backbone=backbone,
+        files=files,
+        parts=parts.texts(),
+        lacking=f"{path} must hold arrays 'x' and 'y', 'images' and 'labels', or 'x_train' and "
+        f"'y_train', but holds {listed(archive.headers)}. Name the labels with "
+        f"--label-column. {_ADVICE}",
+        left_out=(f"the arrays {listed(sorted(archive.unread))}",) if archive.unread else (),
+        notes=notes,
+    )
+    if not reading.needs_labels:
+        return rows
+    unused = {
+        key: Coded.of(archive.read(key).tolist())
+        for key in sorted(archive.unread - set(archive.ignored))
+        if archive.headers[key][0] == (len(inputs),) and archive.headers[key][1].kind in "iuUS"
+    }
+    return with_shared_ids(replace(rows, **columns), unused)
 
 
 def npz_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -146,9 +163,9 @@ def usual_layout(inputs: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     return inputs, ()
 
 
-def _inputs(archive: _Archive, path: Path) -> tuple[Keys, np.ndarray]:
+def _inputs(archive: _Archive) -> tuple[Keys, np.ndarray]:
     """A file's only array is its inputs, whatever its name."""
-    keys = archive.find(_INPUT_KEYS, text=False)
+    path, keys = archive.path, archive.find(_INPUT_KEYS, text=False)
     if not keys and len(archive.headers) == 1:
         keys = {_WHOLE: next(iter(archive.headers))}
     if not keys:
@@ -162,20 +179,18 @@ def _inputs(archive: _Archive, path: Path) -> tuple[Keys, np.ndarray]:
     return keys, inputs[0] if len(inputs) == 1 else concatenated(inputs)
 
 
-def _columns(
-    archive: _Archive, reading: Reading, sizes: dict[str, int], path: Path
-) -> dict[str, Any]:
+def _columns(archive: _Archive, reading: Reading) -> dict[str, Any]:
     """Any `labels` or `targets`, and any `tasks`, `groups` and `order`."""
 
     def find(field: str, usual: Sequence[str]) -> Keys:
         if wanted := getattr(reading, field):
             if found := archive.find([wanted]):
                 return found
-            reading.column(field, archive.headers, path)  # It raises, unless the name is a run's.
+            reading.column(field, archive.headers, archive.path)  # It raises, unless it is a run's.
         return archive.find(usual)
 
     outcomes = find("target_column" if reading.target_column else "label_column", _LABEL_KEYS)
-    tasks = {} if "parts" in reading.legacy else find("task_column", ["task"])
+    tasks = {} if archive.is_legacy else find("task_column", ["task"])
     groups, order = (
         find(f"{x}_column", [x] if archive.is_embedded else []) for x in ("group", "order")
     )
@@ -185,27 +200,26 @@ def _columns(
         return {}
     columns: dict[str, Any] = {}
     if outcomes and reading.target_column:
-        columns["targets"] = _numbers(real_targets, archive, outcomes, sizes, path.name)
+        columns["targets"] = _numbers(real_targets, archive, outcomes)
     elif outcomes:
         names = archive.find(["class_names"])
-        columns["labels"], columns["class_names"] = _coded(
-            archive, outcomes, sizes, path.name, names
-        )
+        columns["labels"], columns["class_names"] = _coded(archive, outcomes, names)
     # One word, such as "classification", says what kind of task it is.
     if tasks and (reading.task_column or all(archive.headers[x][0] for x in tasks.values())):
-        columns["tasks"], columns["task_names"] = _coded(archive, tasks, sizes, path.name, {})
+        columns["tasks"], columns["task_names"] = _coded(archive, tasks, {})
     if groups:
-        columns["groups"] = _coded(archive, groups, sizes, path.name, {}).texts()
+        columns["groups"] = _coded(archive, groups, {}).texts()
     if order:
-        columns["order"] = _numbers(times, archive, order, sizes, path.name)
+        columns["order"] = _numbers(times, archive, order)
     return columns
 
 
-def _parts(archive: _Archive, sizes: dict[str, int], is_legacy: bool) -> Coded:
+def _parts(archive: _Archive) -> Coded:
     """From the inputs' keys, or else from an array that names each row's part."""
+    sizes = archive.sizes
     parts = [PART_NAMES.get(part, "train") for part, size in sizes.items() for _ in range(size)]
     key = archive.find(["part", "split"], text=True).get(_WHOLE)
-    if key and len(sizes) == 1 and not is_legacy:
+    if key and len(sizes) == 1 and not archive.is_legacy:
         named = [part_named(text) for text in archive.read(key).astype(str).ravel()]
         if len(named) == len(parts) and all(named):
             return Coded.of(named)
@@ -213,10 +227,10 @@ def _parts(archive: _Archive, sizes: dict[str, int], is_legacy: bool) -> Coded:
     return Coded.of(parts)
 
 
-def _coded(archive: _Archive, keys: Keys, sizes: dict[str, int], name: str, names: Keys) -> Coded:
+def _coded(archive: _Archive, keys: Keys, names: Keys) -> Coded:
     """All parts are coded at once, so that integers keep their order. One may lack its array."""
-    held = [part for part in sizes if part in keys]
-    arrays = {part: archive.read(keys[part]) for part in held}
+    sizes, name = archive.sizes, archive.path.name
+    arrays = {part: archive.read(keys[part]) for part in sizes if part in keys}
     for part, values in arrays.items():
         if values.shape[:1] != (sizes[part],):
             raise InputError(
@@ -224,7 +238,7 @@ def _coded(archive: _Archive, keys: Keys, sizes: dict[str, int], name: str, name
                 f"but has shape {values.shape}."
             )
     codes = np.full(sum(sizes.values()), -1, np.int32)
-    if not held:
+    if not arrays:
         return Coded(codes, ())
     if names.keys() - {_WHOLE}:  # Each part has its own list of names.
         for part, values in arrays.items():
@@ -238,49 +252,22 @@ def _coded(archive: _Archive, keys: Keys, sizes: dict[str, int], name: str, name
     return Coded(codes, found.names)
 
 
-def _numbers(
-    checked: Callable[..., np.ndarray],
-    archive: _Archive,
-    keys: Keys,
-    sizes: dict[str, int],
-    name: str,
-) -> np.ndarray:
-    return np.concatenate(
-        [
-            checked(archive.read(keys[part]), size, name) if part in keys else [np.nan] * size
-            for part, size in sizes.items()
-        ]
+def _numbers(checked: Callable[..., np.ndarray], archive: _Archive, keys: Keys) -> np.ndarray:
+    name = archive.path.name
+    parts = (
+        checked(archive.read(keys[part]), size, name) if part in keys else [np.nan] * size
+        for part, size in archive.sizes.items()
     )
+    return np.concatenate(list(parts))
 
 
-def _row_names(archive: _Archive, inputs: Keys, sizes: dict[str, int]) -> tuple[str, ...]:
-    keys = archive.find(_NAME_KEYS, text=True)
+def _row_names(archive: _Archive, inputs: Keys) -> tuple[str, ...]:
+    keys, sizes = archive.find(_NAME_KEYS, text=True), archive.sizes
     if all(part in keys and archive.headers[keys[part]][0] == (sizes[part],) for part in sizes):
         return tuple(class_name(x) for part in sizes for x in archive.read(keys[part]).tolist())
     if len(sizes) == 1:
         return ()
     return tuple(f"{inputs[part]}[{row}]" for part in sizes for row in range(sizes[part]))
-
-
-@contextmanager
-def _opened(path: Path, *, legacy: bool) -> Iterator[_Archive]:
-    if not zipfile.is_zipfile(path):
-        raise InputError(
-            f"{path} is not an .npz file, or is cut short. {_ADVICE} A table must end in .csv, "
-            ".tsv, .txt, .xlsx, .jsonl or .parquet."
-        )
-    try:
-        with zipfile.ZipFile(path) as members:
-            names = (name for name in members.namelist() if name.endswith(".npy"))
-            headers = {name.removesuffix(".npy"): _header(members, name) for name in names}
-        if not spills(size := _size_of(headers)):
-            check_memory(size, f"The arrays of {path}")
-        with np.load(path, allow_pickle=False) as arrays:
-            yield _Archive(arrays, headers, legacy)
-    except InputError:
-        raise
-    except READ_ERRORS as error:
-        raise InputError(f"{path} can't be read ({error}). {_ADVICE}") from error
 
 
 def _header(members: zipfile.ZipFile, name: str) -> Header:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -118,30 +118,19 @@ class Reading(ReadingOptions):
         own = {x.name for x in fields(self) if x.name.endswith("_column")} - self.inherited
         return any(getattr(self, field) for field in own)
 
-    def column(self, field: str, headers: Iterable[str], source: object) -> str | None:
+    def column(self, field: str, headers: Collection[str], source: object) -> str | None:
         """The header that a field names, if it names one."""
-        if not (wanted := getattr(self, field)):
-            return None
-        found = header_named(wanted, headers := list(headers))
-        if found is None and field not in self.inherited:
-            raise InputError(
-                f"--{field.replace('_', '-')} is {wanted!r}, but {source} has only "
-                f"{listed(headers)}."
-            )
-        return found
+        wanted = getattr(self, field)
+        return self._header(field, wanted, headers, source) if wanted else None
 
-    def ignored(self, headers: Iterable[str], source: object) -> list[str]:
+    def ignored(self, headers: Collection[str], source: object) -> list[str]:
         """The headers that `ignore_columns` names."""
-        names, headers = filter(str.strip, self.ignore_columns.split(",")), list(headers)
-        found = {name.strip(): header_named(name, headers) for name in names}
-        lacking = [name for name, header in found.items() if header is None]
-        if lacking and "ignore_columns" not in self.inherited:
-            raise InputError(f"--ignore-columns names {lacking[0]!r}, which {source} lacks.")
-        return [header for header in found.values() if header is not None]
+        names = filter(str.strip, self.ignore_columns.split(","))
+        return [x for name in names if (x := self._header("ignore_columns", name, headers, source))]
 
-    def types(self, headers: Iterable[str], source: object) -> dict[str, str]:
+    def types(self, headers: Collection[str], source: object) -> dict[str, str]:
         """The type that `column_types` gives each header that it names."""
-        found, headers = {}, list(headers)
+        found = {}
         for entry in filter(str.strip, self.column_types.split(",")):
             name, _, kind = map(str.strip, entry.rpartition("="))
             if not name or kind not in _TYPES:
@@ -149,8 +138,14 @@ class Reading(ReadingOptions):
                     f"--column-types takes entries such as zip=category, and not {entry!r}. The "
                     f"types are {', '.join(_TYPES)}."
                 )
-            if header := header_named(name, headers):
+            if header := self._header("column_types", name, headers, source):
                 found[header] = kind
-            elif "column_types" not in self.inherited:
-                raise InputError(f"--column-types names {name!r}, which {source} lacks.")
+        return found
+
+    def _header(self, field: str, name: str, headers: Collection[str], where: object) -> str | None:
+        if (found := header_named(name, list(headers))) is None and field not in self.inherited:
+            raise InputError(
+                f"--{field.replace('_', '-')} names {name.strip()!r}, but {where} has only "
+                f"{listed(headers)}."
+            )
         return found

@@ -58,7 +58,6 @@ class Table:
 
     @property
     def headers(self) -> list[str]:
-        """The columns' names."""
         return list(self.columns)
 
     def __getitem__(self, header: str) -> Column:
@@ -252,23 +251,21 @@ def _of_text(path: Path, reading: Reading) -> tuple[Grid, str]:
         widths = [len(line) for line in read(quoting=csv.QUOTE_NONE) if line]
         return len(set(itertools.dropwhile(lambda width: width < widths[-1], widths))) == 1
 
-    reader, fault, spans_lines = read(strict=True), None, False
+    reader = read(strict=True)
     try:
         spans_lines = separator == "\t" and sum(1 for _ in reader) < reader.line_num
-        reader = read(strict=True)
         # Most programs write tabs with no quoting, so there a quote may be an inch mark.
-        if not (spans_lines and is_whole_without_quotes()):
-            grid = grid_of(path, reader, reading)
-            return grid._replace(notes=notes + grid.notes), separator or ","
+        is_unquoted = spans_lines and is_whole_without_quotes()
+        reader = read(quoting=csv.QUOTE_NONE) if is_unquoted else read(strict=True)
+        grid = grid_of(path, reader, reading)
     except csv.Error as error:
-        fault = error
-    if fault and not is_whole_without_quotes():
-        raise InputError(
-            f"{path} has a stray quote on or before line {reader.line_num + has_hint:,}. Put such "
-            "a cell in quotes, and double those inside it."
-        ) from fault
-    grid = grid_of(path, read(quoting=csv.QUOTE_NONE), reading)
-    return grid._replace(notes=notes + grid.notes), separator or ","
+        if not is_whole_without_quotes():
+            raise InputError(
+                f"{path} has a stray quote on or before line {reader.line_num + has_hint:,}. Put "
+                "such a cell in quotes, and double those inside it."
+            ) from error
+        grid = grid_of(path, read(quoting=csv.QUOTE_NONE), reading)
+    return grid._replace(notes=notes), separator or ","
 
 
 def _separator(sample: list[str], reading: Reading) -> str:

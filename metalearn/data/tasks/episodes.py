@@ -87,36 +87,10 @@ def padded_rows(classes: Sequence[np.ndarray]) -> np.ndarray:
     return members
 
 
-def sample_episodes(
-    key: Array, pool: ClassPool, ids: Array, *, ways: Count, shots: Count, queries: int = 0
-) -> Episodes:
-    """One episode for each id, with classes in random order and disjoint support and queries.
-
-    An episode depends on the key and its own id alone, and its support not even on `queries`. So
-    ids 0 to n − 1 under one key are a fixed, finite set of tasks, and new ids are fresh episodes.
-    """
-    pool.check(ways=ways, shots=shots, queries=queries)
-    (least_ways, most_ways), (least_shots, most_shots) = extremes(ways), extremes(shots)
-    varies = isinstance(ways, tuple) or isinstance(shots, tuple)
-
-    def sample(task_id: Array) -> Episodes:
-        keys = jax.random.split(jax.random.fold_in(key, task_id), 3 if varies else 2)
-        _, classes = jax.lax.top_k(_uniform(keys[0], (len(pool.sizes),)), most_ways)
-        members = jnp.asarray(pool.members)[classes]
-        scores = jnp.where(members >= 0, _uniform(keys[1], members.shape), -1)
-        rows = jnp.take_along_axis(members, jax.lax.top_k(scores, most_shots + queries)[1], axis=1)
-        support, query = rows[:, :most_shots], rows[:, most_shots:]
-        if not varies:
-            return Episodes(task_id, classes, support, query)
-        starts, stops = np.array([least_ways, least_shots]), np.array([most_ways, most_shots]) + 1
-        own_ways, own_shots = jax.random.randint(keys[2], (2,), starts, stops, jnp.int32)
-        has_class = jnp.arange(most_ways) < own_ways
-        support = jnp.where(has_class[:, None] & (jnp.arange(most_shots) < own_shots), support, -1)
-        query = jnp.where(has_class[:, None], query, -1)
-        class_mask = has_class if isinstance(ways, tuple) else None
-        return Episodes(task_id, classes, support, query, class_mask)
-
-    return jax.vmap(sample)(jnp.asarray(ids))
+def drawn_rows(key: Array, members: Array, count: int) -> Array:
+    """`[classes, count]`: some of each class's `members`, without replacement."""
+    scores = jnp.where(members >= 0, _uniform(key, members.shape), -1)
+    return jnp.take_along_axis(members, jax.lax.top_k(scores, count)[1], axis=1)
 
 
 def gather_tasks(episodes: Episodes, inputs: Array, codes: Array | None = None) -> Task:
@@ -181,10 +155,32 @@ class TaskSource(struct.PyTreeNode):
             object.__setattr__(self, name, kept_on_host(getattr(self, name)))
 
     def episodes(self, ids: Array) -> Episodes:
-        """The tasks with these ids, as row numbers in `inputs`."""
-        return sample_episodes(
-            self.key, self.pool, ids, ways=self.ways, shots=self.shots, queries=self.queries
-        )
+        """The tasks with these ids, as row numbers in `inputs`, with classes in random order.
+
+        An episode depends on the key and its own id alone, and its support not even on `queries`.
+        So ids 0 to n − 1 are a fixed, finite set of tasks, and new ids are fresh episodes.
+        """
+        self.pool.check(ways=self.ways, shots=self.shots, queries=self.queries)
+        least, most = np.transpose([extremes(self.ways), extremes(self.shots)])
+        ways, shots = most.tolist()
+        varies = isinstance(self.ways, tuple) or isinstance(self.shots, tuple)
+
+        def sample(task_id: Array) -> Episodes:
+            keys = jax.random.split(jax.random.fold_in(self.key, task_id), 3 if varies else 2)
+            _, classes = jax.lax.top_k(_uniform(keys[0], (len(self.pool.sizes),)), ways)
+            members = jnp.asarray(self.pool.members)[classes]
+            rows = drawn_rows(keys[1], members, shots + self.queries)
+            support, query = rows[:, :shots], rows[:, shots:]
+            if not varies:
+                return Episodes(task_id, classes, support, query)
+            own_ways, own_shots = jax.random.randint(keys[2], (2,), least, most + 1, jnp.int32)
+            has_class = jnp.arange(ways) < own_ways
+            support = jnp.where(has_class[:, None] & (jnp.arange(shots) < own_shots), support, -1)
+            query = jnp.where(has_class[:, None], query, -1)
+            class_mask = has_class if isinstance(self.ways, tuple) else None
+            return Episodes(task_id, classes, support, query, class_mask)
+
+        return jax.vmap(sample)(jnp.asarray(ids))
 
     def tasks(self, ids: Array) -> Task:
         """The tasks with these ids, as a batch."""

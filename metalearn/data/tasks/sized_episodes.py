@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 
 from metalearn.compiling import UNOPTIMISED
-from metalearn.data.tasks.episodes import gather_examples
+from metalearn.data.tasks.episodes import drawn_rows, gather_examples
 from metalearn.errors import InputError
 from metalearn.tasks import Task
 
@@ -71,21 +71,15 @@ class SizedEpisodes(struct.PyTreeNode):
 
     @property
     def count(self) -> int:
-        """How many episodes there are."""
         return len(self.classes)
 
     def tasks(self, ids: Array) -> Task:
-        """These episodes, as a batch."""
         return jax.vmap(self.task)(jnp.asarray(ids))
 
     def task(self, task_id: Array) -> Task:
         """One episode, with no batch axis."""
         members, largest = self.members[self.classes[task_id]], max(self.sizes)
-        draws = jax.random.uniform(
-            jax.random.fold_in(self.key, task_id), members.shape, jnp.float32
-        )
-        _, places = jax.lax.top_k(jnp.where(members >= 0, draws, -1), largest + self.queries)
-        rows = jnp.take_along_axis(members, places, axis=1)
+        rows = drawn_rows(jax.random.fold_in(self.key, task_id), members, largest + self.queries)
         support = gather_examples(rows[:, :largest], self.inputs, self.codes)
         kept = np.flatnonzero(np.arange(largest) < np.array(self.sizes)[:, None])
         query = gather_examples(rows[:, largest:], self.inputs, self.codes)

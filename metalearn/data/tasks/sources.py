@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from metalearn import coding
-from metalearn.data.dataset import Dataset, InputKind
+from metalearn.data.dataset import Dataset
 from metalearn.data.encoder import Encoder
 from metalearn.data.host_rows import kept_on_host
 from metalearn.data.readers.splits import load_split
@@ -32,10 +32,7 @@ def task_sources(
         anchors: How many anchors to find among the training classes' inputs, by k-means. Each
             input then has its code, which LML needs. Images are coded by their pixels.
     """
-    if dataset.task_names or InputKind.of(dataset.inputs) not in {
-        InputKind.VECTORS,
-        InputKind.IMAGES,
-    }:
+    if dataset.task_names or dataset.inputs.ndim == 1:
         raise InputError(
             "These episodes are drawn from classes of vectors or images. Embed texts first, or "
             "use NaturalTasks for a data set that has its own tasks."
