@@ -1,7 +1,7 @@
 """The classifier as a scikit-learn estimator."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -31,6 +31,7 @@ from metalearn.evaluation import CertificateOptions, NoCertificateError
 from metalearn.evaluation.independence import grouped
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
     """What `metalearn adapt` learns with no run, for scikit-learn's pipelines and searches.
 
@@ -64,30 +65,16 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         [7]
     """
 
-    def __init__(
-        self,
-        *,
-        certify: bool = False,
-        preprocessor: Any = None,
-        equal_classes: bool = False,
-        independent_rows: bool = False,
-        delta: float = 0.05,
-        trunk: str | None = None,
-        class_names: bool = True,
-        fine_tune: bool = False,
-        penalty: float | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.certify = certify
-        self.preprocessor = preprocessor
-        self.equal_classes = equal_classes
-        self.independent_rows = independent_rows
-        self.delta = delta
-        self.trunk = trunk
-        self.class_names = class_names
-        self.fine_tune = fine_tune
-        self.penalty = penalty
-        self.random_state = random_state
+    certify: bool = False
+    preprocessor: Any = None
+    equal_classes: bool = False
+    independent_rows: bool = False
+    delta: float = 0.05
+    trunk: str | None = None
+    class_names: bool = True
+    fine_tune: bool = False
+    penalty: float | None = None
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns from labelled examples. Given each one's group, it holds out whole groups.

@@ -102,7 +102,6 @@ class Extent(NamedTuple):
 
     @classmethod
     def of(cls, examples: np.ndarray) -> Self:
-        """The extent of some encoded examples."""
         rows = _flat(examples[:: 1 + len(examples) // _MOST_ROWS])
         centre, lengths = rows.mean(0), np.linalg.norm(rows, axis=1)
         radius = np.linalg.norm(rows - centre, axis=1).max()
@@ -188,7 +187,6 @@ class Confusion(NamedTuple):
 
     @classmethod
     def of(cls, names: Iterable[str], targets: np.ndarray, predicted: np.ndarray) -> Self:
-        """From each example's true and predicted class."""
         pairs = Counter(zip(targets.tolist(), predicted.tolist(), strict=True))
         return cls(list(names), tuple((*pair, count) for pair, count in sorted(pairs.items())))
 

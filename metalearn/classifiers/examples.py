@@ -116,15 +116,9 @@ def pooled(examples: Dataset, declared: Sequence[str] = ()) -> Dataset:
     """The examples, if a classifier can be learned from them. A `declared` class needs none."""
     if examples.targets is not None:
         return examples
-    if len(sizes := class_sizes(examples)) < 2 or not all(
-        x in declared for x in sizes if not sizes[x]
-    ):
+    sizes = class_sizes(examples)
+    if len(sizes) < 2 or not all(size or name in declared for name, size in sizes.items()):
         raise InputError(f"A classifier needs examples of two classes or more, and has {sizes}.")
-    _check_class_count(examples)
-    return examples
-
-
-def _check_class_count(examples: Dataset) -> None:
     ways, count = len(examples.class_names), len(examples.labels)
     remedy = "Give fewer classes, or leave out the small ones with --min-class-size."
     if 2 * ways > count and all(re.fullmatch(r"[-+\d.,e]+", x) for x in examples.class_names):
@@ -134,6 +128,7 @@ def _check_class_count(examples: Dataset) -> None:
             f"{examples.name} has {ways:,} classes, and the limit is {MOST_CLASSES:,}. {remedy}"
         )
     what = f"The scores of {count:,} examples in {ways:,} classes"
-    sizes = class_sizes(examples).values()
-    each = _BYTES_IF_UNEVEN if max(sizes) > EVEN_ENOUGH * min(sizes) else _BYTES_FOR_A_LOGIT
+    is_uneven = max(sizes.values()) > EVEN_ENOUGH * min(sizes.values())
+    each = _BYTES_IF_UNEVEN if is_uneven else _BYTES_FOR_A_LOGIT
     check_memory(each * ways * count, what, remedy)
+    return examples

@@ -187,7 +187,7 @@ def fit_classifier(
     tested = None
     if scores and problem.has_classes:
         rows, is_blank = np.flatnonzero(is_tested), known == 0  # `predict` gives those no label.
-        tested = Tested.of(examples, rows, scores.outputs, is_blank, show_examples)
+        tested = Tested.of(examples, rows, scores.outputs, is_blank, shows=False)
         scores = scores.replace(targets=np.where(is_blank, -1, scores.targets))
     doubted = _doubted(fit, examples, held, shows_examples=show_examples)
 
@@ -295,9 +295,8 @@ def _evidence(
     if found := fit.out_of_fold:
         rows = np.arange(len(found.targets))
         if problem.is_balanced and np.ptp([*class_sizes(examples).values()]):
-            rows = np.searchsorted(
-                found.weights.cumsum(), rows + 0.5
-            )  # As the promise weighs them.
+            # As the promise weighs them.
+            rows = np.searchsorted(found.weights.cumsum(), rows + 0.5)
         logits = found.logits[rows] / fit.network.temperature
         confidences = Confidences.of(logits, found.targets[rows])
     means = ClassMeans.of(features[is_fitted], examples.labels[is_fitted], features[is_held_out])

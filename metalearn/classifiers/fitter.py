@@ -55,7 +55,6 @@ class Keys(NamedTuple):
 
     @classmethod
     def of(cls, seed: int) -> Self:
-        """The streams of a user's seed."""
         root = jax.random.key(seed)
         return cls(seed, root, *split_key(root, 4))
 

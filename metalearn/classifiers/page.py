@@ -65,7 +65,6 @@ class Tested(NamedTuple):
         return self.logits.argmax(1) != self.examples.labels[self.rows]
 
     def confusion(self) -> Confusion:
-        """Which classes were taken for which."""
         labels = self.examples.labels[np.append(self.rows, self.blank_rows)]
         predicted = np.append(self.logits.argmax(1), np.full(len(self.blank_rows), -1))
         return Confusion.of(self.examples.class_names, labels, predicted)
@@ -94,14 +93,10 @@ def summary(record: ClassifierRecord, *, list_classes: bool = True) -> list[str]
     lines = [f"{name}: {value:.4g}, {on}" for name, value in claim.measured.items()]
     if claim.kind != "certificate":
         return [*lines, str(claim), *record.notes]
+    confusion = Confusion(list(record.classes), record.confusion)
     if record.confusion:
-        confusion, error = (
-            Confusion(list(record.classes), record.confusion),
-            claim.terms["empirical"],
-        )
-        lines.append(
-            f"Accuracy: {(right := confusion.totals()[0].sum()) / record.held_out:.1%}, {on}"
-        )
+        right, error = confusion.totals()[0].sum(), claim.terms["empirical"]
+        lines.append(f"Accuracy: {right / record.held_out:.1%}, {on}")
         if record.groups:
             lines[0] += f" With each group counting equally, it is {1 - error:.1%}."
         elif right > round((1 - error) * record.held_out):
@@ -120,14 +115,11 @@ def summary(record: ClassifierRecord, *, list_classes: bool = True) -> list[str]
         lines += ["", *confusion.listed(merits, rows)]
         if len(record.classes) > ALL_LISTED:
             lines += confusion.most_confused()
+    only_more = "Only more {}, drawn at random, tighten the bound.".format
     if record.groups:
-        groups = counted(record.groups, "group")
-        lines += [
-            "",
-            f"It held out {groups}. Only more groups, drawn at random, tighten the bound.",
-        ]
+        lines += ["", f"It held out {counted(record.groups, 'group')}. {only_more('groups')}"]
     elif record.is_given:
-        lines += ["", "Only more held-out examples, drawn at random, tighten the bound."]
+        lines += ["", only_more("held-out examples")]
     elif record.confusion:
         total = {"": sum(record.classes.values())}
         lines += ["", advice(claim, record.classes if record.problem.is_balanced else total)]
@@ -186,9 +178,7 @@ def report_files(
         blocks += [Heading("Doubtful labels"), *_listed_doubts(doubted)]
         blocks += [Picture(name, png) for name, png in pictures.items()]
     if tested:
-        pictures |= (
-            plots := draw_pictures(tested._replace(shows_examples=False), "held-out examples")
-        )
+        pictures |= (plots := draw_pictures(tested, "held-out examples"))
         answered, wrong, odds = tested.surest_first()
         kept = np.unique(np.linspace(0, len(odds) - 1, _MOST_STOPS).round().astype(int))
         (merits, counts), names = _class_counts(record), list(record.classes)

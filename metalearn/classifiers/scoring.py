@@ -17,7 +17,7 @@ from metalearn.classifiers.evidence import Confusion, Evidence, Outputs
 from metalearn.classifiers.folder import ClassifierRecord, write_files
 from metalearn.classifiers.page import Tested, draw_pictures
 from metalearn.data import Dataset
-from metalearn.data.dataset import example_fingerprints
+from metalearn.data.dataset import Coded, example_fingerprints
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
 from metalearn.records import json_bytes
@@ -144,27 +144,26 @@ def relabelled(data: Dataset, record: ClassifierRecord) -> Dataset:
     """The data, with the classifier's classes. One that it doesn't know has the label −1."""
     if not record.problem.has_classes:
         return data
-    places = {name: place for place, name in enumerate(record.classes)}
-    labels = np.array([places.get(name, -1) for name in data.class_names])[data.labels]
+    labels, names = Coded(data.labels, data.class_names).renamed(list(record.classes))
     if (labels < 0).all():
         raise InputError(
             f"{data.name} has the classes {listed(data.class_names, 3)}, and the classifier has "
-            f"{listed(places, 3)}. Give labels with the same names."
+            f"{listed(names, 3)}. Give labels with the same names."
         )
     notes = []
-    if unknown := [name for name in data.class_names if name not in places]:
+    if unknown := [name for name in data.class_names if name not in record.classes]:
         notes.append(
             f"Left out: {counted(int((labels < 0).sum()), 'input')} of classes that it doesn't "
             f"know ({listed(unknown, 3)})."
         )
         if not record.problem.is_balanced:
             notes[0] += " The guarantees count them as mistakes."
-    lacking = [name for name in places if name not in data.class_names]
+    lacking = [name for name in names if name not in data.class_names]
     if lacking and record.problem.is_balanced:
         notes.append(
             f"Its guarantees are for all its classes, and these lack {listed(lacking, 3)}."
         )
-    return replace(data, labels=labels, class_names=tuple(places), notes=tuple(notes))
+    return replace(data, labels=labels, class_names=names, notes=tuple(notes))
 
 
 def scorecard(
