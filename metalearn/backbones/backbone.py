@@ -59,7 +59,6 @@ class Backbone:
     name: str
     revision: str | None
     digest: str
-    _viewing: Viewing = field(repr=False)
     _embedder: Embedder = field(repr=False)
     _captions: Embedder | None = field(repr=False)
 
@@ -192,6 +191,7 @@ def load_backbone(
     image_size: int | None = None,
     revision: str | None = None,
     crop: bool = True,
+    bfloat16: bool = False,
 ) -> Backbone:
     """A DINOv2, ViT, ResNet or SigLIP checkpoint for images, or a BERT or MPNet one for texts.
 
@@ -204,11 +204,14 @@ def load_backbone(
         revision: A commit, tag or branch of the repository.
         crop: Whether it keeps only the middle of each image, as it was trained to. False squeezes
             all of it into the square.
+        bfloat16: Whether a transformer embeds with products of that type. That is faster where the
+            hardware has them, and moves features by about 1%.
 
     Raises:
         InputError: If the model can't be found or reached, or isn't of those kinds.
     """
-    return viewed_backbone(name, image_size, revision, Viewing(crop, is_complete=True))
+    viewing = Viewing(crop, is_complete=True, bfloat16=bfloat16)
+    return viewed_backbone(name, image_size, revision, viewing)
 
 
 def viewed_backbone(
@@ -229,7 +232,7 @@ def viewed_backbone(
         raise InputError(f"{checkpoint.name} reads texts. Leave out --image-size.")
     else:
         digest, embedder, captions = _of_texts(checkpoint, config, kind, viewing)
-    return Backbone(checkpoint.name, checkpoint.revision, digest, viewing, embedder, captions)
+    return Backbone(checkpoint.name, checkpoint.revision, digest, embedder, captions)
 
 
 def _of_images(
@@ -262,11 +265,11 @@ def _of_images(
         lower_case, padding = reading.get("do_lower_case", False), reading.get("pad_token", "</s>")
         padding = padding["content"] if isinstance(padding, dict) else padding
         tokeniser = Tokeniser(checkpoint, reader.positions, lower_case, padding)
-        of_captions = TextEmbedder(f"{digest[:24]}-captions", reader, weights, tokeniser)
+        of_captions = TextEmbedder(f"{digest[:24]}-captions", reader, weights, viewing, tokeniser)
     images = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
     weights = _lazily(checkpoint, kind, ARCHITECTURES[kind], module, images)
-    name = f"{digest[:24]}-{side}-{tuple(viewing)}"
-    return digest, ImageEmbedder(name, module, weights, own.at(side, viewing), viewing), of_captions
+    name = f"{digest[:24]}-{side}"
+    return digest, ImageEmbedder(name, module, weights, viewing, own.at(side, viewing)), of_captions
 
 
 def _of_texts(checkpoint: Checkpoint, config: Any, kind: str, viewing: Viewing) -> _Parts:
@@ -282,7 +285,7 @@ def _of_texts(checkpoint: Checkpoint, config: Any, kind: str, viewing: Viewing) 
     digest = checkpoint.digest(files, "" if further == (hashed_limit, "", None) else str(further))
     tokeniser = Tokeniser(checkpoint, limit, options.lower_case, prompt=options.prompt)
     weights = _lazily(checkpoint, kind, TEXT_ARCHITECTURES[kind], module, empty_block(1, 4))
-    return digest, TextEmbedder(digest[:24], module, weights, tokeniser), None
+    return digest, TextEmbedder(digest[:24], module, weights, viewing, tokeniser), None
 
 
 @contextmanager

@@ -18,7 +18,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from metalearn.backbones.packing import packed_blocks, row_length
+from metalearn.backbones.packing import Block, packed_blocks, row_length
 from metalearn.backbones.preprocessing import Preprocessing, Viewing
 from metalearn.backbones.tokenising import Tokeniser
 from metalearn.data.cache import FeatureCache
@@ -35,6 +35,7 @@ _MOST_THREADS = 16
 _IMAGES_FOR_A_DEVICE, _BLOCKS_FOR_A_DEVICE = 256, 64
 """Each device compiles its own program, which fewer inputs would not repay."""
 _TOKENS_IN_A_CPU_BLOCK = 512
+_SHORT_ROWS = (16, 32, 64)
 
 
 Progress = Callable[[int, int], None]
@@ -60,7 +61,7 @@ class Embedder(ABC):
     """A module and its weights, as a stream from one kind of input to features.
 
     Attributes:
-        name: Names its cached features.
+        name: With the `viewing`, it names the cached features.
         variables: Reads the weights. It is called only once an input isn't in the cache.
     """
 
@@ -69,6 +70,7 @@ class Embedder(ABC):
     name: str
     module: nn.Module
     variables: Callable[[], PyTree]
+    viewing: Viewing
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
@@ -96,7 +98,7 @@ class Embedder(ABC):
         shape = jax.tree.leaves(block)[0].shape
         with self._lock, jax.default_matmul_precision("highest"), jax.enable_x64(False):
             if device not in self._placed:
-                self._placed[device] = jax.device_put(self.variables(), device)
+                self._placed[device] = jax.device_put(self._weights(), device)
             if (device, shape) not in self._programs:
                 lowered = _apply.lower(self.module, self._placed[device], block)
                 self._programs[device, shape] = lowered.compile()
@@ -104,6 +106,13 @@ class Embedder(ABC):
         if not np.isfinite(features).all():
             raise InputError("The backbone gave features that aren't finite. Check its weights.")
         return features
+
+    def _weights(self) -> PyTree:
+        def narrowed(path: Any, leaf: Any) -> Any:
+            is_dense = path[-1].key == "kernel" and leaf.ndim == 2
+            return leaf.astype(jax.numpy.bfloat16) if is_dense and self.viewing.bfloat16 else leaf
+
+        return jax.tree.map_with_path(narrowed, self.variables())
 
     def _rows(self, count: int) -> np.ndarray:
         sizes = vars(self.module)
@@ -116,7 +125,8 @@ class Embedder(ABC):
 
     @contextmanager
     def _workers(self, cache: bool) -> Iterator[tuple[FeatureCache, ThreadPoolExecutor]]:
-        with closing(FeatureCache(f"{self.name}-{_VERSION}" if cache else None)) as kept:
+        name = f"{self.name}-{tuple(self.viewing)}-{_VERSION}"
+        with closing(FeatureCache(name if cache else None)) as kept:
             pool = ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS))
             try:
                 yield kept, pool
@@ -147,15 +157,11 @@ class TextEmbedder(Embedder):
                     by_length[row_length(len(tokens[row]), self.tokeniser.limit)].append(row)
                 else:
                     features[copies[key]] = np.frombuffer(cached, "<f4")
-            size = by_platform(cpu=_TOKENS_IN_A_CPU_BLOCK, accelerator=8192)
-            blocks = [
-                block
-                for length, rows in by_length.items()
-                for block in packed_blocks(tokens, rows, max(size // length, 1), length)
-            ]
+            blocks = self._blocks(tokens, by_length, may_shrink=not cache)
             done = len(inputs) - sum(len(copies[keys[x]]) for y in blocks for x in y.members)
             devices = jax.local_devices()[: max(1, len(blocks) // _BLOCKS_FOR_A_DEVICE)]
-            found = pool.map(self._features, cycle(devices), [block.packed for block in blocks])
+            each = pool.map if blocks[1:] else map
+            found = each(self._features, cycle(devices), [block.packed for block in blocks])
             for block, rows_found in zip(blocks, found, strict=True):
                 values = dict(zip(map(keys.__getitem__, block.members), rows_found, strict=False))
                 for key, value in values.items():
@@ -163,6 +169,20 @@ class TextEmbedder(Embedder):
                 kept.put({key: value.astype("<f4").tobytes() for key, value in values.items()})
                 progress(done + new, new)
         return features, fingerprints(inputs)
+
+    def _blocks(
+        self, tokens: list[list[int]], by_length: dict[int, list[int]], *, may_shrink: bool
+    ) -> list[Block]:
+        """A server's few texts get one short row. Elsewhere that would not repay its compiling."""
+        size = by_platform(cpu=_TOKENS_IN_A_CPU_BLOCK, accelerator=8192)
+        if may_shrink and (total := sum(map(len, tokens))) <= _SHORT_ROWS[-1]:
+            size = next(x for x in _SHORT_ROWS if x >= total)
+            by_length = {size: [row for rows in by_length.values() for row in rows]}
+        return [
+            block
+            for length, rows in by_length.items()
+            for block in packed_blocks(tokens, rows, max(size // length, 1), length)
+        ]
 
     def as_array(self, inputs: np.ndarray) -> np.ndarray:
         tokens = self.tokeniser(inputs)
@@ -190,7 +210,6 @@ class ImageEmbedder(Embedder):
     noun = "image"
 
     preprocessing: Preprocessing
-    viewing: Viewing
 
     def __call__(
         self, inputs: np.ndarray, progress: Progress = lambda *_: None, *, cache: bool = True

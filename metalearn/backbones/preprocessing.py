@@ -34,11 +34,13 @@ class Viewing(NamedTuple):
             took no defaults from the kind of processor, and didn't stretch a 16-bit image's levels.
         is_complete: Whether it follows prompts, the settings of tokenisers, `processor_config.json`
             and all of a 16-bit image. Classifiers of formats to 9, and runs to 7, didn't.
+        bfloat16: Whether a transformer's dense layers multiply in that type.
     """
 
     crop: bool = True
     is_former: bool = False
     is_complete: bool = False
+    bfloat16: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

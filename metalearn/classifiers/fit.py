@@ -16,7 +16,6 @@ import jax
 import msgspec
 import numpy as np
 
-from metalearn.backbones import load_backbone
 from metalearn.backbones.backbone import PREFIX
 from metalearn.claims import Claim
 from metalearn.classifiers.classifier import Classifier
@@ -43,7 +42,7 @@ from metalearn.data.dataset import (
 from metalearn.data.readers.loading import list_dataset
 from metalearn.data.readers.options import Reading
 from metalearn.encoders import AnyEncoder, BackboneEncoder, VectorEncoder, fit_encoder
-from metalearn.encoders.backbone import DEFAULT_TEXT_TRUNK
+from metalearn.encoders.backbone import DEFAULT_TEXT_TRUNK, BackboneChoice
 from metalearn.errors import InputError
 from metalearn.evaluation import NoCertificateError
 from metalearn.evaluation.holdout import HeldOutScores
@@ -52,6 +51,7 @@ from metalearn.evaluation.problems import AnyProblem, BalancedClasses, Regressio
 from metalearn.text import listed
 
 _TFDS_SIDE, _MOST_DOUBTED = 224, 200
+_NO_CHOICE = BackboneChoice()
 
 
 def from_examples(
@@ -63,9 +63,7 @@ def from_examples(
     equal_classes: bool = False,
     loss_cap: float = 0,
     weights: np.ndarray | None = None,
-    trunk: Any = None,
-    image_size: int | None = None,
-    crop: bool = True,
+    choice: BackboneChoice = _NO_CHOICE,
     penalty: float | None = None,
     class_names: bool = True,
     fine_tune: bool = False,
@@ -74,9 +72,9 @@ def from_examples(
 ) -> Classifier:
     """A linear head on the features that the default encoder for such inputs gives.
 
-    The `trunk` may instead be the encoder of a run, which has `seen` some inputs.
+    The `choice` may instead be the encoder of a run, which has `seen` some inputs.
     """
-    _check_trunk(trunk)
+    _check_trunk(choice.trunk)
     if penalty is not None and not 0 < penalty < math.inf:
         raise InputError(f"--penalty must be a number above 0, not {penalty}.")
     if fine_tune and reading.target_column:
@@ -85,7 +83,8 @@ def from_examples(
     declared = () if classes is None else read_class_names(classes)
 
     def read(source: Any, **changes: Any) -> Dataset:
-        found = list_dataset(source, replace(reading, **changes), (image_size or _TFDS_SIDE,) * 2)
+        side = choice.image_size or _TFDS_SIDE
+        found = list_dataset(source, replace(reading, **changes), (side, side))
         lacking = [x for x in declared if x not in found.class_names and source is support]
         return replace(found, class_names=(*found.class_names, *lacking))
 
@@ -99,7 +98,7 @@ def from_examples(
             f"{examples.name} holds vectors, so there is no backbone to adapt. Give the images or "
             "the texts themselves, or leave out --fine-tune."
         )
-    encoder, embedded = fit_encoder(examples, trunk, image_size, crop)
+    encoder, embedded = fit_encoder(examples, choice)
     backbone = encoder.pretrained if class_names and problem.has_classes else None
     names = Names.of(backbone, examples.class_names) if backbone else None
     if declared and not names:
@@ -119,23 +118,20 @@ def from_examples(
 
 
 def from_names(
-    classes: str | os.PathLike[str] | Sequence[str], trunk: Any, image_size: int | None, crop: bool
+    classes: str | os.PathLike[str] | Sequence[str], choice: BackboneChoice
 ) -> Classifier:
     """The classifier of some classes' names, or of a file with one on each line."""
-    _check_trunk(trunk)
+    _check_trunk(choice.trunk)
     found = read_class_names(classes)
-    if is_of_a_run := isinstance(trunk, BackboneEncoder):
-        backbone = trunk.pretrained
-    else:
-        name = trunk or DEFAULT_TEXT_TRUNK
-        backbone = load_backbone(name, image_size=image_size or None, crop=crop)
+    backbone = choice.load(DEFAULT_TEXT_TRUNK)
     if (names := Names.of(backbone, found)) is None:
         raise InputError(
             f"{backbone.name} reads no text, so it needs examples. For photos and names alone, "
             "give --trunk hf:google/siglip-base-patch16-224."
         )
     form = VectorEncoder.like(names.features)
-    encoder = trunk if is_of_a_run else BackboneEncoder.of(backbone, form)
+    is_of_a_run = isinstance(choice.trunk, BackboneEncoder)
+    encoder = choice.trunk if is_of_a_run else BackboneEncoder.of(backbone, form)
     head = Head(problem=BalancedClasses(ways=len(found)), names=names)
     nothing = Dataset("--classes", names.features[:0], np.zeros(0, np.int32), found)
     return fit_classifier(encoder, head, nothing, nothing)

@@ -33,6 +33,7 @@ from metalearn.data.readers.names import (
 )
 from metalearn.data.readers.options import Reading
 from metalearn.encoders import fit_encoder
+from metalearn.encoders.backbone import BackboneChoice
 from metalearn.errors import InputError
 from metalearn.reading import InputOptions, checked_options
 
@@ -81,7 +82,7 @@ def suggest(
             chosen, labels = classifier._suggested(read, count, seed)
             rows = rows[chosen]
     elif not at_random:
-        encoder, embedded = fit_encoder(pile, trunk, image_size, crop)
+        encoder, embedded = fit_encoder(pile, BackboneChoice(trunk, image_size, crop))
         rows = rows[encoder.known_shares(pile)[rows] > 0]
         if len(points := embedded.inputs[rows]) and not encoder.is_pretrained:
             points = encoder.fitted_to(points, np.zeros(len(rows), int)).conform(points)

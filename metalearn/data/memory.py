@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def machine_memory() -> int:
 
         limits = (resource.getrlimit(x)[0] for x in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
         sizes += [limit for limit in limits if limit != resource.RLIM_INFINITY]
-    for path in _limit_files():
+    for path in _limit_files(_CGROUPS, _OWN_CGROUPS):
         with suppress(OSError, ValueError):
             sizes.append(int(path.read_text()))
     return min(sizes)
@@ -51,16 +52,18 @@ def check_memory(size: int, what: str, remedy: str = "Give fewer or smaller exam
         )
 
 
-def _limit_files() -> Iterator[Path]:
+@cache
+def _limit_files(root: Path, own_groups: Path) -> list[Path]:
     """Of this process's cgroups and all those above them. Slurm limits one in between."""
     groups = ["/"]
     with suppress(OSError):
-        lines = (line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines())
+        lines = (line.split(":", 2) for line in own_groups.read_text().splitlines())
         groups += [group for _, kinds, group in lines if {"", "memory"} & {*kinds.split(",")}]
-    for own in (Path(group.lstrip("/")) for group in groups):
-        for group in (own, *own.parents):
-            yield _CGROUPS / group / "memory.max"
-            yield _CGROUPS / "memory" / group / "memory.limit_in_bytes"  # Version 1.
+    owns = [Path(group.lstrip("/")) for group in groups]
+    above = {group for own in owns for group in (own, *own.parents)}
+    files = [root / x / "memory.max" for x in above]
+    files += [root / "memory" / x / "memory.limit_in_bytes" for x in above]  # Version 1.
+    return list(filter(Path.exists, files))
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from metalearn.data.dataset import Dataset, InputKind
 from metalearn.data.readers.announcing import announce
 from metalearn.encoders.arrays import ArrayEncoder, ImageEncoder, InputEncoder, VectorEncoder
 from metalearn.encoders.backbone import (
+    BackboneChoice,
     BackboneEncoder,
-    backbone_for,
     check_readable,
     embedded,
     note_cropping,
@@ -26,28 +26,24 @@ AnyEncoder = VectorEncoder | ImageEncoder | BackboneEncoder
 
 
 def fit_encoder(
-    listed: Dataset, trunk: str | BackboneEncoder | None, image_size: int | None, crop: bool = True
+    listed: Dataset, choice: BackboneChoice
 ) -> tuple[VectorEncoder | BackboneEncoder, Dataset]:
-    """The encoder for a classifier that fits a head of its own, and these rows as numbers.
-
-    The `trunk` may be the encoder of a run that trained its backbone.
-    """
-    if isinstance(trunk, BackboneEncoder):
-        trunk.conform(listed.inputs)
-        check_readable(trunk.pretrained, listed)
-        announce(listed)
-        return trunk, trunk.embed(listed)
-    if InputKind.of(listed.inputs) is InputKind.VECTORS:
-        if trunk or image_size is not None or not crop:
+    """The encoder for a classifier that fits a head of its own, and these rows as numbers."""
+    is_of_a_run = isinstance(choice.trunk, BackboneEncoder)
+    if InputKind.of(listed.inputs) is InputKind.VECTORS and not is_of_a_run:
+        if choice != BackboneChoice():
             raise InputError(
-                f"{listed.name} holds vectors. Leave out --trunk, --image-size and --no-crop."
+                f"{listed.name} holds vectors. Leave out --trunk, --image-size, --no-crop and "
+                "--bfloat16."
             )
         encoder = VectorEncoder.for_fitting(listed)
         announce(listed)
         return encoder, listed
-    backbone = backbone_for(listed.inputs, trunk, image_size, crop)
+    backbone = choice.load_for(listed.inputs)
     check_readable(backbone, listed)
     announce(listed)
+    if is_of_a_run:
+        return choice.trunk, choice.trunk.embed(listed)
     note_cropping(backbone, listed.inputs)
     features = embedded(backbone, listed)
     return BackboneEncoder.of(backbone, VectorEncoder.like(features.inputs)), features

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -30,6 +31,7 @@ _FORMER = Viewing(is_former=True)
 _SAMPLED, _MUCH_CROPPED = 50, 1 / 3
 _MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _MOST_UNREADABLE, _TEXTS_SAMPLED = 0.1, 1000
+_FEW = 8
 _LEAST_KNOWN = 1e-3
 """Even a text of unknown tokens isn't blank."""
 
@@ -51,7 +53,7 @@ class BackboneRecord(Struct, frozen=True, omit_defaults=True):
             backbone.revision,
             backbone.digest,
             backbone.image_size,
-            backbone._viewing,
+            backbone._embedder.viewing,
         )
 
     def moved_to(self, trunk: Any, where: object) -> Self:
@@ -155,15 +157,28 @@ class BackboneEncoder(InputEncoder, frozen=True, kw_only=True, dict=True, tag="b
         return self.checkpoint.load(self.checkpoint.image_size)
 
 
-def backbone_for(
-    inputs: np.ndarray, trunk: str | None, image_size: int | None, crop: bool
-) -> Backbone:
-    """The backbone that `trunk` names, or else the default one for such inputs."""
-    if trunk is None:
-        trunk = DEFAULT_TEXT_TRUNK if InputKind.of(inputs) is InputKind.TEXTS else DEFAULT_TRUNK
-        logger.info("Using the backbone %s. --trunk picks another.", trunk)
-    check_kind(backbone := load_backbone(trunk, image_size=image_size or None, crop=crop), inputs)
-    return backbone
+class BackboneChoice(NamedTuple):
+    """What a user says of the backbone. The `trunk` may be the encoder of a run that trained it."""
+
+    trunk: Any = None
+    image_size: int | None = None
+    crop: bool = True
+    bfloat16: bool = False
+
+    def load(self, default: str) -> Backbone:
+        """The backbone that the `trunk` names, or else that one."""
+        if isinstance(self.trunk, BackboneEncoder):
+            return self.trunk.pretrained
+        if self.trunk is None:
+            logger.info("Using the backbone %s. --trunk picks another.", default)
+        name, side = self.trunk or default, self.image_size or None
+        return load_backbone(name, image_size=side, crop=self.crop, bfloat16=self.bfloat16)
+
+    def load_for(self, inputs: np.ndarray) -> Backbone:
+        """The backbone, which by default is the one for such inputs."""
+        are_texts = InputKind.of(inputs) is InputKind.TEXTS
+        check_kind(found := self.load(DEFAULT_TEXT_TRUNK if are_texts else DEFAULT_TRUNK), inputs)
+        return found
 
 
 def check_readable(backbone: Backbone, examples: Dataset) -> None:
@@ -206,7 +221,8 @@ def embedded(backbone: Backbone, listed: Dataset, *, cache: bool = True) -> Data
     if backbone.image_size:
         check_pictures(inputs)
     encoded, noun = 0, backbone._embedder.noun
-    with progress("embed", 0, len(inputs)) as show:
+    is_brief = not cache and len(inputs) <= _FEW  # A bar would take as long as the work.
+    with nullcontext(lambda _: None) if is_brief else progress("embed", 0, len(inputs)) as show:
 
         def note(done: int, new: int) -> None:
             nonlocal encoded

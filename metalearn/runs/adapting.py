@@ -34,6 +34,7 @@ def adapt(
     fine_tune: bool = False,
     penalty: float | None = None,
     crop: bool = True,
+    bfloat16: bool = False,
     show_examples: bool = False,
     **reading: Any,
 ) -> "Classifier":
@@ -78,6 +79,8 @@ def adapt(
         penalty: With no run, the price of large weights in the head. By default it is
             cross-validated.
         crop: With no run, whether the backbone keeps only the middle of each image.
+        bfloat16: With no run, whether the backbone multiplies in that type, which is faster on
+            recent hardware. The classifier saves the choice, so its certificate covers it.
         show_examples: Whether the report shows the texts, names or pictures of the examples whose
             labels it doubts. Otherwise nothing that is saved holds them, and it gives row numbers.
         **reading: How files are read, such as `label_column`: see `metalearn.data.load_dataset`.
@@ -90,6 +93,7 @@ def adapt(
     from metalearn.classifiers.fit import from_examples, from_names
     from metalearn.classifiers.folder import check_vacant
     from metalearn.data.readers.options import Reading
+    from metalearn.encoders.backbone import BackboneChoice
 
     asked = {"delta": delta, "certify": certify, "certify_head_only": certify_head_only}
     asked |= {"image_size": image_size, "loss_cap": loss_cap}
@@ -115,8 +119,10 @@ def adapt(
         )
     if run is None and method is not None:
         raise InputError("--method needs a run.")
-    if run is not None and (image_size is not None or not crop):
-        raise InputError("--image-size and --no-crop are only for when there is no run.")
+    if run is not None and (image_size is not None or not crop or bfloat16):
+        raise InputError(
+            "--bfloat16, --image-size and --no-crop are only for when there is no run."
+        )
     own_code, start, columns = {"method": method, "trunk": trunk}, None, {}
     if run is not None:
         # These import all of a run's code.
@@ -135,13 +141,14 @@ def adapt(
                 "--classes, --penalty and --fine-tune are only for when there is no run, or one "
                 "with --train-backbone and no --forecast."
             )
+    choice = BackboneChoice(trunk, image_size, crop, bfloat16)
     with checkpoints_kept():
         if start:
             classifier = from_run(start, support, changes, own_code, forecast=forecast, **options)
         elif support is None and classes is not None:
-            classifier = from_names(classes, trunk, image_size, crop)
+            classifier = from_names(classes, choice)
         else:
-            options |= {"trunk": trunk, "image_size": image_size, "crop": crop}
+            options["choice"] = choice
             options |= {"penalty": penalty, "class_names": class_names, "fine_tune": fine_tune}
             options |= {"delta": changes.get("delta", Config.delta), "certify": certify}
             options |= {"loss_cap": changes.get("loss_cap", 0.0), "classes": classes}

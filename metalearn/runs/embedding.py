@@ -27,6 +27,7 @@ def embed(
     out: str | os.PathLike[str] | None = None,
     image_size: int | None = None,
     crop: bool = True,
+    bfloat16: bool = False,
     **reading: Any,
 ) -> "dict[str, np.ndarray]":
     """A pre-trained model's features of images or texts, as `metalearn embed` writes them.
@@ -40,6 +41,7 @@ def embed(
         image_size: The side that images are resized to, by default the model's own. Smaller is
             faster, and less accurate.
         crop: Whether the model keeps only the middle of each image, as it was trained to.
+        bfloat16: Whether the model multiplies in that type, which is faster on recent hardware.
         **reading: How files are read, such as `label_column`.
 
     Returns:
@@ -62,15 +64,17 @@ def embed(
     if not (trunk is None or (isinstance(trunk, str) and trunk.startswith(models.PREFIX))):
         raise InputError(f"embed needs a backbone, such as --trunk {models.DEFAULT_TRUNK}.")
     target = None if out is None else _checked_target(out)
-    backbone = models.load_backbone(trunk, image_size=image_size, crop=crop) if trunk else None
+    choice = models.BackboneChoice(trunk, image_size, crop, bfloat16)
+    backbone = choice.load(trunk) if trunk else None
     side = backbone.image_size if backbone else image_size or 224
     listed = _listed(data, side, Reading(**checked_options(reading), needs_texts=not side))
-    backbone = backbone or models.backbone_for(listed.inputs, None, image_size, crop)
+    backbone = backbone or choice.load_for(listed.inputs)
     models.check_kind(backbone, listed.inputs)
     size = "its own length limit"
     if backbone.image_size:
         check_pictures(listed.inputs)  # A refusal is the only message.
         size = f"{backbone.image_size} pixels{'' if crop else ', uncropped'}"
+    size += " in bfloat16" if bfloat16 else ""
     announce(listed)
     models.note_cropping(backbone, listed.inputs)
     source = f"{trunk or models.PREFIX + backbone.name} at {size}, with digest {backbone.digest}"

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 from metalearn import InputError, data, runs
-from metalearn.backbones import Backbone
+from metalearn.backbones import Backbone, load_backbone
 from metalearn.classifiers import fine_tuning
 from metalearn.cli import main
 from metalearn.training import Checkpoints
@@ -219,3 +219,21 @@ def test_a_run_on_texts_adds_their_names_to_its_prior(trunk, tmp_path):
         runs.run(out=tmp_path / "x", **settings | {"trunk": "mlp"})
     with pytest.raises(InputError, match="backbone that reads text"):
         runs.run(out=tmp_path / "x", class_names=True)
+
+
+def test_bfloat16_is_saved_and_shares_no_cached_feature(trunk, tmp_path):
+    texts = tickets(10)[0]
+    exact, rounded = (load_backbone(trunk, bfloat16=x).embed(texts) for x in (False, True))
+    assert 1e-5 < np.abs(rounded - exact).max() / np.abs(exact).max() < 0.03
+    made = runs.adapt(support=tickets(10), trunk=trunk, bfloat16=True, out=tmp_path / "c")
+    opened = runs.Classifier.load(tmp_path / "c")
+    np.testing.assert_array_equal(opened._record.encoder.pretrained.embed(texts), rounded)
+    np.testing.assert_array_equal(
+        opened.predict(texts).probabilities, made.predict(texts).probabilities
+    )
+
+
+def test_a_text_gets_the_same_answer_alone_and_among_many(trunk):
+    texts, found = tickets(10, seed=5)[0], runs.adapt(support=tickets(10), trunk=trunk)
+    alone = [found.predict([text]).probabilities[0] for text in texts]
+    np.testing.assert_allclose(alone, found.predict(texts).probabilities, atol=1e-5)
