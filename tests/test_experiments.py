@@ -97,10 +97,11 @@ def query_loss_at_the_optimum(arrays, task):
     return loss_and_slope(best.x, "query")[0]
 
 
-def test_our_side_of_a_comparison_with_pytorch():
-    assert against_pytorch.VERSIONS.keys() == in_jax._WORKLOADS.keys()
+@pytest.mark.parametrize("adam", [True, False])
+def test_our_side_of_a_comparison_with_pytorch(adam):
+    assert against_pytorch.WORKLOADS.keys() == in_jax._WORKLOADS.keys()
     arrays = common.inputs("frozen_tasks", exact=True)
-    losses = in_jax._frozen_tasks(arrays, chunked(10), True)()
+    losses = in_jax._frozen_tasks(arrays, chunked(10), True, adam)()
     assert losses.shape == (10,)
     # Its labels are random, so fitting them is harmful.
     assert (losses > np.log(common.WAYS)).all()

@@ -31,8 +31,9 @@ def minimised(
     start: Array,
     tolerance: Callable[[Array], Array | float],
     memory: int = 10,
+    steps: int = MOST_STEPS,
 ) -> Array:
-    """Where L-BFGS brings the gradient's length to `tolerance(point)`, in `MOST_STEPS` at most.
+    """Where L-BFGS brings the gradient's length to `tolerance(point)`, in so many `steps` at most.
 
     Its derivative in what `objective` closes over is the exact minimum's, and keeps no iterate.
     """
@@ -58,11 +59,11 @@ def minimised(
         return _Iterate(now.weights - rate * direction, value, slope, history, now.steps + 1)
 
     def is_unfinished(now: _Iterate) -> Array:
-        return (norm(now.slope) > tolerance(now.weights)) & (now.steps < MOST_STEPS)
+        return (norm(now.slope) > tolerance(now.weights)) & (now.steps < steps)
 
     def solve(_: PyTree, start: Array) -> Array:
-        history, steps = replicated((lbfgs.init(start), jnp.zeros((), int)))
-        first = _Iterate(start, *value_and_slope(start), history, steps)
+        history, done = replicated((lbfgs.init(start), jnp.zeros((), int)))
+        first = _Iterate(start, *value_and_slope(start), history, done)
         return jax.lax.while_loop(is_unfinished, improve, first).weights
 
     solve_linear = partial(jax.lax.custom_linear_solve, solve=_inverse, symmetric=True)

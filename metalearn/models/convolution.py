@@ -107,12 +107,14 @@ def _native_kernel_gradient(images: Array, cotangent: Array, padding: int) -> Ar
 
 def _unfold_both_axes(images: Array, cotangent: Array, padding: int) -> Array:
     """The kernel's gradient, from all the shifts of each channel's plane."""
-    # Without the barrier, XLA pads and transposes again for every shift.
+    # Without the barriers, XLA pads and transposes again for every shift.
     planes = lax.optimization_barrier(jnp.moveaxis(_pad(images, padding), 3, 0))
-    _, height, width, outputs = cotangent.shape
+    count, height, width, outputs = cotangent.shape
     size = planes.shape[2] - height + 1
-    shifts = [planes[..., i : i + height, j : j + width] for i in range(size) for j in range(size)]
-    product = jnp.stack(shifts).reshape(size * size * len(planes), -1) @ _rows(cotangent)
+    sideways = jnp.concatenate([planes[..., j : j + width] for j in range(size)])
+    runs = lax.optimization_barrier(sideways).reshape(len(sideways), count, -1)
+    shifts = jnp.concatenate([runs[..., i * width : (i + height) * width] for i in range(size)])
+    product = shifts.reshape(len(shifts), -1) @ _rows(cotangent)
     return product.reshape(size, size, len(planes), outputs)
 
 

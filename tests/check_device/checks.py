@@ -8,8 +8,9 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from experiments.benchmarks.against_pytorch import VERSIONS
+from experiments.benchmarks.against_pytorch import WORKLOADS
 from experiments.benchmarks.workloads import in_jax
+from experiments.benchmarks.workloads.common import PRETRAINED
 from metalearn import runs
 from metalearn.backbones import load_backbone
 from metalearn.data.readers.glyphs import draw_glyphs
@@ -48,8 +49,13 @@ FAMILIES = {
 BACKBONES = ("dinov2", "bottleneck", "bert", "mpnet", "siglip")
 FINE_TUNED = {"fine-tuning-texts": "bert", "fine-tuning-images": "dinov2"}
 _SCORED = ("accuracy", "mse", "prior_accuracy", "holdout_certificate", "certificate", "forecast")
-# That one workload would download a model.
-NAMES = (*FAMILIES, *BACKBONES, *FINE_TUNED, *(name for name in VERSIONS if name != "backbone"))
+# The other workloads would download a model.
+NAMES = (
+    *FAMILIES,
+    *BACKBONES,
+    *FINE_TUNED,
+    *(name for name in WORKLOADS if name not in PRETRAINED),
+)
 
 
 def check(name, data, device, cpu, timed):
@@ -59,7 +65,7 @@ def check(name, data, device, cpu, timed):
         return check_backbone(name, data, device, cpu)
     if name in FINE_TUNED:
         return check_fine_tuning(name, data, device, cpu)
-    return time_workload(name, VERSIONS[name]["jax"][-1], timed)
+    return time_workload(name, WORKLOADS[name].ours[0], timed)
 
 
 def write_data(path):

@@ -10,6 +10,7 @@ import optax
 import pytest
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from sklearn import linear_model
 
 import metalearn
 from metalearn.learners import Adaptation, LogisticRegression
@@ -122,3 +123,16 @@ def test_a_gradient_reaches_the_penalty_through_the_solver(measure):
     total = jax.value_and_grad(lambda x: measure(x, tasks.replace(support=support)).sum())
     values, slopes = jax.jit(jax.vmap(total))(jnp.array([0.8, 1.0, 1.2]))
     np.testing.assert_allclose(slopes[1], (values[2] - values[0]) / 0.4, 0.05)
+
+
+@pytest.mark.parametrize("scale", [1, 30])
+def test_a_new_tasks_head_is_solved_whatever_the_scale_of_its_features(scale):
+    support = jax.tree.map(lambda leaf: leaf[0], cluster_tasks(1, noise=0.8).support)
+    support = support.replace(inputs=scale * support.inputs, balanced=False)
+    learner = metalearn.scratch(None, task_penalty=0.5)
+    state = learner.init(KEY, cluster_tasks(1))
+    found = jax.jit(learner.adapt)(KEY, state, support).mean["head"]
+    design = np.pad(np.float64(support.inputs), [(0, 0), (0, 1)], constant_values=1)
+    peer = linear_model.LogisticRegression(C=1.0, fit_intercept=False, tol=1e-9, max_iter=10_000)
+    expected = peer.fit(design, support.targets).coef_
+    assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)

@@ -1,7 +1,7 @@
 """The inputs and constants that both libraries' workloads share.
 
 An `exact` workload is smaller, in float64 and without noise, so that its numbers can be compared.
-The backbone stays in float32.
+Pre-trained models stay in float32.
 """
 
 import resource
@@ -18,6 +18,11 @@ ADAPT_STEPS, ADAPT_RATE = 200, 0.1
 RUN_STEPS, RUN_RATE, RUN_INNER_RATE, RUN_CLIP = 200, 0.25, 1e-4, 0.5
 CLASSES, GROUP, DECAY, FEATURE_SCALE = 64, 32, 0.05, 5.0
 BACKBONE, BACKBONE_SIDE = "facebook/dinov2-small", 112
+MINILM, MINILM_IN_ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
+NOISY_FILTERS, NOISY_CLIP, NOISY_STD = 16, 0.1, 0.01
+TEXT_WAYS, TEXT_TOKENS, TEXT_LENGTH, TEXT_RATE = 20, 18, 10**0.5, 5e-5
+PRETRAINED = ("backbone", "one_text", "many_texts", "text_training")
+_WORDS = "my card is lost please book a table for two tomorrow what time does the bank open"
 
 Arrays = dict[str, np.ndarray]
 
@@ -35,6 +40,13 @@ def peak_memory_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
+def texts(count: int) -> list[str]:
+    """Requests of 11 tokens on average, as CLINC150's are."""
+    random, words = np.random.default_rng(0), _WORDS.split()
+    lengths = random.gamma(6, 1.4, count).astype(int) + 1
+    return [" ".join(random.choice(words, size)) for size in lengths]
+
+
 def inputs(workload: str, *, exact: bool) -> Arrays:
     """Random arrays in each workload's shapes. The first axis of the tasks' is the task or run."""
     random = np.random.default_rng(0)
@@ -46,10 +58,19 @@ def inputs(workload: str, *, exact: bool) -> Arrays:
         labels = np.tile(np.arange(count) % WAYS, (tasks, 1))
         return {f"{part}_x": normal(tasks, count, *shape, scale=scale), f"{part}_y": labels}
 
+    channels, filters = (1, NOISY_FILTERS) if workload == "noisy_conv4" else (3, FILTERS)
     kernels = {
-        f"kernel_{block}": normal(3, 3, depth, FILTERS, scale=(9 * depth) ** -0.5)
-        for block, depth in enumerate((3, FILTERS, FILTERS, FILTERS))
+        f"kernel_{block}": normal(3, 3, depth, filters, scale=(9 * depth) ** -0.5)
+        for block, depth in enumerate((channels, filters, filters, filters))
     }
+    if workload == "noisy_conv4":  # As in `omniglot_noisy_proto.toml`.
+        shape = 4 if exact else 400, WAYS, 28, 28, 1
+        return kernels | labelled("support", *shape) | labelled("query", *shape)
+    if workload in {"one_text", "many_texts"}:
+        count = 1 if workload == "one_text" else 50 if exact else 2000
+        return {"texts": np.array(texts(count))}
+    if workload == "text_training":
+        return {"texts": np.array(texts(3 * TEXT_WAYS))}
     if workload == "lml_step":
         tasks = 2 if exact else 8
         support = labelled("support", tasks, 32, 32, 32, 3)
@@ -69,7 +90,7 @@ def inputs(workload: str, *, exact: bool) -> Arrays:
         }
     if workload == "backbone":  # At this size, the model's preprocessing only crops them.
         return {"photos": random.integers(256, size=(8 if exact else 512, 128, 128, 3), dtype="u1")}
-    if workload == "frozen_tasks":
+    if workload in {"frozen_tasks", "solved_tasks"}:
         tasks, scale = 10 if exact else 1000, FEATURES**-0.5
         return {
             **labelled("support", tasks, 250, FEATURES, scale=scale),

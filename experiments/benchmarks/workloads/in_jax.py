@@ -16,21 +16,24 @@ from jax.tree_util import Partial
 import metalearn
 from experiments.benchmarks.workloads import common
 from experiments.benchmarks.workloads.common import Arrays, Job
-from experiments.figure_7 import squared_probability_error
 from metalearn import Examples, Task
-from metalearn.backbones import load_backbone
 from metalearn.learners import Adaptation, InnerLoop, Learner
 from metalearn.models import Conv4, UnitLength, measure_features
 from metalearn.training import TaskMap, chunked, default_devices, placed, sharded
 
+Run = Callable[[], np.ndarray]
+
 
 def build(workload: str, version: str, *, exact: bool) -> Job:
-    """`all_cores` has the devices and the chunks that the command line takes by default."""
-    jax.config.update("jax_enable_x64", exact and workload != "backbone")
-    devices = default_devices() if version == "all_cores" else jax.devices()[:1]
-    make, chunk = _WORKLOADS[workload]
-    map_tasks = sharded(devices, chunked(chunk)) if len(devices) > 1 else chunked(chunk)
-    return Job(make(common.inputs(workload, exact=exact), map_tasks, exact))
+    """With the devices and the chunks that the command line takes by default."""
+    jax.config.update("jax_enable_x64", exact and workload not in common.PRETRAINED)
+    if exact:
+        jax.config.update("jax_default_matmul_precision", "highest")
+    devices, (make, chunk) = default_devices(), _WORKLOADS[workload]
+    on_each = chunked(chunk) if devices[0].platform == "cpu" else jax.vmap
+    map_tasks = sharded(devices, on_each) if len(devices) > 1 else on_each
+    options = {} if version == "default" else {version: True}
+    return Job(make(common.inputs(workload, exact=exact), map_tasks, exact, **options))
 
 
 def _jit(function: Callable[..., Any], map_tasks: TaskMap, **options: Any) -> Callable[..., Any]:
@@ -38,9 +41,9 @@ def _jit(function: Callable[..., Any], map_tasks: TaskMap, **options: Any) -> Ca
     return jax.jit(function, compiler_options=getattr(map_tasks, "compiler_options", {}), **options)
 
 
-def _lml_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], np.ndarray]:
+def _lml_step(arrays: Arrays, map_tasks: TaskMap, exact: bool, bfloat16: bool = False) -> Run:
     learner = metalearn.lml(
-        Conv4(common.FILTERS),
+        Conv4(common.FILTERS, jnp.bfloat16 if bfloat16 else None),
         optax.adam(common.RATE),
         num_tasks=common.NUM_TASKS,
         task_penalty=common.TASK_PENALTY,
@@ -52,7 +55,7 @@ def _lml_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], n
     return _stepper(learner, arrays, map_tasks, steps=4 if exact else 1)
 
 
-def _maml_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], np.ndarray]:
+def _maml_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Run:
     learner = metalearn.maml(
         Conv4(common.FILTERS),
         optax.adam(common.RATE),
@@ -63,14 +66,23 @@ def _maml_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], 
     return _stepper(learner, arrays, map_tasks, steps=2 if exact else 1)
 
 
-def _frozen_tasks(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], np.ndarray]:
+def _noisy_conv4(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Run:
+    plain = metalearn.proto(Conv4(common.NOISY_FILTERS), optax.sgd(1.0), map_tasks=map_tasks)
+    noise = 1e-30 if exact else common.NOISY_STD
+    learner = metalearn.noisy(plain, noise_std=noise, clip_norm=common.NOISY_CLIP)
+    return _stepper(learner, arrays, map_tasks, steps=3 if exact else 1)
+
+
+def _frozen_tasks(arrays: Arrays, map_tasks: TaskMap, exact: bool, adam: bool = False) -> Run:
+    """Gives each task's loss on its queries."""
+    by_adam = Adaptation(steps=common.ADAPT_STEPS, optimizer=optax.adam(common.ADAPT_RATE))
     learner = metalearn.lml(
         None,
         optax.adam(common.RATE),
         num_tasks=1,
         task_penalty=common.TASK_PENALTY,
         weight_std=0 if exact else common.WEIGHT_STD,
-        adaptation=Adaptation(steps=common.ADAPT_STEPS, optimizer=optax.adam(common.ADAPT_RATE)),
+        adaptation=by_adam if adam else Adaptation(),
     )
     tasks, key = _tasks(arrays), jax.random.key(0)
     state = learner.init(key, tasks)._replace(posteriors=None, posterior_moments=None)
@@ -87,14 +99,14 @@ def _frozen_tasks(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[
     return lambda: np.asarray(score(state, tasks))
 
 
-def _noisy_runs(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], np.ndarray]:
+def _noisy_runs(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Run:
     learner = metalearn.noisy_fomaml(
         None,
         optax.sgd(1.0),
         inner=InnerLoop(
             step_size=common.RUN_INNER_RATE, steps=1, project=optax.projections.projection_l2_ball
         ),
-        loss=squared_probability_error,
+        loss=lambda logits, targets: jnp.square(jax.nn.sigmoid(logits) - targets),
         head_bias=False,
         step_size=common.RUN_RATE,
         noise_std=1e-30 if exact else common.RUN_RATE,
@@ -118,7 +130,7 @@ def _noisy_runs(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[],
     return lambda: np.asarray(run_all(runs))
 
 
-def _pretraining_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], np.ndarray]:
+def _pretraining_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Run:
     trunk = UnitLength(Conv4(common.FILTERS))
     optimizer = optax.adamw(common.RATE, weight_decay=common.DECAY)
 
@@ -146,7 +158,9 @@ def _pretraining_step(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callab
     return lambda: np.array([advance() for _ in range(3 if exact else 1)])
 
 
-def _backbone(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], np.ndarray]:
+def _backbone(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Run:
+    from metalearn.backbones import load_backbone  # It needs more than the stack.
+
     backbone = load_backbone(common.BACKBONE, image_size=common.BACKBONE_SIDE)
 
     def embed() -> np.ndarray:
@@ -157,7 +171,48 @@ def _backbone(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Callable[[], n
     return embed
 
 
-_WORKLOADS = {
+def _texts(arrays: Arrays, map_tasks: TaskMap, exact: bool, bfloat16: bool = False) -> Run:
+    """Through a classifier, which caches nothing. The features are what is compared."""
+    from metalearn import runs
+    from metalearn.backbones import load_backbone
+
+    texts = arrays["texts"].tolist()
+    if exact:
+        return lambda: load_backbone(common.MINILM, bfloat16=bfloat16).embed(texts)
+    support = common.texts(40), ["a", "b"] * 20
+    classifier = runs.adapt(support=support, certify=False, bfloat16=bfloat16)
+    return lambda: classifier.predict(texts).probabilities
+
+
+def _text_training(arrays: Arrays, map_tasks: TaskMap, exact: bool) -> Run:
+    """A step of `--train-backbone`. What is compared is a loss and its slope, with no dropout."""
+    from metalearn.backbones import load_backbone
+
+    backbone, ways = load_backbone(common.MINILM), common.TEXT_WAYS
+    tokens = backbone.trunk_inputs(arrays["texts"].tolist(), tokens=common.TEXT_TOKENS)[None]
+    labels = np.arange(3 * ways)[None] % ways
+    parts = {"support": slice(ways), "query": slice(ways, None)}
+    arrays = {f"{part}_x": tokens[:, rows] for part, rows in parts.items()}
+    tasks = _tasks(arrays | {f"{part}_y": labels[:, rows] for part, rows in parts.items()}, ways)
+    trunk, key = backbone.last_blocks(length=common.TEXT_LENGTH), jax.random.key(0)
+    learner = metalearn.proto(trunk, optax.adam(common.TEXT_RATE), map_tasks=chunked(1))
+    state = learner.init(key, tasks)
+    if not exact:
+        return _advancing(
+            _jit(learner.step, jax.vmap, donate_argnums=1), key, state, tasks, steps=1
+        )
+    update = jax.jit(partial(learner.task_update, key))
+    task = jax.tree.map(lambda leaf: leaf[0], tasks)
+    slope, loss = update(state.weights, task, statistics=state.statistics)
+    return lambda: np.array([loss, optax.tree.norm(slope)])
+
+
+_WORKLOADS: dict[str, tuple[Callable[..., Run], int]] = {
+    "one_text": (_texts, 1),
+    "many_texts": (_texts, 1),
+    "text_training": (_text_training, 1),
+    "noisy_conv4": (_noisy_conv4, 1),
+    "solved_tasks": (_frozen_tasks, 1),
     "lml_step": (_lml_step, 1),
     "maml_step": (_maml_step, 1),
     "frozen_tasks": (_frozen_tasks, 1),
@@ -186,15 +241,16 @@ def _conv4_params(arrays: Arrays) -> dict[str, Any]:
     return kernels | {f"norm_{block}": {"scale": ones, "bias": 0 * ones} for block in range(4)}
 
 
-def _stepper(
-    learner: Learner, arrays: Arrays, map_tasks: TaskMap, *, steps: int
-) -> Callable[[], np.ndarray]:
+def _stepper(learner: Learner, arrays: Arrays, map_tasks: TaskMap, *, steps: int) -> Run:
     """Gives the objective of each of its steps, which depends on all the updates before it."""
     key, tasks, params = jax.random.key(0), _tasks(arrays), _conv4_params(arrays)
     state = jax.jit(learner.init)(key, tasks, params)
     step = _jit(learner.step, map_tasks, donate_argnums=1)
     key, tasks = placed(map_tasks, (key, tasks))
+    return _advancing(step, key, state, tasks, steps=steps)
 
+
+def _advancing(step: Callable[..., Any], key: Array, state: Any, tasks: Task, *, steps: int) -> Run:
     def advance() -> float:
         nonlocal state
         state, info = jax.block_until_ready(step(key, state, tasks))

@@ -1,6 +1,7 @@
 """The workloads, in eager PyTorch."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -21,8 +22,14 @@ def build(workload: str, version: str, *, exact: bool) -> Job:
     """One version of one workload."""
     if exact:  # Checks run side by side.
         torch.set_num_threads(1)
-    torch.set_default_dtype(torch.float64 if exact and workload != "backbone" else torch.float32)
-    data = {name: torch.from_numpy(x) for name, x in common.inputs(workload, exact=exact).items()}
+        torch.backends.cudnn.allow_tf32 = False
+    is_double = exact and workload not in common.PRETRAINED
+    torch.set_default_dtype(torch.float64 if is_double else torch.float32)
+    torch.set_default_device(os.environ.get("BENCHMARK_DEVICE", "cpu"))
+    arrays = common.inputs(workload, exact=exact)
+    if workload == "text_training":
+        return Job(_text_training(arrays["texts"].tolist(), exact))
+    data = {name: torch.as_tensor(x) for name, x in arrays.items()}
     if workload == "backbone":
         return Job(_backbone(data["photos"], int(version.removeprefix("batches_of_"))))
     if workload in _STEPS:
@@ -41,7 +48,7 @@ def build(workload: str, version: str, *, exact: bool) -> Job:
 
     def run() -> np.ndarray:
         rows = (slice(first, first + size) for first in range(0, count, size))
-        return torch.cat([work(data, each, exact) for each in rows]).numpy()
+        return torch.cat([work(data, each, exact) for each in rows]).cpu().numpy()
 
     return Job(run, share=count / total)
 
@@ -51,7 +58,7 @@ def _first_weights(data: Tensors) -> list[Tensor]:
     weights = []
     for block in range(4):
         kernel = data[f"kernel_{block}"].permute(3, 2, 0, 1).contiguous()
-        weights += [kernel, torch.ones(common.FILTERS), torch.zeros(common.FILTERS)]
+        weights += [kernel, torch.ones(len(kernel)), torch.zeros(len(kernel))]
     return [*weights, torch.zeros(common.WAYS, common.FEATURES + 1)]
 
 
@@ -176,7 +183,67 @@ def _pretraining_step(data: Tensors, version: str, exact: bool) -> Callable[[], 
     return step
 
 
+def _noisy_conv4(data: Tensors, version: str, exact: bool) -> Callable[[], float]:
+    weights, size = _first_weights(data)[:-1], int(version.removeprefix("vmap_of_"))
+    images = torch.cat([data["support_x"], data["query_x"]], 1)
+
+    def task_loss(weights: list[Tensor], hidden: Tensor) -> Tensor:
+        for block in range(4):  # The queries are normalised by the support's statistics.
+            kernel, scale, bias = weights[3 * block : 3 * block + 3]
+            hidden = functional.conv2d(hidden, kernel, padding=1)
+            support = hidden[: common.WAYS]
+            variance, mean = torch.var_mean(support, (0, 2, 3), correction=0, keepdim=True)
+            gain = scale[:, None, None] * (variance + 1e-5).rsqrt()
+            hidden = torch.addcmul(bias[:, None, None] - mean * gain, hidden, gain)
+            hidden = functional.leaky_relu(functional.max_pool2d(hidden, 2))
+        support, query = hidden.flatten(1).split(common.WAYS)
+        logits = -(query[:, None] - support).square().sum(-1)
+        return -logits.log_softmax(1).diagonal().mean()
+
+    each = torch.vmap(torch.func.grad_and_value(task_loss), (None, 0), chunk_size=size)
+
+    def step() -> float:
+        slopes, losses = each(weights, images)
+        rows = torch.cat([slope.flatten(1) for slope in slopes], 1)
+        lengths = rows.norm(dim=1, keepdim=True).clamp(min=common.NOISY_CLIP)
+        move = (rows * (common.NOISY_CLIP / lengths)).mean(0)
+        move = move if exact else move.add(torch.randn_like(move), alpha=common.NOISY_STD)
+        for weight, part in zip(weights, move.split([x.numel() for x in weights]), strict=True):
+            weight -= part.view_as(weight)
+        return losses.mean().item()
+
+    return step
+
+
+def _text_training(texts: list[str], exact: bool) -> Callable[[], np.ndarray]:
+    from transformers import AutoModel, AutoTokenizer
+
+    model = AutoModel.from_pretrained(common.MINILM, add_pooling_layer=False, use_kernels=False)
+    model.train(not exact)
+    model.embeddings.requires_grad_(False).LayerNorm.requires_grad_(True)
+    weights = [each for each in model.parameters() if each.requires_grad]
+    optimizer = torch.optim.Adam(weights, common.TEXT_RATE, fused=True)
+    whole = AutoTokenizer.from_pretrained(common.MINILM)(texts, padding=True)
+    batch = {name: torch.tensor(x)[:, : common.TEXT_TOKENS] for name, x in whole.items()}
+    ways = common.TEXT_WAYS
+
+    def step() -> np.ndarray:
+        optimizer.zero_grad()
+        sums = (model(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1)
+        features = common.TEXT_LENGTH * functional.normalize(sums)
+        logits = -(features[ways:, None] - features[:ways]).square().sum(-1)
+        (loss := functional.cross_entropy(logits, torch.arange(2 * ways) % ways)).backward()
+        if exact:
+            slope = torch.cat([each.grad.flatten() for each in weights]).double().norm()
+            return np.array([loss.item(), slope.item()])
+        optimizer.step()
+        return np.array(loss.item())
+
+    return step
+
+
 _STEPS = {
+    "noisy_conv4": (_noisy_conv4, 3),
     "lml_step": (_lml_step, 4),
     "maml_step": (_maml_step, 2),
     "pretraining_step": (_pretraining_step, 3),
@@ -187,7 +254,7 @@ _STEPS = {
 def _backbone(photos: Tensor, batch_size: int) -> Callable[[], np.ndarray]:
     from transformers import AutoImageProcessor, AutoModel
 
-    model = AutoModel.from_pretrained(common.BACKBONE).eval()
+    model = AutoModel.from_pretrained(common.BACKBONE, use_kernels=False).eval()
     processor = AutoImageProcessor.from_pretrained(common.BACKBONE, backend="pil")
     mean, std = torch.tensor(processor.image_mean), torch.tensor(processor.image_std)
     margin = (photos.shape[1] - common.BACKBONE_SIDE) // 2
@@ -197,7 +264,7 @@ def _backbone(photos: Tensor, batch_size: int) -> Callable[[], np.ndarray]:
         pixels = (batch[:, margin:-margin, margin:-margin] / 255 - mean) / std
         return model(pixels.permute(0, 3, 1, 2)).last_hidden_state[:, 0]
 
-    return lambda: torch.cat([features(batch) for batch in photos.split(batch_size)]).numpy()
+    return lambda: torch.cat([features(batch) for batch in photos.split(batch_size)]).cpu().numpy()
 
 
 def _frozen_tasks(data: Tensors, rows: slice, exact: bool) -> Tensor:

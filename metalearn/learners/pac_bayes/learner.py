@@ -27,9 +27,9 @@ from metalearn.learners.interface import (
 from metalearn.learners.optimizers import descend, minimise_with_draws, trunk_and_head
 from metalearn.learners.pac_bayes.objectives import Objective, ObjectiveInputs, evaluate
 from metalearn.learners.pac_bayes.priors import PriorPredictor
-from metalearn.learners.pac_bayes.solving import solve_head
+from metalearn.learners.pac_bayes.solving import expected_loss, solve_head
 from metalearn.learners.pac_bayes.state import PacBayesState, Parameters
-from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged
+from metalearn.learners.validity import all_finite, check_ids, check_labels, flagged, is_zero
 from metalearn.meshes import on_any_mesh, replicated
 from metalearn.models.network import (
     Model,
@@ -56,9 +56,10 @@ class Adaptation:
     """How a PAC-Bayes learner learns a new task, starting at the prior.
 
     Attributes:
-        steps: The number of gradient steps. With `--adapt-trunk`, the command line takes 100.
+        steps: The most gradient steps. With `--adapt-trunk`, the command line takes 100.
         optimizer: By default Adam, with a learning rate that falls to zero from 0.1 for the head
-            and from 1e-4 for the trunk.
+            and from 1e-4 for the trunk. But a head alone, with a fixed `weight_std` of at most 0.01
+            and no `batch_size`, is solved by L-BFGS, which leaves so little noise out of its loss.
         objective: By default the training objective, on a batch of this one task. So `lml` and
             `ml_a` adapt with their `task_penalty`, 1 by default. The command line differs: it gives
             `penalised_loss(task_penalty=0.35)`, from `--adapt-penalty`.
@@ -231,10 +232,12 @@ class PacBayesLearner:
     ) -> Gaussian:
         """The posterior that descent reaches from `prior`, with these examples' statistics."""
         valid, examples = check_labels(examples), examples.zero_padding()
-        steps = self.adaptation.steps
-        optimizer = self.adaptation.optimizer or trunk_and_head(
-            trunk=_adam(1e-4, steps), head=_adam(0.1, steps)
-        )
+        steps, optimizer = self.adaptation.steps, self.adaptation.optimizer
+        loss_of = self._loss_on(examples, state.statistics, reused=True)
+        goal = self.adaptation.objective or self.objective
+
+        def value(posterior: Gaussian, loss: Array) -> Array:
+            return self._of_one_task(goal, state, prior, examples, posterior, loss)[0]
 
         def gaussian(params: Parameters) -> Gaussian:
             found = self._gaussian(params, examples)
@@ -244,17 +247,18 @@ class PacBayesLearner:
             weight_key, batch_key = jax.random.split(key)
             return standard_normal_like(weight_key, prior.mean), batch_key
 
-        loss_of = self._loss_on(examples, state.statistics, reused=True)
-        goal = self.adaptation.objective or self.objective
-
         def objective(params: Parameters, drawn: tuple[PyTree, Array]) -> Array:
             posterior, (noise, batch_key) = gaussian(params), drawn
             weights = optax.tree.add(posterior.mean, optax.tree.mul(posterior.std, noise))
-            loss = loss_of(weights, batch_key)
-            return self._of_one_task(goal, state, prior, examples, posterior, loss)[0]
+            return value(posterior, loss_of(weights, batch_key))
 
-        keys = jax.random.split(key, steps)
-        params = minimise_with_draws(objective, optimizer, self._parameters(prior), draw, keys)
+        if steps and optimizer is None and self._is_nearly_noiseless_head:
+            found = solve_head(value, lambda x: loss_of(x.mean, key), prior, steps=steps)
+            params, valid = self._parameters(found), valid & all_finite(loss_of(found.mean, key))
+        else:
+            adam = trunk_and_head(trunk=_adam(1e-4, steps), head=_adam(0.1, steps))
+            start, keys = self._parameters(prior), jax.random.split(key, steps)
+            params = minimise_with_draws(objective, optimizer or adam, start, draw, keys)
         return self._with_statistics(state, flagged(gaussian(params), valid), examples)
 
     def adapt(self, key: Array, state: PacBayesState, support: Examples) -> Gaussian:
@@ -291,6 +295,11 @@ class PacBayesLearner:
         """Whether each task has a posterior over the trunk's weights too."""
         return self.model is not None
 
+    @property
+    def _is_nearly_noiseless_head(self) -> bool:
+        is_quiet = not self.learn_variances and is_zero(self.weight_std > 0.01)
+        return is_quiet and self.model is None and self.batch_size is None
+
     def _first_state(
         self, shared: Parameters, statistics: PyTree, rows: tuple[PyTree, PyTree, TaskCount | None]
     ) -> PacBayesState:
@@ -309,7 +318,9 @@ class PacBayesLearner:
         def value(posterior: Gaussian, loss: Array) -> Array:
             return self._of_one_task(self.objective, state, prior, examples, posterior, loss)[0]
 
-        return solve_head(value, self.loss, prior, examples, learn_variances=self.learn_variances)
+        # Without far nodes, noise looks free once the classes are apart, and variances run away.
+        loss_of = partial(expected_loss, self.loss, examples, 8 if self.learn_variances else 2)
+        return solve_head(value, loss_of, prior, learn_variances=self.learn_variances)
 
     def _of_one_task(
         self,

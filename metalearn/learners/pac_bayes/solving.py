@@ -11,7 +11,7 @@ from jax.numpy.linalg import norm
 
 from metalearn.bounds.numerics import root
 from metalearn.learners.interface import Loss, mean_loss
-from metalearn.learners.solver import minimised
+from metalearn.learners.solver import MOST_STEPS, minimised
 from metalearn.models.network import fixed_features, linear_head
 from metalearn.tasks import Examples, Gaussian
 
@@ -22,20 +22,14 @@ _TOLERANCE = 0.01
 @jax.default_matmul_precision("highest")
 def solve_head(
     objective: Callable[[Gaussian, Array], Array],
-    loss: Loss,
+    loss_of: Callable[[Gaussian], Array],
     prior: Gaussian,
-    examples: Examples,
     *,
-    learn_variances: bool,
+    learn_variances: bool = False,
+    steps: int = MOST_STEPS,
 ) -> Gaussian:
-    """The posterior that minimises `objective(posterior, its expected loss on the examples)`."""
-    if loss is optax.softmax_cross_entropy_with_integer_labels:
-        loss = _cross_entropy
-    features = fixed_features(None, {}, {}, examples.inputs)
+    """The posterior that minimises `objective(posterior, loss_of(posterior))`."""
     mean, std = prior.mean["head"], prior.std["head"]
-    # Without far nodes, noise would look free once the classes are apart, and variances run away.
-    rule = _quadrature(examples.num_classes, 8 if learn_variances else 2)
-    points, weights = (jnp.asarray(x, mean.dtype) for x in rule)
 
     def posterior(move: Array) -> Gaussian:
         if not learn_variances:
@@ -47,27 +41,34 @@ def solve_head(
         )
 
     def value(move: Array) -> Array:
-        found = posterior(move)
-        logits = linear_head(found.mean["head"], features)
-        spreads = root(linear_head(jnp.square(found.std["head"]), jnp.square(features)))
-        outputs = logits[..., None] + spreads[..., None] * points
-        losses = jax.vmap(lambda each: mean_loss(loss, each, examples), -1)(outputs)
-        return objective(found, losses @ weights)
+        return objective(found := posterior(move), loss_of(found))
 
     start = jnp.zeros((1 + learn_variances, *mean.shape), mean.dtype)
     # The minimum is no further away than the gradient's length over the penalty's curvature.
     slope = jax.grad(value)(start)
     pull = jax.grad(lambda move: objective(posterior(move), jnp.ones(())))(slope / norm(slope))
     curvature = jax.lax.stop_gradient(norm(pull))
-    move = minimised(value, start, lambda x: curvature * (_TOLERANCE * norm(x) + 1e-4), memory=5)
+    move = minimised(value, start, lambda x: curvature * (_TOLERANCE * norm(x) + 1e-4), 5, steps)
     return posterior(move)
+
+
+def expected_loss(loss: Loss, examples: Examples, nodes: int, posterior: Gaussian) -> Array:
+    """The examples' mean loss under a posterior over heads, by quadrature with so many `nodes`."""
+    if loss is optax.softmax_cross_entropy_with_integer_labels:
+        loss = _cross_entropy
+    features = fixed_features(None, {}, {}, examples.inputs)
+    logits = linear_head(posterior.mean["head"], features)
+    spreads = root(linear_head(jnp.square(posterior.std["head"]), jnp.square(features)))
+    rule = _quadrature(examples.num_classes, nodes)
+    points, weights = (jnp.asarray(x, logits.dtype) for x in rule)
+    outputs = logits[..., None] + spreads[..., None] * points
+    return jax.vmap(lambda each: mean_loss(loss, each, examples), -1)(outputs) @ weights
 
 
 def _cross_entropy(logits: Array, targets: Array) -> Array:
     """Optax's, without the scatter that makes its gradient slow."""
-    return jax.nn.logsumexp(logits, -1) - (jax.nn.one_hot(targets, logits.shape[-1]) * logits).sum(
-        -1
-    )
+    own = (jax.nn.one_hot(targets, logits.shape[-1]) * logits).sum(-1)
+    return jax.nn.logsumexp(logits, -1) - own
 
 
 def _quadrature(outputs: int, nodes: int) -> tuple[np.ndarray, np.ndarray]:

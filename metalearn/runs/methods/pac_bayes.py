@@ -180,15 +180,25 @@ def _build_scratch(config: Config, model: Model, map_tasks: TaskMap) -> Learner:
 
 def _derive_fresh(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
     """A step on fresh tasks solves its posteriors, so it costs far more, and fewer are needed."""
+    derived = _derive_solver(values, chosen, earlier)
     if values["train_tasks"] or "steps" in chosen:
-        return {}
-    return {"steps": 1000, "schedule_steps": (earlier or {}).get("schedule_steps", 1000)}
+        return derived
+    return {**derived, "steps": 1000, "schedule_steps": (earlier or {}).get("schedule_steps", 1000)}
 
 
 def _derive_scratch(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
+    derived = _derive_solver(values, chosen, earlier)
     # This penalty was chosen with DINOv2-small, on CIFAR-FS's validation classes.
     is_suited = values["trunk"].startswith(PREFIX) and problem_type(values).has_classes
-    return {"adapt_penalty": 0.1} if is_suited else {}
+    return {**derived, "adapt_penalty": 0.1} if is_suited else derived
+
+
+def _derive_solver(values: Settings, chosen: Settings, earlier: Settings | None) -> Settings:
+    """A penalised head is strongly convex. A run that began with Adam keeps it."""
+    is_convex = values["objective"] in {"penalised", "queries"} and not values["adapt_trunk"]
+    began_with_adam = (earlier or {}).get("adapt_head_lr") == Config.adapt_head_lr
+    is_solved = is_convex and problem_type(values).has_classes and not began_with_adam
+    return {"adapt_head_lr": 0.0} if is_solved else {}
 
 
 def _check_frozen(config: Config) -> None:
@@ -208,7 +218,7 @@ def _posterior_options(config: Config) -> dict[str, Any]:
     penalised = config.objective == "penalised"
     adaptation = Adaptation(
         steps=config.adapt_steps,
-        optimizer=trunk_and_head(trunk=trunk, head=head),
+        optimizer=trunk_and_head(trunk=trunk, head=head) if config.adapt_head_lr else None,
         objective=penalised_loss(task_penalty=config.adapt_penalty) if penalised else None,
     )
     return {
@@ -246,6 +256,7 @@ LML = _by_objective(
             "head_lr": 0.01,
             "adapt_penalty": 3.0,
         },
+        derive=_derive_solver,
         check=_check_on_queries,
         reads_codes=True,
         regression=_NEEDS_CLASSES,

@@ -289,9 +289,11 @@ class Adaptation:
     """How lml, ml-a, ml-am, ml-pl, scratch and logistic learn a new task."""
 
     adapt_steps: Whole = 200
-    """The number of gradient steps on a new task. With --adapt-trunk the default is 100."""
-    adapt_head_lr: Positive = 0.1
-    """Adam's learning rate for a new task's linear head."""
+    """The most gradient steps on a new task. With --adapt-trunk the default is 100."""
+    adapt_head_lr: NonNegative = 0.1
+    """Adam's learning rate for a new task's linear head. 0 leaves the task to `Adaptation`'s own
+    optimiser, which solves a head by L-BFGS. That is the default for classes on a frozen trunk,
+    unless the objective is a bound."""
     adapt_trunk_lr: NonNegative = 1e-4
     """With --adapt-trunk, Adam's learning rate for a new task's trunk."""
     adapt_penalty: NonNegative = 0.35
