@@ -1,7 +1,7 @@
 """Times whole commands, beside an earlier release and beside what a user would run instead.
 
-    pip install ".[bench]" duckdb pillow-heif     # The last two are for the earlier release.
-    git worktree add ../before 987d0cd
+    pip install ".[bench]"
+    git worktree add ../before 4a9d629
     python -m experiments.benchmarks.commands intents/ ../before
 
 Each command is a new process, and the versions take turns. Python's bytecode and the backbone's
@@ -9,7 +9,6 @@ download are in place. Our own cache, of compiled programs and features, starts 
 """
 
 import csv
-import json
 import os
 import statistics
 import subprocess
@@ -62,22 +61,6 @@ threadpoolctl.threadpool_limits(1)
 print(*LogisticRegressionCV().fit(features, [x["label"] for x in old]).predict(inputs), sep="\\n")
 """,
 }
-_SECOND_CALL = """
-import json, sys, time, jax, numpy
-from metalearn import data, runs
-glyphs, events, found = data.load_dataset("glyphs"), [], {}
-jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
-for name, options in {"certified": {}, "forecast": {"forecast": True}}.items():
-    for task in range(2):
-        rows = (80 * (5 * task + numpy.arange(5))[:, None] + numpy.arange(10)).ravel()
-        support = data.dataset_from_arrays(glyphs.inputs[rows] ^ 1, glyphs.labels[rows])
-        events.clear()
-        start = time.perf_counter()
-        runs.adapt(sys.argv[1], support=support, **options)
-    programs = sum("backend_compile" in event for event in events)
-    found[name] = {"seconds": time.perf_counter() - start, "programs": programs}
-print(json.dumps(found))
-"""
 
 
 def write_inputs(intents: Path, data: Path) -> None:
@@ -131,13 +114,6 @@ def one_turn(task: str, version: str, checkout: Path, data: Path) -> Row:
     return found
 
 
-def second_call(checkout: Path, run: Path) -> Row:
-    """The time of `runs.adapt` on another task of the same shape, and the programs it compiles."""
-    return json.loads(
-        subprocess.check_output([sys.executable, "-c", _SECOND_CALL, run], cwd=checkout)
-    )
-
-
 def main(
     intents: Path,
     before: Path,
@@ -152,8 +128,7 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         write_inputs(intents, data := Path(folder))
         for task in tasks:
-            versions = {"now": ROOT}
-            versions |= {"before": before} if task != "texts" else {}  # It read no texts.
+            versions = {"now": ROOT, "before": before}
             versions |= {"peer": ROOT} if task in _PEERS else {}
             found = [
                 {name: one_turn(task, name, checkout, data) for name, checkout in versions.items()}
@@ -164,11 +139,6 @@ def main(
                 for name in versions
             }
             print(task, results[task], file=sys.stderr)
-        if "demo" in tasks:
-            results["second_call"] = {
-                name: second_call(checkout, data / name / "demo/run")
-                for name, checkout in {"now": ROOT, "before": before}.items()
-            }
     write_json(out / "commands.json", results)
 
 

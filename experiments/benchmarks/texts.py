@@ -57,6 +57,16 @@ def their_embedding(folder: Path) -> Row:
     return min(tries, key=lambda times: times["seconds"])
 
 
+def bfloat16(folder: Path) -> Row:
+    """The accuracy without it and with it, from ten shots."""
+    found: Row = {}
+    for name in ("clinc150", "hwu64"):
+        support, test = few_shot(folder / name, 10), Texts.read(folder / name / "test.csv")
+        fits = (runs.adapt(support=support, certify=False, bfloat16=x) for x in (False, True))
+        found[name] = [np.mean(np.array(x.predict(test.texts).labels) == test.labels) for x in fits]
+    return found
+
+
 def our_fine_tuning(folder: Path) -> Row:
     """The whole of `adapt`, with its embedding and its head."""
     default_devices()
@@ -125,7 +135,8 @@ def setfit(folder: Path) -> Row:
 def main(folder: Path, /, only: str = "", out: Path = RESULTS) -> None:
     """Adds to `text_speed.json`. With `only`, it makes just the measurements of such a name."""
     context = multiprocessing.get_context("spawn")
-    for measure in (our_embedding, their_embedding, our_fine_tuning, their_fine_tuning, setfit):
+    embedding = our_embedding, their_embedding, bfloat16
+    for measure in (*embedding, our_fine_tuning, their_fine_tuning, setfit):
         if only in measure.__name__:
             with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context) as pool:
                 os.environ["METALEARN_CACHE"] = cache

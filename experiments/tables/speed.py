@@ -9,46 +9,52 @@ _COMMANDS = {
     "demo": "The run of `make demo`",
 }
 _WORKLOADS = {
+    "one_text": "One text, through a loaded classifier",
+    "many_texts": "2,000 texts",
+    "text_training": "A step of meta-training MiniLM, 60 texts",
+    "backbone": "DINOv2-small at 112 pixels, 512 images",
     "lml_step": "LML step, adapted Conv4, 8 tasks × 32 images",
     "maml_step": "Second-order MAML step, 4 tasks, 5 shots, 5 inner steps",
-    "frozen_tasks": "Adapt and score 1,000 50-shot tasks on frozen features",
-    "noisy_runs": "1,000 runs × 200 noisy steps",
-    "backbone": "DINOv2-small at 112 pixels, 512 images",
     "pretraining_step": "A pre-training step, Conv4, 128 images",
+    "noisy_conv4": "A noisy step of a whole Conv4, 400 clipped tasks",
+    "noisy_runs": "1,000 runs × 200 noisy steps",
+    "frozen_tasks": "1,000 50-shot tasks on frozen features, by 200 Adam steps",
+    "solved_tasks": "The same tasks, solved",
 }
+_PEERS = {"torch": "PyTorch", "onnx": "ONNX Runtime", "jax": "Our Adam"}
 
 
 def commands() -> Table:
     found = load("commands")
-    yield "Command", "Seconds", "Again, with its cache", "The peer"
+    yield "Command", "Seconds", "Again, with its cache", "Version 0.1.0", "The peer"
     for name, label in _COMMANDS.items():
-        ours, peer = found[name]["now"], found[name].get("peer")
+        ours, others = found[name]["now"], map(found[name].get, ("before", "peer"))
         seconds = (f"{ours[kind]:.1f}" for kind in ("seconds", "again"))
-        yield label, *seconds, f"{peer['seconds']:.1f}" if peer else ""
+        yield label, *seconds, *(f"{x['seconds']:.1f}" if x else "" for x in others)
 
 
 def against_pytorch() -> Table:
     found = load("against_pytorch")
-    yield (
-        f"Workload, on {found['cores']} cores of an {found['cpu']}",
-        "Ours",
-        "PyTorch's best",
-        "Speed against it",
-        "Our compiling",
-        "Peak GB, ours and theirs",
-    )
+    yield "Workload", "Ours", "Peer", "Its best", "Our speed", "With bfloat16", "Our compiling"
     for name, label in _WORKLOADS.items():
-        jax, torch, speed = (found[name][key] for key in ("jax", "torch", "speed_against"))
-        best = min(torch.values(), key=lambda version: version["seconds"])
-        ours = jax["all_cores"]
+        (peer,) = found[name].keys() - {"ours"}
+        best = min(version["seconds"] for version in found[name][peer].values())
+        ours, *rounded = found[name]["ours"].values()
         yield (
             label,
             f"{ours['seconds']:#.3g}",
-            f"{best['seconds']:#.3g}",
-            f"{speed['best']:.2f}×",
+            _PEERS[peer],
+            f"{best:#.3g}",
+            f"{ours['speed']:.2f}×",
+            f"{rounded[0]['speed']:.2f}×" if rounded else "",
             f"{ours['compile_seconds']:.0f}",
-            ", ".join(f"{side['peak_memory_mb'] / 1000:.1f}" for side in (ours, best)),
         )
+
+
+def bfloat16() -> Table:
+    yield "Accuracy from ten shots", "float32", "bfloat16"
+    for name, found in load("text_speed")["bfloat16"].items():
+        yield name.upper(), *(f"{x:.2%}" for x in found)
 
 
 def adapted_step() -> Table:
