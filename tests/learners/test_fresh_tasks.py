@@ -67,7 +67,7 @@ def test_training_ends_where_it_does_with_stored_posteriors(factory):
         return state, {name: values[-steps // 20 :].mean() for name, values in info.items()}
 
     _, stored = ending(30_000, num_tasks=8)
-    state, fresh = ending(600, num_tasks=None, nominal_tasks=8)
+    state, fresh = ending(2000, num_tasks=None, nominal_tasks=8)
     assert state.posteriors is state.posterior_moments is None
     np.testing.assert_allclose(fresh["objective"], stored["objective"], 0.01)
     np.testing.assert_allclose(fresh["loss"], stored["loss"], 0.1)  # Constants fill the bounds.
