@@ -185,6 +185,8 @@ def fit_classifier(
         rows, is_blank = np.flatnonzero(is_tested), known == 0  # `predict` gives those no label.
         tested = Tested.of(examples, rows, scores.outputs, is_blank, shows=False)
         scores = scores.replace(targets=np.where(is_blank, -1, scores.targets))
+    elif scores:  # Nor does it give a blank a value, so that costs the whole cap.
+        scores = scores.replace(targets=np.where(np.c_[known == 0], np.inf, scores.targets))
     doubted = _doubted(fit, examples, held, shows_examples=show_examples)
 
     # 4. Claim what those scores allow or, with none, any forecast from other tasks.
@@ -314,8 +316,8 @@ def _certificate(
 ) -> Claim:
     """Each of the fits that might have been kept has its `share` of δ."""
     measured = {}
-    if isinstance(problem, Regression):
-        errors = problem.scale * (scores.outputs[:, 0] - scores.targets[:, 0])
+    if isinstance(problem, Regression) and (has_value := np.isfinite(scores.targets[:, 0])).any():
+        errors = problem.scale * (scores.outputs[has_value, 0] - scores.targets[has_value, 0])
         measured = {"Mean squared error": float(np.square(errors).mean())}
     try:
         found = replace(scores.certificate(share * delta), delta=delta)

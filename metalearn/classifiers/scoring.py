@@ -256,7 +256,9 @@ def _default_outcome(
     name = f"{problem.error_name}, beside its forecast"
     if claim.kind == "certificate":
         name, losses = problem.bounded_name().rstrip(","), np.minimum(losses, problem.limit())
-    losses, is_counted = np.where(is_blank, 1, losses), problem.has_classes | ~is_blank
+    is_bounded = problem.has_classes or claim.kind == "certificate"
+    losses = np.where(is_blank, problem.limit() if is_bounded else 0, losses)
+    is_counted = is_bounded | ~is_blank
     return [Outcome(name.capitalize(), claim.value, losses, is_counted, unit=claim.unit)]
 
 

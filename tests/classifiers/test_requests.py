@@ -231,7 +231,7 @@ def test_a_regression_is_scored_on_the_rows_that_it_answers():
     card, answered = found.score(rows), found.score(rows[:200])
     assert card.examples == 200
     assert card.mean_squared_error == pytest.approx(answered.mean_squared_error)
-    assert card.checks[0].measured == pytest.approx(answered.checks[0].measured)
+    assert card.checks[0].measured == pytest.approx((2 * answered.checks[0].measured + 4) / 3)
     assert "no answer for 100 inputs" in str(card)
 
 
@@ -241,3 +241,10 @@ def test_a_blank_held_out_row_of_equal_classes_is_a_mistake():
     assert found._record.problem.is_balanced
     assert found.error_bound > np.mean(found.predict(rows).labels != rows.label) >= 1 / 3
     assert "c  0 of 50 right" in str(found)
+
+
+def test_a_blank_held_out_row_of_a_regression_costs_the_cap():
+    rows = with_blanks(100).assign(label=lambda x: x.length.fillna(x.length.mean()))
+    options = {"target_column": "label", "loss_cap": 1e4, "independent_rows": True}
+    found = runs.adapt(support=rows[:200], held_out=rows[200:], **options)
+    assert found.error_bound == pytest.approx(1e4)

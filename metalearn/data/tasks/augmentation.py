@@ -21,12 +21,10 @@ def with_rotated_classes(dataset: Dataset) -> Dataset:
     names = [f"{name} at {90 * turn}°" for turn in range(4) for name in dataset.class_names]
     count = len(dataset.class_names)
     return replace(
-        dataset,
+        dataset.take(np.tile(np.arange(len(dataset.labels)), 4)),
         inputs=np.concatenate([np.rot90(dataset.inputs, turn, (1, 2)) for turn in range(4)]),
         labels=np.concatenate([dataset.labels + turn * count for turn in range(4)]),
         class_names=tuple(names),
-        files=dataset.files * 4,
-        groups=None if dataset.groups is None else np.tile(dataset.groups, 4),
     )
 
 
