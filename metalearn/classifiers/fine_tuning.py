@@ -21,6 +21,7 @@ from metalearn.data.cache import cache_folder
 from metalearn.errors import DamagedError
 from metalearn.learners import trunk_and_head
 from metalearn.learners.fine_tuning import Batch, FineTuned, fine_tuning_step
+from metalearn.models.last_blocks import FIRST_LAYERS
 from metalearn.tasks import PyTree
 from metalearn.training import Checkpoints, train
 from metalearn.training.progress import progress
@@ -28,8 +29,6 @@ from metalearn.training.progress import progress
 EPOCHS = 8
 _BATCH_OF_TEXTS, _BATCH_OF_IMAGES = 32, 16
 _RATE_FOR_TEXTS, _RATE_FOR_IMAGES, _HEAD_RATE = 1e-4, 1e-5, 1e-3
-_FIRST_LAYERS = ("words", "types", "positions", "distances", "patches", "class_token", "stem")
-"""These stay as they are. A few examples would move only their own words."""
 _STEPS_BETWEEN_SAVES = 100
 _KEPT: ContextVar[ExitStack] = ContextVar("kept")
 
@@ -96,7 +95,7 @@ def fine_tuned(
     steps, params = len(members), backbone.variables["params"]
     trunk, head = (optax.adamw(optax.linear_schedule(x, 0, steps)) for x in (rate, _HEAD_RATE))
     optimizer = trunk_and_head(trunk=trunk, head=head)
-    fixed = {name: x for name, x in params.items() if name.startswith(_FIRST_LAYERS)}
+    fixed = {name: x for name, x in params.items() if name.startswith(FIRST_LAYERS)}
     means = np.stack([features[targets == x].mean(0) for x in range(targets.max() + 1)])
     weights = {
         "trunk": {name: x for name, x in params.items() if name not in fixed},

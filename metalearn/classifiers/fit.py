@@ -198,6 +198,8 @@ def fit_classifier(
     if scores:
         found = _certificate(problem, scores, fit, delta, share, population)
         claim, gibbs = (_with_caveat(x, held.caveat) for x in (found, fit.gibbs))
+        if gibbs.kind != "none" and not fit.encoder.known_shares(examples).all():
+            gibbs = Claim.refused("Some examples are blank, and it gives those no answer.")
 
     record = ClassifierRecord(
         classes=class_sizes(examples),
