@@ -21,6 +21,15 @@ _WORKLOADS = {
     "frozen_tasks": "1,000 50-shot tasks on frozen features, by 200 Adam steps",
     "solved_tasks": "The same tasks, solved",
 }
+_FEATURES = {
+    "sample": "`adapt`, on a sample of 400 rows",
+    "texts": "The same, on 400 of CLINC150's texts",
+    "held_out": "With 1,000 rows as `--held-out`",
+    "regression": "A regression, on 400 rows",
+    "predict": "`predict --each-class`, on 4,000",
+    "score": "`score`, on 1,000",
+    "suggest": "`suggest`, from 4,000",
+}
 _PEERS = {"torch": "PyTorch", "onnx": "ONNX Runtime", "jax": "Our Adam"}
 
 
@@ -31,6 +40,13 @@ def commands() -> Table:
         ours, others = found[name]["now"], map(found[name].get, ("before", "peer"))
         seconds = (f"{ours[kind]:.1f}" for kind in ("seconds", "again"))
         yield label, *seconds, *(f"{x['seconds']:.1f}" if x else "" for x in others)
+
+
+def features() -> Table:
+    found = load("features")
+    yield "Work, at its usual size", "Command", "At ten times", "Python", "At ten times"
+    for name, label in _FEATURES.items():
+        yield label, *(f"{x:.2f}" for x in found[name]["command"] + found[name]["python"])
 
 
 def against_pytorch() -> Table:
