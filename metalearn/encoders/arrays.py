@@ -290,7 +290,7 @@ class VectorEncoder(ArrayEncoder, frozen=True, kw_only=True, tag="vectors"):
         if (is_gap := np.isnan(inputs := self.standardise(inputs))).any():
             raise InputError(
                 f"Row {is_gap.any(1).argmax() + 1:,} has a gap, and this model has nothing to fill "
-                "it with. Fill it in, or learn again from a table with headers."
+                "it with. Fill it in, or learn again from a table with headers and gaps."
             )
         # A standardised row is small if it is an ordinary one.
         self._warn_of_scale(inputs, may_be_small=bool(self.centre))

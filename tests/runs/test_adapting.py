@@ -5,6 +5,7 @@ import shutil
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -126,6 +127,22 @@ def test_gibbs_predictions_follow_the_posterior_and_meet_the_certificate(vectors
     errors = (np.array(draws).astype(int) != new.labels).sum()
     assert stats.binomtest(errors, 8000, risk).pvalue > 0.001
     assert 0.01 < risk < classifier.certificate.bound < 0.5
+
+
+@pytest.mark.slow
+def test_a_blank_example_leaves_only_the_hold_out_certificate(vectors, tmp_path):
+    settings, new = vectors
+    old, rows = (
+        pd.DataFrame(x.inputs).add_prefix("x").assign(label=x.labels)
+        for x in (load_dataset(settings["data"]), new)
+    )
+    old.iloc[0, 0] = rows.iloc[7, :-1] = np.nan
+    old.to_csv(table := tmp_path / "old.csv", index=False)
+    run(out=tmp_path / "run", **settings | {"data": table})
+    found = adapt(tmp_path / "run", support=rows)
+    assert found.certificate is None
+    assert "Some examples are blank" in found.guarantee(gibbs=True)
+    assert found.error_bound < 0.5
 
 
 @pytest.mark.slow
