@@ -30,7 +30,7 @@ from metalearn.classifiers.network import Network, opened_network
 from metalearn.classifiers.page import details, summary
 from metalearn.classifiers.scoring import Scorecard, relabelled, scorecard
 from metalearn.data import Dataset
-from metalearn.data.dataset import example_fingerprints
+from metalearn.data.dataset import were_seen
 from metalearn.data.readers.announcing import announce
 from metalearn.data.readers.doubts import id_columns
 from metalearn.data.readers.names import header_named
@@ -343,7 +343,7 @@ class Classifier:
                 "rows are only spread over the pile."
             )
         embedded = self._embedded(read, cache=True)
-        is_new = ~np.isin(example_fingerprints(embedded), self._evidence.seen)
+        is_new = ~were_seen(embedded, self._evidence.seen)
         rows = np.flatnonzero(is_new & (record.encoder.known_shares(read) > 0))
         rows = rows[
             most_informative(embedded.inputs[rows], count, seed, guide, record.problem.ways)

@@ -17,7 +17,7 @@ from metalearn.classifiers.evidence import Confusion, Evidence, Outputs
 from metalearn.classifiers.folder import ClassifierRecord, write_files
 from metalearn.classifiers.page import Tested, draw_pictures
 from metalearn.data import Dataset
-from metalearn.data.dataset import Coded, example_fingerprints
+from metalearn.data.dataset import Coded, were_seen
 from metalearn.errors import InputError
 from metalearn.evaluation.certificate import reporting_precision
 from metalearn.records import json_bytes
@@ -185,7 +185,7 @@ def scorecard(
     for rule in rules:
         if isinstance(rule, Familiar) and not is_known.all():
             notes[0] += f" It turned away {1 - rule.decide(found)[~is_known].mean():.1%} of those."
-    if count := np.isin(example_fingerprints(embedded), evidence.seen).sum():
+    if count := were_seen(embedded, evidence.seen).sum():
         notes.append(f"Its own examples include {count:,} of these, which flatters it.")
     notes += filter(None, (rule.shortage() for rule in rules))
     targets = problem.targets(embedded)

@@ -161,6 +161,7 @@ class Dataset:
         files: Each input's path or name, if it has one.
         origins: If a backbone made the inputs: a hash of the image or text that each came from.
             They then stand for the content, as features differ between machines by rounding.
+        wordings: If those were texts: a hash of each that ignores its case and its spacing.
         targets: For regression, `[examples]` numbers to predict. There is then one class, named
             after them.
         tasks: `[examples]`, each one's position in `task_names`, if they come in natural tasks such
@@ -200,6 +201,7 @@ class Dataset:
     files: tuple[str, ...] = ()
     origins: np.ndarray | None = None
     _: KW_ONLY
+    wordings: np.ndarray | None = None
     targets: np.ndarray | None = None
     tasks: np.ndarray | None = None
     task_names: tuple[str, ...] = ()
@@ -244,10 +246,9 @@ class Dataset:
         """SHA-256 of the content. It ignores the name, and how the file was compressed."""
         header = [self.inputs.shape, self.inputs.dtype.name, self.class_names]
         digest = hashlib.sha256(json.dumps(header).encode())
-        is_hashed = self.origins is not None or InputKind.of(self.inputs) is InputKind.TEXTS
-        digest.update(
-            np.ascontiguousarray(example_fingerprints(self) if is_hashed else self.inputs).data
-        )
+        content = self.inputs if self.origins is None else self.origins
+        is_text = InputKind.of(content) is InputKind.TEXTS
+        digest.update(np.ascontiguousarray(fingerprints(content) if is_text else content).data)
         digest.update(self.labels.astype("<i4").data)
         if self.targets is not None:
             digest.update(self.targets.astype("<f8").data)
@@ -301,7 +302,14 @@ def fingerprints(inputs: np.ndarray) -> np.ndarray:
 
 def example_fingerprints(dataset: Dataset) -> np.ndarray:
     """The `fingerprints` of a data set's inputs, or of the images or texts that they came from."""
-    return fingerprints(dataset.inputs) if dataset.origins is None else dataset.origins
+    sources = dataset.origins if dataset.wordings is None else dataset.wordings
+    return fingerprints(dataset.inputs) if sources is None else sources
+
+
+def were_seen(dataset: Dataset, seen: np.ndarray) -> np.ndarray:
+    """Which examples have those fingerprints. Older folders hold those of the exact texts."""
+    found = np.isin(example_fingerprints(dataset), seen)
+    return found if dataset.origins is None else found | np.isin(dataset.origins, seen)
 
 
 def are_numbered(headers: Sequence[str]) -> bool:

@@ -15,7 +15,7 @@ from metalearn.backbones import Backbone, load_backbone
 from metalearn.backbones.backbone import PREFIX, check_kind, viewed_backbone
 from metalearn.backbones.embedding import ImageEmbedder
 from metalearn.backbones.preprocessing import Viewing
-from metalearn.data.dataset import Dataset, InputKind
+from metalearn.data.dataset import Dataset, InputKind, as_texts, fingerprints, folded
 from metalearn.data.readers.images import check_files, check_pictures
 from metalearn.data.readers.loading import list_dataset
 from metalearn.data.readers.options import Reading
@@ -234,4 +234,6 @@ def embedded(backbone: Backbone, listed: Dataset, *, cache: bool = True) -> Data
         logger.info(
             "Encoded %d %ss, and found %d in the cache.", encoded, noun, len(inputs) - encoded
         )
-    return replace(listed, inputs=features, origins=origins)
+    # A backbone reads a text that was exported in capitals as the same one, or nearly.
+    wordings = None if backbone.image_size else fingerprints(as_texts(map(folded, inputs)))
+    return replace(listed, inputs=features, origins=origins, wordings=wordings)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from metalearn.data import Dataset
-from metalearn.data.dataset import example_fingerprints, fingerprints, numbers_the_rows
+from metalearn.data.dataset import example_fingerprints, fingerprints, numbers_the_rows, were_seen
 from metalearn.evaluation import NoCertificateError
 
 IN_TIME_ORDER = (
@@ -79,7 +79,7 @@ def count_seen(examples: Dataset, seen: np.ndarray, *, by_chance: bool) -> int:
     """How many were seen. Where rows repeat by chance, only a task that is mostly seen counts."""
     if by_chance:
         return int(_in_known_tasks(examples, _seen_rows(examples, seen)).sum())
-    return int(np.isin(example_fingerprints(examples), seen).sum())
+    return int(were_seen(examples, seen).sum())
 
 
 def row_fingerprints(examples: Dataset) -> np.ndarray:
@@ -89,7 +89,7 @@ def row_fingerprints(examples: Dataset) -> np.ndarray:
 
 
 def _check_seen(examples: Dataset, seen: np.ndarray, where: str, *, by_class: bool) -> str:
-    if not (rows := np.isin(example_fingerprints(examples), seen)).any():
+    if not (rows := were_seen(examples, seen)).any():
         return ""
     found = f"Some examples were in {where}: {_describe(rows, examples)}."
     if (_balanced_share(rows, examples) if by_class else rows.mean()) < _NEGLIGIBLE:
@@ -207,7 +207,7 @@ def _row_numbers(examples: Dataset) -> str:
 
 def _seen_rows(examples: Dataset, seen: np.ndarray) -> np.ndarray:
     """A run may have kept the hashes of whole rows, or of their inputs alone."""
-    return np.isin(row_fingerprints(examples), seen) | np.isin(example_fingerprints(examples), seen)
+    return np.isin(row_fingerprints(examples), seen) | were_seen(examples, seen)
 
 
 def _in_known_tasks(examples: Dataset, is_seen: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def adapt(
     Args:
         run: The folder of a finished run. With none, it fits a linear head to a backbone's
             features of images or texts, or to vectors as they are. After `run --train-backbone` it
-            does the same on that backbone, and takes the options of the head as with no run.
+            fits that head on the trained backbone.
         support: The labelled examples: a folder, a table, an `.npz` file, a data frame, a
             `Dataset`, a pair (inputs, labels) or a list of paths. After a run on natural tasks,
             they are the rows of one new task.
@@ -73,11 +73,10 @@ def adapt(
             from the run's test tasks. Yours must be like those.
         classes: The classes' names, or a file with one on each line. Those that have no example go
             by their names. With no `support`, all do, and there is no certificate.
-        class_names: With no run, whether the classes' names may help, if the backbone reads text.
-        fine_tune: With no run, whether the backbone is adapted too. It takes minutes, and the same
-            call resumes it.
-        penalty: With no run, the price of large weights in the head. By default it is
-            cross-validated.
+        class_names: Whether the linear head may use the classes' names, if its backbone reads text.
+        fine_tune: Whether the backbone is adapted with the linear head. It takes minutes, and the
+            same call resumes it.
+        penalty: The price of large weights in the linear head. By default it is cross-validated.
         crop: With no run, whether the backbone keeps only the middle of each image.
         bfloat16: With no run, whether the backbone multiplies in that type, which is faster on
             recent hardware. The classifier saves the choice, so its certificate covers it.

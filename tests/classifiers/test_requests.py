@@ -11,9 +11,12 @@ import pytest
 from sklearn.utils import get_tags
 
 from metalearn import FewShotClassifier, InputError, data, runs
+from metalearn.backbones import load_backbone
 from metalearn.cli import main
+from metalearn.data.dataset import as_texts, fingerprints, were_seen
 from metalearn.data.readers.loading import list_inputs
 from metalearn.data.readers.options import Reading
+from metalearn.encoders.backbone import embedded
 from tests.backbones.tiny import write_checkpoint
 from tests.backbones.tiny_texts import tickets, write_text_checkpoint
 from tests.helpers import flags, stripes
@@ -56,6 +59,22 @@ def test_the_fitted_column_is_read_and_another_only_if_there_is_just_one(router)
     for columns in ({"text": NEW, "reply": NEW}, {"Ticket": codes, "desk": "north"}):
         with pytest.raises(InputError, match=r"of texts, among .* --text-column"):
             found.predict(pd.DataFrame(columns))
+
+
+def test_a_text_in_other_capitals_or_spacing_is_the_same_example(trunk, router):
+    texts, labels = tickets(10)
+    retyped = [x.upper().replace(" ", "  ") for x in texts]
+    doubled = runs.adapt(support=([*texts, *retyped], [*labels, *labels]), trunk=trunk)
+    assert "repeat others" in doubled.guarantee()
+    assert doubled.error_bound is None
+    card = runs.Classifier.load(router).score((retyped, labels))
+    assert "Its own examples include 30 of these" in str(card)
+
+
+def test_a_folder_with_the_hashes_of_exact_texts_still_knows_them(trunk):
+    texts = as_texts(["Card  Lost", "Refund"])
+    found = embedded(load_backbone(trunk), data.Dataset.unlabelled("new", texts))
+    assert were_seen(found, fingerprints(texts[:1])).tolist() == [True, False]
 
 
 def test_half_of_the_fitted_texts_is_refused(trunk):

@@ -106,6 +106,9 @@ def test_a_classifier_keeps_the_trained_backbone_and_knows_what_it_has_seen(trai
         assert runs.adapt(trained, support=seen).error_bound is None
         with pytest.raises(InputError, match="new, independent examples"):
             runs.adapt(trained, support=seen.groupby("label").head(3), forecast=True)
+    old["text"] = old.text.str.title().str.replace(" ", "  ")
+    retyped = runs.adapt(trained, support=old[old.label.isin(SPLIT["train"][:2])])
+    assert "were in the run's training data" in retyped.guarantee()
     scored = runs.score(trained, data=load_dataset(old), out=tmp_path / "s", test_tasks=2)
     assert "no_holdout_certificate" in scored
 

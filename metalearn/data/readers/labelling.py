@@ -21,7 +21,7 @@ _GAPS: dict[str, Any] = {
     **dict.fromkeys(("parts", "groups", "shared_ids"), ""),
     "other_cells": np.uint64(0),
     "is_sampled": False,
-    **dict.fromkeys(("row_numbers", "origins"), None),
+    **dict.fromkeys(("row_numbers", "origins", "wordings"), None),
 }
 """What a column holds in the rows of a file that lacks it."""
 

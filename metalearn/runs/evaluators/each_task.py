@@ -34,7 +34,7 @@ from metalearn.training.hosts import to_host
 _POPULATION = "new examples of that task"
 _IF_TUNED = "Settings that were chosen on these validation tasks void these values."
 _IF_SEEN = (
-    "These bounds hold only if the backbone never saw these images. A public benchmark may be in "
+    "These bounds hold only if the backbone never saw these inputs. A public benchmark may be in "
     "its training data."
 )
 _SCORES = ("bound", "kl", "holdout", "gibbs_risk", "accuracy", "num_samples", *TERMS)

@@ -106,7 +106,7 @@ class Trunk:
     matching, which then skip pre-training."""
     train_backbone: bool = False
     """Meta-train an hf: trunk, with lml, proto, matching, anil or r2d2. This changes other
-    defaults, and `metalearn adapt RUN` then starts from the trained backbone."""
+    defaults, such as --steps to 120. `metalearn adapt RUN` starts from the trained backbone."""
     backbone_blocks: Whole = 0
     """With --train-backbone, train only so many last blocks. The others are computed once."""
     encoder_seed: Whole = 0
