@@ -26,6 +26,7 @@ from metalearn.data.readers.arrays import holds_texts
 from metalearn.data.readers.doubts import with_frame_ids
 from metalearn.data.readers.names import is_data_frame
 from metalearn.data.readers.options import Reading
+from metalearn.encoders.backbone import BackboneChoice
 from metalearn.errors import InputError
 from metalearn.evaluation import CertificateOptions, NoCertificateError
 from metalearn.evaluation.independence import grouped
@@ -84,6 +85,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """
         options = {name: getattr(self, name) for name in FewShotClassifier._get_param_names()}
         seed, preprocessor = options.pop("random_state"), options.pop("preprocessor")
+        options["choice"] = BackboneChoice(options.pop("trunk"))
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         CertificateOptions(delta=self.delta)  # It checks the range.
         X = self._checked(X, reset=True) if preprocessor is None else X
