@@ -24,7 +24,7 @@ CERTIFICATE = Claim(kind="certificate", value=0.1201, delta=0.05, population="ne
         (
             {"kind": "forecast", "vacuous": True, "caveat": "Mind."},
             "Forecast: with 95% confidence, the error is at most 12.1% on new rows, which is "
-            "vacuous: guessing would do as well. Mind.",
+            "vacuous: always giving the commonest answer would do as well. Mind.",
         ),
         (
             {"kind": "average", "delta": None, "says": "{} are covered", "unit": "level"},

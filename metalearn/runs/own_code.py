@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from metalearn.errors import InputError
 
@@ -67,7 +68,7 @@ def in_one_line(error: Exception) -> str:
 
 
 def describe(subject: Any, path: str = "") -> Description:
-    """The object's type, and the numbers and texts among its fields and its dataclasses'."""
+    """The object's type, and the numbers and texts among its fields and those of its parts."""
     found = {path: getattr(subject, "__name__", type(subject).__name__)}
     for name, value in getattr(subject, "__dict__", {}).items():
         if name.startswith("_") or name in _NO_PART_OF_IT:
@@ -77,7 +78,7 @@ def describe(subject: Any, path: str = "") -> Description:
             found[inner] = repr(int(value) if value.is_integer() else float(value))
         elif isinstance(value, int | str | None):
             found[inner] = repr(value)
-        elif is_dataclass(value) and path.count(".") < _DEEPEST:
+        elif (is_dataclass(value) or isinstance(value, nnx.Module)) and path.count(".") < _DEEPEST:
             found |= describe(value, inner)
     return found
 

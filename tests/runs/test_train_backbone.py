@@ -53,7 +53,8 @@ def on_images(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(on_texts, tmp_path_factory):
-    settings = on_texts | {"steps": 200, "validate_every": 100, "certify": True}
+    """A random network stays on a plateau for its first 250 steps or so."""
+    settings = on_texts | {"steps": 600, "validate_every": 300, "certify": True}
     runs.run(out=(folder := tmp_path_factory.mktemp("run")), validation_tasks=10, **settings)
     return folder
 
@@ -76,7 +77,7 @@ def test_lml_learns_features_for_unseen_classes_and_certifies_on_them(trained, o
     frozen = nearest_mean_accuracy(load_backbone(on_texts["trunk"]))
     assert nearest_mean_accuracy(run.backbone) > frozen + 0.1
     assert run.config.train_ways == 8
-    assert run.result["validation"]["steps"] == [100, 200]
+    assert run.result["validation"]["steps"] == [300, 600]
     assert {"holdout_certificate", "certificate", "forecast"} <= run.result.keys()
     assert set(Pools.load(RunFolder(trained)).parts) == {1, 2}
     task = run.tasks().task(0)
