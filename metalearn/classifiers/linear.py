@@ -19,7 +19,7 @@ _SCALE_FOR_TEXTS, _SCALE_FOR_IMAGES = 20.0, 100.0
 _SCALES_TRIED = (10, 30, 100, 300)
 _LEAST_ODDS = 3
 """Names that mean nothing reach these odds at most one time in three."""
-_SMALL_FIT, _MORE_CLASSES = 2**27, 32
+_SMALL_FIT, _MORE_CLASSES = 2**29, 32
 """Examples × classes × features. Reading the inputs costs as much as some more classes would."""
 _RIDGE_PENALTIES = np.geomspace(1e3, 1e-5, 33)
 _MEMORY = 6
